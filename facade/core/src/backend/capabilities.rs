@@ -1,0 +1,175 @@
+//! What a backend can do. The engine asks this, and never which backend it has.
+
+use std::{fmt, time::Duration};
+
+use serde::{Deserialize, Serialize};
+
+/// Something that programs may rely on, and that `require = [...]` can name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Feature {
+    /// Confirmed messages outlive the process and a restart of the broker.
+    Durability,
+    /// Every connected subscriber gets a copy.
+    Broadcast,
+    /// Order per key, across the members of a group.
+    Order,
+    /// Attempts with backoff.
+    Retry,
+    /// Failed messages are kept, and can be listed, redriven and purged.
+    DeadLetters,
+    /// Delivery at a later time.
+    Delay,
+    /// Expired messages reach no handler.
+    Expiry,
+    /// Subscriptions to some tags only.
+    TagFilter,
+    /// Urgent messages overtake others in unordered groups.
+    Priority,
+    /// A new group can start from the oldest retained message.
+    Replay,
+    /// Request and reply.
+    Calls,
+    /// Streamed replies.
+    Streams,
+}
+
+const FEATURES: [(Feature, &str, Support); 12] = [
+    (Feature::Durability, "durability", Support::Unavailable),
+    (Feature::Broadcast, "broadcast", Support::Native),
+    (Feature::Order, "order", Support::Native),
+    (Feature::Retry, "retry", Support::Supplied),
+    (Feature::DeadLetters, "dead_letters", Support::Supplied),
+    (Feature::Delay, "delay", Support::Unavailable),
+    (Feature::Expiry, "expiry", Support::Supplied),
+    (Feature::TagFilter, "tag_filter", Support::Supplied),
+    (Feature::Priority, "priority", Support::Unavailable),
+    (Feature::Replay, "replay", Support::Unavailable),
+    (Feature::Calls, "calls", Support::Supplied),
+    (Feature::Streams, "streams", Support::Supplied),
+];
+
+impl Feature {
+    /// Every feature.
+    pub fn all() -> impl Iterator<Item = Self> {
+        FEATURES.into_iter().map(|(feature, ..)| feature)
+    }
+}
+
+impl fmt::Display for Feature {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(FEATURES[*self as usize].1)
+    }
+}
+
+/// Who provides a feature.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Support {
+    /// The broker.
+    Native,
+    /// anymq, on top of the broker.
+    Supplied,
+    /// Nobody.
+    Unavailable,
+}
+
+impl fmt::Display for Support {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Native => "native",
+            Self::Supplied => "supplied",
+            Self::Unavailable => "unavailable",
+        })
+    }
+}
+
+/// What one backend can do.
+///
+/// The default has what the engine supplies and what every backend must do. It lacks durability, delay, priority and
+/// replay.
+#[derive(Clone, Debug)]
+pub struct Capabilities {
+    support: [Support; FEATURES.len()],
+    max_hold: Option<Duration>,
+    sparse_acks: bool,
+    publish_window: Option<usize>,
+}
+
+impl Default for Capabilities {
+    fn default() -> Self {
+        Self {
+            support: FEATURES.map(|(.., support)| support),
+            max_hold: None,
+            sparse_acks: false,
+            publish_window: None,
+        }
+    }
+}
+
+impl Capabilities {
+    /// Who provides a feature.
+    pub fn support(&self, feature: Feature) -> Support {
+        self.support[feature as usize]
+    }
+
+    /// Whether anybody does.
+    pub fn has(&self, feature: Feature) -> bool {
+        self.support(feature) != Support::Unavailable
+    }
+
+    /// Says who provides a feature.
+    #[must_use]
+    pub fn with(mut self, feature: Feature, support: Support) -> Self {
+        self.support[feature as usize] = support;
+        self
+    }
+
+    /// How long the broker lets a message stay unacked, if it has a limit.
+    pub fn max_hold(&self) -> Option<Duration> {
+        self.max_hold
+    }
+
+    /// Sets [`max_hold`](Self::max_hold).
+    #[must_use]
+    pub fn with_max_hold(self, max_hold: Duration) -> Self {
+        Self { max_hold: Some(max_hold), ..self }
+    }
+
+    /// Whether the broker remembers an ack while an earlier message is unacked. One that stores offsets does not.
+    pub fn sparse_acks(&self) -> bool {
+        self.sparse_acks
+    }
+
+    /// Sets [`sparse_acks`](Self::sparse_acks).
+    #[must_use]
+    pub fn with_sparse_acks(self, sparse_acks: bool) -> Self {
+        Self { sparse_acks, ..self }
+    }
+
+    /// How many batches per topic the engine keeps in flight. Publishes that come meanwhile are gathered into the
+    /// next batch. Without a window, each publish is a batch of its own.
+    pub fn publish_window(&self) -> Option<usize> {
+        self.publish_window
+    }
+
+    /// Sets [`publish_window`](Self::publish_window).
+    #[must_use]
+    pub fn with_publish_window(self, batches: usize) -> Self {
+        Self { publish_window: Some(batches.max(1)), ..self }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_feature_prints_as_the_name_that_the_configuration_reads() {
+        for feature in Feature::all() {
+            assert_eq!(serde_json::to_value(feature).unwrap(), feature.to_string());
+        }
+    }
+}

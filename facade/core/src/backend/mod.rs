@@ -1,0 +1,100 @@
+//! What a backend must do. Retry, dead letters, expiry, order, filters and calls are built on this, in `anymq`.
+
+mod capabilities;
+mod consumer;
+mod outbound;
+mod spec;
+
+use std::{
+    sync::Arc,
+    time::{SystemTime, UNIX_EPOCH},
+};
+
+use async_trait::async_trait;
+pub use capabilities::{Capabilities, Feature, Support};
+pub use consumer::{Consumer, Inbound, Lease, Token};
+pub use outbound::{Outbound, Receipts};
+pub use spec::{GroupSpec, Resource, Start};
+
+use crate::{Result, Settings, Topic};
+
+/// A kind of broker that `backend = "..."` can choose.
+#[async_trait]
+pub trait Backend: Send + Sync + 'static {
+    /// The name in `backend = "..."` and `[backends.<name>]`, in lower case.
+    fn name(&self) -> &str;
+
+    /// Checks the settings, then reaches the broker.
+    ///
+    /// Fails with `Config` for a bad setting, `Auth` for refused credentials, and `Unavailable`, within
+    /// [`Settings::connect_timeout`], for a broker that does not answer.
+    async fn connect(&self, settings: &Settings) -> Result<Arc<dyn MessageQueue>>;
+}
+
+/// A connection to one broker.
+///
+/// Every method may be called concurrently, and any future may be dropped: the engine puts a deadline on each. No
+/// method may block the thread. A lost connection gives `Unavailable`, and a later call connects again; the engine
+/// does the waiting and retrying in between. Names and sizes were checked before they come here.
+#[async_trait]
+pub trait MessageQueue: Send + Sync + 'static {
+    /// What this backend can do.
+    fn capabilities(&self) -> Capabilities;
+
+    /// Sends a batch, and gives one result per message, in order.
+    ///
+    /// - `Ok` means that the broker has confirmed the message. A topic without groups confirms and may drop it.
+    /// - Messages of one key are stored in the order of the batch. Once one fails, no later one of its key should be sent.
+    /// - A message whose `deliver_at_ms` lies ahead is held by the broker and blocks nothing behind it. It may arrive
+    ///   up to a second or two early; the engine waits out the rest.
+    /// - A missing topic is created if [`Settings::create_topics`] allows it, else the result is `NotFound`.
+    /// - An inbox is never created. If it is gone, the result is `NotFound` or `Ok`, without a long wait.
+    async fn publish(&self, batch: Outbound) -> Receipts;
+
+    /// Joins a group, first doing what [`declare`](Self::declare) does. The consumer gets every message that is
+    /// published after this returns, unless another member does.
+    ///
+    /// A spec without a group is a broadcast: this consumer gets its own copy, and nothing stays on the broker when it
+    /// closes. On an inbox, that also creates the inbox and reads it from its first message.
+    async fn subscribe(&self, group: &GroupSpec) -> Result<Box<dyn Consumer>>;
+
+    /// Creates a topic, or a group with its topic, unless it exists.
+    ///
+    /// A new group keeps every message that is published after this returns. An existing group keeps its position,
+    /// and one whose `ordered` setting differs is a [`GroupSpec::conflict`].
+    async fn declare(&self, what: &Resource) -> Result<()>;
+
+    /// Deletes a group with its backlog, or a topic, as far as the broker lets a client. What is missing is no error.
+    async fn remove(&self, what: &Resource) -> Result<()>;
+
+    /// Reads what a group without members has not acked, oldest first, up to the last message that is there now.
+    ///
+    /// The consumer gives an empty batch at the end, and does not stall while acks are withheld. What is acked leaves
+    /// the group; the rest stays, in order. A missing group is `NotFound`, and is not created. If another
+    /// reader would hide messages from this one, the result is `Unavailable`.
+    async fn browse(&self, group: &GroupSpec) -> Result<Box<dyn Consumer>>;
+
+    /// How many messages wait for a group. A missing group is `NotFound`, and is not created.
+    async fn backlog(&self, group: &GroupSpec) -> Result<u64>;
+
+    /// Inboxes whose owners are gone. A broker that removes them by itself has none.
+    async fn stale_inboxes(&self) -> Result<Vec<Topic>> {
+        Ok(Vec::new())
+    }
+
+    /// Makes a round trip to the broker.
+    async fn ping(&self) -> Result<()>;
+
+    /// Flushes and disconnects. Consumers were closed before. It must end even when the broker is down.
+    async fn close(&self) -> Result<()>;
+
+    /// The time that delays and expiry are measured by, in milliseconds since 1970.
+    fn now_ms(&self) -> u64 {
+        now_ms()
+    }
+}
+
+/// The system's time, in milliseconds since 1970.
+pub fn now_ms() -> u64 {
+    SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_millis() as u64)
+}

@@ -1,0 +1,61 @@
+//! The sending side of a backend.
+
+use tokio::time::Instant;
+
+use crate::{Error, QueueMessage, Result, Topic};
+
+/// One result per message of an [`Outbound`], in its order.
+pub type Receipts = Vec<Result<()>>;
+
+/// Messages for one topic. Each has its id and timestamp, and its times are absolute.
+#[derive(Clone, Debug)]
+pub struct Outbound {
+    topic: Topic,
+    messages: Vec<QueueMessage>,
+    deadline: Instant,
+    passes_cap: bool,
+}
+
+impl Outbound {
+    /// A batch that is of no use after `deadline`.
+    pub fn new(topic: Topic, messages: Vec<QueueMessage>, deadline: Instant) -> Self {
+        Self { topic, messages, deadline, passes_cap: false }
+    }
+
+    /// Sets [`passes_cap`](Self::passes_cap).
+    #[must_use]
+    pub fn with_passes_cap(mut self, passes_cap: bool) -> Self {
+        self.passes_cap = passes_cap;
+        self
+    }
+
+    /// Where the messages go.
+    pub fn topic(&self) -> &Topic {
+        &self.topic
+    }
+
+    /// The messages.
+    pub fn messages(&self) -> &[QueueMessage] {
+        &self.messages
+    }
+
+    /// Takes the messages.
+    pub fn into_messages(self) -> Vec<QueueMessage> {
+        self.messages
+    }
+
+    /// When the publisher stops waiting. Give up by then, with the most telling error; send nothing later.
+    pub fn deadline(&self) -> Instant {
+        self.deadline
+    }
+
+    /// Whether a backend that caps its groups must take these anyway, because waiting for room could deadlock.
+    pub fn passes_cap(&self) -> bool {
+        self.passes_cap
+    }
+
+    /// The receipts for a batch that failed as a whole.
+    pub fn fail(&self, error: &Error) -> Receipts {
+        vec![Err(error.clone()); self.messages.len()]
+    }
+}

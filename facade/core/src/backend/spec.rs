@@ -1,0 +1,147 @@
+//! Descriptions of what a backend subscribes to, creates and removes.
+
+use crate::{Error, ErrorKind, Group, Topic};
+
+/// Where a new group begins. An existing group always goes on from its own position.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Start {
+    /// With what is published from now on.
+    #[default]
+    Latest,
+    /// With the oldest message that the broker still has. It needs [`Feature::Replay`](crate::Feature::Replay).
+    Earliest,
+}
+
+/// A durable group on a topic, or one broadcast subscriber.
+#[derive(Clone, Debug)]
+pub struct GroupSpec {
+    topic: Topic,
+    group: Option<Group>,
+    ordered: bool,
+    start: Start,
+    prefetch: usize,
+    tags: Vec<String>,
+    dead_letter_expired: bool,
+}
+
+impl GroupSpec {
+    /// A durable group, whose members share its messages.
+    pub fn durable(topic: Topic, group: Group) -> Self {
+        Self { group: Some(group), ..Self::broadcast(topic) }
+    }
+
+    /// A subscriber that gets its own copy while it is connected.
+    pub fn broadcast(topic: Topic) -> Self {
+        let (start, tags) = (Start::Latest, Vec::new());
+        Self { topic, group: None, ordered: false, start, prefetch: 500, tags, dead_letter_expired: false }
+    }
+
+    /// The group that holds this group's dead letters. It is ordered, so that they stay in the order they failed.
+    pub fn dead_letters(&self) -> Option<Self> {
+        let topic = self.topic.dead_letters(self.group.as_ref()?);
+        Some(Self::durable(topic, Group::holding()).with_ordered(true))
+    }
+
+    /// The topic.
+    pub fn topic(&self) -> &Topic {
+        &self.topic
+    }
+
+    /// The group; none for a broadcast.
+    pub fn group(&self) -> Option<&Group> {
+        self.group.as_ref()
+    }
+
+    /// Whether all unacked messages of one key must be with one member, in stored order, whatever their priority.
+    ///
+    /// It is the one setting that the broker remembers for a group.
+    pub fn ordered(&self) -> bool {
+        self.ordered
+    }
+
+    /// Sets [`ordered`](Self::ordered).
+    #[must_use]
+    pub fn with_ordered(self, ordered: bool) -> Self {
+        Self { ordered, ..self }
+    }
+
+    /// Where the group begins, if it is new.
+    pub fn start(&self) -> Start {
+        self.start
+    }
+
+    /// Sets [`start`](Self::start).
+    #[must_use]
+    pub fn with_start(self, start: Start) -> Self {
+        Self { start, ..self }
+    }
+
+    /// The most unacked messages that the engine will hold, from 1 to 65,535. The backend must let it have that many.
+    pub fn prefetch(&self) -> usize {
+        self.prefetch
+    }
+
+    /// Sets [`prefetch`](Self::prefetch).
+    #[must_use]
+    pub fn with_prefetch(self, prefetch: usize) -> Self {
+        Self { prefetch: prefetch.clamp(1, u16::MAX.into()), ..self }
+    }
+
+    /// The tags that are wanted; none means all. A backend may skip other messages. The engine filters in any case.
+    pub fn tags(&self) -> &[String] {
+        &self.tags
+    }
+
+    /// Sets [`tags`](Self::tags).
+    #[must_use]
+    pub fn with_tags(self, tags: Vec<String>) -> Self {
+        Self { tags, ..self }
+    }
+
+    /// Whether a broker that expires messages itself must move them to the [`dead_letters`](Self::dead_letters)
+    /// group, which was declared before. Other backends just deliver them.
+    pub fn dead_letter_expired(&self) -> bool {
+        self.dead_letter_expired
+    }
+
+    /// Sets [`dead_letter_expired`](Self::dead_letter_expired).
+    #[must_use]
+    pub fn with_dead_letter_expired(self, dead_letter_expired: bool) -> Self {
+        Self { dead_letter_expired, ..self }
+    }
+
+    /// The error for a group that exists with the other value of [`ordered`](Self::ordered).
+    pub fn conflict(&self) -> Error {
+        let (has, mend) = if self.ordered { ("unordered", "without") } else { ("ordered", "with") };
+        let text =
+            format!("{self} exists as an {has} group; subscribe {mend} `ordered`, or use another group name");
+        Error::new(ErrorKind::Conflict, text)
+    }
+
+    /// The error for a group that does not exist.
+    pub fn not_found(&self) -> Error {
+        Error::new(
+            ErrorKind::NotFound,
+            format!("{self} does not exist; check the names, or declare it first"),
+        )
+    }
+}
+
+impl std::fmt::Display for GroupSpec {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match &self.group {
+            Some(group) => write!(f, "group '{group}' of topic '{}'", self.topic),
+            None => write!(f, "topic '{}'", self.topic),
+        }
+    }
+}
+
+/// Something that lives on the broker.
+#[derive(Clone, Debug)]
+pub enum Resource {
+    /// A topic.
+    Topic(Topic),
+    /// A durable group.
+    Group(GroupSpec),
+}

@@ -1,0 +1,160 @@
+//! The one error type of anymq.
+
+use std::{error::Error as StdError, fmt, sync::Arc};
+
+/// A result whose error is anymq's [`Error`].
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// The numeric codes that anymq shares with openJiuwen.
+pub mod codes {
+    /// A failure that has no code of its own.
+    pub const GENERIC: i32 = -1;
+    /// The `Mq` or the server was shut down.
+    pub const STOPPED: i32 = 110_002;
+    /// An operation or a call timed out.
+    pub const TIMEOUT: i32 = 110_100;
+    /// The backend could not be configured or reached.
+    pub const BACKEND: i32 = 110_200;
+    /// Subscribing failed.
+    pub const SUBSCRIBE: i32 = 110_210;
+    /// Publishing failed.
+    pub const PUBLISH: i32 = 110_211;
+    /// A handler failed, or its result cannot be used.
+    pub const HANDLER: i32 = 110_212;
+    /// A remote handler failed and gave no code.
+    pub const REMOTE_HANDLER: i32 = 110_213;
+}
+
+/// What went wrong, in terms that are the same on every backend.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// The configuration, or an option given in code, is wrong.
+    Config,
+    /// A topic or group name breaks the naming rules.
+    InvalidName,
+    /// A property of the message is out of range or contradicts another.
+    InvalidMessage,
+    /// The payload or the headers exceed a limit.
+    TooLarge,
+    /// The backend lacks the feature, or was not compiled in.
+    Unsupported,
+    /// The group or topic exists with other settings.
+    Conflict,
+    /// This `Mq` has a subscription to that topic and group already.
+    AlreadySubscribed,
+    /// The topic, group or message does not exist.
+    NotFound,
+    /// The broker cannot be reached, or cannot serve for now.
+    Unavailable,
+    /// The broker refused the credentials or the operation, or its certificate is not trusted.
+    Auth,
+    /// The deadline passed. Whether the operation took effect is unknown.
+    Timeout,
+    /// A group had no room for the message until the deadline. Nothing was stored.
+    QueueFull,
+    /// A limit on calls in flight or on buffered chunks was reached.
+    Overloaded,
+    /// The `Mq` or the subscription is shut down.
+    Closed,
+    /// Bytes do not have the form that was asked for.
+    Decode,
+    /// The handler of a call failed. [`Error::code`] and [`Error::message`] are the handler's.
+    Remote,
+    /// A stream lost chunks on the way.
+    Incomplete,
+    /// The broker refused for another reason, and asking again will not help.
+    Backend,
+}
+
+/// An error from any part of anymq. Its text names the cause and the mend, and never holds a secret.
+#[derive(Clone)]
+pub struct Error(Box<Inner>);
+
+#[derive(Clone)]
+struct Inner {
+    kind: ErrorKind,
+    message: String,
+    code: Option<i32>,
+    source: Option<Arc<dyn StdError + Send + Sync>>,
+}
+
+impl Error {
+    /// An error of this kind. The message should say what to change.
+    pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
+        Self(Box::new(Inner { kind, message: message.into(), code: None, source: None }))
+    }
+
+    /// Attaches the underlying error. It must not print a secret.
+    #[must_use]
+    pub fn with_source(mut self, source: impl Into<Box<dyn StdError + Send + Sync>>) -> Self {
+        self.0.source = Some(Arc::from(source.into()));
+        self
+    }
+
+    /// Replaces the code that the kind implies.
+    #[must_use]
+    pub fn with_code(mut self, code: i32) -> Self {
+        self.0.code = Some(code);
+        self
+    }
+
+    /// Puts what was being done in front of the message.
+    #[must_use]
+    pub fn context(mut self, doing: impl fmt::Display) -> Self {
+        self.0.message = format!("{doing}: {}", self.0.message);
+        self
+    }
+
+    /// What went wrong.
+    pub fn kind(&self) -> ErrorKind {
+        self.0.kind
+    }
+
+    /// The text of the error, as `Display` prints it.
+    pub fn message(&self) -> &str {
+        &self.0.message
+    }
+
+    /// Whether the same operation may succeed later.
+    pub fn is_temporary(&self) -> bool {
+        use ErrorKind::{Incomplete, Overloaded, QueueFull, Timeout, Unavailable};
+        matches!(self.0.kind, Unavailable | Timeout | QueueFull | Overloaded | Incomplete)
+    }
+
+    /// The handler's own code for a failed call, else one of [`codes`].
+    pub fn code(&self) -> i32 {
+        self.0.code.unwrap_or(match self.0.kind {
+            ErrorKind::Closed => codes::STOPPED,
+            ErrorKind::Timeout => codes::TIMEOUT,
+            ErrorKind::Config | ErrorKind::Unavailable | ErrorKind::Auth => codes::BACKEND,
+            ErrorKind::Conflict | ErrorKind::AlreadySubscribed => codes::SUBSCRIBE,
+            ErrorKind::InvalidMessage | ErrorKind::TooLarge | ErrorKind::QueueFull => codes::PUBLISH,
+            ErrorKind::Remote => codes::REMOTE_HANDLER,
+            _ => codes::GENERIC,
+        })
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0.message)
+    }
+}
+
+// `fn main() -> Result<..>` prints this form, so it reads as a sentence too.
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?}: {}", self.0.kind, self.0.message)?;
+        match &self.0.source {
+            Some(source) => write!(f, " (caused by: {source})"),
+            None => Ok(()),
+        }
+    }
+}
+
+impl StdError for Error {
+    fn source(&self) -> Option<&(dyn StdError + 'static)> {
+        self.0.source.as_deref().map(|source| source as _)
+    }
+}

@@ -1,0 +1,148 @@
+//! A message's own headers.
+
+use std::{any::Any, fmt, sync::Arc};
+
+use bytes::Bytes;
+use compact_str::CompactString;
+
+/// The value of a header: any bytes, most often text. Two values are equal when their bytes are.
+#[derive(Clone)]
+pub struct HeaderValue(Repr);
+
+#[derive(Clone)]
+enum Repr {
+    Text(CompactString),
+    Binary(Bytes),
+    Native(Arc<(HeaderValue, Box<dyn Any + Send + Sync>)>),
+}
+
+impl HeaderValue {
+    /// The value as text, unless it is not UTF-8.
+    pub fn as_str(&self) -> Option<&str> {
+        match &self.0 {
+            Repr::Text(text) => Some(text),
+            Repr::Binary(_) => None,
+            Repr::Native(native) => native.0.as_str(),
+        }
+    }
+
+    /// The bytes of the value.
+    pub fn as_bytes(&self) -> &[u8] {
+        match &self.0 {
+            Repr::Text(text) => text.as_bytes(),
+            Repr::Binary(bytes) => bytes,
+            Repr::Native(native) => native.0.as_bytes(),
+        }
+    }
+
+    /// For backends: remembers the broker's typed form of this value, to be sent again as it came.
+    #[must_use]
+    pub fn with_native(self, native: impl Any + Send + Sync) -> Self {
+        Self(Repr::Native(Arc::new((self, Box::new(native)))))
+    }
+
+    /// For backends: the typed form given to [`with_native`](Self::with_native), if it is a `T`.
+    pub fn native<T: Any>(&self) -> Option<&T> {
+        match &self.0 {
+            Repr::Native(native) => native.1.downcast_ref(),
+            _ => None,
+        }
+    }
+}
+
+impl PartialEq for HeaderValue {
+    fn eq(&self, other: &Self) -> bool {
+        self.as_bytes() == other.as_bytes()
+    }
+}
+
+impl Eq for HeaderValue {}
+
+impl fmt::Debug for HeaderValue {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.as_str() {
+            Some(text) => text.fmt(f),
+            None => write!(f, "b\"{}\"", self.as_bytes().escape_ascii()),
+        }
+    }
+}
+
+impl From<&str> for HeaderValue {
+    fn from(text: &str) -> Self {
+        Self(Repr::Text(text.into()))
+    }
+}
+
+impl From<&String> for HeaderValue {
+    fn from(text: &String) -> Self {
+        text.as_str().into()
+    }
+}
+
+impl From<String> for HeaderValue {
+    fn from(text: String) -> Self {
+        Self(Repr::Text(text.into()))
+    }
+}
+
+impl From<&[u8]> for HeaderValue {
+    fn from(bytes: &[u8]) -> Self {
+        str::from_utf8(bytes).map_or_else(|_| Self(Repr::Binary(Bytes::copy_from_slice(bytes))), Self::from)
+    }
+}
+
+impl From<Vec<u8>> for HeaderValue {
+    fn from(bytes: Vec<u8>) -> Self {
+        String::from_utf8(bytes)
+            .map_or_else(|error| Self(Repr::Binary(error.into_bytes().into())), Self::from)
+    }
+}
+
+/// Headers by name, in the order of their names. Names are case-sensitive and unique.
+#[derive(Clone, Default, PartialEq, Eq)]
+pub struct Headers(Vec<(CompactString, HeaderValue)>);
+
+impl Headers {
+    /// The value of one header.
+    pub fn get(&self, name: &str) -> Option<&HeaderValue> {
+        self.find(name).ok().map(|at| &self.0[at].1)
+    }
+
+    /// Every name and value.
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = (&str, &HeaderValue)> {
+        self.0.iter().map(|(name, value)| (name.as_str(), value))
+    }
+
+    /// How many headers there are.
+    pub fn len(&self) -> usize {
+        self.0.len()
+    }
+
+    /// Whether there are none.
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub(crate) fn insert(&mut self, name: &str, value: HeaderValue) {
+        match self.find(name) {
+            Ok(at) => self.0[at].1 = value,
+            Err(at) => self.0.insert(at, (name.into(), value)),
+        }
+    }
+
+    pub(crate) fn remove(&mut self, name: &str) {
+        if let Ok(at) = self.find(name) {
+            self.0.remove(at);
+        }
+    }
+
+    fn find(&self, name: &str) -> Result<usize, usize> {
+        self.0.binary_search_by(|(known, _)| known.as_str().cmp(name))
+    }
+}
+
+impl fmt::Debug for Headers {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_map().entries(self.iter()).finish()
+    }
+}

@@ -1,0 +1,231 @@
+//! Topic and group names, and the names that anymq derives from them.
+//!
+//! A derived name holds `..`, which no user's name can. Derived names are a stored format.
+
+use std::{fmt, sync::Arc};
+
+use crate::{Error, ErrorKind, Result};
+
+const MAX_TOPIC: usize = 200;
+const MAX_GROUP: usize = 32;
+const INBOX: &str = "anymq..inbox.";
+
+/// What a topic is for. A backend lays each kind out differently.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum TopicKind {
+    /// A user's topic.
+    Plain,
+    /// One group's dead letters: one partition, kept without a time limit.
+    DeadLetters,
+    /// Cancellations and credits for a topic's servers: one partition, read by broadcast, short-lived.
+    Control,
+    /// One caller's replies: one partition and one reader. Only subscribing creates it; publishing never does.
+    Inbox,
+}
+
+/// A valid topic name: segments of `A-Z a-z 0-9 _ -` joined by single dots, at most 200 bytes.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct Topic {
+    name: Arc<str>,
+    kind: TopicKind,
+}
+
+impl Topic {
+    /// Checks a user's topic name. One trailing dot is allowed, as openJiuwen's names have one.
+    pub fn new(name: &str) -> Result<Self> {
+        match topic_fault(name) {
+            None => Ok(Self { name: name.into(), kind: TopicKind::Plain }),
+            Some(fault) => Err(invalid(
+                "topic",
+                name,
+                &fault,
+                "use letters, digits, `_` and `-`, in segments joined by single dots, such as `order.created`",
+            )),
+        }
+    }
+
+    /// The inbox of one `Mq`: `[<prefix>.]anymq..inbox.<id>`.
+    pub fn inbox(prefix: Option<&str>, id: &str) -> Result<Self> {
+        Self::reply_to(
+            &prefix.map_or_else(|| format!("{INBOX}{id}"), |prefix| format!("{prefix}.{INBOX}{id}")),
+        )
+    }
+
+    /// Checks the reply address of a request: one of anymq's inboxes, or any valid topic name.
+    pub fn reply_to(name: &str) -> Result<Self> {
+        Self::new(&name.replacen(INBOX, "anymq.inbox.", 1))?;
+        Ok(Self { name: name.into(), kind: TopicKind::Inbox })
+    }
+
+    /// Whether this is the name of an inbox made by anymq.
+    pub fn is_anymq_inbox(&self) -> bool {
+        self.name.contains(INBOX)
+    }
+
+    /// Where the dead letters of one group go: `<topic>..<group>.dlq`.
+    pub fn dead_letters(&self, group: &Group) -> Self {
+        Self { name: format!("{self}..{group}.dlq").into(), kind: TopicKind::DeadLetters }
+    }
+
+    /// Where callers reach every server of this topic: `<topic>..ctl`.
+    pub fn control(&self) -> Self {
+        Self { name: format!("{self}..ctl").into(), kind: TopicKind::Control }
+    }
+
+    /// The name of a group on a broker whose groups are not scoped to a topic: `<topic>..<group>`.
+    ///
+    /// Groups and topics are separate name spaces: a group called `ctl` does not meet the control topic.
+    pub fn scoped(&self, group: &Group) -> String {
+        format!("{self}..{group}")
+    }
+
+    /// The user's topic that a dead-letter or control topic belongs to; else the name itself.
+    pub fn base(&self) -> &str {
+        match self.kind {
+            TopicKind::DeadLetters | TopicKind::Control => {
+                self.name.rsplit_once("..").map_or(&self.name, |(base, _)| base)
+            }
+            TopicKind::Plain | TopicKind::Inbox => &self.name,
+        }
+    }
+
+    /// What the topic is for.
+    pub fn kind(&self) -> TopicKind {
+        self.kind
+    }
+
+    /// The whole name.
+    pub fn as_str(&self) -> &str {
+        &self.name
+    }
+}
+
+/// A valid group name: at most 32 bytes of `A-Z a-z 0-9 _ -`.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct Group(Arc<str>);
+
+impl Group {
+    /// Checks a group name.
+    pub fn new(name: &str) -> Result<Self> {
+        // A group's name becomes part of its dead-letter topic, so it shares the topics' other limits.
+        match segment_fault(name, MAX_GROUP, |c| c != '.' && is_name_char(c)) {
+            None => Ok(Self(name.into())),
+            Some(fault) => {
+                Err(invalid("group", name, &fault, "use letters, digits, `_` and `-`, such as `billing`"))
+            }
+        }
+    }
+
+    /// The group that holds a dead-letter topic's messages. Nothing consumes it unasked.
+    pub fn holding() -> Self {
+        Self("hold".into())
+    }
+
+    /// The group that all servers of a topic join.
+    pub fn servers() -> Self {
+        Self("default".into())
+    }
+
+    /// The name.
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+fn is_name_char(c: char) -> bool {
+    c.is_ascii_alphanumeric() || matches!(c, '_' | '-' | '.')
+}
+
+fn segment_fault(name: &str, max: usize, allowed: impl Fn(char) -> bool) -> Option<String> {
+    if name.is_empty() {
+        Some("it is empty".into())
+    } else if name.len() > max {
+        Some(format!("it has {} bytes and the limit is {max}", name.len()))
+    } else if let Some(c) = name.chars().find(|&c| !allowed(c)) {
+        Some(format!("it holds {c:?}"))
+    } else {
+        name.contains("-partition-").then(|| "it holds `-partition-`, which Pulsar reserves".into())
+    }
+}
+
+fn topic_fault(name: &str) -> Option<String> {
+    segment_fault(name, MAX_TOPIC, is_name_char)
+        .or_else(|| (name.starts_with('.') || name.contains("..")).then(|| "it has an empty segment".into()))
+}
+
+fn invalid(what: &str, name: &str, fault: &str, mend: &str) -> Error {
+    let shown: String = name.chars().take(60).collect();
+    let more = if shown.len() < name.len() { "..." } else { "" };
+    Error::new(ErrorKind::InvalidName, format!("{shown:?}{more} is not a valid {what} name: {fault}; {mend}"))
+}
+
+macro_rules! print_as_text {
+    ($($name:ty),*) => {$(
+        impl fmt::Display for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.write_str(self.as_str())
+            }
+        }
+
+        impl fmt::Debug for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                self.as_str().fmt(f)
+            }
+        }
+    )*};
+}
+print_as_text!(Topic, Group);
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn valid_topics_are_accepted() {
+        for name in ["a", "order.created", "A_b-9", "openjiuwen.single_agent.echo.", &"x".repeat(200)] {
+            assert_eq!(Topic::new(name).unwrap().as_str(), name);
+        }
+    }
+
+    #[test]
+    fn invalid_names_say_why() {
+        let long = "x".repeat(201);
+        let topics = [("", "empty"), (".a", "segment"), ("a..b", "segment"), ("a/b", "'/'"), ("上", "'上'")];
+        for (name, why) in topics.into_iter().chain([("a-partition-0", "Pulsar"), (&long, "201 bytes")]) {
+            let error = Topic::new(name).unwrap_err();
+            assert_eq!(error.kind(), ErrorKind::InvalidName);
+            assert!(error.message().contains(why), "{error}");
+        }
+        for name in ["", "a.b", "a b", "a-partition-1", &"g".repeat(33)] {
+            assert_eq!(Group::new(name).unwrap_err().kind(), ErrorKind::InvalidName);
+        }
+    }
+
+    #[test]
+    fn derived_names_are_frozen() {
+        let (topic, group) = (Topic::new("order.created").unwrap(), Group::new("billing").unwrap());
+        assert_eq!(topic.scoped(&group), "order.created..billing");
+        assert_eq!(topic.dead_letters(&group).as_str(), "order.created..billing.dlq");
+        assert_eq!(topic.dead_letters(&group).scoped(&Group::holding()), "order.created..billing.dlq..hold");
+        assert_eq!(topic.control().as_str(), "order.created..ctl");
+        assert_eq!(Topic::inbox(None, "7f").unwrap().as_str(), "anymq..inbox.7f");
+        assert_eq!(Topic::inbox(Some("test"), "7f").unwrap().as_str(), "test.anymq..inbox.7f");
+    }
+
+    #[test]
+    fn a_derived_name_knows_its_base_even_after_a_trailing_dot() {
+        let topic = Topic::new("agent.").unwrap();
+        assert_eq!(topic.control().base(), "agent.");
+        assert_eq!(topic.dead_letters(&Group::servers()).base(), "agent.");
+    }
+
+    #[test]
+    fn a_reply_address_cannot_name_another_derived_topic() {
+        assert!(Topic::reply_to("anymq..inbox.1").unwrap().is_anymq_inbox());
+        assert!(!Topic::reply_to("openjiuwen.reply.runner.1").unwrap().is_anymq_inbox());
+        for name in ["orders..billing.dlq", "anymq..inbox.1..ctl", "persistent://a/b/c", ""] {
+            assert!(Topic::reply_to(name).is_err(), "{name}");
+        }
+    }
+}

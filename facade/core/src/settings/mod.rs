@@ -1,0 +1,118 @@
+//! What a backend is given from `mq.toml`, and the kinds of value that all backends read alike.
+
+mod address;
+mod secret;
+mod section;
+mod units;
+
+use std::{collections::HashMap, time::Duration};
+
+pub use address::{Address, Endpoint, Tls, Url};
+pub use secret::Secret;
+pub use section::{Section, Sources, nearest};
+use serde::de::DeserializeOwned;
+pub use units::{Size, Span};
+
+use crate::{Error, ErrorKind, Result};
+
+/// The part of the configuration that concerns one backend.
+#[derive(Clone, Debug)]
+pub struct Settings {
+    backend: Section,
+    topics: HashMap<String, Section>,
+    client_name: String,
+    create_topics: bool,
+    connect_timeout: Duration,
+    publish_timeout: Duration,
+    max_message_bytes: usize,
+}
+
+impl Settings {
+    /// Default settings around the table `[backends.<name>]`.
+    pub fn new(backend: Section) -> Self {
+        Self {
+            backend,
+            topics: HashMap::new(),
+            client_name: "anymq".into(),
+            create_topics: true,
+            connect_timeout: Duration::from_secs(10),
+            publish_timeout: Duration::from_secs(30),
+            max_message_bytes: 950_000,
+        }
+    }
+
+    /// The table `[backends.<name>]`.
+    pub fn backend(&self) -> &Section {
+        &self.backend
+    }
+
+    /// Reads every table `[topics."<topic>".<name>]`. Look one up by [`Topic::as_str`](crate::Topic::as_str) or
+    /// [`Topic::base`](crate::Topic::base).
+    pub fn topics<T: DeserializeOwned>(&self) -> Result<HashMap<String, T>> {
+        self.topics.iter().map(|(topic, section)| Ok((topic.clone(), section.parse()?))).collect()
+    }
+
+    /// Adds the table of one topic.
+    #[must_use]
+    pub fn with_topic(mut self, topic: impl Into<String>, section: Section) -> Self {
+        self.topics.insert(topic.into(), section);
+        self
+    }
+
+    /// A name for this client, for the broker's own listings: printable ASCII.
+    pub fn client_name(&self) -> &str {
+        &self.client_name
+    }
+
+    /// Sets [`client_name`](Self::client_name).
+    #[must_use]
+    pub fn with_client_name(self, name: &str) -> Self {
+        let plain = |c: char| if c.is_ascii_alphanumeric() || "._-".contains(c) { c } else { '_' };
+        Self { client_name: name.chars().take(100).map(plain).collect(), ..self }
+    }
+
+    /// Whether a user's missing topic may be created. Dead-letter, control, delay and inbox topics always may.
+    pub fn create_topics(&self) -> bool {
+        self.create_topics
+    }
+
+    /// Sets [`create_topics`](Self::create_topics).
+    #[must_use]
+    pub fn with_create_topics(self, create_topics: bool) -> Self {
+        Self { create_topics, ..self }
+    }
+
+    /// How long one try to reach the broker may take.
+    pub fn connect_timeout(&self) -> Duration {
+        self.connect_timeout
+    }
+
+    /// How long a publish waits for its confirmation, unless it has a timeout of its own.
+    pub fn publish_timeout(&self) -> Duration {
+        self.publish_timeout
+    }
+
+    /// Sets [`connect_timeout`](Self::connect_timeout) and [`publish_timeout`](Self::publish_timeout).
+    #[must_use]
+    pub fn with_timeouts(self, connect_timeout: Duration, publish_timeout: Duration) -> Self {
+        Self { connect_timeout, publish_timeout, ..self }
+    }
+
+    /// The largest message that the engine may send, with its encoded headers, as a dead letter too.
+    pub fn max_message_bytes(&self) -> usize {
+        self.max_message_bytes
+    }
+
+    /// Sets [`max_message_bytes`](Self::max_message_bytes).
+    #[must_use]
+    pub fn with_max_message_bytes(self, max_message_bytes: usize) -> Self {
+        Self { max_message_bytes, ..self }
+    }
+
+    /// The error for a topic that is missing and may not be created.
+    pub fn missing_topic(name: &str) -> Error {
+        let text =
+            format!("topic '{name}' does not exist; create it on the broker, or set `create_topics = true`");
+        Error::new(ErrorKind::NotFound, text)
+    }
+}

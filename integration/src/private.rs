@@ -1,0 +1,1 @@
+//! Brokers that a test starts for itself.
