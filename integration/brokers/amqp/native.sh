@@ -1,0 +1,91 @@
+# shellcheck shell=bash disable=SC2034
+# RabbitMQ, for ../instance.
+
+VERSION=4.2.5
+PORTS=(5672 25672 25673) # clients, Erlang distribution, its own port mapper
+PROCESSES=(rabbitmq epmd)
+
+CONDA=$DOWNLOAD/env
+DEBIAN=$DOWNLOAD/debian
+
+# The packages are unpacked, not installed: installing them starts a service that listens on every interface.
+fetch_debian() {
+    local packages package
+    packages=$(apt-cache depends --recurse --important rabbitmq-server | grep -E '^(erlang-|rabbitmq-server$)') ||
+        fail "apt does not know rabbitmq-server: run apt-get update, or install micromamba"
+    echo "amqp: no micromamba, so downloading this system's own RabbitMQ instead of $VERSION" >&2
+    rm -rf "$DEBIAN.part"
+    mkdir "$DEBIAN.part"
+    (cd "$DEBIAN.part" && xargs apt-get -qq -o APT::Sandbox::User=root download <<<"$packages")
+    for package in "$DEBIAN.part"/*.deb; do
+        dpkg-deb --extract "$package" "$DEBIAN.part"
+        rm "$package"
+    done
+    mv "$DEBIAN.part" "$DEBIAN"
+}
+
+has_conda_build() { compgen -G "$CONDA/conda-meta/rabbitmq-server-$VERSION-*.json" >/dev/null; }
+
+fetch() {
+    if has_conda_build; then
+        return
+    elif have micromamba; then
+        echo "amqp: downloading $VERSION" >&2
+        rm -rf "$CONDA"
+        micromamba create -y -q -p "$CONDA" -c conda-forge "rabbitmq-server=$VERSION" >&2
+    elif [[ ! -d $DEBIAN ]]; then
+        have apt-get || fail "RabbitMQ comes through micromamba or apt, and both are missing: install micromamba"
+        fetch_debian
+    fi
+}
+
+configure() {
+    echo "distribution.listener.interface = 127.0.0.1"
+    if [[ -z $SECURITY ]]; then
+        echo "listeners.tcp.1 = 127.0.0.1:${PORTS[0]}"
+        return
+    fi
+    cat <<CONF
+listeners.tcp = none
+listeners.ssl.1 = 127.0.0.1:${PORTS[0]}
+ssl_options.cacertfile = $SECRETS/ca.pem
+ssl_options.certfile = $SECRETS/server.pem
+ssl_options.keyfile = $SECRETS/server.key
+ssl_options.verify = verify_peer
+ssl_options.fail_if_no_peer_cert = $(if_mutual true false)
+default_user = $(<"$SECRETS/username")
+default_pass = $(<"$SECRETS/password")
+CONF
+}
+
+# Points Erlang and RabbitMQ's scripts at this instance alone, whatever else is installed.
+enter() {
+    if has_conda_build; then
+        PATH=$CONDA/lib/rabbitmq/sbin:$CONDA/bin:$PATH
+    else
+        export ERL_ROOTDIR=$DEBIAN/usr/lib/erlang
+        PATH=$(printf %s: "$DEBIAN"/usr/lib/rabbitmq/lib/*/sbin "$ERL_ROOTDIR"/{bin,erts-*/bin})$PATH
+    fi
+    export HOME=$DIR LC_ALL=C.UTF-8 ERL_EPMD_ADDRESS=127.0.0.1 ERL_EPMD_PORT=${PORTS[2]}
+    export RABBITMQ_NODENAME=rabbit@localhost RABBITMQ_DIST_PORT=${PORTS[1]} RABBITMQ_CONFIG_FILE=$DIR/broker.conf
+    export RABBITMQ_MNESIA_BASE=$DIR/data RABBITMQ_LOG_BASE=$DIR/log RABBITMQ_ENABLED_PLUGINS_FILE=$DIR/plugins
+    export RABBITMQ_CONF_ENV_FILE=$DIR/none RABBITMQ_ADVANCED_CONFIG_FILE=$DIR/none.config
+    # No busy waiting: the cores are shared with the tests.
+    export RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS='+sbwt none +sbwtdcpu none +sbwtdio none'
+    export RABBITMQ_CTL_ERL_ARGS="$RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS -kernel inet_dist_use_interface {127,0,0,1}"
+}
+
+rabbitmqctl() {
+    enter
+    command rabbitmqctl "$@"
+}
+
+start() {
+    enter
+    echo '[].' >plugins
+    spawn epmd epmd
+    await epmd served "${PORTS[2]}"
+    # With this variable the script becomes the Erlang VM instead of its parent.
+    spawn rabbitmq env RUNNING_UNDER_SYSTEMD=true rabbitmq-server
+    await rabbitmq grep -q 'Server startup complete' rabbitmq.log
+}

@@ -1,0 +1,24 @@
+# shellcheck shell=bash disable=SC2034
+# What the scripts of this project share. The variables are for them.
+
+CACHE=${XDG_CACHE_HOME:-$HOME/.cache}
+DOWNLOADS=${ANYMQ_BROKERS_DIR:-$CACHE/anymq-brokers}
+BROKERS=(pulsar amqp rocketmq kafka)
+
+fail() {
+    echo "error: $*" >&2
+    exit 1
+}
+
+have() { command -v "$1" >/dev/null; }
+
+need() { # PROGRAM...
+    local program
+    for program; do
+        have "$program" || fail "$program is missing: install it, or run integration/test, which can"
+    done
+}
+
+served() { # PORT
+    (: <>"/dev/tcp/127.0.0.1/$1") 2>/dev/null
+}
