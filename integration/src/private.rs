@@ -55,7 +55,10 @@ impl Setup {
     pub async fn start(self) -> PrivateBroker {
         let host = if self.proxied { PROXY_HOST } else { "127.0.0.1" };
         let instance = Instance::new(self.broker, &self.settings, self.security, host);
-        let proxy = if self.proxied { Some(Proxy::mirror(host, instance.ports()).await) } else { None };
+        // RocketMQ's clients use the name server's port and the broker's two.
+        let offsets: &[u16] = if self.broker == Broker::RocketMq { &[0, 1, 3] } else { &[0] };
+        let ports = offsets.iter().map(|&offset| instance.port(offset)).collect();
+        let proxy = if self.proxied { Some(Proxy::mirror(host, ports).await) } else { None };
         instance.run(&["start"]).await;
         let secrets = self.security.map(|_| Secrets::read(&instance.folder().join("secrets")));
         PrivateBroker { setup: self, host, proxy, secrets, instance }
@@ -102,7 +105,7 @@ impl PrivateBroker {
     }
 
     fn url_at(&self, host: &str) -> String {
-        let address = format!("{host}:{}", self.port(0));
+        let address = format!("{host}:{}", self.instance.port(0));
         match (self.setup.broker, self.secrets.is_some()) {
             (Broker::Pulsar, false) => format!("pulsar://{address}"),
             (Broker::Pulsar, true) => format!("pulsar+ssl://{address}"),
@@ -116,17 +119,13 @@ impl PrivateBroker {
     pub fn admin_url(&self) -> String {
         assert_eq!(self.setup.broker, Broker::Pulsar, "only Pulsar has an admin URL");
         let scheme = if self.secrets.is_some() { "https" } else { "http" };
-        format!("{scheme}://127.0.0.1:{}", self.port(1))
+        format!("{scheme}://127.0.0.1:{}", self.instance.port(1))
     }
 
     /// A secured Kafka's second listener, which demands a client certificate instead of SASL.
     pub fn client_certificate_url(&self) -> String {
         assert!(self.setup.broker == Broker::Kafka && self.secrets.is_some(), "only a secured Kafka has one");
-        format!("127.0.0.1:{}", self.port(2))
-    }
-
-    fn port(&self, index: u16) -> u16 {
-        self.instance.ports().start + index
+        format!("127.0.0.1:{}", self.instance.port(2))
     }
 
     /// An `mq.toml` with the URL and no credentials. It ends inside the backend's table.

@@ -2,7 +2,6 @@
 
 use std::{
     fs,
-    ops::Range,
     os::unix::process::CommandExt,
     path::Path,
     process::{Child, Command, Stdio},
@@ -77,8 +76,8 @@ impl Instance {
         self.script.folder.path()
     }
 
-    pub(super) fn ports(&self) -> Range<u16> {
-        self.script.ports.range()
+    pub(super) fn port(&self, offset: u16) -> u16 {
+        self.script.ports.range().start + offset
     }
 
     /// Returns the script's standard output.

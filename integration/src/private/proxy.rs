@@ -3,7 +3,6 @@
 use std::{
     io,
     net::{Ipv4Addr, SocketAddr},
-    ops::Range,
     sync::Arc,
 };
 
@@ -50,7 +49,7 @@ impl Proxy {
     }
 
     /// Listens on `ports` of `host`, for the same ports of 127.0.0.1.
-    pub(super) async fn mirror(host: &str, ports: Range<u16>) -> Self {
+    pub(super) async fn mirror(host: &str, ports: Vec<u16>) -> Self {
         let mut routes = Vec::new();
         for port in ports {
             let listener = TcpListener::bind((host, port)).await.expect("the reserved port is free");
