@@ -1,0 +1,49 @@
+//! Reading a group without joining it.
+//!
+//! Messages are fetched one by one, since a consumer either stalls at its prefetch limit or gets the whole queue at
+//! once. The broker does not count such a reader, so readers keep each other out by an exclusive queue.
+
+use anymq_core::{Error, ErrorKind, GroupSpec, Result};
+use futures::{StreamExt, stream};
+use lapin::{options::BasicConsumeOptions, types::FieldTable};
+
+use crate::{
+    AmqpQueue, admin,
+    consumer::{AmqpConsumer, Source},
+    error, names,
+};
+
+/// How many messages are fetched before they are asked for.
+const READ_AHEAD: usize = 64;
+
+pub(crate) async fn browse(queue: &AmqpQueue, spec: &GroupSpec) -> Result<AmqpConsumer> {
+    let lock = names::browse_lock(spec.topic(), spec.group().ok_or_else(|| spec.not_found())?)?;
+    let busy = || Error::new(ErrorKind::Unavailable, format!("{spec} is being read by someone else"));
+    let mut admin = queue.admin().await?;
+    admin.existing(spec).await?;
+    let link = admin.link.clone();
+    let lock_channel = link.channel().await?;
+    let locking = async {
+        admin::declare_exclusive(&lock_channel, &lock).await?;
+        // The queue keeps other connections out, and its exclusive consumer this one.
+        let options = BasicConsumeOptions { exclusive: true, ..Default::default() };
+        let holder = lock_channel.basic_consume(lock.clone(), "anymq".into(), options, FieldTable::default());
+        holder.await.map_err(error::interrupted)
+    };
+    let holder = locking
+        .await
+        .map_err(|error| if error.is_temporary() { busy().with_source(error) } else { error })?;
+    let found = admin.existing(spec).await?;
+    if found.consumer_count() > 0 {
+        return Err(busy());
+    }
+    let channel = admin.channel().await?.clone();
+    let deliveries = stream::try_unfold((channel.clone(), found.name().clone()), |(channel, name)| async {
+        let next = channel.basic_get(name.clone(), Default::default()).await.map_err(error::interrupted)?;
+        Ok(next.map(|next| (next.delivery, (channel, name))))
+    });
+    let deliveries = deliveries.take(found.message_count() as usize).boxed();
+    let source =
+        Source { link, channel, deliveries, consumer: holder, exclusive: Some((lock_channel, lock)) };
+    Ok(AmqpConsumer::start(source, READ_AHEAD))
+}

@@ -1,0 +1,226 @@
+//! `[backends.amqp]` and `[topics."<topic>".amqp]`.
+
+use std::{collections::HashMap, path::Path, time::Duration};
+
+use anymq_core::{
+    Error, ErrorKind, Group, Result, Settings,
+    settings::{Address, Secret, Section, Span, Tls, Url},
+};
+use lapin::{
+    tcp::{OwnedIdentity, OwnedTLSConfig},
+    types::{ShortString, is_sendable_short_string},
+};
+use serde::{Deserialize, Deserializer, de::Error as _};
+
+/// RabbitMQ's `max_message_size` cannot be set higher.
+const MAX_MESSAGE_BYTES: usize = 512 << 20;
+
+const NOT_A_NAME: &str = "must have at most 255 bytes, and no NUL";
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct Table {
+    url: Option<Url>,
+    username: Option<String>,
+    password: Option<Secret>,
+    tls: Option<Tls>,
+    queue_type: QueueType,
+    consumer_timeout: Option<Span>,
+    heartbeat: Option<Span>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum QueueType {
+    #[default]
+    Classic,
+    Quorum,
+}
+
+/// Where one topic lives in a topology that exists already.
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct TopicTable {
+    pub(crate) exchange: Option<Name>,
+    pub(crate) exchange_type: Option<ExchangeType>,
+    pub(crate) routing_key: Option<Name>,
+    pub(crate) queues: HashMap<String, Name>,
+}
+
+#[derive(Clone, Copy, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum ExchangeType {
+    Direct,
+    Topic,
+    Fanout,
+    Headers,
+}
+
+/// Text that the protocol can carry as a name.
+pub(crate) struct Name(pub(crate) ShortString);
+
+impl<'de> Deserialize<'de> for Name {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let text = String::deserialize(deserializer)?;
+        if is_sendable_short_string(&text) {
+            Ok(Self(text.into()))
+        } else {
+            Err(D::Error::custom(NOT_A_NAME))
+        }
+    }
+}
+
+pub(crate) struct Config {
+    pub(crate) address: Address,
+    pub(crate) vhost: String,
+    pub(crate) username: String,
+    pub(crate) password: Secret,
+    pub(crate) tls: OwnedTLSConfig,
+    pub(crate) heartbeat_seconds: u16,
+    pub(crate) connect_timeout: Duration,
+    pub(crate) client_name: String,
+    pub(crate) queue_type: QueueType,
+    pub(crate) consumer_timeout: Duration,
+    pub(crate) create_topics: bool,
+    pub(crate) topics: HashMap<String, TopicTable>,
+}
+
+impl Config {
+    pub(crate) fn read(settings: &Settings) -> Result<Self> {
+        let section = settings.backend();
+        let table: Table = section.parse()?;
+        let url = table.url.unwrap_or_else(|| "127.0.0.1".into());
+        let address = url.resolve(section, ("amqp", 5672), ("amqps", 5671), table.tls.is_some())?;
+        if address.query().is_some() {
+            return Err(
+                section.error("url", "takes no `?` options; `heartbeat` and `tls` are keys of their own")
+            );
+        }
+        let vhost = address.path().unwrap_or("/").to_owned();
+        if !is_sendable_short_string(&vhost) {
+            return Err(section.error("url", format_args!("names a virtual host, which {NOT_A_NAME}")));
+        }
+        if settings.max_message_bytes() > MAX_MESSAGE_BYTES {
+            let text = "RabbitMQ carries no message above 512 MiB; lower the limit on the payload's size";
+            return Err(Error::new(ErrorKind::Config, text));
+        }
+        let heartbeat = table.heartbeat.map_or(10, |span| span.0.as_secs());
+        let heartbeat_seconds = u16::try_from(heartbeat).ok().filter(|&seconds| seconds > 0);
+        let (username, password) = address.credentials().unzip();
+        Ok(Self {
+            vhost,
+            username: table.username.unwrap_or_else(|| username.unwrap_or("guest").into()),
+            password: table.password.or(password.cloned()).unwrap_or_else(|| String::from("guest").into()),
+            tls: read_tls(&table.tls.unwrap_or_default(), section)?,
+            heartbeat_seconds: heartbeat_seconds
+                .ok_or_else(|| section.error("heartbeat", "must be from \"1s\" to \"18h\""))?,
+            connect_timeout: settings.connect_timeout(),
+            client_name: settings.client_name().into(),
+            queue_type: table.queue_type,
+            consumer_timeout: table.consumer_timeout.map_or(Duration::from_secs(30 * 60), |span| span.0),
+            create_topics: settings.create_topics(),
+            topics: read_topics(settings)?,
+            address,
+        })
+    }
+}
+
+fn read_tls(tls: &Tls, section: &Section) -> Result<OwnedTLSConfig> {
+    tls.check(section)?;
+    let read = |path: &Path| {
+        std::fs::read_to_string(path).map_err(|error| {
+            section.error("tls", format_args!("names {path:?}, which cannot be read: {error}"))
+        })
+    };
+    let identity = match tls.identity() {
+        Some((cert, key)) => Some(OwnedIdentity::PKCS8 { pem: read(cert)?.into(), key: read(key)?.into() }),
+        None => None,
+    };
+    Ok(OwnedTLSConfig { identity, cert_chain: tls.ca_file().map(read).transpose()? })
+}
+
+fn read_topics(settings: &Settings) -> Result<HashMap<String, TopicTable>> {
+    let topics = settings.topics::<TopicTable>()?;
+    for (topic, table) in &topics {
+        let fault = |key: &str, problem: &str| {
+            Error::new(ErrorKind::Config, format!("`topics.{topic:?}.amqp.{key}` {problem}"))
+        };
+        if table.exchange_type.is_some() && table.exchange.as_ref().is_none_or(|name| name.0.is_empty()) {
+            return Err(fault("exchange_type", "needs the name of an `exchange` beside it"));
+        }
+        for (group, queue) in &table.queues {
+            Group::new(group)
+                .map_err(|error| fault("queues", &format!("reads group = \"queue\"; {error}")))?;
+            if queue.0.is_empty() {
+                return Err(fault("queues", &format!("has an empty queue name for the group '{group}'")));
+            }
+        }
+    }
+    Ok(topics)
+}
+
+#[cfg(test)]
+pub(crate) mod tests {
+    use anymq_core::settings::Sources;
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    /// The configuration with this backend table, and this table for the topic `mapped`.
+    pub(crate) fn read(backend: Value, mapped: Value) -> Result<Config> {
+        let section = |table| Section::new(table, Sources::new("mq.toml"));
+        Config::read(&Settings::new(section(backend)).with_topic("mapped", section(mapped)))
+    }
+
+    #[test]
+    fn the_default_is_the_local_broker_as_guest() {
+        let config = read(json!({}), json!({})).unwrap();
+        assert_eq!((config.address.to_string().as_str(), config.vhost.as_str()), ("127.0.0.1:5672", "/"));
+        assert_eq!((config.username.as_str(), config.password.expose()), ("guest", "guest"));
+        assert_eq!((config.queue_type, config.consumer_timeout.as_secs()), (QueueType::Classic, 1800));
+    }
+
+    #[test]
+    fn no_path_a_slash_and_an_encoded_slash_all_mean_the_default_virtual_host() {
+        for (url, vhost) in [("amqp://h", "/"), ("amqp://h/", "/"), ("amqp://h/%2f", "/"), ("h/a%20b", "a b")]
+        {
+            assert_eq!(read(json!({ "url": url }), json!({})).unwrap().vhost, vhost, "{url}");
+        }
+    }
+
+    #[test]
+    fn the_credential_keys_win_over_the_url() {
+        let config = read(json!({ "url": "amqp://me:old@h", "password": "new" }), json!({})).unwrap();
+        assert_eq!((config.username.as_str(), config.password.expose()), ("me", "new"));
+    }
+
+    #[test]
+    fn a_bad_setting_is_refused_by_name() {
+        let none = || json!({});
+        for (backend, topic, why) in [
+            (json!({ "queue_typ": "quorum" }), none(), "did you mean `queue_type`"),
+            (json!({ "queue_type": "stream" }), none(), "`queue_type` cannot be"),
+            (json!({ "heartbeat": "10ms" }), none(), "`heartbeat` must be"),
+            (json!({ "url": "amqp://me:s3cret@h?heartbeat=5" }), none(), "`url` takes no"),
+            (json!({ "url": format!("h/{}", "v".repeat(256)) }), none(), "virtual host"),
+            (json!({ "tls": { "ca_file": "/no/such/file" } }), none(), "`tls.ca_file`"),
+            (none(), json!({ "exchange": "x".repeat(256) }), "`exchange` must have at most 255"),
+            (none(), json!({ "routing_key": "a\0b" }), "`routing_key` must have at most 255"),
+            (none(), json!({ "queues": { "g": "上".repeat(86) } }), "`queues.g` must have at most 255"),
+            (none(), json!({ "queues": { "trace.orders": "g" } }), "not a valid group name"),
+            (none(), json!({ "queues": { "g": "" } }), "empty queue name"),
+            (none(), json!({ "exchange_type": "topic" }), "needs the name of an `exchange`"),
+        ] {
+            let error = read(backend, topic).err().expect(why);
+            assert_eq!(error.kind(), ErrorKind::Config);
+            assert!(error.message().contains(why) && !error.message().contains("s3cret"), "{error}");
+        }
+    }
+
+    #[test]
+    fn a_size_limit_that_no_broker_can_meet_is_refused() {
+        let settings = Settings::new(Section::new(json!({}), Sources::new("mq.toml")));
+        let error = Config::read(&settings.with_max_message_bytes(600 << 20)).err().unwrap();
+        assert!(error.message().contains("512 MiB"), "{error}");
+    }
+}

@@ -1,0 +1,205 @@
+//! A message as AMQP properties, and back.
+
+use anymq_core::{
+    HeaderValue, QueueMessage,
+    wire::{self, Native, Property},
+};
+use lapin::{
+    BasicProperties,
+    types::{FieldTable, ShortString, is_sendable_short_string},
+};
+
+use crate::{config::QueueType, delay, values};
+
+pub(crate) const MAX_PRIORITY: u8 = 9;
+
+const TRANSIENT: u8 = 1;
+const PERSISTENT: u8 = 2;
+
+/// The end of the year 9999. A later timestamp was meant as milliseconds.
+const MAX_SECONDS: u64 = 253_402_300_799;
+
+/// Every version of the broker takes an `expiration` up to this. The engine alone sees to a longer one.
+const MAX_EXPIRATION_MS: u64 = u32::MAX as u64;
+
+/// Headers that the broker or one of its plugins acts on.
+const ORDERS: [&str; 5] = ["CC", "BCC", "x-delay", "x-deduplication-header", "x-stream-filter-value"];
+
+/// Whether the broker writes a header of this name for itself.
+fn is_brokers(name: &str) -> bool {
+    let Some(name) = name.strip_prefix("x-") else { return name == "timestamp_in_ms" };
+    matches!(
+        name,
+        "death" | "delivery-count" | "acquired-count" | "stream-offset" | "routed-by" | "received-from"
+    ) || ["first-death-", "last-death-", "shovelled"].iter().any(|prefix| name.starts_with(prefix))
+}
+
+fn holds(name: &str, value: &HeaderValue) -> bool {
+    let is_plain = !name.is_empty() && !ORDERS.contains(&name) && !is_brokers(name);
+    is_plain && is_sendable_short_string(name) && values::wire_bytes(value).is_some()
+}
+
+/// The properties of a message, and about how many bytes its headers take.
+///
+/// A message that is `held` has the headers that steer it down the delay ladder.
+pub(crate) fn to_native(
+    message: &QueueMessage,
+    queue_type: QueueType,
+    now_ms: u64,
+    held: Option<FieldTable>,
+) -> (BasicProperties, usize) {
+    type Setter = fn(BasicProperties, ShortString) -> BasicProperties;
+    let texts: [(Property, Option<&str>, Setter); 5] = [
+        (Property::MessageId, Some(message.message_id()), BasicProperties::with_message_id),
+        (Property::ContentType, message.content_type(), BasicProperties::with_content_type),
+        (Property::CorrelationId, message.correlation_id(), BasicProperties::with_correlation_id),
+        (Property::ReplyTo, message.reply_to(), BasicProperties::with_reply_to),
+        (Property::AppId, message.app_id(), BasicProperties::with_app_id),
+    ];
+    let mut native = Native::of(&[Property::EmptyPayload, Property::Persistent]);
+    let mut properties = BasicProperties::default().with_delivery_mode(if message.persistent() {
+        PERSISTENT
+    } else {
+        TRANSIENT
+    });
+    for (property, text, set) in texts {
+        if let Some(text) = text.filter(|text| is_sendable_short_string(text)) {
+            (properties, native) = (set(properties, text.into()), native.with(property, true));
+        }
+    }
+    if let Some(at) = message.timestamp_ms() {
+        properties = properties.with_timestamp(at / 1000);
+        native = native.with(Property::Timestamp, at % 1000 == 0);
+    }
+    // A quorum queue cannot be kept from reordering by priority, which would break ordered groups and the ladder.
+    if message.priority() > 0 && queue_type == QueueType::Classic {
+        (properties, native) =
+            (properties.with_priority(message.priority()), native.with(Property::Priority, true));
+    }
+    // On the ladder, an expiration would cut a tier's wait short.
+    let time_left = message.expires_at_ms().filter(|_| held.is_none()).map(|at| at.saturating_sub(now_ms));
+    if let Some(left) = time_left.filter(|&left| left <= MAX_EXPIRATION_MS) {
+        properties = properties.with_expiration(left.to_string().into());
+    }
+    let (mut headers, mut bytes) = (held.unwrap_or_default(), 0);
+    wire::encode(message, native, holds, |name, value| {
+        bytes += 1 + name.len() + values::wire_bytes(value).unwrap_or_default();
+        headers.insert(name.into(), values::write(value));
+    });
+    (properties.with_headers(headers), bytes)
+}
+
+/// The message that a delivery carries. One without an id gets a fresh one.
+pub(crate) fn from_native(properties: &BasicProperties, body: Vec<u8>, now_ms: u64) -> QueueMessage {
+    type Setter<'a> = fn(QueueMessage, &'a str) -> QueueMessage;
+    let texts: [(_, Setter<'_>); 7] = [
+        (properties.message_id(), QueueMessage::with_message_id),
+        (properties.content_type(), QueueMessage::with_content_type),
+        (properties.correlation_id(), QueueMessage::with_correlation_id),
+        (properties.reply_to(), QueueMessage::with_reply_to),
+        (properties.app_id(), QueueMessage::with_app_id),
+        // The message has no property for these two, and a handler may need them to read the payload.
+        (properties.content_encoding(), |message, text| message.with_header("amqp-content-encoding", text)),
+        (properties.kind(), |message, text| message.with_header("amqp-type", text)),
+    ];
+    let mut message = QueueMessage::new(body)
+        .with_persistent(*properties.delivery_mode() == Some(PERSISTENT))
+        .with_priority(properties.priority().unwrap_or_default().min(MAX_PRIORITY));
+    for (text, set) in texts {
+        if let Some(text) = text {
+            message = set(message, text.as_str());
+        }
+    }
+    if let Some(at) = *properties.timestamp() {
+        message =
+            message.with_timestamp_ms(if at <= MAX_SECONDS { at * 1000 } else { at.min(MAX_SECONDS * 1000) });
+    }
+    // The broker counted from a moment that it does not tell. Counting from now never drops a message early.
+    let expiration = properties.expiration().as_ref().and_then(|text| text.as_str().parse::<u64>().ok());
+    if let Some(left) = expiration.filter(|&left| left > 0) {
+        message = message.with_expires_at_ms(now_ms.saturating_add(left));
+    }
+    let headers = (properties.headers().iter().flatten())
+        .filter(|(name, _)| !is_brokers(name.as_str()) && !delay::steers(name.as_str()))
+        .map(|(name, value)| (name.as_str(), values::read(value)));
+    match wire::decode(message, headers) {
+        message if message.message_id().is_empty() => {
+            message.with_message_id(uuid::Uuid::new_v4().to_string())
+        }
+        message => message,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use anymq_core::arbitrary;
+    use lapin::{
+        protocol::basic::{gen_properties, parse_properties},
+        types::AMQPValue,
+    };
+    use proptest::prelude::*;
+
+    use super::*;
+
+    const NOW: u64 = 1_800_000_000_000;
+
+    fn classic(message: &QueueMessage) -> BasicProperties {
+        to_native(message, QueueType::Classic, NOW, None).0
+    }
+
+    fn names(properties: &BasicProperties) -> Vec<&str> {
+        properties.headers().iter().flatten().map(|(name, _)| name.as_str()).collect()
+    }
+
+    #[test]
+    fn native_fields_carry_what_they_can() {
+        let message = QueueMessage::text("x").with_message_id("m").with_priority(4).with_timestamp_ms(7001);
+        let properties = classic(&message.with_expires_at_ms(NOW + 1500).with_header("x-request-id", "r"));
+        assert_eq!(properties.expiration(), &Some("1500".into()));
+        assert_eq!((*properties.priority(), *properties.timestamp()), (Some(4), Some(7)));
+        assert_eq!(names(&properties), ["anymq-expires-at", "anymq-timestamp", "x-request-id"]);
+    }
+
+    #[test]
+    fn a_held_message_has_no_expiration_and_a_quorum_queue_sees_no_priority() {
+        let message = QueueMessage::text("x").with_priority(9).with_expires_at_ms(NOW + 1500);
+        let (properties, _) = to_native(&message, QueueType::Quorum, NOW, Some(FieldTable::default()));
+        assert_eq!((properties.expiration(), properties.priority()), (&None, &None));
+    }
+
+    #[test]
+    fn headers_that_mean_something_to_the_broker_are_escaped() {
+        for name in ["CC", "BCC", "x-death", "x-first-death-queue", "x-delay", "anymq-tier-128"] {
+            let properties = classic(&QueueMessage::text("x").with_header(name, "v"));
+            assert_eq!(names(&properties), ["anymq-esc-0"], "{name}");
+        }
+    }
+
+    #[test]
+    fn odd_foreign_values_are_brought_into_range() {
+        let mut headers = FieldTable::default();
+        headers.insert("x-death".into(), AMQPValue::Void).insert("ratio".into(), AMQPValue::Float(0.1));
+        let foreign = BasicProperties::default().with_priority(200).with_timestamp(NOW).with_headers(headers);
+        let message = from_native(&foreign.with_expiration("0".into()), Vec::new(), NOW);
+        assert_eq!(
+            (message.priority(), message.timestamp_ms(), message.expires_at_ms()),
+            (9, Some(NOW), None)
+        );
+        assert_eq!((message.headers().len(), message.header("ratio")), (1, Some("0.1")));
+        assert!(!message.persistent() && !message.message_id().is_empty());
+    }
+
+    proptest! {
+        #![proptest_config(arbitrary::config())]
+
+        #[test]
+        fn any_message_survives_the_wire(message in arbitrary::message(), quorum in any::<bool>()) {
+            let queue_type = if quorum { QueueType::Quorum } else { QueueType::Classic };
+            let (properties, header_bytes) = to_native(&message, queue_type, NOW, None);
+            let written = gen_properties(&properties)(Vec::new().into()).unwrap().write;
+            prop_assert!((header_bytes..header_bytes + 1400).contains(&written.len()));
+            let (_, parsed) = parse_properties(&written[..]).unwrap();
+            prop_assert_eq!(from_native(&parsed, message.body().to_vec(), NOW), message);
+        }
+    }
+}
