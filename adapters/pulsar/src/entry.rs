@@ -1,0 +1,162 @@
+//! Unpacking what the broker stores as one entry. Other producers compress entries, and put batches in them.
+
+use std::io::{self, Read};
+
+use anymq_core::QueueMessage;
+use bytes::{Buf, Bytes};
+use prost::Message;
+use pulsar::{
+    Payload,
+    proto::{CompressionType, MessageIdData, MessageMetadata, SingleMessageMetadata},
+};
+
+use crate::mapping::from_native;
+
+/// Says why a message's payload is the entry as it is stored.
+const UNDECODED: &str = "pulsar-undecoded";
+
+/// An entry that claims to be larger stays packed.
+const MAX_UNPACKED_BYTES: usize = 128 << 20;
+
+/// The same for a batch of more messages.
+pub(crate) const MAX_BATCH: usize = 1 << 20;
+
+/// The messages of an entry, at least one. What cannot be unpacked comes whole, with a header that says so.
+pub(crate) fn unpack(id: &MessageIdData, Payload { metadata, data }: Payload) -> Vec<QueueMessage> {
+    let native_id = || format!("{}:{}:{}", id.ledger_id, id.entry_id, id.partition());
+    let stored = Bytes::from(data);
+    let why = match (plain(&metadata, &stored), metadata.num_messages_in_batch) {
+        (Ok(body), None) => return vec![from_native(metadata, body, native_id)],
+        (Ok(body), Some(count)) => match split(&metadata, body, count, &native_id()) {
+            Some(messages) => return messages,
+            None => "the batch is damaged".into(),
+        },
+        (Err(why), _) => why.to_string(),
+    };
+    vec![from_native(metadata, stored, native_id).with_header(UNDECODED, why)]
+}
+
+fn plain(metadata: &MessageMetadata, stored: &Bytes) -> io::Result<Bytes> {
+    if !metadata.encryption_keys.is_empty() {
+        return Err(io::Error::other("it is encrypted"));
+    }
+    if let Some(chunks @ 2..) = metadata.num_chunks_from_msg {
+        let text = format!(
+            "it is chunk {} of {chunks} of {}",
+            metadata.chunk_id().saturating_add(1),
+            metadata.uuid()
+        );
+        return Err(io::Error::other(text));
+    }
+    let size = metadata.uncompressed_size() as usize;
+    let read = |reader: &mut dyn Read| {
+        let mut body = Vec::new();
+        reader.take(size as u64 + 1).read_to_end(&mut body).map(|_| body)
+    };
+    let body = match CompressionType::try_from(metadata.compression.unwrap_or(0)).map_err(io::Error::other)? {
+        CompressionType::None => return Ok(stored.clone()),
+        _ if size > MAX_UNPACKED_BYTES => return Err(io::Error::other("it is too large to decompress")),
+        CompressionType::Lz4 => lz4::block::decompress(stored, Some(size as i32))?,
+        CompressionType::Zlib => {
+            // Java leaves the stream unfinished, so only the announced bytes are asked for.
+            let mut body = vec![0; size];
+            flate2::read::ZlibDecoder::new(&stored[..]).read_exact(&mut body).map(|()| body)?
+        }
+        CompressionType::Zstd => read(&mut zstd::Decoder::new(&stored[..])?)?,
+        // The Rust client writes Snappy's framed form, and the others write the raw one.
+        CompressionType::Snappy if stored.starts_with(b"\xff\x06\0\0sNaPpY") => {
+            read(&mut snap::read::FrameDecoder::new(&stored[..]))?
+        }
+        CompressionType::Snappy => {
+            let mut body = vec![0; size];
+            let length = snap::raw::Decoder::new().decompress(stored, &mut body)?;
+            body.truncate(length);
+            body
+        }
+    };
+    if body.len() == size {
+        Ok(body.into())
+    } else {
+        Err(io::Error::other("its size is not the one announced"))
+    }
+}
+
+fn split(batch: &MessageMetadata, mut rest: Bytes, count: i32, native_id: &str) -> Option<Vec<QueueMessage>> {
+    let count = usize::try_from(count).ok().filter(|count| (1..=MAX_BATCH).contains(count))?;
+    let take = |rest: &mut Bytes, length: usize| (length <= rest.len()).then(|| rest.split_to(length));
+    let member = |index| {
+        let length = rest.try_get_u32().ok()?;
+        let single = SingleMessageMetadata::decode(take(&mut rest, length as usize)?).ok()?;
+        let body = take(&mut rest, single.payload_size.try_into().ok()?)?;
+        let metadata = MessageMetadata {
+            publish_time: batch.publish_time,
+            properties: single.properties,
+            partition_key: single.partition_key,
+            ordering_key: single.ordering_key,
+            event_time: single.event_time,
+            null_value: single.null_value,
+            ..Default::default()
+        };
+        Some(from_native(metadata, body, || format!("{native_id}:{index}")))
+    };
+    (0..count).map(member).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Write;
+
+    use super::*;
+
+    fn unpacked(metadata: MessageMetadata, data: &[u8]) -> Vec<QueueMessage> {
+        let id = MessageIdData { ledger_id: 7, entry_id: 3, ..Default::default() };
+        unpack(&id, Payload { metadata, data: data.into() })
+    }
+
+    fn compressed(kind: i32, size: u32) -> MessageMetadata {
+        MessageMetadata { compression: Some(kind), uncompressed_size: Some(size), ..Default::default() }
+    }
+
+    #[test]
+    fn what_cannot_be_unpacked_is_delivered_as_stored_with_the_reason() {
+        let batch = |count| MessageMetadata { num_messages_in_batch: Some(count), ..Default::default() };
+        let chunk = MessageMetadata { num_chunks_from_msg: Some(2), ..Default::default() };
+        let encrypted = MessageMetadata { encryption_keys: vec![Default::default()], ..Default::default() };
+        let damaged = (1..=5).map(|kind| compressed(kind, 100));
+        for metadata in
+            damaged.chain([compressed(1, u32::MAX), batch(2), batch(0), batch(-1), chunk, encrypted])
+        {
+            let messages = unpacked(metadata.clone(), b"\xffnonsense");
+            assert_eq!(messages.len(), 1);
+            assert_eq!((messages[0].message_id(), messages[0].body()), ("7:3:-1", &b"\xffnonsense"[..]));
+            assert!(messages[0].header(UNDECODED).is_some(), "{metadata:?}");
+        }
+    }
+
+    #[test]
+    fn framed_snappy_and_unfinished_zlib_are_read() {
+        let mut snappy = snap::write::FrameEncoder::new(Vec::new());
+        let mut zlib = flate2::write::ZlibEncoder::new(Vec::new(), Default::default());
+        for writer in [&mut snappy as &mut dyn Write, &mut zlib] {
+            writer.write_all(b"hello").and_then(|()| writer.flush()).unwrap();
+        }
+        for (kind, data) in
+            [(CompressionType::Snappy, snappy.get_ref()), (CompressionType::Zlib, zlib.get_ref())]
+        {
+            assert_eq!(unpacked(compressed(kind.into(), 5), data)[0].body(), b"hello");
+        }
+    }
+
+    #[test]
+    fn a_null_member_of_a_batch_has_no_payload() {
+        let mut data = Vec::new();
+        for null_value in [Some(true), None] {
+            let single = SingleMessageMetadata { null_value, ..Default::default() }.encode_to_vec();
+            data.extend((single.len() as u32).to_be_bytes().into_iter().chain(single));
+        }
+        let messages =
+            unpacked(MessageMetadata { num_messages_in_batch: Some(2), ..Default::default() }, &data);
+        let seen: Vec<_> = messages.iter().map(|message| (message.message_id(), message.payload())).collect();
+        assert_eq!(seen, [("7:3:-1:0", None), ("7:3:-1:1", Some(&Bytes::new()))]);
+    }
+}

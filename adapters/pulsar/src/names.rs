@@ -1,0 +1,91 @@
+//! What topics and groups are called on the broker. These names are a stored format.
+
+use std::collections::HashMap;
+
+use anymq_core::{Group, Topic, TopicKind};
+use serde::Deserialize;
+
+/// `[topics."<topic>".pulsar]`.
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct TopicTable {
+    pub(crate) tenant: Option<String>,
+    pub(crate) namespace: Option<String>,
+    pub(crate) topic: Option<String>,
+    pub(crate) groups: HashMap<String, String>,
+}
+
+pub(crate) struct Names {
+    pub(crate) tenant: String,
+    pub(crate) namespace: String,
+    pub(crate) topics: HashMap<String, TopicTable>,
+}
+
+impl Names {
+    /// `<tenant>/<namespace>`.
+    pub(crate) fn namespace(&self, topic: &Topic) -> String {
+        let table = self.topics.get(topic.base());
+        let tenant = table.and_then(|table| table.tenant.as_ref()).unwrap_or(&self.tenant);
+        let namespace = table.and_then(|table| table.namespace.as_ref()).unwrap_or(&self.namespace);
+        format!("{tenant}/{namespace}")
+    }
+
+    /// The full name. A derived topic follows the topic that it belongs to.
+    pub(crate) fn topic(&self, topic: &Topic) -> String {
+        let (base, suffix) = topic.as_str().split_at(topic.base().len());
+        let base = self.topics.get(base).and_then(|table| table.topic.as_deref()).unwrap_or(base);
+        format!("persistent://{}/{base}{suffix}", self.namespace(topic))
+    }
+
+    pub(crate) fn subscription<'a>(&'a self, topic: &Topic, group: &'a Group) -> &'a str {
+        let table = self.topics.get(topic.as_str()).filter(|_| topic.kind() == TopicKind::Plain);
+        table.and_then(|table| table.groups.get(group.as_str())).map_or(group.as_str(), String::as_str)
+    }
+
+    /// The topic that remembers whether a group is ordered. Groups of derived topics have none.
+    pub(crate) fn marker(&self, topic: &Topic, group: &Group) -> Option<String> {
+        let subscription = self.subscription(topic, group).replace('/', "%2F");
+        (topic.kind() == TopicKind::Plain).then(|| format!("{}..{subscription}.group", self.topic(topic)))
+    }
+}
+
+pub(crate) fn partition(topic: &str, index: u32) -> String {
+    format!("{topic}-partition-{index}")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn physical_names_are_frozen() {
+        let joined = TopicTable {
+            tenant: Some("shop".into()),
+            namespace: Some("eu".into()),
+            topic: Some("Orders:v2".into()),
+            groups: [("billing".into(), "legacy/bill".into())].into(),
+        };
+        let names = Names {
+            tenant: "public".into(),
+            namespace: "default".into(),
+            topics: [("joined".into(), joined)].into(),
+        };
+        let group = Group::new("billing").unwrap();
+        for (topic, physical, subscription, marker) in [
+            ("agent.echo.", "persistent://public/default/agent.echo.", "billing", "billing"),
+            ("joined", "persistent://shop/eu/Orders:v2", "legacy/bill", "legacy%2Fbill"),
+        ] {
+            let topic = Topic::new(topic).unwrap();
+            let letters = topic.dead_letters(&group);
+            assert_eq!(names.topic(&topic), physical);
+            assert_eq!(names.topic(&topic.control()), format!("{physical}..ctl"));
+            assert_eq!(names.topic(&letters), format!("{physical}..billing.dlq"));
+            assert_eq!(names.subscription(&topic, &group), subscription);
+            assert_eq!(names.subscription(&letters, &Group::holding()), "hold");
+            assert_eq!(names.marker(&topic, &group), Some(format!("{physical}..{marker}.group")));
+            assert_eq!(names.marker(&letters, &Group::holding()), None);
+        }
+        let inbox = Topic::inbox(None, "7f").unwrap();
+        assert_eq!(names.topic(&inbox), "persistent://public/default/anymq..inbox.7f");
+    }
+}
