@@ -5,16 +5,16 @@ VERSION=5.3.3
 PORTS=(9876 10909 10911) # name server, the broker's second port (always two below its first), the broker
 PROCESSES=(broker namesrv)
 
-SHIM=$DOWNLOAD/no-replication-port.jar
+SHIM=$DOWNLOAD/shim-$(cat "$HERE"/rocketmq/*.java | cksum | cut -d' ' -f1).jar
 
 fetch() {
     fetch_jars
     [[ ! -e $SHIM ]] || return 0
     need javac jar
-    local classes=$DOWNLOAD/no-replication-port
+    local classes=$SHIM.classes
     mkdir -p "$classes/META-INF/service"
     echo NoReplicationPort >"$classes/META-INF/service/org.apache.rocketmq.store.ha.HAService"
-    javac --release 17 -proc:none -cp "$DOWNLOAD/lib/*" -d "$classes" "$HERE/rocketmq/NoReplicationPort.java"
+    javac --release 17 -proc:none -cp "$DOWNLOAD/lib/*" -d "$classes" "$HERE"/rocketmq/*.java
     jar --create --file "$SHIM.part" -C "$classes" .
     mv "$SHIM.part" "$SHIM"
     rm -r "$classes"
@@ -70,7 +70,7 @@ start() {
         -c namesrv.conf
     await namesrv grep -q 'boot success' namesrv.log
     spawn broker "${JAVA[@]}" -Xmx768m -XX:MaxDirectMemorySize=768m \
-        -Drmq.logback.configurationFile=rmq.broker.logback.xml org.apache.rocketmq.broker.BrokerStartup -c broker.conf
-    await broker grep -q 'boot success' broker.log
+        -Drmq.logback.configurationFile=rmq.broker.logback.xml RegisteredBroker -c broker.conf
+    await broker grep -q '^registered with' broker.log
     share_classes
 }
