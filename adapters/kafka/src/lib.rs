@@ -1,1 +1,98 @@
-//! x
+//! The Apache Kafka backend of anymq.
+//!
+//! Most of librdkafka's calls block, and so does dropping a client. They all run on threads of this crate, never on
+//! the runtime's.
+
+mod admin;
+mod config;
+mod connection;
+mod consumer;
+mod delay;
+mod error;
+mod group;
+mod inbox;
+mod mapping;
+mod member;
+mod names;
+mod options;
+mod producer;
+mod publisher;
+mod reader;
+mod threads;
+
+use std::sync::Arc;
+
+use anymq_core::{
+    Backend, Capabilities, Consumer, Feature, GroupSpec, MessageQueue, Outbound, Receipts, Resource, Result,
+    Settings, Support, Topic, async_trait,
+};
+
+use crate::{config::Config, connection::Connection, consumer::KafkaConsumer, reader::Mode};
+
+/// Apache Kafka, chosen by `backend = "kafka"`.
+#[derive(Clone, Debug, Default)]
+pub struct KafkaBackend;
+
+#[async_trait]
+impl Backend for KafkaBackend {
+    fn name(&self) -> &str {
+        "kafka"
+    }
+
+    async fn connect(&self, settings: &Settings) -> Result<Arc<dyn MessageQueue>> {
+        let settings = settings.clone();
+        let connection = threads::run(move || Connection::open(Config::read(&settings)?)).await?;
+        Ok(Arc::new(KafkaQueue(Arc::new(connection))))
+    }
+}
+
+struct KafkaQueue(Arc<Connection>);
+
+#[async_trait]
+impl MessageQueue for KafkaQueue {
+    fn capabilities(&self) -> Capabilities {
+        Capabilities::default()
+            .with(Feature::Durability, Support::Native)
+            .with(Feature::Replay, Support::Native)
+            .with(Feature::Delay, Support::Supplied)
+            .with_publish_window(2)
+    }
+
+    async fn publish(&self, batch: Outbound) -> Receipts {
+        publisher::publish(&self.0, batch).await
+    }
+
+    async fn subscribe(&self, group: &GroupSpec) -> Result<Box<dyn Consumer>> {
+        let mode = if group.group().is_some() { Mode::Member } else { Mode::Broadcast };
+        Ok(Box::new(KafkaConsumer::open(&self.0, group, mode).await?))
+    }
+
+    async fn declare(&self, what: &Resource) -> Result<()> {
+        self.0.run(what.clone(), admin::declare).await
+    }
+
+    async fn remove(&self, what: &Resource) -> Result<()> {
+        self.0.run(what.clone(), admin::remove).await
+    }
+
+    async fn browse(&self, group: &GroupSpec) -> Result<Box<dyn Consumer>> {
+        Ok(Box::new(KafkaConsumer::open(&self.0, group, Mode::Browse).await?))
+    }
+
+    async fn backlog(&self, group: &GroupSpec) -> Result<u64> {
+        self.0.run(group.clone(), group::backlog).await
+    }
+
+    async fn stale_inboxes(&self) -> Result<Vec<Topic>> {
+        self.0.run((), |connection, ()| inbox::stale(connection)).await
+    }
+
+    async fn ping(&self) -> Result<()> {
+        self.0.run((), |connection, ()| connection.ping().map(drop)).await
+    }
+
+    async fn close(&self) -> Result<()> {
+        self.0.close().await;
+        Ok(())
+    }
+}

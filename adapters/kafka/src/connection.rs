@@ -1,0 +1,114 @@
+//! The clients that one `Mq` shares. Each consumer has a client of its own.
+
+use std::{sync::Arc, thread, time::Duration};
+
+use anymq_core::{Result, Topic, TopicKind};
+use parking_lot::Mutex;
+use rdkafka::{
+    admin::AdminClient, client::DefaultClientContext, config::RDKafkaLogLevel, metadata::Metadata,
+};
+
+use crate::{
+    admin,
+    config::Config,
+    delay::Relays,
+    error,
+    member::Member,
+    producer::Producer,
+    threads::{self, Aside},
+};
+
+pub(crate) type Shared<T> = Arc<Aside<T>>;
+type Admin = AdminClient<DefaultClientContext>;
+
+/// Which producer serves a topic. Replies have their own, so that they do not wait behind bulk publishes.
+#[derive(Clone, Copy)]
+pub(crate) enum Lane {
+    Messages,
+    Replies,
+}
+
+impl Lane {
+    pub(crate) fn of(topic: &Topic) -> Self {
+        if topic.kind() == TopicKind::Inbox { Self::Replies } else { Self::Messages }
+    }
+}
+
+struct Clients {
+    admin: Shared<Admin>,
+    producers: [Option<Shared<Producer>>; 2],
+}
+
+pub(crate) struct Connection {
+    pub(crate) config: Config,
+    pub(crate) relays: Relays,
+    /// None once closed.
+    clients: Mutex<Option<Clients>>,
+}
+
+impl Connection {
+    pub(crate) fn open(config: Config) -> Result<Self> {
+        // Nothing reads the admin client's log, so its lines would pile up.
+        let admin = config.admin().set_log_level(RDKafkaLogLevel::Emerg).create();
+        let admin = Aside::new(admin.map_err(|error| config.explain(error))?);
+        let clients = Mutex::new(Some(Clients { admin, producers: [None, None] }));
+        let connection = Self { config, relays: Relays::default(), clients };
+        Member::check_settings(&connection.config)?;
+        admin::check_message_size(&connection, &connection.ping()?)?;
+        Ok(connection)
+    }
+
+    /// Runs blocking work away from the runtime.
+    pub(crate) async fn run<A: Send + 'static, T: Send + 'static>(
+        self: &Arc<Self>,
+        argument: A,
+        work: fn(&Self, &A) -> Result<T>,
+    ) -> Result<T> {
+        let connection = self.clone();
+        threads::run(move || work(&connection, &argument)).await
+    }
+
+    pub(crate) fn admin(&self) -> Result<Shared<Admin>> {
+        Ok(self.clients.lock().as_ref().ok_or_else(error::closed)?.admin.clone())
+    }
+
+    /// The lane's producer, if it has one. This does not block.
+    pub(crate) fn current(&self, lane: Lane) -> Option<Shared<Producer>> {
+        self.clients.lock().as_ref()?.producers[lane as usize].clone()
+    }
+
+    /// The lane's producer, made or replaced if need be.
+    pub(crate) fn producer(&self, lane: Lane) -> Result<Shared<Producer>> {
+        if let Some(producer) = self.current(lane).filter(|producer| !producer.is_spent()) {
+            return Ok(producer);
+        }
+        self.admin()?;
+        let fresh = Aside::new(Producer::new(&self.config)?);
+        let mut clients = self.clients.lock();
+        let slot = &mut clients.as_mut().ok_or_else(error::closed)?.producers[lane as usize];
+        slot.take_if(|producer| producer.is_spent());
+        Ok(slot.get_or_insert(fresh).clone())
+    }
+
+    pub(crate) fn ping(&self) -> Result<Metadata> {
+        // Any answer will do, and one about a single topic is small.
+        self.producer(Lane::Messages)?.metadata(&self.config, Some("anymq..ping"))
+    }
+
+    pub(crate) async fn close(&self) {
+        let Some(Clients { admin, producers }) = self.clients.lock().take() else { return };
+        let closing = threads::run(move || {
+            thread::scope(|scope| {
+                for producer in producers.into_iter().flatten() {
+                    _ = threads::builder().spawn_scoped(scope, || {
+                        producer.flush(Duration::from_secs(1));
+                        producer.drop_here();
+                    });
+                }
+                admin.drop_here();
+            });
+            Ok(())
+        });
+        _ = tokio::time::timeout(Duration::from_secs(2), closing).await;
+    }
+}

@@ -1,0 +1,133 @@
+//! A message as a Kafka record, and back.
+
+use std::{
+    borrow::Cow,
+    ffi::CStr,
+    ptr::{null, null_mut},
+};
+
+use anymq_core::{
+    Bytes, HeaderValue, QueueMessage,
+    wire::{self, Native, Property},
+};
+use rdkafka::{
+    IntoOpaque, Message, bindings,
+    message::{BorrowedMessage, Header, OwnedHeaders},
+    producer::BaseRecord,
+    types::RDKafkaRespErr::RD_KAFKA_RESP_ERR_NO_ERROR as OK,
+};
+
+/// The record for a message. Its time is the time of sending, since retention acts on it.
+pub(crate) fn to_record<'a, D: IntoOpaque>(
+    topic: &'a str,
+    partition: Option<i32>,
+    message: &'a QueueMessage,
+    delivery_opaque: D,
+) -> BaseRecord<'a, str, [u8], D> {
+    let native = Native::of(&[Property::Key, Property::AbsentPayload, Property::EmptyPayload]);
+    let mut headers = Some(OwnedHeaders::new_with_capacity(message.headers().len() + 5));
+    // librdkafka hands names back as C strings.
+    let holds = |name: &str, _: &HeaderValue| !name.is_empty() && !name.contains('\0');
+    wire::encode(message, native, holds, |key, value| {
+        headers = headers.take().map(|headers| headers.insert(Header { key, value: Some(value.as_bytes()) }));
+    });
+    let (key, payload) = (message.key(), message.payload().map(|payload| &payload[..]));
+    BaseRecord { topic, partition, key, payload, headers, timestamp: None, delivery_opaque }
+}
+
+pub(crate) fn from_record(record: &BorrowedMessage<'_>) -> QueueMessage {
+    read(record, headers(record))
+}
+
+fn read<'a>(record: &impl Message, headers: impl Iterator<Item = (Cow<'a, str>, &'a [u8])>) -> QueueMessage {
+    let payload = record.payload().map(Bytes::copy_from_slice);
+    let mut message = payload.map_or_else(QueueMessage::default, QueueMessage::new);
+    if let Some(key) = record.key() {
+        // Escaping keeps different binary keys apart, which replacement characters would not.
+        let text = str::from_utf8(key).map_or_else(|_| key.escape_ascii().to_string().into(), Cow::from);
+        message = message.with_key(text);
+    }
+    if let Some(time) = record.timestamp().to_millis().and_then(|time| time.try_into().ok()) {
+        message = message.with_timestamp_ms(time);
+    }
+    let message = wire::decode(message, headers.map(|(name, value)| (name, value.into())));
+    if message.message_id().is_empty() {
+        return message.with_message_id(format!(
+            "{}-{}-{}",
+            record.topic(),
+            record.partition(),
+            record.offset()
+        ));
+    }
+    message
+}
+
+/// The headers of a record, with a null value as an empty one.
+#[allow(unsafe_code, reason = "every safe accessor of rdkafka panics on a name that is not UTF-8")]
+pub(crate) fn headers<'a>(record: &'a BorrowedMessage<'_>) -> impl Iterator<Item = (Cow<'a, str>, &'a [u8])> {
+    let mut list = null_mut();
+    // SAFETY: the record is alive, and owns the list that is written to `list`.
+    let has_headers = unsafe { bindings::rd_kafka_message_headers(record.ptr(), &mut list) } == OK;
+    (0..).map_while(move |index| {
+        let (mut name, mut value, mut size) = (null(), null(), 0);
+        // SAFETY: `list` is read only if it was set. On success `name` is a C string, and `value` is null or has
+        // `size` bytes. Both belong to the record, which outlives 'a.
+        unsafe {
+            let found = has_headers
+                && bindings::rd_kafka_header_get_all(list, index, &mut name, &mut value, &mut size) == OK;
+            found.then(|| {
+                let bytes =
+                    if value.is_null() { &[][..] } else { std::slice::from_raw_parts(value.cast(), size) };
+                (CStr::from_ptr(name).to_string_lossy(), bytes)
+            })
+        }
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use anymq_core::arbitrary;
+    use proptest::prelude::*;
+    use rdkafka::{
+        Timestamp,
+        message::{Headers, OwnedMessage},
+    };
+
+    use super::*;
+
+    fn stored(key: Option<&[u8]>, payload: Option<&[u8]>, headers: Option<OwnedHeaders>) -> QueueMessage {
+        let (key, payload) = (key.map(Vec::from), payload.map(Vec::from));
+        let record = OwnedMessage::new(payload, key, "a.b".into(), Timestamp::CreateTime(77), 2, 41, headers);
+        let headers = record.headers().into_iter().flat_map(Headers::iter);
+        read(&record, headers.map(|header| (header.key.into(), header.value.unwrap_or_default())))
+    }
+
+    #[test]
+    fn a_bare_record_is_read_from_its_native_fields() {
+        let message = stored(Some(b"\xff\x00k"), None, None);
+        assert_eq!((message.message_id(), message.timestamp_ms()), ("a.b-2-41", Some(77)));
+        assert_eq!((message.key(), message.payload()), (Some(r"\xff\x00k"), None));
+    }
+
+    #[test]
+    fn an_old_timestamp_travels_in_a_header_and_not_as_the_records_time() {
+        let message = QueueMessage::text("x").with_key("k").with_timestamp_ms(5).with_header("trace_id", "t");
+        let record = to_record("t", None, &message, ());
+        let headers = record.headers.unwrap();
+        assert_eq!(
+            headers.iter().map(|header| header.key).collect::<Vec<_>>(),
+            ["anymq-timestamp", "trace_id"]
+        );
+        assert_eq!((record.key, record.payload, record.timestamp), (Some("k"), Some(&b"x"[..]), None));
+    }
+
+    proptest! {
+        #![proptest_config(arbitrary::config())]
+
+        #[test]
+        fn any_message_survives_the_mapping(message in arbitrary::message()) {
+            let record = to_record("a.b", None, &message, ());
+            prop_assert_eq!(&stored(record.key.map(str::as_bytes), record.payload, record.headers), &message);
+        }
+    }
+}

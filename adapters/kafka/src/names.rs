@@ -1,0 +1,161 @@
+//! What topics and groups are called on the broker, and how topics are laid out. Both are a stored format.
+
+use std::{collections::HashMap, num::NonZeroU16};
+
+use anymq_core::{Error, ErrorKind, GroupSpec, Result, Settings, Topic, TopicKind};
+use serde::{Deserialize, Deserializer, de::Error as _};
+
+use crate::delay::TIERS;
+
+const DELAY: &str = "..delay";
+const MAX_NAME: usize = 249 - DELAY.len();
+
+const KEPT: &[(&str, &str)] =
+    &[("cleanup.policy", "delete"), ("retention.ms", "-1"), ("retention.bytes", "-1")];
+const SHORT_LIVED: &[(&str, &str)] =
+    &[("cleanup.policy", "delete"), ("retention.ms", "3600000"), ("segment.ms", "600000")];
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct TopicTable {
+    topic: Option<Physical>,
+    groups: HashMap<String, Physical>,
+    partitions: Option<NonZeroU16>,
+}
+
+/// The name of a topic or group that others made.
+struct Physical(String);
+
+impl<'de> Deserialize<'de> for Physical {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let name = String::deserialize(deserializer)?;
+        if name.is_empty() || name.contains(char::is_control) {
+            return Err(D::Error::custom("must be a name without control characters"));
+        }
+        Ok(Self(name))
+    }
+}
+
+/// A topic on the broker, and how to create it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Layout {
+    pub(crate) name: String,
+    pub(crate) partitions: i32,
+    pub(crate) settings: &'static [(&'static str, &'static str)],
+}
+
+pub(crate) struct Names {
+    topics: HashMap<String, TopicTable>,
+    partitions: i32,
+}
+
+impl Names {
+    pub(crate) fn read(settings: &Settings, partitions: i32) -> Result<Self> {
+        let topics = settings.topics::<TopicTable>()?;
+        for (topic, table) in &topics {
+            let Some(Physical(name)) = &table.topic else { continue };
+            let legal = name.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c));
+            if !legal || name.len() > MAX_NAME || name == "." || name == ".." {
+                let text = format!(
+                    "`topics.{topic:?}.kafka.topic` must be at most {MAX_NAME} letters, digits, `.`, `_` and `-`"
+                );
+                return Err(Error::new(ErrorKind::Config, text));
+            }
+        }
+        Ok(Self { topics, partitions })
+    }
+
+    pub(crate) fn topic<'a>(&'a self, topic: &'a Topic) -> &'a str {
+        let physical = self.topics.get(topic.as_str()).and_then(|table| table.topic.as_ref());
+        physical.map_or(topic.as_str(), |name| &name.0)
+    }
+
+    pub(crate) fn layout(&self, topic: &Topic) -> Layout {
+        let own = self.topics.get(topic.as_str()).and_then(|table| table.partitions);
+        let (partitions, settings) = match topic.kind() {
+            TopicKind::Plain => (own.map_or(self.partitions, |count| count.get().into()), &[][..]),
+            TopicKind::DeadLetters => (1, KEPT),
+            _ => (1, SHORT_LIVED),
+        };
+        Layout { name: self.topic(topic).into(), partitions, settings }
+    }
+
+    /// Where a topic's delayed messages wait.
+    pub(crate) fn delay(&self, topic: &Topic) -> Layout {
+        Layout {
+            name: format!("{}{DELAY}", self.topic(topic)),
+            partitions: TIERS.len() as i32,
+            settings: KEPT,
+        }
+    }
+
+    /// The group that relays a topic's delayed messages. No group of a user can have this name.
+    pub(crate) fn relay_group(&self, topic: &Topic) -> String {
+        format!("{}{DELAY}..relay", self.topic(topic))
+    }
+
+    /// A broadcast gets a name too, as the client demands one. It never joins or commits, so no group comes to be.
+    pub(crate) fn group(&self, spec: &GroupSpec) -> String {
+        let Some(group) = spec.group() else { return format!("{}..broadcast..reader", spec.topic()) };
+        let theirs =
+            self.topics.get(spec.topic().as_str()).and_then(|table| table.groups.get(group.as_str()));
+        theirs.map_or_else(|| spec.topic().scoped(group), |name| name.0.clone())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use anymq_core::Group;
+    use serde_json::{Value, json};
+
+    use super::*;
+    use crate::config::tests::{refusal, settings};
+
+    fn with_table(table: Value) -> Settings {
+        settings(json!({})).with_topic("order.created", settings(table).backend().clone())
+    }
+
+    fn billing() -> GroupSpec {
+        GroupSpec::durable(Topic::new("order.created").unwrap(), Group::new("billing").unwrap())
+    }
+
+    fn shape(layout: Layout) -> String {
+        let retention = layout.settings.iter().find(|(key, _)| *key == "retention.ms");
+        format!("{} {} {}", layout.name, layout.partitions, retention.map_or("default", |(_, value)| value))
+    }
+
+    #[test]
+    fn physical_names_and_layouts_are_frozen() {
+        let (names, spec) = (Names::read(&settings(json!({})), 4).unwrap(), billing());
+        let (topic, letters) = (spec.topic(), spec.dead_letters().unwrap());
+        assert_eq!(shape(names.layout(topic)), "order.created 4 default");
+        assert_eq!(shape(names.layout(letters.topic())), "order.created..billing.dlq 1 -1");
+        assert_eq!(shape(names.layout(&topic.control())), "order.created..ctl 1 3600000");
+        assert_eq!(shape(names.layout(&Topic::inbox(None, "7f").unwrap())), "anymq..inbox.7f 1 3600000");
+        assert_eq!(shape(names.delay(topic)), "order.created..delay 15 -1");
+        assert_eq!(names.group(&spec), "order.created..billing");
+        assert_eq!(names.group(&letters), "order.created..billing.dlq..hold");
+        assert_eq!(names.relay_group(topic), "order.created..delay..relay");
+    }
+
+    #[test]
+    fn a_topics_table_renames_the_topic_and_its_groups_but_not_its_dead_letters() {
+        let table = json!({ "topic": "ORDERS", "groups": { "billing": "billing service" }, "partitions": 9 });
+        let (names, spec) = (Names::read(&with_table(table), 4).unwrap(), billing());
+        assert_eq!(shape(names.layout(spec.topic())), "ORDERS 9 default");
+        assert_eq!(names.delay(spec.topic()).name, "ORDERS..delay");
+        assert_eq!(names.group(&spec), "billing service");
+        assert_eq!(
+            shape(names.layout(spec.dead_letters().unwrap().topic())),
+            "order.created..billing.dlq 1 -1"
+        );
+    }
+
+    #[test]
+    fn a_name_that_the_client_would_take_for_a_pattern_or_choke_on_is_refused() {
+        for name in ["^orders.*", "a\0b", "", "..", "a b", &"x".repeat(243)] {
+            assert!(refusal(&with_table(json!({ "topic": name }))).contains("topic` must be"), "{name}");
+        }
+        assert!(refusal(&with_table(json!({ "groups": { "g": "a\0b" } }))).contains("`groups.g` must be"));
+    }
+}

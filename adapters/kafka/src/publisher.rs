@@ -1,0 +1,125 @@
+//! Sending batches.
+
+use std::{collections::HashMap, sync::Arc};
+
+use anymq_core::{Error, ErrorKind, Outbound, QueueMessage, Receipts, Result, Topic, TopicKind, now_ms};
+
+use crate::{
+    admin,
+    connection::{Connection, Lane, Shared},
+    delay,
+    error::is_gone,
+    mapping,
+    producer::{Failures, Flight, Known, Producer},
+    threads,
+};
+
+pub(crate) async fn publish(connection: &Arc<Connection>, batch: Outbound) -> Receipts {
+    let sending = send(connection, batch.topic(), batch.messages());
+    tokio::time::timeout_at(batch.deadline(), sending).await.unwrap_or_else(|_| {
+        let text = format!(
+            "Kafka at {} did not confirm in time, so the message may or may not be stored; check the broker",
+            connection.config.address
+        );
+        batch.fail(&Error::new(ErrorKind::Timeout, text))
+    })
+}
+
+/// Sends messages and waits for the broker's word on each. It needs no runtime.
+pub(crate) async fn send(connection: &Arc<Connection>, topic: &Topic, messages: &[QueueMessage]) -> Receipts {
+    let mut receipts = vec![Ok(()); messages.len()];
+    let mut pending: Vec<usize> = (0..messages.len()).collect();
+    // The second round is for a topic that was deleted since it was last looked up.
+    for is_first in [true, false] {
+        let failures = match attempt(connection, topic, messages, &pending).await {
+            Ok(failures) => failures,
+            Err(error) => {
+                pending.into_iter().for_each(|index| receipts[index] = Err(error.clone()));
+                break;
+            }
+        };
+        pending.clear();
+        for (index, code) in failures {
+            if is_first && is_gone(code) {
+                pending.push(index);
+            } else {
+                receipts[index] = Err(connection.config.explain_code(code));
+            }
+        }
+        if pending.is_empty() {
+            break;
+        }
+        pending.sort_unstable();
+    }
+    receipts
+}
+
+async fn attempt(
+    connection: &Arc<Connection>,
+    topic: &Topic,
+    messages: &[QueueMessage],
+    indexes: &[usize],
+) -> Result<Failures> {
+    let names = &connection.config.names;
+    let (name, now) = (names.topic(topic), now_ms());
+    let delays = topic.kind() == TopicKind::Plain
+        && messages.iter().any(|message| delay::tier(message, now).is_some());
+    let delay_topic = delays.then(|| names.delay(topic).name);
+
+    let ready = connection.current(Lane::of(topic)).and_then(|producer| {
+        let known = producer.known(name)?;
+        delay_topic.iter().all(|name| producer.known(name).is_some()).then_some((producer, known))
+    });
+    let (producer, known) = match ready {
+        Some(ready) => ready,
+        None => connection.run((topic.clone(), delays), prepare).await?,
+    };
+
+    let (flight, report) = Flight::new();
+    let (now, mut failed_keys) = (now_ms(), HashMap::new());
+    for &index in indexes {
+        let message = &messages[index];
+        if let Some(&code) = message.key().and_then(|key| failed_keys.get(key)) {
+            flight.fail(index, code);
+            continue;
+        }
+        let (name, partition) = match delay_topic.as_deref().zip(delay::tier(message, now)) {
+            Some((delay_topic, tier)) => (delay_topic, Some(tier)),
+            None => (name, message.key().is_none().then(|| known.next_partition())),
+        };
+        let record = mapping::to_record(name, partition, message, Box::new((flight.clone(), index)));
+        if let Err(code) = producer.enqueue(record) {
+            flight.fail(index, code);
+            failed_keys.extend(message.key().map(|key| (key, code)));
+        }
+    }
+    drop(flight);
+
+    let failures = report.await.map_err(|_| threads::vanished())?;
+    if !failures.is_empty() {
+        delay_topic.as_deref().into_iter().chain([name]).for_each(|name| producer.forget(name));
+    }
+    Ok(failures)
+}
+
+/// Makes sure that the topic exists, and its delay topic if asked, and that the producer knows it.
+fn prepare(
+    connection: &Connection,
+    (topic, delays): &(Topic, bool),
+) -> Result<(Shared<Producer>, Arc<Known>)> {
+    let (config, producer) = (&connection.config, connection.producer(Lane::of(topic))?);
+    let name = config.names.topic(topic);
+    let partitions = if topic.kind() == TopicKind::Inbox {
+        producer.count_inbox();
+        let gone = || Error::new(ErrorKind::NotFound, format!("the inbox '{name}' is gone, as is its owner"));
+        producer.look_up(config, name)?.ok_or_else(gone)?
+    } else {
+        admin::open(connection, topic)?
+    };
+    if *delays {
+        let layout = delay::open(connection, topic)?;
+        producer.remember(&layout.name, layout.partitions);
+    }
+    let known = producer.remember(name, partitions);
+    Ok((producer, known))
+}
