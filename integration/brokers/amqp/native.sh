@@ -21,6 +21,7 @@ fetch_debian() {
         dpkg-deb --extract "$package" "$DEBIAN.part"
         rm "$package"
     done
+    sed -i "s|/usr/lib/erlang|$DEBIAN&|" "$DEBIAN.part/usr/lib/erlang/bin/erl"
     mv "$DEBIAN.part" "$DEBIAN"
 }
 
@@ -63,8 +64,7 @@ enter() {
     if has_conda_build; then
         PATH=$CONDA/lib/rabbitmq/sbin:$CONDA/bin:$PATH
     else
-        export ERL_ROOTDIR=$DEBIAN/usr/lib/erlang
-        PATH=$(printf %s: "$DEBIAN"/usr/lib/rabbitmq/lib/*/sbin "$ERL_ROOTDIR"/{bin,erts-*/bin})$PATH
+        PATH=$(printf %s: "$DEBIAN"/usr/lib/{rabbitmq/lib/*/sbin,erlang/bin,erlang/erts-*/bin})$PATH
     fi
     export HOME=$DIR LC_ALL=C.UTF-8 ERL_EPMD_ADDRESS=127.0.0.1 ERL_EPMD_PORT=${PORTS[2]}
     export RABBITMQ_NODENAME=rabbit@localhost RABBITMQ_DIST_PORT=${PORTS[1]} RABBITMQ_CONFIG_FILE=$DIR/broker.conf
