@@ -1,1 +1,63 @@
-//! x
+//! One messaging API for Apache Pulsar, RabbitMQ, Apache RocketMQ, Apache Kafka and memory.
+//!
+//! A program publishes, subscribes, calls and streams through an [`Mq`]. One line of `mq.toml` picks the broker, and
+//! the program behaves the same on each.
+//!
+//! ```
+//! use anymq::{MessageQueueConfig, MessageQueueFactory, QueueMessage, Request};
+//!
+//! # #[tokio::main(flavor = "current_thread")]
+//! # async fn main() -> anymq::Result<()> {
+//! // A real program says `MessageQueueConfig::load("mq.toml")?`.
+//! let mq = MessageQueueFactory::new().create(&MessageQueueConfig::memory()).await?;
+//!
+//! let billing = mq.subscribe("order.created", "billing").limit(1).start(|delivery| async move {
+//!     println!("billing {}", delivery.message().decode_text()?);
+//!     Ok(()) // Ok acks; Err retries, then dead-letters
+//! }).await?;
+//! mq.publish("order.created", QueueMessage::text("A1025").with_key("A1025")).await?;
+//! billing.closed().await?;
+//!
+//! let _server = mq.serve("echo")
+//!     .on_invoke(|request: Request<String>| async move { Ok(request.payload().to_uppercase()) })
+//!     .start().await?;
+//! let loud: String = mq.remote("echo").invoke("hi").await?;
+//! assert_eq!(loud, "HI");
+//!
+//! mq.shutdown().await
+//! # }
+//! ```
+//!
+//! # Cargo features
+//!
+//! `pulsar` (default), `amqp`, `rocketmq` and `kafka` each add a backend; memory is always in. `kafka-tls` adds TLS and
+//! SCRAM for Kafka. `bundled-protoc` (default) builds the Pulsar backend without an installed protoc. `full` is all.
+
+mod calls;
+mod config;
+mod context;
+mod delivery;
+mod factory;
+mod feed;
+mod groups;
+mod handler;
+mod mq;
+mod publish;
+mod service;
+mod time;
+
+pub use anymq_core::{
+    Backend, Bytes, Capabilities, Error, ErrorKind, Feature, HeaderValue, Headers, MAX_DELAY, MessageQueue,
+    Origin, QueueMessage, Result, Start, Support, codes,
+};
+pub use calls::{
+    Agent, Chunks, DmqKind, DmqMessage, Invoke, InvokeQueueMessage, MqRemoteClient, OpenStream, Request,
+    Serve, Server, StreamQueueMessage,
+};
+pub use config::MessageQueueConfig;
+pub use delivery::{Deliveries, Delivery, PendingDelivery, RetryPolicy, Subscribe, Subscription};
+pub use factory::MessageQueueFactory;
+pub use groups::{DeadLetters, Declare, GroupStatus};
+pub use handler::{HandlerError, HandlerResult};
+pub use mq::{Mq, Shutdown};
+pub use publish::{Publish, PublishAll, Receipt};

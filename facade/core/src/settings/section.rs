@@ -58,12 +58,20 @@ impl Section {
         self.table.as_object().into_iter().flat_map(|table| table.keys().map(String::as_str))
     }
 
+    /// Whether there is a table here, and not a plain value.
+    pub fn is_table(&self) -> bool {
+        self.table.is_object()
+    }
+
+    /// Refuses a plain value where this table should be.
+    pub fn check_table(&self) -> Result<()> {
+        if self.is_table() { Ok(()) } else { Err(self.fault(&[], "must be a table")) }
+    }
+
     /// Reads the table. Give `T` `#[serde(default, deny_unknown_fields)]`: an unknown key then gets an error that
     /// names the file, the key and the nearest valid one. Text from a variable reads as a number or a boolean too.
     pub fn parse<T: DeserializeOwned>(&self) -> Result<T> {
-        if !self.table.is_object() {
-            return Err(self.fault(&[], "must be a table"));
-        }
+        self.check_table()?;
         Figment::from(Serialized::defaults(&self.table)).extract_lossy().map_err(|error| {
             let mut path = error.path.clone();
             let problem = match &error.kind {

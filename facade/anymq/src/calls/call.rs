@@ -1,0 +1,217 @@
+//! One call in flight, seen from the caller.
+
+use std::{
+    sync::Arc,
+    task::{Context as Task, Poll},
+    time::Duration,
+};
+
+use anymq_core::{Error, ErrorKind, QueueMessage, Result, Topic};
+use bytes::Bytes;
+use compact_str::CompactString;
+use futures::task::AtomicWaker;
+use parking_lot::Mutex;
+use tokio::{
+    sync::OwnedSemaphorePermit,
+    time::{Instant, timeout_at},
+};
+
+use super::{
+    Amount, CALLED_VIA, DmqKind, DmqMessage, MqRemoteClient, WINDOW, agent, assembler::Assembler,
+    caller::Signal, envelope::Extension,
+};
+use crate::{
+    Mq,
+    context::{Context, shut_down},
+    publish::new_id,
+    time::{after, show},
+};
+
+/// What a call shares with the inbox.
+pub(super) struct CallState {
+    pub(super) id: CompactString,
+    pub(super) topic: Topic,
+    pub(super) is_stream: bool,
+    receiver: Arc<str>,
+    replies: Mutex<Assembler>,
+    reader: AtomicWaker,
+    /// How much of the stream has been read.
+    read: Mutex<Amount>,
+}
+
+impl CallState {
+    pub(super) fn update(&self, change: impl FnOnce(&mut Assembler)) {
+        change(&mut self.replies.lock());
+        self.reader.wake();
+    }
+
+    pub(super) fn stop_message(&self, cx: &Context, inbox: &Topic) -> QueueMessage {
+        let expire_at = Some(cx.backend.now_ms() as f64 / 1000.0 + 30.0);
+        self.signal(
+            DmqMessage {
+                expire_at,
+                ..DmqMessage::bare(DmqKind::Stop, &self.id, inbox.as_str(), &self.receiver)
+            },
+            None,
+        )
+    }
+
+    pub(super) fn credit_message(&self, inbox: &Topic) -> QueueMessage {
+        self.signal(
+            DmqMessage::bare(DmqKind::Credit, &self.id, inbox.as_str(), &self.receiver),
+            Some(*self.read.lock()),
+        )
+    }
+
+    fn signal(&self, envelope: DmqMessage, read: Option<Amount>) -> QueueMessage {
+        let extension = Some(Extension { read, ..Extension::default() });
+        DmqMessage { extension, ..envelope }.wrap(QueueMessage::default().with_persistent(false))
+    }
+}
+
+/// What to ask for.
+#[derive(Debug)]
+pub(super) struct Order {
+    pub(super) client: MqRemoteClient,
+    pub(super) body: Result<Bytes>,
+    /// The properties and headers that the request travels with.
+    pub(super) carrier: QueueMessage,
+    /// For an invoke the whole call, for a stream the wait for each chunk. Zero is no limit.
+    pub(super) timeout: Duration,
+    /// For a stream, the whole call.
+    pub(super) total: Option<Duration>,
+}
+
+impl Order {
+    pub(super) fn limit(&self) -> Duration {
+        if self.timeout.is_zero() { Duration::MAX } else { self.timeout }
+    }
+}
+
+/// A call whose request has left. Dropping it removes it from the inbox's table, and cancels it if it may still run.
+pub(super) struct Call {
+    mq: Mq,
+    state: Arc<CallState>,
+    credited: Amount,
+    may_be_running: bool,
+    _permit: OwnedSemaphorePermit,
+}
+
+impl Call {
+    /// Registers the call and sends its request, by `deadline`.
+    pub(super) async fn start(order: Order, is_stream: bool, deadline: Instant) -> Result<Self> {
+        let (limit, Order { client, body, carrier, total, .. }) = (order.limit(), order);
+        let (topic, body, caller) = (client.topic?, body?, client.mq.caller());
+        let cx = &caller.cx;
+        if client.is_agent {
+            agent::check_nesting(&body)?;
+        }
+        let permit = timeout_at(deadline, caller.permits.clone().acquire_owned()).await.map_err(|_| {
+            let limit = cx.config.limits().calls();
+            Error::new(
+                ErrorKind::Overloaded,
+                format!("{limit} calls stayed in flight; call less, or raise `limits.calls`"),
+            )
+        })?;
+        let permit = permit.map_err(|_| shut_down())?;
+        let no_inbox =
+            |_| Error::new(ErrorKind::Timeout, "the reply inbox was not ready in time; check the broker");
+        let inbox = timeout_at(deadline, caller.inbox()).await.map_err(no_inbox)??;
+
+        let id = if client.is_agent && !is_stream { agent::invoke_id(&body) } else { new_id() };
+        let now_ms = cx.backend.now_ms();
+        let in_ms = |left: Duration| {
+            now_ms.saturating_add(left.as_micros().div_ceil(1000).try_into().unwrap_or(u64::MAX))
+        };
+        // Nobody waits for a request that no server has taken by the first deadline.
+        let start_by_ms = (limit < Duration::MAX).then(|| in_ms(deadline.duration_since(Instant::now())) + 1);
+        let request = DmqMessage {
+            body,
+            reply_topic: inbox.topic.as_str().into(),
+            enable_stream: is_stream,
+            expire_at: if is_stream { total.map(in_ms) } else { start_by_ms }
+                .map(|at_ms| at_ms as f64 / 1000.0),
+            extension: Some(Extension {
+                window: is_stream.then_some(WINDOW),
+                via: CALLED_VIA.try_with(Vec::clone).unwrap_or_default(),
+                ..Extension::default()
+            }),
+            ..DmqMessage::bare(DmqKind::Request, &id, inbox.topic.as_str(), &client.receiver)
+        };
+        let message = cx
+            .prepare(request.wrap(start_by_ms.into_iter().fold(carrier, QueueMessage::with_expires_at_ms)))?;
+
+        let replies = Mutex::new(Assembler::new(is_stream, cx.config.limits().stream_buffer.0));
+        let (receiver, reader, read) = (client.receiver, AtomicWaker::new(), Mutex::default());
+        let state =
+            Arc::new(CallState { id: request.message_id, topic, is_stream, receiver, replies, reader, read });
+        caller.calls.insert(&state)?;
+        let mut call = Self {
+            mq: client.mq.clone(),
+            state,
+            credited: Amount::default(),
+            may_be_running: true,
+            _permit: permit,
+        };
+        if is_stream {
+            caller.signal(Signal::Streaming);
+        }
+        let sent = cx
+            .send_one(&call.state.topic, message, deadline.min(after(cx.config.timeouts().publish.0)), true)
+            .await;
+        sent.inspect_err(|error| call.may_be_running = error.is_temporary())?;
+        Ok(call)
+    }
+
+    /// The next reply, or none at the end of a stream.
+    pub(super) fn poll_reply(&mut self, task: &mut Task<'_>) -> Poll<Result<Option<Bytes>>> {
+        self.state.reader.register(task.waker());
+        let Some(next) = self.state.replies.lock().take() else { return Poll::Pending };
+        match &next {
+            Ok(Some(chunk)) if self.state.is_stream => self.count(chunk),
+            Ok(_) => self.may_be_running = false,
+            Err(error) => self.may_be_running = error.kind() != ErrorKind::Remote,
+        }
+        Poll::Ready(next)
+    }
+
+    /// The error for a call that had no reply for `waited`. It tells an absent server from a slow or a dead one.
+    pub(super) fn timed_out(&mut self, waited: Duration) -> Error {
+        // The server of an invoke has the same deadline, and stops by itself.
+        self.may_be_running = self.state.is_stream;
+        let (replies, topic, waited) = (self.state.replies.lock(), &self.state.topic, show(waited));
+        let text = if replies.heard {
+            format!(
+                "a server of '{topic}' took the call, then sent nothing for {waited}: it is slow or has died; raise the timeout, or call again"
+            )
+        } else {
+            format!(
+                "no server of '{topic}' answered within {waited}; check the name, and that a server is running and not saturated"
+            )
+        };
+        replies.gap().unwrap_or_else(|| Error::new(ErrorKind::Timeout, text))
+    }
+
+    /// Gives the server new credit each time that a quarter of the window has been read.
+    fn count(&mut self, chunk: &Bytes) {
+        let mut read = self.state.read.lock();
+        // `null` is kept as no bytes, and the server counted four.
+        read.add_chunk(if chunk.is_empty() { 4 } else { chunk.len() });
+        if read.leads(self.credited, Amount(WINDOW.0 / 4, WINDOW.1 / 4)) {
+            self.credited = *read;
+            self.mq.caller().signal(Signal::Credit(Arc::downgrade(&self.state)));
+        }
+    }
+}
+
+impl Drop for Call {
+    fn drop(&mut self) {
+        let caller = self.mq.caller();
+        caller.calls.remove(&self.state.id);
+        if self.may_be_running {
+            // The signal must not keep unread chunks alive.
+            *self.state.replies.lock() = Assembler::default();
+            caller.signal(Signal::Stop(self.state.clone()));
+        }
+    }
+}

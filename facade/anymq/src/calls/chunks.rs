@@ -1,0 +1,108 @@
+//! Reading a streamed reply.
+
+use std::{
+    fmt,
+    future::poll_fn,
+    marker::PhantomData,
+    pin::Pin,
+    task::{Context, Poll, ready},
+    time::Duration,
+};
+
+use anymq_core::{Error, ErrorKind, Result};
+use bytes::Bytes;
+use futures::Stream;
+use serde::de::DeserializeOwned;
+use tokio::time::{Instant, Sleep, sleep_until};
+
+use super::{
+    call::{Call, Order},
+    envelope::from_json,
+};
+use crate::time::{after, show};
+
+/// The chunks of a streamed reply, in order and each once. Dropping it cancels the handler.
+///
+/// It ends without an error only when every chunk has come. An error is its last item. The server runs at most 2,048
+/// chunks or 4 MiB ahead of the reader.
+#[must_use = "dropping a stream cancels it"]
+pub struct Chunks<C> {
+    call: Option<Call>,
+    /// A first chunk that was waited for and not yet read.
+    peeked: Option<Bytes>,
+    idle: Duration,
+    total: Option<(Duration, Instant)>,
+    timer: Pin<Box<Sleep>>,
+    /// Whether the timer is set for the present wait. Time in which nobody reads does not count.
+    waiting: bool,
+    chunk: PhantomData<fn() -> C>,
+}
+
+impl<C> Chunks<C> {
+    pub(super) async fn open(order: Order) -> Result<Self> {
+        let (idle, total) = (order.limit(), order.total.map(|total| (total, after(total))));
+        let first_by = total.map_or(after(idle), |(_, end)| end.min(after(idle)));
+        let call = Some(Call::start(order, true, first_by).await?);
+        Ok(Self {
+            call,
+            peeked: None,
+            idle,
+            total,
+            timer: Box::pin(sleep_until(first_by)),
+            waiting: false,
+            chunk: PhantomData,
+        })
+    }
+
+    /// Waits until the stream has begun, has ended or has failed.
+    pub(super) async fn begun(&mut self) -> Result<()> {
+        self.peeked = poll_fn(|task| self.poll_json(task)).await?;
+        Ok(())
+    }
+
+    fn poll_json(&mut self, task: &mut Context<'_>) -> Poll<Result<Option<Bytes>>> {
+        if let Some(chunk) = self.peeked.take() {
+            return Poll::Ready(Ok(Some(chunk)));
+        }
+        let Some(call) = &mut self.call else { return Poll::Ready(Ok(None)) };
+        let next = match call.poll_reply(task) {
+            Poll::Ready(next) => next,
+            Poll::Pending => {
+                if !std::mem::replace(&mut self.waiting, true) {
+                    let quiet_until = after(self.idle);
+                    self.timer
+                        .as_mut()
+                        .reset(self.total.map_or(quiet_until, |(_, end)| end.min(quiet_until)));
+                }
+                ready!(self.timer.as_mut().poll(task));
+                Err(match self.total.filter(|(_, end)| Instant::now() >= *end) {
+                    Some((total, _)) => Error::new(
+                        ErrorKind::Timeout,
+                        format!("the stream did not end within {}", show(total)),
+                    ),
+                    None => call.timed_out(self.idle),
+                })
+            }
+        };
+        self.waiting = false;
+        if !matches!(next, Ok(Some(_))) {
+            self.call = None;
+        }
+        Poll::Ready(next)
+    }
+}
+
+impl<C: DeserializeOwned> Stream for Chunks<C> {
+    type Item = Result<C>;
+
+    fn poll_next(mut self: Pin<&mut Self>, task: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+        let next = ready!(self.poll_json(task)).transpose();
+        Poll::Ready(next.map(|json| from_json("chunk", &json?).inspect_err(|_| self.call = None)))
+    }
+}
+
+impl<C> fmt::Debug for Chunks<C> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Chunks").field("ended", &self.call.is_none()).finish_non_exhaustive()
+    }
+}

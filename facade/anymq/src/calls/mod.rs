@@ -1,0 +1,59 @@
+//! Request/reply and streamed replies, in openJiuwen's wire format, the same on every backend.
+//!
+//! A caller publishes a [`DmqMessage`] to the server's topic and names its inbox in it. The server's replies go to
+//! that inbox. Cancellations and stream credits go to the topic's control topic, which every server reads.
+
+mod agent;
+mod assembler;
+mod call;
+mod caller;
+mod chunks;
+mod client;
+mod envelope;
+mod json_text;
+mod local;
+mod request;
+mod serve;
+mod server;
+mod session;
+
+use std::time::Duration;
+
+pub use agent::Agent;
+pub(crate) use caller::Caller;
+pub use chunks::Chunks;
+pub use client::{Invoke, MqRemoteClient, OpenStream};
+pub use envelope::{DmqKind, DmqMessage};
+pub use local::{InvokeQueueMessage, StreamQueueMessage};
+pub use request::Request;
+use serde::{Deserialize, Serialize};
+pub use serve::{Serve, Server};
+
+/// An amount of a stream. On the wire it is `[chunks, bytes]`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+struct Amount(u64, u64);
+
+impl Amount {
+    fn add_chunk(&mut self, bytes: usize) {
+        *self = Self(self.0 + 1, self.1 + bytes as u64);
+    }
+
+    /// Whether this is `window` or more ahead of `other`, in chunks or in bytes.
+    fn leads(self, other: Self, window: Self) -> bool {
+        self.0.saturating_sub(other.0) >= window.0 || self.1.saturating_sub(other.1) >= window.1
+    }
+}
+
+/// How far a server may run ahead of the reader of a stream.
+const WINDOW: Amount = Amount(2048, 4 << 20);
+
+/// How often the reader of a stream repeats its credit. That mends a lost one, and shows that the reader lives.
+const CREDIT_EVERY: Duration = Duration::from_secs(2);
+
+/// After this long without a credit, a server takes the reader for dead.
+const CREDIT_SILENCE: Duration = Duration::from_secs(60);
+
+tokio::task_local! {
+    /// The topics of the calls that led to the handler which runs in this task, its own last.
+    static CALLED_VIA: Vec<String>;
+}

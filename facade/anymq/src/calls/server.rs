@@ -1,0 +1,289 @@
+//! A running server: which requests it admits, and how cancellations and credits find their calls.
+
+use std::{
+    collections::{HashMap, HashSet},
+    convert::Infallible,
+    hash::{BuildHasher, RandomState},
+    sync::Arc,
+    time::Duration,
+};
+
+use anymq_core::{Error, ErrorKind, GroupSpec, QueueMessage, Result, Topic, codes};
+use compact_str::CompactString;
+use parking_lot::Mutex;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
+
+use super::{
+    Amount, DmqKind, DmqMessage, agent,
+    envelope::{Extension, Remains},
+    serve::Behaviour,
+    session::{Replier, Session},
+};
+use crate::{
+    context::Context,
+    feed::{Ack, Feed},
+    service::Slot,
+    time::after,
+};
+
+/// Calls that come back to one topic more often than this are taken for endless recursion.
+const MAX_DEPTH: usize = 32;
+
+pub(super) struct ServerState {
+    pub(super) cx: Arc<Context>,
+    pub(super) topic: Topic,
+    pub(super) behaviour: Behaviour,
+    /// Cancelled to start the drain.
+    stop: CancellationToken,
+    /// Cancelled when running calls can have no more time.
+    pub(super) abort: CancellationToken,
+    /// One permit for each request that is unacked.
+    window: Arc<Semaphore>,
+    /// The places for running calls, at each depth of nesting.
+    places: Vec<Semaphore>,
+    tasks: TaskTracker,
+    table: Mutex<Table>,
+}
+
+/// How the control topic reaches a running call.
+#[derive(Clone)]
+pub(super) struct Controls {
+    pub(super) cancel: CancellationToken,
+    pub(super) read: watch::Sender<Amount>,
+}
+
+#[derive(Default)]
+struct Table {
+    running: HashMap<CompactString, Controls>,
+    /// Hashes of the ids of calls that ended or were cancelled, in two generations.
+    over: [HashSet<u64>; 2],
+    hasher: RandomState,
+}
+
+impl Table {
+    fn is_over(&self, id: &str) -> bool {
+        let hash = self.hasher.hash_one(id);
+        self.over.iter().any(|generation| generation.contains(&hash))
+    }
+
+    fn mark_over(&mut self, id: &str) {
+        if self.over[0].len() >= 50_000 {
+            self.over.swap(0, 1);
+            self.over[0].clear();
+        }
+        self.over[0].insert(self.hasher.hash_one(id));
+    }
+}
+
+/// A request that is not acked yet.
+struct Held {
+    ack: Ack,
+    _window: OwnedSemaphorePermit,
+}
+
+impl Held {
+    fn spend(self) {
+        self.ack.spend();
+    }
+}
+
+impl ServerState {
+    pub(super) fn new(
+        cx: Arc<Context>,
+        spec: &GroupSpec,
+        behaviour: Behaviour,
+        stop: CancellationToken,
+    ) -> Arc<Self> {
+        Arc::new(Self {
+            cx,
+            topic: spec.topic().clone(),
+            stop,
+            abort: CancellationToken::new(),
+            window: Arc::new(Semaphore::new(spec.prefetch())),
+            places: (0..MAX_DEPTH).map(|_| Semaphore::new(behaviour.concurrency)).collect(),
+            behaviour,
+            tasks: TaskTracker::new(),
+            table: Mutex::default(),
+        })
+    }
+
+    pub(super) async fn run(
+        self: Arc<Self>,
+        slot: Arc<Slot>,
+        mut requests: Feed,
+        mut control: Feed,
+    ) -> Result<()> {
+        let serving = async {
+            let received = self.stop.run_until_cancelled(self.read_requests(&mut requests)).await.transpose();
+            self.tasks.close();
+            let drained = slot.drain(self.behaviour.drain_timeout, self.tasks.wait()).await;
+            self.abort.cancel();
+            self.tasks.wait().await;
+            received.and(drained)
+        };
+        // Streams need their credits until the drain is over.
+        let controlling = async {
+            let outcome = self.abort.run_until_cancelled(self.read_control(&mut control)).await.transpose();
+            self.stop.cancel();
+            outcome
+        };
+        let (served, controlled) = tokio::join!(serving, controlling);
+        let (closed, _) = tokio::join!(requests.close(), control.close());
+        controlled.and(served).and(closed)
+    }
+
+    async fn read_control(&self, feed: &mut Feed) -> Result<Infallible> {
+        loop {
+            for (message, ack) in feed.next(256).await? {
+                match DmqMessage::decode(message.payload().cloned().unwrap_or_default()) {
+                    Ok(signal) => self.obey(&signal),
+                    Err(error) => {
+                        tracing::warn!(topic = %self.topic, %error, "dropped a message on the control topic")
+                    }
+                }
+                ack.spend();
+            }
+            tokio::task::consume_budget().await;
+        }
+    }
+
+    fn obey(&self, signal: &DmqMessage) {
+        let mut table = self.table.lock();
+        let (call, read) =
+            (table.running.get(&signal.message_id), signal.extension.as_ref().and_then(|more| more.read));
+        match (signal.kind, call, read) {
+            (DmqKind::Stop, Some(call), _) => call.cancel.cancel(),
+            // A STOP can overtake its request.
+            (DmqKind::Stop, None, _) => table.mark_over(&signal.message_id),
+            (DmqKind::Credit, Some(call), Some(read)) => {
+                call.read.send_modify(|known| *known = Amount(known.0.max(read.0), known.1.max(read.1)));
+            }
+            _ => {}
+        }
+    }
+
+    async fn read_requests(self: &Arc<Self>, feed: &mut Feed) -> Result<Infallible> {
+        loop {
+            drop(self.window.acquire().await);
+            for (message, ack) in feed.next(self.window.available_permits().max(1)).await? {
+                if let Ok(permit) = self.window.clone().acquire_owned().await {
+                    let (server, held) = (self.clone(), Held { ack, _window: permit });
+                    self.tasks.spawn(async move { server.take(message, held).await });
+                }
+            }
+        }
+    }
+
+    /// Nothing that arrives on the topic, however broken, stays unacked or harms another call.
+    async fn take(&self, message: QueueMessage, held: Held) {
+        match DmqMessage::decode(message.payload().cloned().unwrap_or_default()) {
+            Ok(request) if request.kind == DmqKind::Request => {
+                return self.admit(request, message, held).await;
+            }
+            Ok(signal) => self.pass_on(signal).await,
+            Err(error) => {
+                let Remains { message_id, reply_topic, sender_id, receiver_id } = Remains::of(message.body());
+                let request = DmqMessage::bare(DmqKind::Request, &message_id, &sender_id, &receiver_id);
+                self.refuse(&DmqMessage { reply_topic: reply_topic.into(), ..request }, &error).await;
+            }
+        }
+        held.spend();
+    }
+
+    /// openJiuwen's callers send STOP to the request topic alone, where it may reach the wrong server.
+    async fn pass_on(&self, signal: DmqMessage) {
+        let is_ours = self.table.lock().running.contains_key(&signal.message_id);
+        self.obey(&signal);
+        if signal.kind == DmqKind::Stop && signal.extension.is_none() && !is_ours {
+            let stop =
+                DmqMessage { extension: Some(Extension::default()), ..signal }.wrap(QueueMessage::default());
+            if let Ok(stop) = self.cx.prepare(stop) {
+                _ = self.cx.send_one(&self.topic.control(), stop, after(Duration::from_secs(2)), true).await;
+            }
+        }
+    }
+
+    async fn refuse(&self, request: &DmqMessage, error: &Error) {
+        tracing::warn!(topic = %self.topic, id = request.message_id(), %error, "refused a request");
+        if let Ok(replier) = self.replier(request) {
+            replier.fail_briefly(codes::REMOTE_HANDLER, error.message()).await;
+        }
+    }
+
+    /// The reply address is foreign input.
+    fn replier(&self, request: &DmqMessage) -> Result<Replier<'_>> {
+        let inbox =
+            Topic::reply_to(&request.reply_topic).map_err(|error| error.context("bad `reply_topic`"))?;
+        if self.behaviour.inboxes_only && !inbox.is_anymq_inbox() && !agent::is_runner_inbox(inbox.as_str()) {
+            return Err(Error::new(
+                ErrorKind::InvalidName,
+                format!("`reply_topic` '{inbox}' is not an inbox"),
+            ));
+        }
+        Ok(Replier::new(self, inbox, request))
+    }
+
+    async fn admit(&self, request: DmqMessage, message: QueueMessage, held: Held) {
+        let via = request.extension.iter().flat_map(|more| &more.via);
+        let checked = self.replier(&request).and_then(|replier| {
+            let places = self.places.get(via.filter(|topic| *topic == self.topic.as_str()).count());
+            let endless =
+                || format!("the call has come back to '{}' {MAX_DEPTH} times; end the recursion", self.topic);
+            Ok((replier, places.ok_or_else(|| Error::new(ErrorKind::Overloaded, endless()))?))
+        });
+        let (replier, places) = match checked {
+            Ok(checked) => checked,
+            Err(error) => {
+                self.refuse(&request, &error).await;
+                return held.spend();
+            }
+        };
+        let Some(_place) = self.stop.run_until_cancelled(places.acquire()).await else { return };
+        if held.ack.is_revoked() {
+            return;
+        }
+        let (now_ms, id) = (self.cx.backend.now_ms(), request.message_id.clone());
+        let expire_at_ms = request.expire_at.filter(|&at| at > 0.0).map(|at| (at * 1000.0).round() as u64);
+        // The carrier's expiry says by when a stream must start, which a run after a crash has long missed.
+        let start_by_ms = message.expires_at_ms().filter(|_| !self.behaviour.idempotent);
+        if expire_at_ms.into_iter().chain(start_by_ms).any(|at_ms| at_ms <= now_ms) {
+            return held.spend();
+        }
+        let controls = match self.begin(&id) {
+            Ok(controls) => controls,
+            Err(first_copy) => {
+                // This copy stands in for the first, whose ack the broker may no longer accept.
+                if let Some(first) = first_copy.filter(|_| self.behaviour.idempotent) {
+                    first.cancel.cancelled().await;
+                }
+                if !self.abort.is_cancelled() {
+                    held.spend();
+                }
+                return;
+            }
+        };
+        let mut held = Some(held);
+        held.take_if(|_| !self.behaviour.idempotent).into_iter().for_each(Held::spend);
+        let deadline = expire_at_ms.map(|at_ms| after(Duration::from_millis(at_ms - now_ms)));
+        let finished =
+            Session { server: self, replier, controls: &controls, deadline }.run(request, message).await;
+        let mut table = self.table.lock();
+        table.running.remove(&id);
+        table.mark_over(&id);
+        drop(table);
+        controls.cancel.cancel();
+        held.filter(|_| finished).into_iter().for_each(Held::spend);
+    }
+
+    /// Enters a call in the table. A duplicate gets the first copy's controls, if that still runs.
+    fn begin(&self, id: &CompactString) -> Result<Controls, Option<Controls>> {
+        let mut table = self.table.lock();
+        if table.is_over(id) || table.running.contains_key(id) {
+            return Err(table.running.get(id).cloned());
+        }
+        let controls = Controls { cancel: CancellationToken::new(), read: watch::Sender::default() };
+        table.running.insert(id.clone(), controls.clone());
+        Ok(controls)
+    }
+}

@@ -1,0 +1,223 @@
+//! One call in flight, seen from the server: its handler and its replies.
+
+use std::{
+    convert::Infallible,
+    sync::atomic::{AtomicBool, Ordering},
+    time::Duration,
+};
+
+use anymq_core::{Outbound, QueueMessage, Result, Topic, codes};
+use bytes::Bytes;
+use futures::StreamExt;
+use tokio::{
+    sync::mpsc,
+    time::{Instant, sleep, sleep_until, timeout},
+};
+
+use super::{
+    Amount, CALLED_VIA, CREDIT_SILENCE, DmqKind, DmqMessage, Request, agent,
+    envelope::Extension,
+    server::{Controls, ServerState},
+};
+use crate::{HandlerError, HandlerResult, handler::guarded, time::after};
+
+/// The most chunks in one batch. One batch is in flight while the next is made, so they stay in order.
+const BATCH: usize = 512;
+
+/// Writes the replies of one call.
+pub(super) struct Replier<'a> {
+    server: &'a ServerState,
+    inbox: Topic,
+    blank: DmqMessage,
+    has_sent: AtomicBool,
+}
+
+impl<'a> Replier<'a> {
+    pub(super) fn new(server: &'a ServerState, inbox: Topic, request: &DmqMessage) -> Self {
+        // openJiuwen's callers drop a reply that is not from the agent they asked for.
+        let own_id = server.behaviour.agent.as_ref().map_or(server.topic.as_str(), |agent| agent.id());
+        let sender = if request.receiver_id.is_empty() { own_id } else { &request.receiver_id };
+        let mut blank = DmqMessage::bare(DmqKind::Reply, &request.message_id, sender, &request.sender_id);
+        if server.behaviour.idempotent && request.enable_stream && request.extension.is_some() {
+            blank.extension = Some(Extension { run: Some(fastrand::u32(..)), ..Extension::default() });
+        }
+        Self { server, inbox, blank, has_sent: AtomicBool::new(false) }
+    }
+
+    /// Tells the caller of a failure, without waiting long for a broker that is away.
+    pub(super) async fn fail_briefly(&self, code: i32, text: &str) {
+        if let Ok(failure) = self.pack(self.blank.clone().into_failure(code, text)) {
+            _ = timeout(Duration::from_secs(2), self.send(vec![failure])).await;
+        }
+    }
+
+    fn pack(&self, reply: DmqMessage) -> Result<QueueMessage> {
+        self.server.cx.prepare(reply.wrap(QueueMessage::default().with_persistent(false)))
+    }
+
+    /// Packs a handler's value. One that cannot travel becomes the handler's failure.
+    fn value(&self, body: Bytes, seq: u64, last_chunk: bool) -> HandlerResult<QueueMessage> {
+        let checked =
+            if self.server.behaviour.agent.is_some() { agent::check_nesting(&body) } else { Ok(()) };
+        let packed =
+            checked.and_then(|()| self.pack(DmqMessage { body, seq, last_chunk, ..self.blank.clone() }));
+        packed.map_err(|error| error.context("the reply cannot be sent").into())
+    }
+
+    /// `seq` is the number of chunks before the failure.
+    fn failure(&self, error: &HandlerError, seq: u64) -> Result<QueueMessage> {
+        tracing::info!(topic = %self.server.topic, id = self.blank.message_id(), %error, "a call failed");
+        let code = error.code().unwrap_or(codes::REMOTE_HANDLER);
+        self.pack(DmqMessage { seq, ..self.blank.clone() }.into_failure(code, &error.to_string()))
+    }
+
+    async fn send(&self, mut replies: Vec<QueueMessage>) -> Result<()> {
+        self.has_sent.store(true, Ordering::Relaxed);
+        let (cx, deadline) = (&self.server.cx, after(self.server.cx.config.timeouts().publish.0));
+        match replies.len() {
+            1 => cx.send_one(&self.inbox, replies.remove(0), deadline, true).await,
+            _ => cx
+                .send(Outbound::new(self.inbox.clone(), replies, deadline).with_passes_cap(true))
+                .await
+                .into_iter()
+                .collect(),
+        }
+    }
+}
+
+pub(super) struct Session<'a> {
+    pub(super) server: &'a ServerState,
+    pub(super) replier: Replier<'a>,
+    pub(super) controls: &'a Controls,
+    pub(super) deadline: Option<Instant>,
+}
+
+impl Session<'_> {
+    /// Runs the call. Gives false if the server's drain cut it off.
+    pub(super) async fn run(self, envelope: DmqMessage, message: QueueMessage) -> bool {
+        let DmqMessage { message_id: id, body: payload, enable_stream, extension, .. } = envelope;
+        let is_anymq = extension.is_some();
+        let Extension { window, mut via, .. } = extension.unwrap_or_default();
+        via.push(self.server.topic.to_string());
+        let request = Request { payload, id, deadline: self.deadline, message };
+        let answering = CALLED_VIA.scope(via, async {
+            if enable_stream { self.stream(request, window).await } else { self.invoke(request).await }
+        });
+        let cut_off = tokio::select! {
+            biased;
+            () = self.controls.cancel.cancelled() => return true,
+            sent = answering => {
+                if let Err(error) = sent {
+                    tracing::debug!(topic = %self.server.topic, %error, "a reply did not reach its caller");
+                }
+                return true;
+            }
+            () = async { sleep_until(self.deadline.unwrap_or_else(Instant::now)).await }, if self.deadline.is_some() => return true,
+            () = self.reader_is_silent(), if window.is_some() => false,
+            () = self.server.abort.cancelled() => true,
+            never = self.announce(), if is_anymq => match never {},
+        };
+        if !cut_off {
+            self.replier
+                .fail_briefly(
+                    codes::TIMEOUT,
+                    "the server heard nothing from the stream's reader, and gave up",
+                )
+                .await;
+        } else if !self.server.behaviour.idempotent {
+            self.replier
+                .fail_briefly(codes::STOPPED, "the server shut down before the call was finished")
+                .await;
+        }
+        !cut_off
+    }
+
+    /// Tells the caller of a slow call that a server has it, so that a timeout can say which side was missing.
+    async fn announce(&self) -> Infallible {
+        let second = Duration::from_secs(1);
+        sleep(
+            self.deadline
+                .map_or(second / 4, |deadline| (deadline.duration_since(Instant::now()) / 4).min(second)),
+        )
+        .await;
+        let accepted = DmqMessage { kind: DmqKind::Accepted, ..self.replier.blank.clone() };
+        if let Some(accepted) =
+            self.replier.pack(accepted).ok().filter(|_| !self.replier.has_sent.load(Ordering::Relaxed))
+        {
+            _ = self.replier.send(vec![accepted]).await;
+        }
+        std::future::pending().await
+    }
+
+    async fn reader_is_silent(&self) {
+        let mut credits = self.controls.read.subscribe();
+        while timeout(CREDIT_SILENCE, credits.changed()).await.is_ok() {}
+    }
+
+    fn checked(&self, request: Request<Bytes>) -> HandlerResult<Request<Bytes>> {
+        if self.server.behaviour.agent.is_some() {
+            agent::check_nesting(&request.payload)?;
+        }
+        Ok(request)
+    }
+
+    fn wrong_shape(&self, has: &str, mend: &str) -> HandlerError {
+        HandlerError::new(format!("the server of '{}' only {has}; use {mend}", self.server.topic))
+            .with_code(codes::HANDLER)
+    }
+
+    async fn invoke(&self, request: Request<Bytes>) -> Result<()> {
+        let reply = guarded(async {
+            let handler = self
+                .server
+                .behaviour
+                .invoke
+                .as_ref()
+                .ok_or_else(|| self.wrong_shape("streams", "`stream`"))?;
+            self.replier.value(handler(self.checked(request)?).await?, 0, true)
+        });
+        let reply = reply.await.or_else(|error| self.replier.failure(&error, 0))?;
+        self.replier.send(vec![reply]).await
+    }
+
+    async fn stream(&self, request: Request<Bytes>, window: Option<Amount>) -> Result<()> {
+        let (queue, mut queued) = mpsc::channel(BATCH);
+        let producing = async move {
+            let (mut sent, mut read) = (Amount::default(), self.controls.read.subscribe());
+            let end = guarded(async {
+                let handler = self
+                    .server
+                    .behaviour
+                    .stream
+                    .as_ref()
+                    .ok_or_else(|| self.wrong_shape("gives single replies", "`invoke`"))?;
+                let (mut chunks, mut yielded) = (handler(self.checked(request)?).await?, Instant::now());
+                while let Some(chunk) = chunks.next().await.transpose()? {
+                    let bytes = chunk.len();
+                    _ = queue.send(self.replier.value(chunk, sent.0, false)?).await;
+                    sent.add_chunk(bytes);
+                    // A handler that computes without waiting must not keep its chunks from being sent.
+                    if yielded.elapsed() > Duration::from_millis(2) {
+                        tokio::task::yield_now().await;
+                        yielded = Instant::now();
+                    }
+                    if let Some(window) = window.filter(|&window| sent.leads(*read.borrow(), window)) {
+                        _ = read.wait_for(|&read| !sent.leads(read, window)).await;
+                    }
+                }
+                self.replier.value(self.replier.blank.body.clone(), sent.0, true)
+            });
+            let end = end.await;
+            _ = queue.send(end.or_else(|error| self.replier.failure(&error, sent.0))?).await;
+            Ok(())
+        };
+        let sending = async {
+            let mut batch = Vec::new();
+            while queued.recv_many(&mut batch, BATCH).await > 0 {
+                self.replier.send(std::mem::take(&mut batch)).await?;
+            }
+            Ok(())
+        };
+        tokio::try_join!(producing, sending).map(drop)
+    }
+}

@@ -1,0 +1,205 @@
+//! `mq.toml`.
+
+mod sources;
+mod tables;
+
+use std::{path::Path, str::FromStr};
+
+use anymq_core::{
+    Error, Feature, Result, Settings, Topic,
+    settings::{Section, Sources, nearest},
+};
+use serde::{Deserialize, Deserializer};
+use serde_json::{Value, json};
+pub(crate) use tables::{Limits, Timeouts};
+
+use self::tables::Top;
+
+/// Which backend to use, and how.
+///
+/// The default is Pulsar on this machine. A backend's own table is checked when that backend is created; the tables of
+/// other backends are left alone. With serde the whole can be part of an application's own configuration.
+///
+/// ```
+/// let config: anymq::MessageQueueConfig = r#"backend = "RabbitMQ""#.parse()?;
+/// assert_eq!(config.backend(), "amqp");
+/// # Ok::<(), anymq::Error>(())
+/// ```
+#[derive(Clone, Debug)]
+pub struct MessageQueueConfig {
+    top: Top,
+    root: Section,
+}
+
+impl Default for MessageQueueConfig {
+    fn default() -> Self {
+        Self { top: Top::default(), root: Section::new(json!({}), Sources::new("the default configuration")) }
+    }
+}
+
+impl MessageQueueConfig {
+    /// Layers the defaults, this file, and the environment. The file must exist.
+    ///
+    /// The variables are `ANYMQ_BACKEND`, `ANYMQ_APP_ID`, and `ANYMQ_` names with `__` between the keys, such as
+    /// `ANYMQ_BACKENDS__KAFKA__URL`.
+    pub fn load(path: impl AsRef<Path>) -> Result<Self> {
+        let name = path.as_ref().display().to_string();
+        let file = sources::parse_toml(&sources::read_text(path.as_ref())?, &name)?;
+        Self::read(sources::layer(file, &name, sources::variables()?)?)
+    }
+
+    /// Layers the defaults and the environment, without a file.
+    pub fn from_env() -> Result<Self> {
+        Self::read(sources::layer(json!({}), "the default configuration", sources::variables()?)?)
+    }
+
+    /// The memory backend with default settings, whatever the environment says.
+    pub fn memory() -> Self {
+        Self::default().with_backend("memory")
+    }
+
+    /// The backend's name, in lower case and with aliases resolved.
+    pub fn backend(&self) -> &str {
+        &self.top.backend
+    }
+
+    /// Chooses the backend.
+    #[must_use]
+    pub fn with_backend(mut self, name: &str) -> Self {
+        self.top.backend = canonical(name);
+        self
+    }
+
+    /// The application's name. Without one, messages carry the name of the executable.
+    pub fn app_id(&self) -> Option<&str> {
+        self.top.app_id.as_deref()
+    }
+
+    /// Sets [`app_id`](Self::app_id).
+    #[must_use]
+    pub fn with_app_id(mut self, app_id: impl Into<String>) -> Self {
+        self.top.app_id = Some(app_id.into());
+        self
+    }
+
+    /// What is put, with a dot, in front of every topic name.
+    pub fn prefix(&self) -> Option<&str> {
+        self.top
+            .prefix
+            .as_deref()
+            .map(|prefix| prefix.trim().trim_end_matches('.'))
+            .filter(|prefix| !prefix.is_empty())
+    }
+
+    /// Sets [`prefix`](Self::prefix).
+    #[must_use]
+    pub fn with_prefix(mut self, prefix: impl Into<String>) -> Self {
+        self.top.prefix = Some(prefix.into());
+        self
+    }
+
+    /// The most bytes that a payload may have.
+    pub fn max_payload(&self) -> usize {
+        self.top.limits.payload.0
+    }
+
+    /// The most bytes that the headers and text properties of a message may have together.
+    pub fn max_headers(&self) -> usize {
+        self.top.limits.headers.0
+    }
+
+    pub(crate) fn required(&self) -> &[Feature] {
+        &self.top.require
+    }
+
+    pub(crate) fn timeouts(&self) -> &Timeouts {
+        &self.top.timeouts
+    }
+
+    pub(crate) fn limits(&self) -> &Limits {
+        &self.top.limits
+    }
+
+    /// Checks a user's topic name and puts the prefix in front.
+    pub(crate) fn topic(&self, name: &str) -> Result<Topic> {
+        let plain = Topic::new(name)?;
+        self.prefix().map_or(Ok(plain), |prefix| Topic::new(&format!("{prefix}.{name}")))
+    }
+
+    /// The chosen backend's share of the configuration.
+    pub(crate) fn settings(&self, client_name: &str) -> Result<Settings> {
+        if let Some(Err(error)) = self.prefix().map(Topic::new) {
+            return Err(self.root.error("prefix", format_args!("is not usable: {error}")));
+        }
+        let backends = self.root.child("backends");
+        let table = self.own_table(&backends)?.unwrap_or_else(|| backends.child(self.backend()));
+        // Escaping grows a header by a third, and a dead letter adds its error text and origin.
+        let envelope = self.max_headers().saturating_add(6 << 10).saturating_mul(4) / 3;
+        let mut settings = Settings::new(table)
+            .with_client_name(client_name)
+            .with_create_topics(self.top.create_topics)
+            .with_timeouts(self.top.timeouts.connect.0, self.top.timeouts.publish.0)
+            .with_max_message_bytes(self.max_payload().saturating_add(envelope));
+        let topics = self.root.child("topics");
+        for name in topics.keys() {
+            let topic = self
+                .topic(name)
+                .map_err(|error| self.root.error("topics", format_args!("is wrong: {error}")))?;
+            if let Some(table) = self.own_table(&topics.child(name))? {
+                settings = settings.with_topic(topic.as_str(), table);
+            }
+        }
+        Ok(settings)
+    }
+
+    /// Among tables named after backends, the chosen backend's. A misspelt one is an error, not another backend's.
+    fn own_table(&self, tables: &Section) -> Result<Option<Section>> {
+        let mut own = tables.keys().filter(|key| canonical(key) == self.backend());
+        match (own.next(), own.next()) {
+            (Some(key), None) => Ok(Some(tables.child(key))),
+            (Some(first), Some(second)) => {
+                Err(tables.error(second, format_args!("repeats `{first}`; keep one of them")))
+            }
+            (None, _) => {
+                let foreign = |key: &&str| !crate::factory::is_built_in(&canonical(key));
+                match tables.keys().filter(foreign).find(|key| nearest(key, &[self.backend()]).is_some()) {
+                    Some(key) => Err(tables
+                        .error(key, format_args!("is not a backend; did you mean `{}`?", self.backend()))),
+                    None => Ok(None),
+                }
+            }
+        }
+    }
+
+    fn read(root: Section) -> Result<Self> {
+        tables::check_shape(&root)?;
+        let mut top: Top = root.parse()?;
+        top.backend = canonical(&top.backend);
+        Ok(Self { top, root })
+    }
+}
+
+/// Reads TOML text. The environment plays no part.
+impl FromStr for MessageQueueConfig {
+    type Err = Error;
+
+    fn from_str(toml: &str) -> Result<Self> {
+        const NAME: &str = "the configuration";
+        Self::read(Section::new(sources::parse_toml(toml, NAME)?, Sources::new(NAME)))
+    }
+}
+
+impl<'de> Deserialize<'de> for MessageQueueConfig {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let root = Section::new(Value::deserialize(deserializer)?, Sources::new("the anymq configuration"));
+        Self::read(root).map_err(serde::de::Error::custom)
+    }
+}
+
+fn canonical(backend: &str) -> String {
+    match backend.trim().to_lowercase().as_str() {
+        "rabbitmq" => "amqp".into(),
+        "fake" | "in-memory" => "memory".into(),
+        name => name.into(),
+    }
+}

@@ -1,0 +1,109 @@
+//! Reading the file and the environment, and layering them.
+
+use std::path::Path;
+
+use anymq_core::{
+    Error, ErrorKind, Result,
+    settings::{Section, Sources},
+};
+use figment::{
+    Figment,
+    providers::{Format, Serialized, Toml},
+};
+use serde_json::{Value, json};
+
+fn bad(text: String) -> Error {
+    Error::new(ErrorKind::Config, text)
+}
+
+/// UTF-8, or what a byte-order mark says.
+pub(super) fn read_text(path: &Path) -> Result<String> {
+    let name = path.display();
+    let bytes =
+        std::fs::read(path).map_err(|error| bad(format!("cannot read {name}: {error}; check the path")))?;
+    let (text, _, malformed) = encoding_rs::UTF_8.decode(&bytes);
+    match text.find(|c| c == '\0' || (malformed && c == char::REPLACEMENT_CHARACTER)) {
+        Some(at) => Err(bad(format!(
+            "{name}, line {}: this is not UTF-8; save the file as UTF-8",
+            line_of(&text, at)
+        ))),
+        None => Ok(text.into_owned()),
+    }
+}
+
+pub(super) fn parse_toml(text: &str, name: &str) -> Result<Value> {
+    // The parser's own report quotes the line, which may hold a password.
+    Toml::from_str(text).map_err(|error| {
+        let line = line_of(text, error.span().map_or(0, |span| span.start));
+        let why = error.message().trim().replace('\n', ", ");
+        bad(format!("{name}, line {line}: this is not valid TOML ({why}); lines look like `key = \"text\"`"))
+    })
+}
+
+fn line_of(text: &str, at: usize) -> usize {
+    text.bytes().take(at).filter(|&byte| byte == b'\n').count() + 1
+}
+
+/// The variables that belong to the configuration. The CLI uses other `ANYMQ_` names itself.
+pub(super) fn variables() -> Result<Vec<(String, String)>> {
+    let ours = |name: &String| {
+        name.strip_prefix("ANYMQ_")
+            .is_some_and(|key| key.contains("__") || matches!(key, "BACKEND" | "APP_ID"))
+    };
+    std::env::vars_os()
+        .filter_map(|(name, value)| Some((name.into_string().ok().filter(ours)?, value)))
+        .filter(|(_, value)| !value.is_empty())
+        .map(|(name, value)| match value.into_string() {
+            Ok(value) => Ok((name, value)),
+            Err(_) => Err(bad(format!("the variable {name} is not UTF-8; set it to text"))),
+        })
+        .collect()
+}
+
+/// Values stay text, so that a password such as `007` is not taken for a number.
+pub(super) fn layer(file: Value, name: &str, variables: Vec<(String, String)>) -> Result<Section> {
+    let mut sources = Sources::new(name);
+    let mut figment = Figment::from(Serialized::defaults(file));
+    for (variable, value) in variables {
+        let path: Vec<_> = variable.trim_start_matches("ANYMQ_").split("__").map(str::to_lowercase).collect();
+        let nested = path.iter().rev().fold(Value::String(value), |inner, key| json!({ key: inner }));
+        figment = figment.merge(Serialized::defaults(nested));
+        sources.add_variable(path, variable);
+    }
+    let merged = figment.extract().map_err(|error| bad(format!("{name} cannot be read: {}", error.kind)))?;
+    Ok(Section::new(merged, sources))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::MessageQueueConfig;
+
+    fn load(toml: &str, variables: &[(&str, &str)]) -> Result<MessageQueueConfig> {
+        let variables = variables.iter().map(|&(name, value)| (name.into(), value.into())).collect();
+        MessageQueueConfig::read(layer(parse_toml(toml, "mq.toml")?, "mq.toml", variables)?)
+    }
+
+    #[test]
+    fn variables_win_over_the_file_and_keep_its_other_keys() {
+        let toml = "backend = 'amqp'\n[limits]\npayload = '1KiB'\nprefetch = 5\n[backends.kafka]\nurl = 'a'";
+        let variables = [
+            ("ANYMQ_BACKEND", "Kafka"),
+            ("ANYMQ_LIMITS__PREFETCH", "7"),
+            ("ANYMQ_BACKENDS__KAFKA__PASSWORD", "007"),
+        ];
+        let config = load(toml, &variables).unwrap();
+        assert_eq!((config.backend(), config.max_payload(), config.limits().prefetch()), ("kafka", 1024, 7));
+        let table: Value = config.settings("test").unwrap().backend().parse().unwrap();
+        assert_eq!(table, json!({"url": "a", "password": "007"}));
+    }
+
+    #[test]
+    fn an_error_names_the_variable_that_caused_it() {
+        let error = load("", &[("ANYMQ_TIMEOUTS__CAL", "1s")]).unwrap_err();
+        assert_eq!(
+            error.message(),
+            "ANYMQ_TIMEOUTS__CAL: `timeouts.cal` is not a known key; did you mean `call`?"
+        );
+    }
+}

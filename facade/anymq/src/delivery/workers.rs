@@ -1,0 +1,94 @@
+//! The tasks that run handlers, one message or one batch at a time.
+
+use std::{sync::Arc, time::Duration};
+
+use tokio::{sync::Mutex, time::timeout_at};
+
+use super::{Delivery, intake::Intake, schedule::Job};
+use crate::{
+    HandlerError, HandlerResult,
+    handler::guarded,
+    time::{after, show},
+};
+
+pub(super) async fn work<F>(
+    intake: Arc<Intake>,
+    limit: Option<Duration>,
+    handler: Arc<impl Fn(Delivery) -> F>,
+) where
+    F: Future<Output = HandlerResult>,
+{
+    while let Some(mut job) = intake.next().await {
+        let delivery = intake.begin_attempt(&mut job);
+        match attempt(limit, async { handler(delivery).await }).await {
+            Ok(()) => intake.ack(job, true),
+            Err(error) => intake.fail(job, &error, true),
+        }
+    }
+}
+
+pub(super) struct Batching {
+    size: usize,
+    wait: Duration,
+    /// One worker gathers at a time, or they would split every batch between them.
+    turn: Mutex<()>,
+}
+
+impl Batching {
+    pub(super) fn new(size: usize, wait: Duration) -> Self {
+        Self { size, wait, turn: Mutex::new(()) }
+    }
+
+    /// The next batch; none once the drain has begun. A message that has failed before is a batch of its own.
+    async fn gather(&self, intake: &Arc<Intake>) -> Option<Vec<Job>> {
+        let _turn = self.turn.lock().await;
+        let mut batch = vec![intake.next().await?];
+        let (size, deadline) = (if batch[0].ticket.attempts == 0 { self.size } else { 1 }, after(self.wait));
+        loop {
+            // A retry that is ready does not wait for this batch to fill.
+            let may_grow = intake.update(|schedule| {
+                schedule.fill(&mut batch, size);
+                schedule.admits_more() && !schedule.has_ready_retry()
+            });
+            if batch.len() == size || !may_grow {
+                break;
+            }
+            match timeout_at(deadline, intake.wait_for_work()).await {
+                Ok(Some(())) => {}
+                Ok(None) => {
+                    intake.update(|schedule| batch.iter().for_each(|_| schedule.abandon()));
+                    return None;
+                }
+                Err(_) => break,
+            }
+        }
+        Some(batch.into_iter().filter_map(|job| intake.screen(job)).collect())
+    }
+}
+
+pub(super) async fn work_in_batches<F>(
+    intake: Arc<Intake>,
+    limit: Option<Duration>,
+    handler: Arc<(Batching, impl Fn(Vec<Delivery>) -> F)>,
+) where
+    F: Future<Output = HandlerResult>,
+{
+    let (batching, handler) = &*handler;
+    while let Some(mut batch) = batching.gather(&intake).await {
+        if batch.is_empty() {
+            continue;
+        }
+        let (alone, deliveries) =
+            (batch.len() == 1, batch.iter_mut().map(|job| intake.begin_attempt(job)).collect());
+        match attempt(limit, async { handler(deliveries).await }).await {
+            Ok(()) => batch.into_iter().for_each(|job| intake.ack(job, true)),
+            Err(error) => batch.into_iter().rev().for_each(|job| intake.fail(job, &error, alone)),
+        }
+    }
+}
+
+async fn attempt(limit: Option<Duration>, handler: impl Future<Output = HandlerResult>) -> HandlerResult {
+    let Some(limit) = limit else { return guarded(handler).await };
+    let late = |_| Err(HandlerError::new(format!("the handler timed out after {}", show(limit))));
+    timeout_at(after(limit), guarded(handler)).await.unwrap_or_else(late)
+}

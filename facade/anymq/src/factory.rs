@@ -1,0 +1,121 @@
+//! From a configuration to a connected [`Mq`]. The only place that knows the backends by name.
+
+use std::{fmt, sync::Arc, time::Duration};
+
+use anymq_core::{Backend, Error, ErrorKind, Result, settings::nearest};
+use anymq_memory::MemoryBackend;
+
+use crate::{MessageQueueConfig, Mq, context::Context, time::show};
+
+const BUILT_IN: [&str; 5] = ["pulsar", "amqp", "rocketmq", "kafka", "memory"];
+
+pub(crate) fn is_built_in(name: &str) -> bool {
+    BUILT_IN.contains(&name)
+}
+
+/// Creates an [`Mq`] on the backend that a configuration names.
+///
+/// A factory has one memory broker. Every `Mq` that it or its clones create on the memory backend shares that broker,
+/// as several processes would share a real one.
+#[derive(Clone)]
+pub struct MessageQueueFactory {
+    backends: Vec<Arc<dyn Backend>>,
+}
+
+impl MessageQueueFactory {
+    /// A factory with the backends that were compiled in.
+    pub fn new() -> Self {
+        let backends: Vec<Arc<dyn Backend>> = vec![
+            #[cfg(feature = "pulsar")]
+            Arc::new(anymq_pulsar::PulsarBackend),
+            #[cfg(feature = "amqp")]
+            Arc::new(anymq_amqp::AmqpBackend),
+            #[cfg(feature = "rocketmq")]
+            Arc::new(anymq_rocketmq::RocketMqBackend),
+            #[cfg(feature = "kafka")]
+            Arc::new(anymq_kafka::KafkaBackend),
+            Arc::new(MemoryBackend::default()),
+        ];
+        Self { backends }
+    }
+
+    /// Adds a backend, in place of any that has the same name.
+    #[must_use]
+    pub fn register(mut self, backend: impl Backend) -> Self {
+        self.backends.retain(|known| known.name() != backend.name());
+        self.backends.push(Arc::new(backend));
+        self
+    }
+
+    /// Connects. A broker that is down is an error; there is no falling back to memory.
+    pub async fn create(&self, config: &MessageQueueConfig) -> Result<Mq> {
+        let (name, limit) = (config.backend(), config.timeouts().connect.0);
+        let backend = self.find(name)?;
+        let app_id = config.app_id().map_or_else(executable_name, String::from);
+        let instance = instance_name();
+        let settings = config.settings(&format!("{app_id}-{instance}"))?;
+        // The backend has the same limit and a better error, so it gets a head start.
+        let connected =
+            tokio::time::timeout(limit + Duration::from_millis(500), backend.connect(&settings)).await;
+        let queue = connected.unwrap_or_else(|_| {
+            let text = format!(
+                "{name} did not answer within {}; start it, or check `backends.{name}.url`",
+                show(limit)
+            );
+            Err(Error::new(ErrorKind::Unavailable, text))
+        })?;
+        let mq = Mq::new(Context::new(queue, config.clone(), app_id, instance));
+        for &feature in config.required() {
+            if let Err(error) = mq.context().require(feature) {
+                _ = mq.shutdown().await;
+                return Err(error.context("`require` in the configuration is not met"));
+            }
+        }
+        Ok(mq)
+    }
+
+    fn find(&self, name: &str) -> Result<&dyn Backend> {
+        if let Some(backend) = self.backends.iter().find(|backend| backend.name() == name) {
+            return Ok(&**backend);
+        }
+        if is_built_in(name) {
+            let text =
+                format!("the {name} backend was not compiled in; build with anymq's cargo feature `{name}`");
+            return Err(Error::new(ErrorKind::Unsupported, text));
+        }
+        let outside = self.backends.iter().map(|backend| backend.name()).filter(|name| !is_built_in(name));
+        let known: Vec<_> = BUILT_IN.into_iter().chain(outside).collect();
+        let guess = nearest(name, &[&known[..], &["rabbitmq"]].concat())
+            .map(|near| format!(" (did you mean `{near}`?)"));
+        let text = format!(
+            "unknown backend {name:?}{}; set `backend` to one of {}",
+            guess.unwrap_or_default(),
+            known.join(", ")
+        );
+        Err(Error::new(ErrorKind::Config, text))
+    }
+}
+
+impl Default for MessageQueueFactory {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl fmt::Debug for MessageQueueFactory {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("MessageQueueFactory")?;
+        f.debug_list().entries(self.backends.iter().map(|backend| backend.name())).finish()
+    }
+}
+
+fn executable_name() -> String {
+    let path = std::env::current_exe().unwrap_or_default();
+    path.file_stem().map_or("anymq".into(), |stem| stem.to_string_lossy().into_owned())
+}
+
+/// `<host>-<process id>-<random>`
+fn instance_name() -> String {
+    let host = hostname::get().unwrap_or_default();
+    format!("{}-{}-{:06x}", host.to_string_lossy(), std::process::id(), fastrand::u32(..1 << 24))
+}

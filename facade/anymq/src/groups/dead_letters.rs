@@ -1,0 +1,125 @@
+//! Listing, redriving and purging dead letters.
+
+use anymq_core::{Error, ErrorKind, GroupSpec, Origin, QueueMessage, Result, codes};
+
+use super::{browse::Browser, or_none};
+use crate::{Mq, delivery::EXPIRED};
+
+impl Mq {
+    /// The dead letters of one group.
+    pub fn dead_letters(&self, topic: &str, group: &str) -> DeadLetters {
+        DeadLetters { mq: self.clone(), topic: topic.into(), group: group.into(), ids: Vec::new() }
+    }
+}
+
+/// The dead letters of one group, or some of them.
+///
+/// A dead letter is the failed message, with `error_code`, `error_msg` and [`origin`](QueueMessage::origin) filled in.
+/// An interrupted redrive or purge loses nothing, though it may leave a letter twice.
+#[derive(Clone, Debug)]
+#[must_use = "this only names the dead letters"]
+pub struct DeadLetters {
+    mq: Mq,
+    topic: String,
+    group: String,
+    ids: Vec<String>,
+}
+
+impl DeadLetters {
+    /// Narrows the choice to this message id, and any other given so. If one has no letter, the result is `NotFound`.
+    pub fn id(mut self, id: impl Into<String>) -> Self {
+        self.ids.push(id.into());
+        self
+    }
+
+    /// Reads the letters without consuming them.
+    pub async fn list(&self) -> Result<Vec<QueueMessage>> {
+        let mut letters = Vec::new();
+        self.for_each(|letter| letters.push(letter)).await?;
+        Ok(letters)
+    }
+
+    /// Reads the letters one by one, without consuming them or keeping them all in memory.
+    pub async fn for_each(&self, mut visit: impl FnMut(QueueMessage) + Send) -> Result<()> {
+        let mut missing: Vec<_> = self.ids.iter().collect();
+        self.pass(async |browser, _| {
+            while let Some(page) = browser.page().await? {
+                for (letter, _) in page.into_iter().filter(|(letter, _)| self.chooses(letter)) {
+                    missing.retain(|id| *id != letter.message_id());
+                    visit(self.completed(letter));
+                }
+            }
+            Ok(0)
+        })
+        .await?;
+        missing.first().map_or(Ok(()), |id| {
+            let text = format!(
+                "group '{}' has no dead letter with the id {id:?}; list them to see the ids",
+                self.group
+            );
+            Err(Error::new(ErrorKind::NotFound, text))
+        })
+    }
+
+    /// Publishes the letters again, for this group alone, without their failure and expiry. Gives how many.
+    pub async fn redrive(&self) -> Result<u64> {
+        self.take_out(true).await
+    }
+
+    /// Deletes the letters. Gives how many.
+    pub async fn purge(&self) -> Result<u64> {
+        self.take_out(false).await
+    }
+
+    async fn take_out(&self, redrive: bool) -> Result<u64> {
+        if !self.ids.is_empty() {
+            self.for_each(drop).await?;
+        }
+        let (cx, topic) = (self.mq.context(), self.mq.config().topic(&self.topic)?);
+        self.pass(async |browser, holding| {
+            let mut count = 0;
+            while let Some(page) = browser.page().await? {
+                let (chosen, others): (Vec<_>, _) =
+                    page.into_iter().partition(|(letter, _)| self.chooses(letter));
+                // An offset cannot pass one letter and stay before another, so the others move to the end.
+                if !cx.capabilities.sparse_acks() {
+                    browser.transfer(cx, holding.topic(), others).await?;
+                }
+                count += chosen.len() as u64;
+                if redrive {
+                    let fresh = |(letter, token)| (self.completed(letter).into_redriven(&self.group), token);
+                    browser.transfer(cx, &topic, chosen.into_iter().map(fresh).collect()).await?;
+                } else {
+                    chosen.into_iter().for_each(|(_, token)| browser.ack(token));
+                }
+            }
+            Ok(count)
+        })
+        .await
+    }
+
+    /// A group that exists without a dead-letter topic, as a foreign one does, has no letters.
+    async fn pass(&self, pass: impl AsyncFnOnce(&Browser<'_>, &GroupSpec) -> Result<u64>) -> Result<u64> {
+        let cx = self.mq.context();
+        let spec = cx.group(&self.topic, &self.group)?;
+        let holding = spec.dead_letters().ok_or_else(|| spec.not_found())?;
+        let passed = Browser::over(cx, &holding, async |browser| Ok(pass(browser, &holding).await)).await;
+        match or_none(passed)? {
+            Some(outcome) => outcome,
+            None => cx.backlog(&spec).await.map(|_| 0),
+        }
+    }
+
+    fn chooses(&self, letter: &QueueMessage) -> bool {
+        self.ids.is_empty() || self.ids.iter().any(|id| id == letter.message_id())
+    }
+
+    /// A broker that expires a message moves it here as it was.
+    fn completed(&self, letter: QueueMessage) -> QueueMessage {
+        if letter.origin().is_some() {
+            return letter;
+        }
+        let origin = Origin::new(&self.topic, &self.group, "", letter.expires_at_ms().unwrap_or_default(), 0);
+        letter.into_dead_letter(origin, codes::HANDLER, EXPIRED)
+    }
+}

@@ -1,0 +1,102 @@
+//! How a handler fails.
+
+use std::{any::Any, error::Error as StdError, fmt, panic::AssertUnwindSafe, time::Duration};
+
+use anymq_core::{Error, ErrorKind};
+use futures::FutureExt;
+
+/// What a handler returns.
+pub type HandlerResult<T = ()> = Result<T, HandlerError>;
+
+/// Why a handler failed, and what should happen to its message.
+///
+/// `?` builds one from any error. The message is then retried, and dead-lettered after the last attempt. A failure to
+/// decode, from anymq or `serde_json`, is permanent, and the failure of a nested call keeps its code.
+pub struct HandlerError {
+    cause: Box<dyn StdError + Send + Sync>,
+    code: Option<i32>,
+    pub(crate) verdict: Verdict,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Verdict {
+    Retry,
+    RetryAfter(Duration),
+    Permanent,
+    Release,
+}
+
+impl HandlerError {
+    /// A failure that another attempt may mend. Give it an error, or just text.
+    pub fn new(cause: impl Into<Self>) -> Self {
+        cause.into()
+    }
+
+    /// A failure that no attempt will mend: the message is dead-lettered at once.
+    pub fn permanent(cause: impl Into<Self>) -> Self {
+        Self { verdict: Verdict::Permanent, ..cause.into() }
+    }
+
+    /// A failure whose next attempt, if one is left, comes after `wait` in place of the policy's backoff.
+    pub fn retry_after(wait: Duration, cause: impl Into<Self>) -> Self {
+        Self { verdict: Verdict::RetryAfter(wait), ..cause.into() }
+    }
+
+    /// Stops the subscription and gives the message back to its group, without counting a failure.
+    pub fn release(cause: impl Into<Self>) -> Self {
+        Self { verdict: Verdict::Release, ..cause.into() }
+    }
+
+    /// Sets the `error_code` that the dead letter or the caller gets.
+    #[must_use]
+    pub fn with_code(self, code: i32) -> Self {
+        Self { code: Some(code), ..self }
+    }
+
+    /// The code, if one was set.
+    pub fn code(&self) -> Option<i32> {
+        self.code
+    }
+
+    /// The error that this was built from.
+    pub fn cause(&self) -> &(dyn StdError + Send + Sync + 'static) {
+        &*self.cause
+    }
+
+    fn panicked(panic: Box<dyn Any + Send>) -> Self {
+        let text =
+            panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
+        Self::new(format!("the handler panicked: {}", text.unwrap_or("no message")))
+    }
+}
+
+impl<E: Into<Box<dyn StdError + Send + Sync>>> From<E> for HandlerError {
+    fn from(error: E) -> Self {
+        let cause = error.into();
+        let ours = cause.downcast_ref::<Error>();
+        let undecodable = ours.is_some_and(|error| error.kind() == ErrorKind::Decode)
+            || cause.downcast_ref::<serde_json::Error>().is_some_and(|error| !error.is_io());
+        let code = ours.filter(|error| error.kind() == ErrorKind::Remote).map(Error::code);
+        Self { cause, code, verdict: if undecodable { Verdict::Permanent } else { Verdict::Retry } }
+    }
+}
+
+/// The error and its chain of sources.
+impl fmt::Display for HandlerError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}", self.cause)?;
+        std::iter::successors(self.cause.source(), |&error| error.source())
+            .try_for_each(|source| write!(f, ": {source}"))
+    }
+}
+
+impl fmt::Debug for HandlerError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "HandlerError({:?}, code {:?}: {self})", self.verdict, self.code)
+    }
+}
+
+/// Runs users' code, and turns its panic into a failure.
+pub(crate) async fn guarded<T>(work: impl Future<Output = HandlerResult<T>>) -> HandlerResult<T> {
+    AssertUnwindSafe(work).catch_unwind().await.unwrap_or_else(|panic| Err(HandlerError::panicked(panic)))
+}
