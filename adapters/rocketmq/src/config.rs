@@ -1,0 +1,220 @@
+//! The tables `[backends.rocketmq]` and `[topics."<topic>".rocketmq]`.
+
+use std::{collections::HashMap, num::NonZeroU16, time::Duration};
+
+use anymq_core::{
+    GroupSpec, Result, Settings, Topic, TopicKind,
+    settings::{Address, Secret, Tls, Url},
+};
+use serde::{Deserialize, Deserializer, de::Error as _};
+
+use crate::names;
+
+const DEFAULT_QUEUES: u16 = 4;
+
+/// A member keeps one request per queue with the broker, and the client takes 512 at a time.
+const MAX_QUEUES: u16 = 256;
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct BackendTable {
+    url: Option<Url>,
+    username: Option<String>,
+    password: Option<Secret>,
+    tls: Option<Tls>,
+    partitions: Option<Queues>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct TopicTable {
+    topic: Option<Physical<{ names::MAX_TOPIC }>>,
+    groups: HashMap<String, Physical<{ names::MAX_GROUP }>>,
+    partitions: Option<Queues>,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Queues(u16);
+
+impl<'de> Deserialize<'de> for Queues {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        match NonZeroU16::deserialize(deserializer)?.get() {
+            count @ ..=MAX_QUEUES => Ok(Self(count)),
+            _ => Err(D::Error::custom(format_args!("must be from 1 to {MAX_QUEUES}"))),
+        }
+    }
+}
+
+/// A name that is used on the broker as it is.
+#[derive(Debug)]
+struct Physical<const MAX: usize>(String);
+
+impl<'de, const MAX: usize> Deserialize<'de> for Physical<MAX> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let name = String::deserialize(deserializer)?;
+        let allowed = |c: char| c.is_ascii_alphanumeric() || "_-%|".contains(c);
+        if !(1..=MAX).contains(&name.len()) || !name.chars().all(allowed) {
+            return Err(D::Error::custom(format_args!(
+                "must be 1 to {MAX} letters, digits, `_`, `-`, `%` or `|`"
+            )));
+        }
+        if names::is_reserved(&name) {
+            return Err(D::Error::custom("is a name that RocketMQ reserves; use another"));
+        }
+        Ok(Self(name))
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct Config {
+    pub(crate) name_servers: Address,
+    pub(crate) credentials: Option<(String, Secret)>,
+    pub(crate) tls: Option<Tls>,
+    pub(crate) client_name: String,
+    pub(crate) create_topics: bool,
+    /// How long the broker may take over an ordinary request.
+    pub(crate) timeout: Duration,
+    queues: u16,
+    topics: HashMap<String, TopicTable>,
+}
+
+impl Config {
+    pub(crate) fn read(settings: &Settings) -> Result<Self> {
+        let section = settings.backend();
+        let table: BackendTable = section.parse()?;
+        let url = table.url.unwrap_or_else(|| "127.0.0.1:9876".into());
+        let name_servers = url
+            .resolve(section, ("rocketmq", 9876), ("rocketmq+ssl", 9876), table.tls.is_some())?
+            .hosts_only(section)?;
+        let tls = name_servers.tls().then(|| table.tls.unwrap_or_default());
+        if let Some(tls) = &tls {
+            tls.check(section)?;
+        }
+        let username = table.username.filter(|name| !name.is_empty());
+        let credentials = match (username, table.password.filter(|secret| !secret.expose().is_empty())) {
+            (Some(access_key), Some(secret_key)) => Some((access_key, secret_key)),
+            (None, None) => None,
+            (Some(_), None) => {
+                return Err(section.error("password", "must hold the secret key of `username`"));
+            }
+            (None, Some(_)) => {
+                return Err(section.error("username", "must hold the access key of `password`"));
+            }
+        };
+        Ok(Self {
+            name_servers,
+            credentials,
+            tls,
+            client_name: settings.client_name().into(),
+            create_topics: settings.create_topics(),
+            timeout: settings.connect_timeout(),
+            queues: table.partitions.map_or(DEFAULT_QUEUES, |queues| queues.0),
+            topics: settings.topics()?,
+        })
+    }
+
+    /// The topic's name on the broker.
+    pub(crate) fn topic_name(&self, topic: &Topic) -> String {
+        let given = self.topics.get(topic.as_str()).and_then(|table| table.topic.as_ref());
+        given.map_or_else(|| names::physical(topic.as_str(), names::MAX_TOPIC), |name| name.0.clone())
+    }
+
+    /// The group's name on the broker. Readers without a group borrow one that every broker has.
+    pub(crate) fn group_name(&self, spec: &GroupSpec) -> String {
+        match (self.foreign_group(spec), spec.group()) {
+            (Some(name), _) => name.into(),
+            (None, Some(group)) => names::physical(&spec.topic().scoped(group), names::MAX_GROUP),
+            (None, None) => names::READERS.into(),
+        }
+    }
+
+    /// The name that `groups` gives this group.
+    pub(crate) fn foreign_group(&self, spec: &GroupSpec) -> Option<&str> {
+        Some(&self.topics.get(spec.topic().as_str())?.groups.get(spec.group()?.as_str())?.0)
+    }
+
+    /// How many queues a new topic gets on each broker.
+    pub(crate) fn queues(&self, topic: &Topic) -> u16 {
+        match topic.kind() {
+            TopicKind::Plain => {
+                let own = self.topics.get(topic.as_str()).and_then(|table| table.partitions);
+                own.map_or(self.queues, |queues| queues.0)
+            }
+            _ => 1,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use anymq_core::{
+        ErrorKind, Group,
+        settings::{Section, Sources},
+    };
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn read(backend: Value, orders: Value) -> Result<Config> {
+        let section = |table| Section::new(table, Sources::new("mq.toml"));
+        Config::read(&Settings::new(section(backend)).with_topic("order.created", section(orders)))
+    }
+
+    fn spec(topic: &str, group: &str) -> GroupSpec {
+        GroupSpec::durable(Topic::new(topic).unwrap(), Group::new(group).unwrap())
+    }
+
+    #[test]
+    fn an_empty_table_means_a_local_name_server_and_four_queues() {
+        let config = read(json!({}), json!({})).unwrap();
+        let billing = spec("order.created", "billing");
+        let dead = billing.dead_letters().unwrap();
+        assert_eq!(config.name_servers.to_string(), "127.0.0.1:9876");
+        assert_eq!((config.queues(billing.topic()), config.queues(dead.topic())), (4, 1));
+        assert_eq!(config.topic_name(billing.topic()), "order|created");
+        assert_eq!(config.group_name(&billing), "order|created||billing");
+        assert_eq!(config.topic_name(dead.topic()), "order|created||billing|dlq");
+        assert_eq!(config.group_name(&dead), "order|created||billing|dlq||hold");
+        assert_eq!(config.topic_name(&billing.topic().control()), "order|created||ctl");
+    }
+
+    #[test]
+    fn a_topic_table_names_only_its_own_topic_and_groups() {
+        let orders = json!({ "topic": "ORDERS", "groups": { "billing": "GID_bill" }, "partitions": 8 });
+        let config = read(json!({ "partitions": 2 }), orders).unwrap();
+        let (billing, other) = (spec("order.created", "billing"), spec("other", "billing"));
+        assert_eq!(config.topic_name(billing.topic()), "ORDERS");
+        assert_eq!(config.group_name(&billing), "GID_bill");
+        assert_eq!(config.group_name(&spec("order.created", "audit")), "order|created||audit");
+        assert_eq!(config.group_name(&other), "other||billing");
+        assert_eq!((config.queues(billing.topic()), config.queues(other.topic())), (8, 2));
+    }
+
+    #[test]
+    fn a_bad_setting_is_refused_with_its_key() {
+        let cases = [
+            (json!({ "url": "" }), json!({}), "`url` is empty"),
+            (json!({ "url": "http://127.0.0.1:8080" }), json!({}), "`url` must start with rocketmq://"),
+            (json!({ "partitions": 0 }), json!({}), "`partitions`"),
+            (json!({ "partitions": 257 }), json!({}), "`partitions` must be from 1 to 256"),
+            (json!({ "partition": 1 }), json!({}), "did you mean `partitions`"),
+            (json!({ "username": "app" }), json!({}), "`password`"),
+            (json!({ "password": "hunter2" }), json!({}), "`username`"),
+            (json!({ "tls": { "ca_file": "/no/such.pem" } }), json!({}), "`tls.ca_file`"),
+            (json!({}), json!({ "topic": "a.b" }), "`topic` must be 1 to 127"),
+            (json!({}), json!({ "topic": "TBW102" }), "reserves"),
+            (json!({}), json!({ "groups": { "g": "x".repeat(121) } }), "`groups.g` must be 1 to 120"),
+        ];
+        for (backend, orders, expected) in cases {
+            let error = read(backend, orders).unwrap_err();
+            assert_eq!(error.kind(), ErrorKind::Config);
+            assert!(error.message().contains(expected), "{error} lacks {expected}");
+        }
+    }
+
+    #[test]
+    fn debug_hides_the_secret_key() {
+        let config = read(json!({ "username": "app", "password": "hunter2" }), json!({})).unwrap();
+        assert!(!format!("{config:?}").contains("hunter2"));
+    }
+}

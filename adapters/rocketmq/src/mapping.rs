@@ -1,0 +1,282 @@
+//! A message in RocketMQ's fields, and back.
+
+use anymq_core::{
+    Bytes, Error, ErrorKind, HeaderValue, MAX_DELAY, QueueMessage, Result, delay_of_level,
+    wire::{self, Native, Property},
+};
+use rocketmq_model::common::{
+    message::{STRING_HASH_SET, message_client_id_setter::MessageClientIDSetter},
+    sys_flag::message_sys_flag::MessageSysFlag,
+};
+use rocketmq_protocol::protocol::body::message_codec::DecodedMessageFrame;
+
+use crate::queue::ALL_TAGS;
+
+/// Properties travel as `name U+0001 value U+0002`, with no escaping.
+const SEPARATORS: [char; 2] = ['\u{1}', '\u{2}'];
+
+/// Of the 32,767 bytes that properties may take, the broker needs some for its own.
+const MAX_PROPERTIES: usize = 32_767 - 1024;
+
+/// Names that the broker acts on, and that the client's list of reserved names lacks.
+const ALSO_RESERVED: [&str; 10] = [
+    "INNER_NUM",
+    "INNER_BASE",
+    "INNER_MULTI_DISPATCH",
+    "CHECK_IMMUNITY_TIME_IN_SECONDS",
+    "TRANSACTION_CHECK_TIMES",
+    "__transactionId__",
+    "__SHARDINGKEY",
+    "PROPERTY_FORWARD_QUEUE_ID",
+    "REDIRECT",
+    "TRACE_CONTEXT",
+];
+
+/// The broker refuses an empty body.
+const PLACEHOLDER: Bytes = Bytes::from_static(b"-");
+
+/// How far the time left may be from a level's length for `DELAY` to stand in for it.
+const LEVEL_SLACK_MS: u64 = 500;
+
+/// The broker refuses a timer beyond three days by its own clock. The engine waits out the last second.
+const MAX_TIMER_MS: u64 = MAX_DELAY.as_secs() * 1000 - 1000;
+
+/// A message as it is sent.
+pub(crate) struct Record {
+    pub(crate) body: Bytes,
+    pub(crate) flag: i32,
+    pub(crate) properties: String,
+    /// The value of `WAIT`, which one request has once.
+    pub(crate) waits: bool,
+    /// A delayed record cannot be part of a batch.
+    pub(crate) delayed: bool,
+}
+
+/// One entry of [`Record::properties`].
+pub(crate) fn put(properties: &mut String, name: &str, value: &str) {
+    properties.extend([name, "\u{1}", value, "\u{2}"]);
+}
+
+pub(crate) fn to_native(message: &QueueMessage, now_ms: u64) -> Result<Record> {
+    let mut properties = String::with_capacity(256);
+    put(&mut properties, "UNIQ_KEY", &MessageClientIDSetter::create_uniq_id());
+    put(&mut properties, "WAIT", if message.persistent() { "true" } else { "false" });
+    let tag = message.tag().filter(|tag| travels(tag)).inspect(|tag| put(&mut properties, "TAGS", tag));
+    let keys = message.index_keys();
+    let native_keys = !keys.is_empty() && keys.iter().all(|key| travels(key) && !key.contains(' '));
+    if native_keys {
+        put(&mut properties, "KEYS", &keys.join(" "));
+    }
+    let left = message.deliver_at_ms().and_then(|at| at.checked_sub(now_ms)).filter(|&left| left > 0);
+    if let Some(left) = left {
+        let fits = |length: std::time::Duration| left.abs_diff(length.as_millis() as u64) <= LEVEL_SLACK_MS;
+        match message.delay_level().filter(|&level| delay_of_level(level).is_some_and(fits)) {
+            Some(level) => put(&mut properties, "DELAY", &level.to_string()),
+            None => put(&mut properties, "TIMER_DELIVER_MS", &(now_ms + left.min(MAX_TIMER_MS)).to_string()),
+        }
+    }
+    let native = Native::of(&[Property::Flag])
+        .with(Property::Tag, tag.is_some())
+        .with(Property::IndexKeys, native_keys);
+    let holds = |name: &str, value: &HeaderValue| {
+        travels(name) && !is_brokers(name) && value.as_str().is_some_and(travels)
+    };
+    wire::encode(message, native, holds, |name, value| {
+        put(&mut properties, name, value.as_str().unwrap_or_default())
+    });
+    if properties.len() > MAX_PROPERTIES {
+        let text = format!(
+            "the message's headers take {} bytes on RocketMQ, which carries {MAX_PROPERTIES}; move some into the payload",
+            properties.len()
+        );
+        return Err(Error::new(ErrorKind::TooLarge, text));
+    }
+    let body = message.payload().filter(|payload| !payload.is_empty()).cloned().unwrap_or(PLACEHOLDER);
+    Ok(Record {
+        body,
+        flag: message.flag(),
+        properties,
+        waits: message.persistent(),
+        delayed: left.is_some(),
+    })
+}
+
+pub(crate) fn from_native(frame: &DecodedMessageFrame, now_ms: u64) -> QueueMessage {
+    let mut message = QueueMessage::new(body(frame))
+        .with_flag(frame.flag)
+        .with_timestamp_ms(frame.born_timestamp.try_into().unwrap_or(0));
+    let mut transactional = MessageSysFlag::get_transaction_value(frame.sys_flag) != 0;
+    let (mut id, mut level, mut timed) = (None, None, None);
+    let mut headers = Vec::with_capacity(frame.properties.len());
+    for (name, value) in frame.properties.iter().map(|(name, value)| (name.as_str(), value.as_str())) {
+        match name {
+            "UNIQ_KEY" => id = Some(value),
+            "TAGS" => message = message.with_tag(value),
+            "KEYS" => message = message.with_index_keys(value.split(' ').filter(|key| !key.is_empty())),
+            "__SHARDINGKEY" => message = message.with_key(value),
+            "TRAN_MSG" => transactional |= value == "true",
+            "DELAY" => level = value.parse::<u32>().ok().filter(|&level| level > 0),
+            "TIMER_DELIVER_MS" => timed = value.parse::<u64>().ok(),
+            _ if is_brokers(name) => {}
+            _ => headers.push((name, HeaderValue::from(value))),
+        }
+    }
+    message = match id {
+        Some(id) if transactional => wire::with_transaction_id(message.with_message_id(id), id),
+        Some(id) => message.with_message_id(id),
+        None => message.with_message_id(format!("{}-{}", frame.store_host, frame.commit_log_offset)),
+    };
+    // The broker has held the message already, so whatever the clocks say, it is due.
+    let stored = frame.store_timestamp.try_into().unwrap_or(0);
+    if let Some(due) = level.map(|_| stored).or(timed) {
+        message = message.with_deliver_at_ms(due.min(now_ms));
+    }
+    let level = level.map(|level| ("anymq-delay-level", HeaderValue::from(level.min(18).to_string())));
+    wire::decode(message, level.into_iter().chain(headers))
+}
+
+/// The broker's filter for these tags. It lets all pass if one of them cannot be written in a filter.
+pub(crate) fn filter(tags: &[String]) -> String {
+    let plain = |tag: &String| {
+        travels(tag) && tag != ALL_TAGS && !tag.contains('|') && tag.trim_matches(|c| c <= ' ') == tag
+    };
+    if !tags.is_empty() && tags.iter().all(plain) { tags.join("||") } else { ALL_TAGS.into() }
+}
+
+/// A body that cannot be decompressed is delivered as it is.
+fn body(frame: &DecodedMessageFrame) -> Bytes {
+    let compressed = MessageSysFlag::check(frame.sys_flag, MessageSysFlag::COMPRESSED_FLAG);
+    let codec = compressed.then(|| MessageSysFlag::try_get_compression_type(frame.sys_flag).ok()).flatten();
+    codec.and_then(|codec| codec.try_decompression(&frame.body).ok()).unwrap_or_else(|| frame.body.clone())
+}
+
+/// The broker drops an empty name or value, and cuts one at a separator.
+fn travels(text: &str) -> bool {
+    !text.is_empty() && !text.contains(SEPARATORS)
+}
+
+fn is_brokers(name: &str) -> bool {
+    !name.starts_with("anymq-")
+        && name != "BUYER_ID"
+        && (STRING_HASH_SET.contains(name)
+            || ALSO_RESERVED.contains(&name)
+            || name.starts_with("__RMQ.TRANSIENT."))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use anymq_core::arbitrary;
+    use proptest::prelude::*;
+    use rocketmq_protocol::common::message::message_decoder::str_to_message_properties;
+
+    use super::*;
+
+    const NOW: u64 = 1_800_000_000_000;
+
+    /// What a consumer is handed for this body and these properties.
+    fn stored(body: Bytes, flag: i32, properties: &str) -> DecodedMessageFrame {
+        let properties = format!("{properties}CLUSTER\u{1}c\u{2}MSG_REGION\u{1}r\u{2}TRACE_ON\u{1}true\u{2}");
+        let host = ([127, 0, 0, 1], 10911).into();
+        DecodedMessageFrame {
+            store_size: 0,
+            magic_code: 0,
+            body_crc: 0,
+            queue_id: 0,
+            flag,
+            queue_offset: 0,
+            commit_log_offset: 77,
+            sys_flag: 0,
+            born_timestamp: 5,
+            born_host: host,
+            store_timestamp: NOW as i64 + 9000,
+            store_host: host,
+            reconsume_times: 0,
+            prepared_transaction_offset: 0,
+            body,
+            topic: "t".into(),
+            properties: str_to_message_properties(Some(&properties)),
+            properties_string: properties.into(),
+        }
+    }
+
+    /// The entries other than `UNIQ_KEY`, as `name=value;`.
+    fn sent(message: &QueueMessage, now_ms: u64) -> String {
+        let properties = to_native(message, now_ms).unwrap().properties;
+        properties.split_once('\u{2}').unwrap().1.replace('\u{1}', "=").replace('\u{2}', ";")
+    }
+
+    fn sealed(message: QueueMessage) -> QueueMessage {
+        message.seal(NOW, "app", "host", || "id".into()).unwrap()
+    }
+
+    proptest! {
+        #![proptest_config(arbitrary::config())]
+        #[test]
+        fn every_message_comes_back_unchanged(message in arbitrary::message()) {
+            let record = to_native(&message, NOW).unwrap();
+            prop_assert!(!record.body.is_empty() && !record.delayed);
+            prop_assert_eq!(from_native(&stored(record.body, record.flag, &record.properties), NOW), message);
+        }
+    }
+
+    #[test]
+    fn the_properties_are_frozen() {
+        let message = QueueMessage::text("x")
+            .with_message_id("m")
+            .with_key("k")
+            .with_tag("t")
+            .with_index_keys(["a", "b"])
+            .with_persistent(false)
+            .with_header("BUYER_ID", "7")
+            .with_header("DELAY", "3");
+        let expected = "WAIT=false;TAGS=t;KEYS=a b;anymq-id=m;anymq-key=k;anymq-persistent=false;BUYER_ID=7;\
+                        anymq-esc-0=h.REVMQVk.Mw;";
+        assert_eq!(sent(&message, NOW), expected);
+    }
+
+    #[test]
+    fn a_level_is_sent_as_a_level_only_while_its_whole_length_lies_ahead() {
+        let message = sealed(QueueMessage::text("x").with_delay_level(3));
+        assert!(sent(&message, NOW + 20).contains(";DELAY=3;"));
+        let late = sent(&message, NOW + 4000);
+        assert!(late.contains(&format!(";TIMER_DELIVER_MS={};", NOW + 10_001)) && !late.contains(";DELAY="));
+        assert!(!to_native(&message, NOW + 10_001).unwrap().delayed);
+    }
+
+    #[test]
+    fn the_longest_delay_stays_under_the_brokers_limit() {
+        let message = sealed(QueueMessage::text("x").with_delay(MAX_DELAY));
+        let timer = NOW + (MAX_DELAY - Duration::from_secs(1)).as_millis() as u64;
+        assert!(sent(&message, NOW).contains(&format!(";TIMER_DELIVER_MS={timer};")));
+    }
+
+    #[test]
+    fn a_foreign_level_is_due_even_when_the_brokers_clock_is_ahead() {
+        let message = from_native(&stored("x".into(), 0, "DELAY\u{1}99\u{2}"), NOW);
+        assert_eq!((message.delay_level(), message.deliver_at_ms()), (Some(18), Some(NOW)));
+        assert_eq!((message.message_id(), message.headers().len()), ("127.0.0.1:10911-77", 0));
+    }
+
+    #[test]
+    fn a_body_that_cannot_be_decompressed_is_still_delivered() {
+        let frame = DecodedMessageFrame { sys_flag: 1 | 3 << 8, ..stored("not zlib".into(), 0, "") };
+        assert_eq!(from_native(&frame, NOW).body(), b"not zlib");
+    }
+
+    #[test]
+    fn headers_beyond_the_brokers_limit_are_too_large() {
+        let message = QueueMessage::text("x").with_header("h", "v".repeat(32_000));
+        assert_eq!(to_native(&message, NOW).err().unwrap().kind(), ErrorKind::TooLarge);
+    }
+
+    #[test]
+    fn the_broker_filters_only_tags_that_a_filter_can_name() {
+        let filter = |tags: &[&str]| filter(&tags.iter().map(|&tag| tag.into()).collect::<Vec<_>>());
+        assert_eq!((filter(&["a", "b c"]).as_str(), filter(&[]).as_str()), ("a||b c", "*"));
+        for awkward in ["", "*", "a||b", "a|", " a", "a\n", "a\u{2}b"] {
+            assert_eq!(filter(&["ok", awkward]), "*", "{awkward:?}");
+        }
+    }
+}
