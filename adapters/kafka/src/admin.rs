@@ -110,11 +110,12 @@ pub(crate) fn remove(connection: &Connection, what: &Resource) -> Result<()> {
     let names = &connection.config.names;
     match what {
         Resource::Topic(topic) => {
-            delete_topic(connection, names.topic(topic))?;
+            // The delay topic goes first, or a message that comes due would bring the topic back.
             if topic.kind() == TopicKind::Plain && delete_topic(connection, &names.delay(topic).name)? {
                 // A relay that is still running leaves by itself, and the broker drops the empty group in time.
                 _ = delete_group(connection, &names.relay_group(topic), Duration::ZERO);
             }
+            delete_topic(connection, names.topic(topic))?;
         }
         Resource::Group(spec) if spec.group().is_some() => {
             connection.ping()?;

@@ -99,8 +99,6 @@ impl Config {
             ("message.timeout.ms", &millis(self.publish_timeout.max(Duration::from_secs(1)))),
             // The engine's publish window bounds the queue.
             ("queue.buffering.max.messages", "0"),
-            // Topics are looked up before they are written to, so an unknown one was deleted.
-            ("topic.metadata.propagation.max.ms", "500"),
         ])
     }
 
@@ -136,6 +134,8 @@ impl Config {
             ("socket.keepalive.enable", "true"),
             ("reconnect.backoff.max.ms", "1000"),
             ("retry.backoff.ms", "20"),
+            // Topics are looked up before they are used, so an unknown one was deleted.
+            ("topic.metadata.propagation.max.ms", "500"),
         ];
         let shared = self.shared.iter().map(|(key, value)| (*key, value.expose()));
         let options = self.options.iter().map(|(key, value)| (key.as_str(), value.expose()));
@@ -151,8 +151,8 @@ fn millis(duration: Duration) -> String {
 /// The error for size limits that `who` can never meet.
 pub(crate) fn too_large(needed: usize, limit: usize, who: &str, or_else: &str) -> Error {
     let text = format!(
-        "the limits on payload and headers allow messages of {needed} bytes, and {who} takes at most {limit}; \
-         lower the limits{or_else}"
+        "the limits allow messages of {needed} bytes, and {who} takes at most {limit}; lower \
+         `limits.payload`{or_else}"
     );
     Error::new(ErrorKind::Config, text)
 }
@@ -270,6 +270,6 @@ pub(crate) mod tests {
             let error = refusal(&settings(table));
             assert!(error.contains(says) && !error.contains("s3cret"), "{error}");
         }
-        assert!(refusal(&settings(json!({})).with_max_message_bytes(2 << 30)).contains("lower the limits"));
+        assert!(refusal(&settings(json!({})).with_max_message_bytes(2 << 30)).contains("`limits.payload`"));
     }
 }

@@ -37,6 +37,8 @@ fn offsets(member: &Member<'_>, list: &TopicPartitionList) -> Result<Vec<Option<
 /// The first offset of each partition for [`Offset::Beginning`], the next one for [`Offset::End`].
 pub(crate) fn edges(member: &Member<'_>, partitions: i32, edge: Offset) -> Result<Vec<u64>> {
     retry(member.config.timeout, |left| {
+        // Left to find the leaders by itself, a new client often sits out a timer.
+        member.explain(member.client.fetch_metadata(Some(&member.identity().topic), left))?;
         let question = member.list((0..partitions).map(|partition| (partition, edge)))?;
         let answer = member.explain(member.client.offsets_for_times(question, left))?;
         let all: Option<_> = offsets(member, &answer)?.into_iter().collect();

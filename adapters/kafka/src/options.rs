@@ -14,8 +14,8 @@ const REFUSED: &[(&[&str], &str)] = &[
     (&["session.timeout.ms"], "use `session_timeout`"),
     (&["group.id"], "name the group when subscribing, or in the topic's `groups`"),
     (&["allow.auto.create.topics"], "use `create_topics`"),
-    (&["message.timeout.ms", "delivery.timeout.ms"], "it follows the publish timeout"),
-    (&["message.max.bytes"], "it follows the limits on payload and headers"),
+    (&["message.timeout.ms", "delivery.timeout.ms"], "use `timeouts.publish`"),
+    (&["message.max.bytes"], "use `limits.payload`"),
     (
         &["security.protocol", "sasl.mechanism", "sasl.mechanisms", "sasl.username", "sasl.password"],
         "use `username`, `password`, `sasl_mechanism` and `tls`",

@@ -103,6 +103,8 @@ impl ClientContext for Context {
             Some(Code::Authentication | Code::SSL) if !reason.contains("Local: ") => {
                 trouble.refusal = Some(reason.into());
             }
+            // Under TLS 1.3 the broker rejects a client's certificate only after the handshake.
+            _ if reason.contains("SSL alert number") => trouble.refusal = Some(reason.into()),
             _ => trouble.reason = Some(reason.into()),
         }
     }

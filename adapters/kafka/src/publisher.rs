@@ -3,6 +3,7 @@
 use std::{collections::HashMap, sync::Arc};
 
 use anymq_core::{Error, ErrorKind, Outbound, QueueMessage, Receipts, Result, Topic, TopicKind, now_ms};
+use rdkafka::error::RDKafkaErrorCode as Code;
 
 use crate::{
     admin,
@@ -40,7 +41,8 @@ pub(crate) async fn send(connection: &Arc<Connection>, topic: &Topic, messages: 
         };
         pending.clear();
         for (index, code) in failures {
-            if is_first && is_gone(code) {
+            // The client also says "destroyed" of the records in a partition that has vanished.
+            if is_first && (is_gone(code) || code == Code::BrokerDestroy) {
                 pending.push(index);
             } else {
                 receipts[index] = Err(connection.config.explain_code(code));

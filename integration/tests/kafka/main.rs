@@ -1,0 +1,10 @@
+//! What is particular to Kafka, on a real broker. The conformance suite covers what all backends share.
+
+mod delay;
+mod faults;
+mod groups;
+mod inboxes;
+mod interop;
+mod security;
+mod support;
+mod topics;
