@@ -3,14 +3,13 @@
 use std::io::{self, Read};
 
 use anymq_core::QueueMessage;
-use bytes::{Buf, Bytes};
-use prost::Message;
+use bytes::Bytes;
 use pulsar::{
     Payload,
-    proto::{CompressionType, MessageIdData, MessageMetadata, SingleMessageMetadata},
+    proto::{CompressionType, MessageIdData, MessageMetadata},
 };
 
-use crate::mapping::from_native;
+use crate::{mapping::from_native, salvage};
 
 /// Says why a message's payload is the entry as it is stored.
 const UNDECODED: &str = "pulsar-undecoded";
@@ -83,11 +82,10 @@ fn plain(metadata: &MessageMetadata, stored: &Bytes) -> io::Result<Bytes> {
 
 fn split(batch: &MessageMetadata, mut rest: Bytes, count: i32, native_id: &str) -> Option<Vec<QueueMessage>> {
     let count = usize::try_from(count).ok().filter(|count| (1..=MAX_BATCH).contains(count))?;
-    let take = |rest: &mut Bytes, length: usize| (length <= rest.len()).then(|| rest.split_to(length));
     let member = |index| {
-        let length = rest.try_get_u32().ok()?;
-        let single = SingleMessageMetadata::decode(take(&mut rest, length as usize)?).ok()?;
-        let body = take(&mut rest, single.payload_size.try_into().ok()?)?;
+        let single = salvage::member(&mut rest)?;
+        let length = usize::try_from(single.payload_size).ok().filter(|&length| length <= rest.len())?;
+        let body = rest.split_to(length);
         let metadata = MessageMetadata {
             publish_time: batch.publish_time,
             properties: single.properties,
@@ -105,6 +103,9 @@ fn split(batch: &MessageMetadata, mut rest: Bytes, count: i32, native_id: &str) 
 #[cfg(test)]
 mod tests {
     use std::io::Write;
+
+    use prost::Message;
+    use pulsar::proto::SingleMessageMetadata;
 
     use super::*;
 

@@ -15,6 +15,7 @@ mod mapping;
 mod names;
 mod publisher;
 mod recent;
+mod salvage;
 mod transport;
 mod unacked;
 

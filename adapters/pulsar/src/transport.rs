@@ -16,7 +16,7 @@ use tokio::{
 use tokio_rustls::TlsConnector;
 use tokio_util::codec::{Decoder, Encoder};
 
-use crate::{config::Config, error};
+use crate::{config::Config, error, salvage};
 
 /// The oldest version that has every command used here.
 const PROTOCOL_VERSION: i32 = 12;
@@ -100,10 +100,11 @@ pub(crate) async fn read_frame(
     unread: &mut BytesMut,
 ) -> io::Result<Message> {
     loop {
-        if let Some(frame) = Codec.decode(unread).map_err(|why| io::Error::other(why.to_string()))? {
-            return Ok(frame);
+        match Codec.decode(unread) {
+            Ok(Some(frame)) => return Ok(frame),
+            Ok(None) => unread.reserve(64 << 10),
+            Err(why) => return salvage::frame(unread).ok_or_else(|| io::Error::other(why.to_string())),
         }
-        unread.reserve(64 << 10);
         if socket.read_buf(unread).await? == 0 {
             return Err(io::Error::other("the other side hung up"));
         }

@@ -1,0 +1,91 @@
+//! Connections that are refused, cut or silent. A standalone broker sends its clients through the address they used.
+
+use std::time::Duration;
+
+use anymq_core::{Backend, ErrorKind, Outbound};
+use anymq_integration::{Broker, private::Proxy};
+use anymq_pulsar::PulsarBackend;
+use serde_json::json;
+use tokio::time::{Instant, timeout};
+
+use crate::support::*;
+
+async fn proxy() -> Proxy {
+    Proxy::start(Broker::Pulsar.url().trim_start_matches("pulsar://")).await
+}
+
+async fn connect_through(proxy: &Proxy) -> Queue {
+    connect_with(settings(json!({"url": proxy.address().to_string()}))).await
+}
+
+#[tokio::test]
+async fn an_address_that_hangs_up_or_stays_silent_is_named_with_its_key() {
+    for spoil in [Proxy::cut, Proxy::stall] {
+        let proxy = proxy().await;
+        spoil(&proxy);
+        let (address, second) = (proxy.address().to_string(), Duration::from_secs(1));
+        let settings = settings(json!({"url": address})).with_timeouts(second, second);
+        let error = failure(PulsarBackend.connect(&settings).await);
+        assert_eq!(error.kind(), ErrorKind::Unavailable);
+        assert!(error.message().contains(&address) && error.message().contains("`url`"), "{error}");
+    }
+}
+
+#[tokio::test]
+async fn one_answering_address_of_several_is_enough() {
+    let silent = proxy().await;
+    silent.stall();
+    let url = [silent.address().to_string(), Broker::Pulsar.url()];
+    connect_with(settings(json!({"url": url}))).await.ping().await.unwrap();
+}
+
+#[tokio::test]
+async fn everything_fails_during_a_cut_and_works_after_it_without_a_leak() {
+    let (proxy, spec) = (proxy().await, fresh_group());
+    let queue = connect_through(&proxy).await;
+    let consumer = queue.subscribe(&spec).await.unwrap();
+    publish(&queue, spec.topic(), numbered(1)).await;
+    let (_, token) = take(&*consumer, 1).await.remove(0).into_parts();
+    let connections = proxy.connections();
+
+    proxy.cut();
+    let received = consumer.receive(1).await;
+    assert!(token.lease().is_revoked());
+    let published = try_publish(&queue, spec.topic(), numbered(1)).await.remove(0);
+    for error in
+        [failure(received), failure(published), failure(consumer.close().await), failure(queue.ping().await)]
+    {
+        assert_eq!(error.kind(), ErrorKind::Unavailable, "{error}");
+    }
+
+    proxy.resume();
+    let consumer = queue.subscribe(&spec).await.unwrap();
+    publish(&queue, spec.topic(), numbered(2).skip(1)).await;
+    let mut seen = numbers(&take(&*consumer, 2).await);
+    seen.sort_unstable();
+    assert_eq!(seen, [0, 1]);
+    until("only the new connections are open", async || proxy.connections() == connections).await;
+    queue.close().await.unwrap();
+    until("no connection is open", async || proxy.connections() == 0).await;
+}
+
+#[tokio::test]
+async fn a_silent_connection_times_a_publish_out_and_ends_its_consumer() {
+    let (proxy, spec) = (proxy().await, fresh_group());
+    let queue = connect_through(&proxy).await;
+    let consumer = queue.subscribe(&spec).await.unwrap();
+    publish(&queue, spec.topic(), numbered(1)).await;
+    take(&*consumer, 1).await;
+
+    proxy.stall();
+    let deadline = Instant::now() + Duration::from_millis(200);
+    let receipts = queue.publish(Outbound::new(spec.topic().clone(), numbered(2).collect(), deadline)).await;
+    assert_eq!(
+        Vec::from_iter(receipts.into_iter().map(|receipt| failure(receipt).kind())),
+        [ErrorKind::Timeout; 2]
+    );
+    // The paused clock skips the wait for the unanswered pings.
+    tokio::time::pause();
+    let error = timeout(PATIENCE, consumer.receive(1)).await.unwrap().unwrap_err();
+    assert!(error.is_temporary() && error.message().contains("stopped answering"), "{error}");
+}

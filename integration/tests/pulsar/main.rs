@@ -1,0 +1,11 @@
+//! The Pulsar adapter on a real broker, without the engine.
+
+mod connections;
+mod consuming;
+mod foreign;
+mod groups;
+mod other_settings;
+mod publishing;
+mod security;
+mod support;
+mod topology;
