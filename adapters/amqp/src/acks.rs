@@ -30,6 +30,10 @@ impl Acks {
         }
     }
 
+    pub(crate) fn unfinished(&self) -> Vec<u64> {
+        self.unfinished.iter().copied().collect()
+    }
+
     pub(crate) fn unsent(&self) -> usize {
         self.unsent.len()
     }

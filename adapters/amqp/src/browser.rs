@@ -9,8 +9,10 @@ use lapin::{options::BasicConsumeOptions, types::FieldTable};
 
 use crate::{
     AmqpQueue, admin,
+    config::QueueType,
     consumer::{AmqpConsumer, Source},
     error, names,
+    quorum::Reader,
 };
 
 /// How many messages are fetched before they are asked for.
@@ -42,8 +44,10 @@ pub(crate) async fn browse(queue: &AmqpQueue, spec: &GroupSpec) -> Result<AmqpCo
         let next = channel.basic_get(name.clone(), Default::default()).await.map_err(error::interrupted)?;
         Ok(next.map(|next| (next.delivery, (channel, name))))
     });
-    let deliveries = deliveries.take(found.message_count() as usize).boxed();
-    let source =
-        Source { link, channel, deliveries, consumer: holder, exclusive: Some((lock_channel, lock)) };
+    let deliveries = deliveries.take(found.message_count() as usize).fuse().boxed();
+    let quorum =
+        (queue.config.queue_type == QueueType::Quorum).then(|| Reader::Browser(found.name().clone()));
+    let exclusive = Some((lock_channel, lock));
+    let source = Source { link, channel, deliveries, consumer: holder, exclusive, quorum };
     Ok(AmqpConsumer::start(source, READ_AHEAD))
 }

@@ -27,7 +27,9 @@ use tokio::{
     time::{Instant, sleep},
 };
 
-use crate::{AmqpQueue, acks::Acks, admin, connection::Link, error, mapping, names};
+use crate::{
+    AmqpQueue, acks::Acks, admin, config::QueueType, connection::Link, error, mapping, names, quorum::Reader,
+};
 
 /// How long an ack waits for others to share its frame.
 const ACK_LINGER: Duration = Duration::from_millis(2);
@@ -69,8 +71,12 @@ pub(crate) async fn subscribe(queue: &AmqpQueue, spec: &GroupSpec) -> Result<Amq
         .map(|delivery| delivery.map_err(error::interrupted))
         .chain(stream::iter([Err(cancelled)]))
         .boxed();
-    let member =
-        AmqpConsumer::start(Source { link, channel, deliveries, consumer, exclusive }, spec.prefetch());
+    let is_quorum = spec.group().is_some() && queue.config.queue_type == QueueType::Quorum;
+    let quorum = is_quorum.then(|| Reader::Member(name.clone()));
+    let member = AmqpConsumer::start(
+        Source { link, channel, deliveries, consumer, exclusive, quorum },
+        spec.prefetch(),
+    );
     // Last, because only a queue that has had a consumer deletes itself. It must not fill up if this is given up.
     if spec.group().is_none() && !route.exchange.is_empty() {
         admin.bind(name, route.exchange, route.key).await?;
@@ -88,6 +94,7 @@ pub(crate) struct Source {
     pub(crate) consumer: lapin::Consumer,
     /// A queue to delete at the end, and another channel to do that on.
     pub(crate) exclusive: Option<(Channel, ShortString)>,
+    pub(crate) quorum: Option<Reader>,
 }
 
 enum Command {
@@ -158,7 +165,7 @@ impl Pump {
         let closed = Error::new(ErrorKind::Closed, "the consumer is closed");
         _ = failure.set(outcome.clone().err().unwrap_or(closed));
         drop(output);
-        let left = self.leave().await;
+        let left = self.leave(outcome.is_ok()).await;
         outcome.and(left)
     }
 
@@ -213,14 +220,18 @@ impl Pump {
 
     /// Closing the channel gives the unacked messages back and ends the membership in one step. Cancelling the consumer
     /// first would let the next member of an ordered group overtake those messages.
-    async fn leave(self) -> Result<()> {
+    async fn leave(mut self, is_sound: bool) -> Result<()> {
+        let settled = match self.source.quorum.take().filter(|_| is_sound) {
+            Some(reader) => reader.settle(&mut self.source, self.acks.unfinished()).await,
+            None => Ok(None),
+        };
         let Source { link, channel, consumer, exclusive, .. } = self.source;
-        let closed = channel.close(REPLY_SUCCESS, "OK".into()).await;
+        let closed = channel.close(REPLY_SUCCESS, "OK".into()).await.map_err(error::interrupted);
         // An exclusive queue also goes by itself, but a moment later, and its name may be wanted again at once.
         if let Some((channel, name)) = exclusive {
             _ = channel.queue_delete(name, Default::default()).await;
         }
         drop((consumer, link));
-        closed.map_err(error::interrupted)
+        settled.and(closed)
     }
 }

@@ -143,6 +143,7 @@ impl<'a> Cursor<'a> {
 
 #[cfg(test)]
 mod tests {
+    use lapin::protocol::basic::parse_properties;
     use proptest::{collection::vec, prelude::*};
 
     use super::*;
@@ -173,6 +174,20 @@ mod tests {
             assert_eq!(mend(&mut bytes[..length]), first.len());
         }
         assert_eq!(mend(&mut b"HTTP/1.1 400".to_owned()), 12);
+    }
+
+    #[test]
+    fn the_client_can_parse_arrays_of_any_depth() {
+        let sized = |start: &[u8], content: Vec<u8>| {
+            [start, &(content.len() as u32).to_be_bytes(), &content].concat()
+        };
+        let nested = (0..100).fold(vec![b'V'], |inner, _| sized(b"A", inner));
+        let mut properties = sized(&[0x20, 0], [&[1, b'a'][..], &nested].concat());
+        assert!(parse_properties(&properties[..]).is_err());
+        let mut bytes = frame(HEADER, &[&[0, 60, 0, 0][..], &[0; 8], &properties].concat());
+        mend(&mut bytes);
+        properties.copy_from_slice(&bytes[19..bytes.len() - 1]);
+        assert!(parse_properties(&properties[..]).is_ok());
     }
 
     proptest! {

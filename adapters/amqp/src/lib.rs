@@ -15,6 +15,7 @@ mod lanes;
 mod mapping;
 mod names;
 mod publisher;
+mod quorum;
 mod socket;
 mod values;
 

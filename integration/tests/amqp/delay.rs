@@ -1,0 +1,69 @@
+//! The delay ladder.
+
+use std::time::Duration;
+
+use anymq_core::{MAX_DELAY, QueueMessage, now_ms};
+use anymq_integration::unique;
+use serde_json::json;
+
+use crate::support::*;
+
+fn after(millis: u64) -> QueueMessage {
+    QueueMessage::text(millis.to_string()).with_delay(Duration::from_millis(millis))
+}
+
+#[tokio::test]
+async fn a_short_delay_overtakes_a_long_one_and_the_ladder_leaves_no_trace() {
+    for client in Client::of_each_queue_type().await {
+        let spec = group("ladder");
+        let consumer = client.subscribe(&spec).await;
+        client.send(spec.topic(), [after(600_000)]).await;
+        let sent = seal(after(1950).with_ttl(Duration::from_secs(300)).with_header("x-death", "mine"));
+        client.send(spec.topic(), [sent.clone()]).await;
+        assert_eq!(next(&*consumer).await, sent);
+        assert!(now_ms() + 128 >= sent.deliver_at_ms().unwrap());
+        client.finish().await;
+    }
+}
+
+#[tokio::test]
+async fn the_longest_delay_is_held_and_blocks_nothing() {
+    let (client, spec) = (Client::new().await, group("longest"));
+    let consumer = client.subscribe(&spec).await;
+    let longest = QueueMessage::text("never").with_delay(MAX_DELAY).with_persistent(false);
+    client.send(spec.topic(), [longest, after(400)]).await;
+    assert_eq!(texts(&*consumer, 1).await, ["400"]);
+    client.finish().await;
+}
+
+#[tokio::test]
+async fn delayed_messages_that_nobody_takes_do_not_clog_a_quorum_ladder() {
+    let (client, spec) = (Client::with(settings(json!({ "queue_type": "quorum" }))).await, group("clog"));
+    let consumer = client.subscribe(&spec).await;
+    client.send(spec.topic(), [after(250)]).await;
+    next(&*consumer).await;
+    client.send(group("nobody").topic(), (0..200).map(|_| after(250))).await;
+    client.send(spec.topic(), [after(250)]).await;
+    assert_eq!(texts(&*consumer, 1).await, ["250"]);
+    client.finish().await;
+}
+
+#[tokio::test]
+async fn a_delay_keeps_the_routing_key_on_a_foreign_exchange_and_on_the_default_one() {
+    let (exchange, queue) = (unique("x"), unique("q"));
+    pika(json!([
+        ["exchange_declare", { "exchange": exchange, "exchange_type": "topic" }],
+        ["queue_declare", { "queue": queue, "durable": true }],
+        ["queue_bind", { "queue": queue, "exchange": exchange, "routing_key": "order.*" }],
+    ]))
+    .await;
+    for (exchange, key) in [(exchange.as_str(), "order.created"), ("", queue.as_str())] {
+        let spec = group("foreign");
+        let table = section(json!({ "exchange": exchange, "routing_key": key }));
+        let client = Client::with(settings(json!({})).with_topic(spec.topic().as_str(), table)).await;
+        client.send(spec.topic(), [after(1000)]).await;
+        let got = pika(json!([["get", { "queue": queue }]])).await;
+        assert_eq!((&got["body"], &got["routing_key"]), (&json!("1000"), &json!(key)));
+    }
+    pika(json!([["queue_delete", { "queue": queue }], ["exchange_delete", { "exchange": exchange }]])).await;
+}
