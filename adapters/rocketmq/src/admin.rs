@@ -27,8 +27,8 @@ pub(crate) async fn greet(connection: &Connection, settings: &Settings) -> Resul
         let limit = limit.unwrap_or(USUAL_MAX_MESSAGE).min(MAX_MESSAGE);
         if wanted > limit {
             let text = format!(
-                "the size limits allow messages of {wanted} bytes, and RocketMQ at {} carries {limit}; lower them, or \
-                 raise the broker's `maxMessageSize` (to 15 MiB at most)",
+                "`limits.payload` allows messages of {wanted} bytes with their headers, and RocketMQ at {} carries \
+                 {limit}; lower it, or raise the broker's `maxMessageSize` (to 15 MiB at most)",
                 broker.address
             );
             return Err(Error::new(ErrorKind::Config, text));

@@ -27,7 +27,7 @@ const HEARTBEAT: &str = "anymq-heartbeat";
 const BEAT_INTERVAL: Duration = Duration::from_secs(5);
 
 /// How long an inbox must have been silent to be stale.
-const SILENCE: Duration = Duration::from_secs(60);
+const SILENCE: Duration = Duration::from_secs(30);
 
 /// How long it is then watched, since clocks differ and its owner may just be coming back from an outage.
 const WATCH: Duration = Duration::from_secs(7);

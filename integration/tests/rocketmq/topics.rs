@@ -1,0 +1,54 @@
+//! Names, and topics that are missing or come and go.
+
+use anymq_core::{ErrorKind, Group, GroupSpec, Resource, Start, Topic};
+use anymq_integration::unique;
+use serde_json::json;
+
+use crate::support::*;
+
+#[tokio::test]
+async fn the_longest_names_and_those_that_rocketmq_reserves_work() {
+    let rocket = Rocket::single().await;
+    for name in [unique(&"n".repeat(187)), unique("rmq_sys_x"), "TBW102".into()] {
+        let spec =
+            GroupSpec::durable(Topic::new(&name).unwrap(), Group::new(&unique(&"g".repeat(19))).unwrap());
+        for spec in [spec.dead_letters().unwrap(), spec] {
+            let consumer = rocket.subscribe(&spec).await;
+            rocket.publish(spec.topic(), numbered(0..1)).await;
+            assert_eq!(numbers(&handle(&*consumer, 1).await), [0]);
+        }
+    }
+}
+
+#[tokio::test]
+async fn without_create_topics_a_missing_topic_is_an_error_and_stays_missing() {
+    let strict = Rocket::connect(&settings(json!({})).with_create_topics(false)).await.unwrap();
+    let (rocket, spec) = (Rocket::new().await, group("strict"));
+    let is_refused = async || {
+        let error = strict.try_publish(spec.topic(), numbered(0..1)).await.remove(0).unwrap_err();
+        assert!(error.message().contains("create_topics"), "{error}");
+        assert_eq!(strict.0.subscribe(&spec).await.err().unwrap().kind(), ErrorKind::NotFound);
+    };
+    is_refused().await;
+    strict.declare(&spec.dead_letters().unwrap()).await.unwrap();
+
+    rocket.0.declare(&Resource::Topic(spec.topic().clone())).await.unwrap();
+    let consumer = strict.subscribe(&spec).await;
+    strict.publish(spec.topic(), numbered(0..1)).await;
+    handle(&*consumer, 1).await;
+    consumer.close().await.unwrap();
+
+    // The publisher still knows the route, and the broker would create the topic by itself.
+    rocket.remove_topic(spec.topic()).await;
+    is_refused().await;
+}
+
+#[tokio::test]
+async fn a_topic_that_another_process_removed_is_made_again_by_the_next_publish() {
+    let (rocket, other, spec) = (Rocket::new().await, Rocket::new().await, group("again"));
+    rocket.publish(spec.topic(), numbered(0..4)).await;
+    other.remove_topic(spec.topic()).await;
+    rocket.publish(spec.topic(), numbered(4..8)).await;
+    let consumer = other.subscribe(&spec.with_start(Start::Earliest)).await;
+    assert_eq!(sorted(numbers(&handle(&*consumer, 4).await)), [4, 5, 6, 7]);
+}
