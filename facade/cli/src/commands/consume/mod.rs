@@ -1,0 +1,123 @@
+//! `anymq consume`
+
+mod activity;
+mod handlers;
+
+use std::{sync::Arc, time::Duration};
+
+use anymq::{Mq, RetryPolicy, Subscription};
+use clap::value_parser;
+
+use self::{activity::Activity, handlers::Handlers};
+use crate::{
+    failure::{Failure, Outcome},
+    output,
+    session::{Global, first_failure},
+    values,
+};
+
+/// The most messages that are printed with one write.
+const PRINT_AT_ONCE: usize = 128;
+
+#[derive(clap::Args)]
+#[command(
+    after_help = r#"Writes `ready` on stderr once it is subscribed. A message is acked after its line is written,
+or after its command has succeeded.
+
+Examples:
+  anymq consume order.created
+  anymq consume order.created --group billing --count 10 --json
+  anymq consume logs --group archive --idle 5s > logs.txt
+  anymq consume order.created --group billing --exec './bill.sh "$ANYMQ_KEY"' --attempts 5"#
+)]
+pub(crate) struct Args {
+    /// The topic, such as order.created
+    topic: String,
+    /// The durable group to consume for [default: only watch what is published]
+    #[arg(long, short, value_name = "G")]
+    group: Option<String>,
+    /// Print each message with its properties, as one line of JSON
+    #[arg(long, conflicts_with = "exec")]
+    json: bool,
+    /// Stop after this many messages, and ack no more
+    #[arg(long, short = 'n', value_name = "N")]
+    count: Option<usize>,
+    /// Stop after this long without a message, such as 5s
+    #[arg(long, value_name = "D", value_parser = values::positive_duration)]
+    idle: Option<Duration>,
+    /// Take only this tag; repeat it for more. A group acks all other messages unseen
+    #[arg(long = "tag", value_name = "T")]
+    tags: Vec<String>,
+    /// The group handles the messages of one key in publish order
+    #[arg(long)]
+    ordered: bool,
+    /// How many messages are handled at once
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u16).range(1..))]
+    concurrency: u16,
+    /// Run `sh -c CMD` for each message, with the payload on stdin and ANYMQ_MESSAGE_ID, ANYMQ_KEY and
+    /// ANYMQ_ATTEMPT set
+    #[arg(long, value_name = "CMD", value_parser = values::shell_command)]
+    exec: Option<String>,
+    /// How often the command is tried before the message becomes a dead letter [default: 3, or 1 without a group]
+    #[arg(long, value_name = "N", requires = "exec", value_parser = value_parser!(u32).range(1..))]
+    attempts: Option<u32>,
+    /// The wait before the second attempt, which then doubles
+    #[arg(long, value_name = "D", requires = "exec", default_value = "200ms", value_parser = values::duration)]
+    backoff: Duration,
+}
+
+impl Args {
+    pub(crate) async fn run(self, global: &Global) -> Outcome {
+        let session = global.session()?;
+        let longest_backoff = self.backoff.max(Duration::from_secs(30));
+        let attempts = self.attempts.unwrap_or(if self.group.is_some() { 3 } else { 1 });
+        let retry = RetryPolicy::attempts(attempts).backoff(self.backoff).max_backoff(longest_backoff);
+        // The factor leaves room for jitter.
+        let handlers = Arc::new(Handlers::new(Activity::new(attempts, longest_backoff * 2)));
+        session.rehearsal.run(async |mq| self.subscribe(mq, &retry, &handlers).await?.close().await).await?;
+        session.warn_if_memory();
+        if let Some(group) = self.group.as_ref().filter(|_| !self.tags.is_empty()) {
+            output::warning(format!("with --tag, all other messages of group '{group}' are acked unseen"));
+        }
+        let consumed = session.connected(async |mq| {
+            let subscription = session.stop.interruptible(self.subscribe(mq, &retry, &handlers)).await?;
+            output::note("ready");
+            tokio::select! {
+                _ = subscription.closed() => {}
+                () = session.stop.asked() => {}
+                () = handlers.activity.idle_for(self.idle) => {}
+            }
+            let closed = subscription.close().await.map_err(Failure::from);
+            first_failure(handlers.outcome(), closed)
+        });
+        consumed.await
+    }
+
+    async fn subscribe(
+        &self,
+        mq: &Mq,
+        retry: &RetryPolicy,
+        handlers: &Arc<Handlers>,
+    ) -> anymq::Result<Subscription> {
+        let (handlers, json, concurrency) = (handlers.clone(), self.json, self.concurrency.into());
+        let options = match &self.group {
+            Some(group) => mq.subscribe(&self.topic, group),
+            None => mq.broadcast(&self.topic),
+        };
+        let options = options.ordered(self.ordered).concurrency(concurrency).retry(retry.clone());
+        let options = self.tags.iter().fold(options, |options, tag| options.tag(tag));
+        let options = self.count.into_iter().fold(options, |options, count| options.limit(count));
+        match self.exec.as_deref().map(Arc::<str>::from) {
+            Some(script) => {
+                options.start(move |delivery| handlers.clone().exec(script.clone(), delivery)).await
+            }
+            None => {
+                // An ordered batch would gather by key, and print out of the order of arrival.
+                let size = if self.ordered { 1 } else { PRINT_AT_ONCE.div_ceil(concurrency) };
+                options
+                    .start_batch(size, Duration::ZERO, move |batch| handlers.clone().print(batch, json))
+                    .await
+            }
+        }
+    }
+}

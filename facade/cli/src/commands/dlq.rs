@@ -1,0 +1,141 @@
+//! `anymq dlq`
+
+use std::time::{Duration, UNIX_EPOCH};
+
+use anymq::{DeadLetters, QueueMessage};
+use serde_json::json;
+
+use crate::{
+    failure::Outcome,
+    json,
+    output::{self, count},
+    progress,
+    session::Global,
+    table::{Cell, Table},
+    values::GroupName,
+};
+
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  anymq dlq list order.created billing
+  anymq dlq list order.created billing --json > letters.jsonl
+  anymq dlq redrive order.created billing --id msg-001
+  anymq dlq purge order.created billing")]
+pub(crate) struct Args {
+    #[command(subcommand)]
+    action: Action,
+}
+
+#[derive(clap::Subcommand)]
+enum Action {
+    /// Show the dead letters, and consume none
+    #[command(after_help = "Examples:\n  anymq dlq list order.created billing --json")]
+    List(Choice),
+    /// Publish the dead letters again, for this group alone
+    #[command(after_help = "Examples:\n  anymq dlq redrive order.created billing --id msg-001")]
+    Redrive(Choice),
+    /// Delete the dead letters for good
+    #[command(after_help = "Examples:\n  anymq dlq purge order.created billing --id msg-001")]
+    Purge(Choice),
+}
+
+#[derive(clap::Args)]
+struct Choice {
+    #[command(flatten)]
+    name: GroupName,
+    /// Only the letter with this message id; repeat it for more [default: all]
+    #[arg(long = "id", value_name = "ID")]
+    ids: Vec<String>,
+    /// Print JSON: a line for each letter, or the count
+    #[arg(long)]
+    json: bool,
+}
+
+impl Args {
+    pub(crate) async fn run(self, global: &Global) -> Outcome {
+        let (Action::List(choice) | Action::Redrive(choice) | Action::Purge(choice)) = &self.action;
+        let session = choice.name.session(global).await?;
+        let done = session.connected(async |mq| {
+            let all = mq.dead_letters(&choice.name.topic, &choice.name.group);
+            let letters = choice.ids.iter().fold(all, DeadLetters::id);
+            let acting = async {
+                match self.action {
+                    Action::List(_) if choice.json => print_forms(&letters).await,
+                    Action::List(_) => print_table(&letters).await,
+                    Action::Redrive(_) => choice.take_out("redriving", "redriven", letters.redrive()).await,
+                    Action::Purge(_) => choice.take_out("purging", "purged", letters.purge()).await,
+                }
+            };
+            session.stop.interruptible(acting).await
+        });
+        done.await
+    }
+}
+
+impl Choice {
+    async fn take_out(
+        &self,
+        doing: &str,
+        done: &str,
+        work: impl Future<Output = anymq::Result<u64>>,
+    ) -> Outcome {
+        let spinner = progress::spinner(doing);
+        let letters = work.await?;
+        drop(spinner);
+        if self.json {
+            return json::print(&json!({ done: letters })).await;
+        }
+        output::note(format!("{} {done}", count(letters, "dead letter")));
+        Ok(())
+    }
+}
+
+async fn print_forms(letters: &DeadLetters) -> Outcome {
+    let (failed, mut failure) = tokio::sync::mpsc::channel(1);
+    let listing = letters.for_each(|letter| {
+        let mut line = Vec::new();
+        if let Err(failure) = json::push_line(&mut line, &letter).and_then(|()| output::data_blocking(&line))
+        {
+            _ = failed.try_send(failure);
+        }
+    });
+    tokio::select! {
+        Some(failure) = failure.recv() => return Err(failure),
+        listed = listing => listed?,
+    }
+    failure.try_recv().map_or(Ok(()), Err)
+}
+
+async fn print_table(letters: &DeadLetters) -> Outcome {
+    let mut table = Table::new(["ID", "FAILED AT", "ATTEMPTS", "CODE", "ERROR", "PAYLOAD"]);
+    let counter = progress::counter("read");
+    letters
+        .for_each(|letter| {
+            table.push(row(&letter));
+            counter.inc(1);
+        })
+        .await?;
+    let total = counter.position();
+    drop(counter);
+    if total > 0 {
+        output::styled(table)?;
+    }
+    output::note(count(total, "dead letter"));
+    Ok(())
+}
+
+fn row(letter: &QueueMessage) -> [Cell; 6] {
+    /// The end of the year 9999, after which a time cannot be printed.
+    const LATEST_MS: u64 = 253_402_300_799_999;
+    let origin = letter.origin().cloned().unwrap_or_default();
+    let failed_at = UNIX_EPOCH + Duration::from_millis(origin.failed_at_ms().min(LATEST_MS));
+    [
+        Cell::new(letter.message_id()),
+        Cell::new(humantime::format_rfc3339_seconds(failed_at)),
+        Cell::new(origin.attempts()),
+        Cell::new(letter.error_code()),
+        Cell::excerpt(letter.error_msg().as_bytes(), 60),
+        Cell::excerpt(letter.body(), 30),
+    ]
+}

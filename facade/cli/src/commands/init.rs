@@ -1,0 +1,59 @@
+//! `anymq init`
+
+use std::{
+    fs::File,
+    io::{self, Write},
+};
+
+use anymq::MessageQueueConfig;
+
+use crate::{
+    failure::{Failure, Outcome},
+    output,
+    session::{Global, USUAL_FILE},
+};
+
+const TEMPLATE: &str = include_str!("init.toml");
+const BACKENDS: [&str; 5] = ["pulsar", "amqp", "rocketmq", "kafka", "memory"];
+
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  anymq init
+  anymq init --backend kafka
+  anymq init --backend amqp --config staging.toml")]
+pub(crate) struct Args {
+    /// Replace the file if it exists
+    #[arg(long)]
+    force: bool,
+}
+
+impl Args {
+    pub(crate) fn run(self, global: &Global) -> Outcome {
+        let chosen = global
+            .backend
+            .iter()
+            .fold(MessageQueueConfig::default(), |config, name| config.with_backend(name));
+        let backend = chosen.backend();
+        if !BACKENDS.contains(&backend) {
+            return Err(Failure::usage(format!(
+                "unknown backend {backend:?}; use one of {}",
+                BACKENDS.join(", ")
+            )));
+        }
+        let text = TEMPLATE.replacen("backend = \"pulsar\"", &format!("backend = \"{backend}\""), 1);
+        let path = global.named_file().unwrap_or(USUAL_FILE.into());
+        let (file, name) =
+            (if self.force { File::create(&path) } else { File::create_new(&path) }, path.display());
+        file.and_then(|mut file| file.write_all(text.as_bytes())).map_err(|error| {
+            Failure::failed(match error.kind() {
+                io::ErrorKind::AlreadyExists => format!("{name} exists already; use --force to replace it"),
+                _ => format!("cannot write {name}: {error}"),
+            })
+        })?;
+        output::note(format!(
+            "wrote {name} for {backend}; check the broker's url in it, then run `anymq check`"
+        ));
+        Ok(())
+    }
+}

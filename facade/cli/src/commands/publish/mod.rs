@@ -1,0 +1,68 @@
+//! `anymq publish`
+
+mod bulk;
+mod properties;
+
+use std::ffi::OsString;
+
+use anymq::QueueMessage;
+
+use self::{bulk::Format, properties::Properties};
+use crate::{
+    failure::{Failure, Outcome},
+    input::{self, Form},
+    output,
+    session::Global,
+};
+
+#[derive(clap::Args)]
+#[command(after_help = r#"Only groups that exist already get a message: see `anymq declare`.
+
+Examples:
+  anymq publish order.created '{"id": "A1025"}' --key A1025 --content-type application/json
+  anymq publish images --header name=cat.png < cat.png
+  anymq publish reminders 'call back' --delay 15m
+  tail -f app.log | anymq publish logs --lines
+  echo '{"payload": {"id": 7}, "key": "A7"}' | anymq publish order.created --jsonl"#)]
+pub(crate) struct Args {
+    /// The topic, such as order.created
+    topic: String,
+    /// The payload [default: all of stdin, byte for byte]
+    #[arg(allow_negative_numbers = true)]
+    body: Option<OsString>,
+    /// Publish each line of stdin as a payload
+    #[arg(long, conflicts_with_all = ["body", "id", "jsonl"])]
+    lines: bool,
+    /// Read a message from each line of stdin, as `consume --json` prints them
+    #[arg(long, conflicts_with_all = ["body", "id"])]
+    jsonl: bool,
+    #[command(flatten)]
+    properties: Properties,
+}
+
+impl Args {
+    pub(crate) async fn run(self, global: &Global) -> Outcome {
+        let (session, topic) = (global.session()?, &self.topic);
+        let rehearse =
+            async |message| session.rehearsal.run(async |mq| mq.publish(topic, message).await).await;
+        rehearse(self.properties.apply(QueueMessage::default())).await.map_err(Failure::usage)?;
+        session.warn_if_memory();
+        if self.lines || self.jsonl {
+            let format = if self.lines { Format::Payloads } else { Format::JsonForms };
+            return session
+                .connected(async |mq| bulk::publish(&session, mq, topic, format, &self.properties).await)
+                .await;
+        }
+        let payload = match self.body {
+            Some(body) => body.into_encoded_bytes(),
+            None => {
+                session.stop.interruptible(input::whole(Form::Bytes, session.config.max_payload())).await?
+            }
+        };
+        let message = self.properties.apply(QueueMessage::new(payload));
+        rehearse(message.clone()).await?;
+        let receipt = session.connected(async |mq| Ok(mq.publish(topic, message).await?)).await?;
+        output::note(format!("published message {}", receipt.message_id()));
+        Ok(())
+    }
+}

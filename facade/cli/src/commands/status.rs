@@ -1,0 +1,91 @@
+//! `anymq status`
+
+use std::time::{Duration, SystemTime};
+
+use anstyle::{AnsiColor, Style};
+use anymq::{GroupStatus, Mq};
+use serde_json::{Value, json};
+
+use crate::{
+    failure::Outcome,
+    json, output,
+    session::Global,
+    table::{Cell, Table},
+    values::{self, GroupName},
+};
+
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  anymq status order.created billing
+  anymq status order.created billing --watch
+  anymq status order.created billing --json | jq .backlog")]
+pub(crate) struct Args {
+    #[command(flatten)]
+    name: GroupName,
+    /// Print one line of JSON
+    #[arg(long)]
+    json: bool,
+    /// Add a line at every interval, until Ctrl-C
+    #[arg(long)]
+    watch: bool,
+    /// The time between the lines of --watch
+    #[arg(long, value_name = "D", requires = "watch", default_value = "2s", value_parser = values::positive_duration)]
+    interval: Duration,
+}
+
+impl Args {
+    pub(crate) async fn run(self, global: &Global) -> Outcome {
+        let session = self.name.session(global).await?;
+        let shown = session.connected(async |mq| {
+            if !self.watch {
+                return session.stop.interruptible(self.show(mq)).await;
+            }
+            tokio::select! {
+                outcome = self.show(mq) => outcome,
+                () = session.stop.asked() => Ok(()),
+            }
+        });
+        shown.await
+    }
+
+    async fn show(&self, mq: &Mq) -> Outcome {
+        let GroupName { topic, group } = &self.name;
+        let mut table = Table::new(["TIME", "TOPIC", "GROUP", "BACKLOG", "DEAD LETTERS"]);
+        loop {
+            let status = match mq.status(topic, group).await {
+                Err(error) if self.watch && error.is_temporary() => {
+                    output::warning(error);
+                    tokio::time::sleep(self.interval).await;
+                    continue;
+                }
+                status => status?,
+            };
+            let time = humantime::format_rfc3339_seconds(SystemTime::now()).to_string();
+            if self.json {
+                let mut line = to_json(status);
+                (line["time"], line["topic"], line["group"]) = (json!(time), json!(topic), json!(group));
+                json::print(&line).await?;
+            } else {
+                let [backlog, dead_letters] = cells(status);
+                table.push([Cell::new(time), Cell::new(topic), Cell::new(group), backlog, dead_letters]);
+                output::styled(&table)?;
+                table.clear();
+            }
+            if !self.watch {
+                return Ok(());
+            }
+            tokio::time::sleep(self.interval).await;
+        }
+    }
+}
+
+pub(super) fn to_json(status: GroupStatus) -> Value {
+    json!({ "backlog": status.backlog(), "dead_letters": status.dead_letters() })
+}
+
+/// The backlog and the dead letters.
+pub(super) fn cells(status: GroupStatus) -> [Cell; 2] {
+    let alarm = if status.dead_letters() > 0 { AnsiColor::Red.on_default() } else { Style::new() };
+    [Cell::new(status.backlog()), Cell::styled(status.dead_letters(), alarm)]
+}

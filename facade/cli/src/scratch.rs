@@ -1,0 +1,55 @@
+//! The throwaway topics of `check` and `bench`.
+
+use anymq::{Mq, Server, Subscription};
+use futures::future::OptionFuture;
+
+use crate::{
+    failure::Outcome,
+    session::{Session, first_failure},
+};
+
+/// The group that every server joins.
+const SERVERS: &str = "default";
+
+/// A topic for messages and one for calls, with what reads them.
+pub(crate) struct Scratch {
+    pub(crate) messages: String,
+    pub(crate) calls: String,
+    pub(crate) subscription: Option<Subscription>,
+    pub(crate) server: Option<Server>,
+}
+
+impl Scratch {
+    pub(crate) const GROUP: &str = "probe";
+
+    /// Does the work, and removes what it made, also after a failure or Ctrl-C.
+    pub(crate) async fn with<T>(
+        session: &Session,
+        mq: &Mq,
+        purpose: &str,
+        work: impl AsyncFnOnce(&mut Self) -> Outcome<T>,
+    ) -> Outcome<T> {
+        let messages = format!("anymq-{purpose}-{}", &uuid::Uuid::new_v4().simple().to_string()[..12]);
+        let mut scratch =
+            Self { calls: format!("{messages}-calls"), messages, subscription: None, server: None };
+        let outcome = session.stop.interruptible(work(&mut scratch)).await;
+        first_failure(outcome, scratch.remove(mq).await)
+    }
+
+    async fn remove(self, mq: &Mq) -> Outcome {
+        let remove = async |topic: &str, group| {
+            let removed = mq.remove_group(topic, group).await.and(mq.remove_topic(topic).await);
+            removed.map_err(|error| error.context(format!("the temporary topic '{topic}' is left behind")))
+        };
+        let messages = async {
+            let closed = OptionFuture::from(self.subscription.map(Subscription::close)).await;
+            remove(&self.messages, Self::GROUP).await.and(closed.unwrap_or(Ok(())))
+        };
+        let calls = async {
+            let closed = OptionFuture::from(self.server.map(Server::close)).await;
+            remove(&self.calls, SERVERS).await.and(closed.unwrap_or(Ok(())))
+        };
+        let (messages, calls) = tokio::join!(messages, calls);
+        Ok(messages.and(calls)?)
+    }
+}

@@ -1,0 +1,102 @@
+//! The options of every command, and the connection that they lead to.
+
+use std::{
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use anymq::{MessageQueueConfig, MessageQueueFactory, Mq};
+
+use crate::{
+    failure::{Failure, Outcome},
+    output,
+    rehearsal::Rehearsal,
+    stop::Stop,
+};
+
+pub(crate) const USUAL_FILE: &str = "mq.toml";
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Global options")]
+pub(crate) struct Global {
+    /// The configuration [default: $ANYMQ_CONFIG, else ./mq.toml if it exists]
+    #[arg(long, global = true, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// Use this backend in place of the configured one: pulsar, amqp, rocketmq, kafka or memory
+    #[arg(long, global = true, value_name = "NAME")]
+    pub(crate) backend: Option<String>,
+    /// Log what anymq does, and the client libraries' warnings
+    #[arg(short, long, global = true)]
+    pub(crate) verbose: bool,
+}
+
+impl Global {
+    /// The file that the user named, if any.
+    pub(crate) fn named_file(&self) -> Option<PathBuf> {
+        let variable = || std::env::var_os("ANYMQ_CONFIG").filter(|path| !path.is_empty()).map(PathBuf::from);
+        self.config.clone().or_else(variable)
+    }
+
+    /// Reads the configuration, and starts to listen for signals.
+    pub(crate) fn session(&self) -> Outcome<Session> {
+        let file = self.named_file().or_else(|| Path::new(USUAL_FILE).exists().then(|| USUAL_FILE.into()));
+        let mut config = file.map_or_else(MessageQueueConfig::from_env, MessageQueueConfig::load)?;
+        if let Some(backend) = &self.backend {
+            config = config.with_backend(backend);
+        }
+        Ok(Session { rehearsal: Rehearsal::of(&config)?, config, stop: Stop::listen()? })
+    }
+}
+
+/// One run of a command that needs a broker.
+pub(crate) struct Session {
+    pub(crate) config: MessageQueueConfig,
+    pub(crate) rehearsal: Rehearsal,
+    pub(crate) stop: Stop,
+}
+
+impl Session {
+    /// Connects, does the work, and shuts down however the work ends.
+    pub(crate) async fn connected<T>(&self, work: impl AsyncFnOnce(&Mq) -> Outcome<T>) -> Outcome<T> {
+        self.connected_to(&self.config, work).await
+    }
+
+    /// The same on another broker than the configured one.
+    pub(crate) async fn connected_to<T>(
+        &self,
+        config: &MessageQueueConfig,
+        work: impl AsyncFnOnce(&Mq) -> Outcome<T>,
+    ) -> Outcome<T> {
+        let mq = self.stop.interruptible(MessageQueueFactory::new().create(config)).await?;
+        let whole = async { first_failure(work(&mq).await, mq.shutdown().await.map_err(Failure::from)) };
+        tokio::select! {
+            outcome = whole => outcome,
+            () = self.stop.forced() => {
+                _ = mq.shutdown().timeout(Duration::from_millis(200)).await;
+                Err(Failure::failed("stopped at once; messages that were not acked will come again"))
+            }
+        }
+    }
+
+    /// For commands that make sense only together with another process.
+    pub(crate) fn warn_if_memory(&self) {
+        if is_memory(&self.config) {
+            output::warning(MEMORY_IS_LOCAL);
+        }
+    }
+}
+
+const MEMORY_IS_LOCAL: &str = "the memory backend lives only within one process, so this command shares no message \
+                               with any other; choose a broker with `backend` in mq.toml or with --backend";
+
+pub(crate) fn is_memory(config: &MessageQueueConfig) -> bool {
+    config.backend() == "memory"
+}
+
+/// Joins the outcome of some work with that of tidying up after it. A closed pipe hides no real failure.
+pub(crate) fn first_failure<T>(work: Outcome<T>, tidying: Outcome) -> Outcome<T> {
+    match (work, tidying) {
+        (Ok(_) | Err(Failure::PipeClosed), Err(failure)) => Err(failure),
+        (work, _) => work,
+    }
+}
