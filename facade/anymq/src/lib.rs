@@ -57,7 +57,7 @@ pub use calls::{
 pub use config::MessageQueueConfig;
 pub use delivery::{Deliveries, Delivery, PendingDelivery, RetryPolicy, Subscribe, Subscription};
 pub use factory::MessageQueueFactory;
-pub use groups::{DeadLetters, Declare, GroupStatus};
+pub use groups::{DeadLetters, Declare, GroupStatus, Migrate, Migrated};
 pub use handler::{HandlerError, HandlerResult};
 pub use mq::{Mq, Shutdown};
 pub use publish::{Publish, PublishAll, Receipt};

@@ -1,1 +1,121 @@
-//! x
+//! The conformance suite of anymq: what every backend must do, as tests that any backend can run.
+//!
+//! One line in a test file makes a test of each case:
+//!
+//! ```no_run
+//! # use anymq_memory::MemoryBackend as MyBackend;
+//! anymq_testkit::conformance!(anymq_testkit::Target::new(MyBackend::default(), Default::default()));
+//! ```
+//!
+//! Or [`Target::run`] runs them all in one call. Cases use unique names and remove what they create. A case that needs
+//! a feature which the backend says it lacks tests the refusal instead; none is skipped.
+
+mod cases;
+mod kit;
+mod seen;
+mod tap;
+
+use std::{fmt, panic::AssertUnwindSafe, sync::Arc, time::Duration};
+
+use anymq::{Backend, MessageQueueConfig};
+use futures::{FutureExt, future::BoxFuture};
+pub use seen::{Seen, eventually};
+
+use crate::kit::Kit;
+
+/// How long a case may take before it counts as hanging. It is far above what any needs on a busy machine.
+const CASE_LIMIT: Duration = Duration::from_secs(240);
+
+type Case = (&'static str, fn(Kit) -> BoxFuture<'static, ()>);
+
+/// A backend, and the configuration that reaches its broker.
+#[derive(Clone)]
+pub struct Target {
+    backend: Arc<dyn Backend>,
+    config: MessageQueueConfig,
+}
+
+impl Target {
+    /// The configuration's `backend` key does not matter: this backend is used.
+    pub fn new(backend: impl Backend, config: MessageQueueConfig) -> Self {
+        Self { config: config.with_backend(backend.name()), backend: Arc::new(backend) }
+    }
+
+    /// Runs every case, one after another.
+    pub async fn run(&self) -> Report {
+        let mut failures = Vec::new();
+        for &(name, _) in cases::ALL {
+            failures.extend(self.run_case(name).await.err().map(|why| (name, why)));
+        }
+        Report { failures }
+    }
+
+    /// Runs one case by name. The error says why it failed.
+    pub async fn run_case(&self, name: &str) -> Result<(), String> {
+        let (_, case) = cases::ALL.iter().find(|case| case.0 == name).ok_or("there is no such case")?;
+        let kit = Kit::new(self.clone());
+        let outcome = caught(case(kit.clone())).await;
+        outcome.and(caught(kit.clean_up()).await)
+    }
+
+    #[doc(hidden)]
+    pub fn block_on_case(&self, name: &str) -> Result<(), String> {
+        let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build();
+        runtime.map_err(|error| error.to_string())?.block_on(self.run_case(name))
+    }
+}
+
+impl fmt::Debug for Target {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Target").field(&self.backend.name()).finish()
+    }
+}
+
+async fn caught(work: impl Future<Output = ()>) -> Result<(), String> {
+    let ended = tokio::time::timeout(CASE_LIMIT, AssertUnwindSafe(work).catch_unwind()).await;
+    ended.map_err(|_| "it hangs")?.map_err(|panic| {
+        let text =
+            panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
+        text.unwrap_or("it panicked").to_owned()
+    })
+}
+
+/// The outcome of [`Target::run`].
+#[derive(Clone, Debug)]
+#[must_use = "check the report, for example with `assert_passed`"]
+pub struct Report {
+    failures: Vec<(&'static str, String)>,
+}
+
+impl Report {
+    /// Each case that failed, with the reason.
+    pub fn failures(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.failures.iter().map(|(name, why)| (*name, why.as_str()))
+    }
+
+    /// Panics, naming every failure, unless all cases passed.
+    pub fn assert_passed(&self) {
+        let lines: Vec<_> = self.failures().map(|(name, why)| format!("{name}: {why}")).collect();
+        assert!(
+            lines.is_empty(),
+            "{} of {} cases failed:\n{}",
+            lines.len(),
+            cases::ALL.len(),
+            lines.join("\n")
+        );
+    }
+}
+
+/// Makes one `#[test]` for each case. The argument gives the [`Target`], and is evaluated anew for each.
+#[macro_export]
+macro_rules! conformance {
+    (@tests $target:expr; $($module:ident { $($case:ident,)* })*) => {$($(
+        #[test]
+        fn $case() -> ::std::result::Result<(), ::std::string::String> {
+            $crate::Target::block_on_case(&$target, ::std::stringify!($case))
+        }
+    )*)*};
+    ($target:expr) => {
+        $crate::with_cases!($crate::conformance, @tests $target);
+    };
+}

@@ -18,11 +18,11 @@ struct Local {
 
 impl Local {
     /// Fills in the id, runs the call, and writes its outcome back.
-    async fn send<T>(
+    async fn send<T, F: Future<Output = Result<T>>>(
         &mut self,
         mq: &Mq,
         topic: &str,
-        call: impl AsyncFnOnce(Order) -> Result<T>,
+        call: impl FnOnce(Order) -> F,
     ) -> Result<T> {
         let mut message = std::mem::take(&mut self.message).with_error(0, "");
         if message.message_id().is_empty() {

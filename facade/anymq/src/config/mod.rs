@@ -15,6 +15,9 @@ pub(crate) use tables::{Limits, Timeouts};
 
 use self::tables::Top;
 
+/// What errors call a configuration that has no file.
+const INLINE: &str = "the configuration";
+
 /// Which backend to use, and how.
 ///
 /// The default is Pulsar on this machine. A backend's own table is checked when that backend is created; the tables of
@@ -33,7 +36,7 @@ pub struct MessageQueueConfig {
 
 impl Default for MessageQueueConfig {
     fn default() -> Self {
-        Self { top: Top::default(), root: Section::new(json!({}), Sources::new("the default configuration")) }
+        Self { top: Top::default(), root: Section::new(json!({}), Sources::new(INLINE)) }
     }
 }
 
@@ -43,14 +46,17 @@ impl MessageQueueConfig {
     /// The variables are `ANYMQ_BACKEND`, `ANYMQ_APP_ID`, and `ANYMQ_` names with `__` between the keys, such as
     /// `ANYMQ_BACKENDS__KAFKA__URL`.
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
-        let name = path.as_ref().display().to_string();
-        let file = sources::parse_toml(&sources::read_text(path.as_ref())?, &name)?;
-        Self::read(sources::layer(file, &name, sources::variables()?)?)
+        Self::read(sources::file(path.as_ref(), sources::variables()?)?)
+    }
+
+    /// Layers the defaults and this file, whatever the environment says.
+    pub fn from_file(path: impl AsRef<Path>) -> Result<Self> {
+        Self::read(sources::file(path.as_ref(), Vec::new())?)
     }
 
     /// Layers the defaults and the environment, without a file.
     pub fn from_env() -> Result<Self> {
-        Self::read(sources::layer(json!({}), "the default configuration", sources::variables()?)?)
+        Self::read(sources::layer(json!({}), INLINE, sources::variables()?)?)
     }
 
     /// The memory backend with default settings, whatever the environment says.
@@ -96,6 +102,20 @@ impl MessageQueueConfig {
     pub fn with_prefix(mut self, prefix: impl Into<String>) -> Self {
         self.top.prefix = Some(prefix.into());
         self
+    }
+
+    /// Lays TOML text over this configuration, to set any key from code.
+    ///
+    /// ```
+    /// let config = anymq::MessageQueueConfig::memory().with_overrides("limits.payload = '1KiB'")?;
+    /// assert_eq!((config.backend(), config.max_payload()), ("memory", 1024));
+    /// # Ok::<(), anymq::Error>(())
+    /// ```
+    pub fn with_overrides(&self, toml: &str) -> Result<Self> {
+        let set_in_code =
+            json!({ "backend": self.top.backend, "app_id": self.top.app_id, "prefix": self.top.prefix });
+        let merged = sources::merge([self.root.parse()?, set_in_code, sources::parse_toml(toml, INLINE)?])?;
+        Self::read(Section::new(merged, Sources::new(INLINE)))
     }
 
     /// The most bytes that a payload may have.
@@ -184,8 +204,7 @@ impl FromStr for MessageQueueConfig {
     type Err = Error;
 
     fn from_str(toml: &str) -> Result<Self> {
-        const NAME: &str = "the configuration";
-        Self::read(Section::new(sources::parse_toml(toml, NAME)?, Sources::new(NAME)))
+        Self::read(Section::new(sources::parse_toml(toml, INLINE)?, Sources::new(INLINE)))
     }
 }
 

@@ -16,8 +16,13 @@ fn bad(text: String) -> Error {
     Error::new(ErrorKind::Config, text)
 }
 
+pub(super) fn file(path: &Path, variables: Vec<(String, String)>) -> Result<Section> {
+    let name = path.display().to_string();
+    layer(parse_toml(&read_text(path)?, &name)?, &name, variables)
+}
+
 /// UTF-8, or what a byte-order mark says.
-pub(super) fn read_text(path: &Path) -> Result<String> {
+fn read_text(path: &Path) -> Result<String> {
     let name = path.display();
     let bytes =
         std::fs::read(path).map_err(|error| bad(format!("cannot read {name}: {error}; check the path")))?;
@@ -63,15 +68,19 @@ pub(super) fn variables() -> Result<Vec<(String, String)>> {
 /// Values stay text, so that a password such as `007` is not taken for a number.
 pub(super) fn layer(file: Value, name: &str, variables: Vec<(String, String)>) -> Result<Section> {
     let mut sources = Sources::new(name);
-    let mut figment = Figment::from(Serialized::defaults(file));
+    let mut layers = vec![file];
     for (variable, value) in variables {
         let path: Vec<_> = variable.trim_start_matches("ANYMQ_").split("__").map(str::to_lowercase).collect();
-        let nested = path.iter().rev().fold(Value::String(value), |inner, key| json!({ key: inner }));
-        figment = figment.merge(Serialized::defaults(nested));
+        layers.push(path.iter().rev().fold(Value::String(value), |inner, key| json!({ key: inner })));
         sources.add_variable(path, variable);
     }
-    let merged = figment.extract().map_err(|error| bad(format!("{name} cannot be read: {}", error.kind)))?;
-    Ok(Section::new(merged, sources))
+    Ok(Section::new(merge(layers)?, sources))
+}
+
+/// Later layers win, key by key.
+pub(super) fn merge(layers: impl IntoIterator<Item = Value>) -> Result<Value> {
+    let figment = layers.into_iter().map(Serialized::defaults).fold(Figment::new(), Figment::merge);
+    figment.extract().map_err(|error| bad(format!("the configuration cannot be read: {}", error.kind)))
 }
 
 #[cfg(test)]

@@ -1,29 +1,33 @@
 //! One pass over what a group holds.
 
-use anymq_core::{Consumer, Error, ErrorKind, GroupSpec, Outbound, QueueMessage, Result, Token, Topic};
+use anymq_core::{Consumer, Error, ErrorKind, GroupSpec, QueueMessage, Result, Token, Topic};
 use tokio::time::timeout;
+use tokio_util::task::task_tracker::TaskTrackerToken;
 
-use crate::{context::Context, time::after};
+use crate::context::Context;
 
 const PAGE: usize = 200;
 
 pub(super) struct Browser<'a> {
     cx: &'a Context,
     consumer: Box<dyn Consumer>,
+    _operation: TaskTrackerToken,
 }
 
 impl<'a> Browser<'a> {
-    /// Runs one pass, and then gives back whatever it did not ack, also after an error.
-    pub(super) async fn over<T>(
-        cx: &'a Context,
-        spec: &GroupSpec,
-        pass: impl AsyncFnOnce(&Self) -> Result<T>,
-    ) -> Result<T> {
+    pub(super) async fn open(cx: &'a Context, spec: &GroupSpec) -> Result<Self> {
         let _operation = cx.begin()?;
-        let browser =
-            Self { cx, consumer: cx.insist(format!("read {spec}"), || cx.backend.browse(spec)).await? };
-        let outcome = pass(&browser).await;
-        let closed = browser.in_time(browser.consumer.close()).await;
+        Ok(Self {
+            cx,
+            consumer: cx.insist(format!("read {spec}"), || cx.backend.browse(spec)).await?,
+            _operation,
+        })
+    }
+
+    /// Runs the pass, and then gives back whatever it did not ack, also after an error.
+    pub(super) async fn close_after<T>(&self, pass: impl Future<Output = Result<T>>) -> Result<T> {
+        let outcome = pass.await;
+        let closed = self.in_time(self.consumer.close()).await;
         outcome.and_then(|value| closed.map(|()| value))
     }
 
@@ -37,21 +41,14 @@ impl<'a> Browser<'a> {
         self.consumer.ack(token);
     }
 
-    /// Publishes messages as they are, and acks each original once its copy is confirmed.
+    /// Publishes a page, and acks each original once its copy is confirmed.
     pub(super) async fn transfer(
         &self,
         to: &Context,
         topic: &Topic,
         page: Vec<(QueueMessage, Token)>,
     ) -> Result<()> {
-        let (messages, tokens): (_, Vec<_>) = page.into_iter().unzip();
-        let batch = Outbound::new(topic.clone(), messages, after(to.config.timeouts().publish.0))
-            .with_passes_cap(true);
-        to.send(batch)
-            .await
-            .into_iter()
-            .zip(tokens)
-            .try_for_each(|(receipt, token)| receipt.map(|()| self.ack(token)))
+        to.forward(topic, page, |token| self.ack(token)).await
     }
 
     async fn in_time<T>(&self, step: impl Future<Output = Result<T>>) -> Result<T> {

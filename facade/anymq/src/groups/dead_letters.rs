@@ -1,6 +1,6 @@
 //! Listing, redriving and purging dead letters.
 
-use anymq_core::{Error, ErrorKind, GroupSpec, Origin, QueueMessage, Result, codes};
+use anymq_core::{Error, ErrorKind, Group, Origin, QueueMessage, Result, Topic, codes};
 
 use super::{browse::Browser, or_none};
 use crate::{Mq, delivery::EXPIRED};
@@ -42,16 +42,18 @@ impl DeadLetters {
     /// Reads the letters one by one, without consuming them or keeping them all in memory.
     pub async fn for_each(&self, mut visit: impl FnMut(QueueMessage) + Send) -> Result<()> {
         let mut missing: Vec<_> = self.ids.iter().collect();
-        self.pass(async |browser, _| {
-            while let Some(page) = browser.page().await? {
-                for (letter, _) in page.into_iter().filter(|(letter, _)| self.chooses(letter)) {
-                    missing.retain(|id| *id != letter.message_id());
-                    visit(self.completed(letter));
+        if let Some(browser) = self.browser().await? {
+            let pass = async {
+                while let Some(page) = browser.page().await? {
+                    for (letter, _) in page.into_iter().filter(|(letter, _)| self.chooses(letter)) {
+                        missing.retain(|id| *id != letter.message_id());
+                        visit(self.completed(letter));
+                    }
                 }
-            }
-            Ok(0)
-        })
-        .await?;
+                Ok(())
+            };
+            browser.close_after(pass).await?;
+        }
         missing.first().map_or(Ok(()), |id| {
             let text = format!(
                 "group '{}' has no dead letter with the id {id:?}; list them to see the ids",
@@ -71,19 +73,37 @@ impl DeadLetters {
         self.take_out(false).await
     }
 
+    /// Moves every letter to the same group on another broker, and tells `moved` of each page.
+    pub(super) async fn move_to(&self, target: &Mq, mut moved: impl FnMut(u64)) -> Result<()> {
+        let (Some(browser), topic) = (self.browser().await?, self.topic_on(target)?) else { return Ok(()) };
+        let pass = async {
+            while let Some(page) = browser.page().await? {
+                let letters: Vec<_> =
+                    page.into_iter().map(|(letter, token)| (self.completed(letter), token)).collect();
+                let size = letters.len() as u64;
+                browser.transfer(target.context(), &topic, letters).await?;
+                moved(size);
+            }
+            Ok(())
+        };
+        browser.close_after(pass).await
+    }
+
     async fn take_out(&self, redrive: bool) -> Result<u64> {
         if !self.ids.is_empty() {
             self.for_each(drop).await?;
         }
-        let (cx, topic) = (self.mq.context(), self.mq.config().topic(&self.topic)?);
-        self.pass(async |browser, holding| {
+        let (cx, topic, own_topic) =
+            (self.mq.context(), self.mq.config().topic(&self.topic)?, self.topic_on(&self.mq)?);
+        let Some(browser) = self.browser().await? else { return Ok(0) };
+        let pass = async {
             let mut count = 0;
             while let Some(page) = browser.page().await? {
                 let (chosen, others): (Vec<_>, _) =
                     page.into_iter().partition(|(letter, _)| self.chooses(letter));
                 // An offset cannot pass one letter and stay before another, so the others move to the end.
                 if !cx.capabilities.sparse_acks() {
-                    browser.transfer(cx, holding.topic(), others).await?;
+                    browser.transfer(cx, &own_topic, others).await?;
                 }
                 count += chosen.len() as u64;
                 if redrive {
@@ -94,20 +114,23 @@ impl DeadLetters {
                 }
             }
             Ok(count)
-        })
-        .await
+        };
+        browser.close_after(pass).await
     }
 
-    /// A group that exists without a dead-letter topic, as a foreign one does, has no letters.
-    async fn pass(&self, pass: impl AsyncFnOnce(&Browser<'_>, &GroupSpec) -> Result<u64>) -> Result<u64> {
+    /// None for a group that exists without a dead-letter topic, as a foreign one does.
+    async fn browser(&self) -> Result<Option<Browser<'_>>> {
         let cx = self.mq.context();
         let spec = cx.group(&self.topic, &self.group)?;
         let holding = spec.dead_letters().ok_or_else(|| spec.not_found())?;
-        let passed = Browser::over(cx, &holding, async |browser| Ok(pass(browser, &holding).await)).await;
-        match or_none(passed)? {
-            Some(outcome) => outcome,
-            None => cx.backlog(&spec).await.map(|_| 0),
+        match or_none(Browser::open(cx, &holding).await)? {
+            None => cx.backlog(&spec).await.map(|_| None),
+            browser => Ok(browser),
         }
+    }
+
+    fn topic_on(&self, mq: &Mq) -> Result<Topic> {
+        Ok(mq.config().topic(&self.topic)?.dead_letters(&Group::new(&self.group)?))
     }
 
     fn chooses(&self, letter: &QueueMessage) -> bool {

@@ -2,10 +2,12 @@
 
 mod browse;
 mod dead_letters;
+mod migrate;
 
 use anymq_core::{ErrorKind, Feature, GroupSpec, Resource, Result, Start, Topic};
 pub use dead_letters::DeadLetters;
 use futures::future::BoxFuture;
+pub use migrate::{Migrate, Migrated};
 
 use crate::{Mq, context::Context};
 

@@ -5,7 +5,10 @@ use std::time::Duration;
 use anymq_core::{Error, ErrorKind, Feature, Outbound, QueueMessage, Receipts, Result, Topic};
 use tokio::time::{Instant, timeout_at};
 
-use crate::{context::Context, time::Pauses};
+use crate::{
+    context::Context,
+    time::{Pauses, after},
+};
 
 /// How long after its deadline a backend may take to give its own, more telling error.
 pub(super) const GRACE: Duration = Duration::from_millis(100);
@@ -35,6 +38,23 @@ impl Context {
             self.require(Feature::Delay)?;
         }
         Ok(message)
+    }
+
+    /// Publishes received messages as they are. Each one's `ack` goes to `done` once it and all before it are confirmed.
+    pub(crate) async fn forward<A>(
+        &self,
+        topic: &Topic,
+        page: Vec<(QueueMessage, A)>,
+        mut done: impl FnMut(A),
+    ) -> Result<()> {
+        let (messages, acks): (_, Vec<_>) = page.into_iter().unzip();
+        let batch = Outbound::new(topic.clone(), messages, after(self.config.timeouts().publish.0))
+            .with_passes_cap(true);
+        self.send(batch)
+            .await
+            .into_iter()
+            .zip(acks)
+            .try_for_each(|(receipt, ack)| receipt.map(|()| done(ack)))
     }
 
     /// Sends a batch, and sends again what an outage failed. Gives one receipt per message by the deadline.

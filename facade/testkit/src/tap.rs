@@ -1,0 +1,176 @@
+//! Sits between the engine and the backend under test: it notes what a case creates, and can play faults.
+
+use std::sync::Arc;
+
+use anymq_core::{
+    Backend, Capabilities, Consumer, Error, ErrorKind, GroupSpec, Inbound, MessageQueue, Outbound,
+    QueueMessage, Receipts, Resource, Result, Settings, Token, Topic, TopicKind, async_trait,
+};
+use parking_lot::Mutex;
+use tokio_util::sync::CancellationToken;
+
+use crate::Seen;
+
+type Tamper = Box<dyn FnMut(Vec<QueueMessage>) -> Result<Vec<QueueMessage>> + Send>;
+
+/// The controls of one connection.
+#[derive(Default)]
+pub(crate) struct Tap {
+    pub(crate) created: Seen<Resource>,
+    pub(crate) removed: Seen<Resource>,
+    /// Every message that the backend handed to the engine.
+    pub(crate) received: Seen<(TopicKind, String)>,
+    pub(crate) backend: Mutex<Option<Arc<dyn MessageQueue>>>,
+    crashed: CancellationToken,
+    tamper: Mutex<Option<(TopicKind, Tamper)>>,
+}
+
+impl Tap {
+    /// From now on nothing is sent or acked, and consumers are dropped without being closed.
+    pub(crate) fn crash(&self) {
+        self.crashed.cancel();
+    }
+
+    /// Passes each batch for topics of one kind through `change`, which may also fail it.
+    pub(crate) fn tamper(
+        &self,
+        kind: TopicKind,
+        change: impl FnMut(Vec<QueueMessage>) -> Result<Vec<QueueMessage>> + Send + 'static,
+    ) {
+        *self.tamper.lock() = Some((kind, Box::new(change)));
+    }
+
+    pub(crate) fn stop_tampering(&self) {
+        *self.tamper.lock() = None;
+    }
+}
+
+fn crashed() -> Error {
+    Error::new(ErrorKind::Closed, "this process has crashed")
+}
+
+pub(crate) struct TappedBackend(pub(crate) Arc<dyn Backend>, pub(crate) Arc<Tap>);
+
+#[async_trait]
+impl Backend for TappedBackend {
+    fn name(&self) -> &str {
+        self.0.name()
+    }
+
+    async fn connect(&self, settings: &Settings) -> Result<Arc<dyn MessageQueue>> {
+        let queue = self.0.connect(settings).await?;
+        *self.1.backend.lock() = Some(queue.clone());
+        Ok(Arc::new(TappedQueue(queue, self.1.clone())))
+    }
+}
+
+struct TappedQueue(Arc<dyn MessageQueue>, Arc<Tap>);
+
+#[async_trait]
+impl MessageQueue for TappedQueue {
+    fn capabilities(&self) -> Capabilities {
+        self.0.capabilities()
+    }
+
+    async fn publish(&self, batch: Outbound) -> Receipts {
+        let changed = match &mut *self.1.tamper.lock() {
+            _ if self.1.crashed.is_cancelled() => Some(Err(crashed())),
+            Some((kind, change)) if *kind == batch.topic().kind() => Some(change(batch.messages().to_vec())),
+            _ => None,
+        };
+        let receipts = match changed {
+            None => return self.0.publish(batch).await,
+            Some(Err(error)) => return batch.fail(&error),
+            Some(Ok(messages)) if messages.is_empty() => Vec::new(),
+            Some(Ok(messages)) => {
+                self.0
+                    .publish(
+                        Outbound::new(batch.topic().clone(), messages, batch.deadline())
+                            .with_passes_cap(true),
+                    )
+                    .await
+            }
+        };
+        vec![receipts.into_iter().collect(); batch.messages().len()]
+    }
+
+    async fn subscribe(&self, group: &GroupSpec) -> Result<Box<dyn Consumer>> {
+        let consumer = Arc::from(self.0.subscribe(group).await?);
+        self.1.created.push(Resource::Group(group.clone()));
+        Ok(Box::new(TappedConsumer {
+            consumer: Mutex::new(Some(consumer)),
+            kind: group.topic().kind(),
+            tap: self.1.clone(),
+        }))
+    }
+
+    async fn declare(&self, what: &Resource) -> Result<()> {
+        self.0.declare(what).await.inspect(|()| self.1.created.push(what.clone()))
+    }
+
+    async fn remove(&self, what: &Resource) -> Result<()> {
+        self.0.remove(what).await.inspect(|()| self.1.removed.push(what.clone()))
+    }
+
+    async fn browse(&self, group: &GroupSpec) -> Result<Box<dyn Consumer>> {
+        self.0.browse(group).await
+    }
+
+    async fn backlog(&self, group: &GroupSpec) -> Result<u64> {
+        self.0.backlog(group).await
+    }
+
+    async fn stale_inboxes(&self) -> Result<Vec<Topic>> {
+        self.0.stale_inboxes().await
+    }
+
+    async fn ping(&self) -> Result<()> {
+        self.0.ping().await
+    }
+
+    async fn close(&self) -> Result<()> {
+        self.0.close().await
+    }
+
+    fn now_ms(&self) -> u64 {
+        self.0.now_ms()
+    }
+}
+
+struct TappedConsumer {
+    consumer: Mutex<Option<Arc<dyn Consumer>>>,
+    kind: TopicKind,
+    tap: Arc<Tap>,
+}
+
+impl TappedConsumer {
+    fn alive(&self) -> Result<Arc<dyn Consumer>> {
+        let mut consumer = self.consumer.lock();
+        consumer.take_if(|_| self.tap.crashed.is_cancelled());
+        consumer.clone().ok_or_else(crashed)
+    }
+}
+
+#[async_trait]
+impl Consumer for TappedConsumer {
+    async fn receive(&self, max: usize) -> Result<Vec<Inbound>> {
+        let received = self.tap.crashed.run_until_cancelled(self.alive()?.receive(max)).await;
+        self.alive()?;
+        let batch = received.ok_or_else(crashed)??;
+        assert!((1..=max).contains(&batch.len()), "receive({max}) gave {} messages", batch.len());
+        batch
+            .iter()
+            .for_each(|inbound| self.tap.received.push((self.kind, inbound.message().message_id().into())));
+        Ok(batch)
+    }
+
+    fn ack(&self, token: Token) {
+        if let Ok(consumer) = self.alive() {
+            consumer.ack(token);
+        }
+    }
+
+    async fn close(&self) -> Result<()> {
+        self.alive()?.close().await
+    }
+}

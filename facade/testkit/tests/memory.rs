@@ -1,0 +1,16 @@
+//! The suite on the memory backend.
+
+use anymq::MessageQueueConfig;
+use anymq_memory::MemoryBackend;
+use anymq_testkit::Target;
+
+fn target() -> Target {
+    Target::new(MemoryBackend::default(), MessageQueueConfig::default())
+}
+
+anymq_testkit::conformance!(target());
+
+#[tokio::test(start_paused = true)]
+async fn the_whole_suite_passes_in_one_call_on_a_paused_clock() {
+    target().run().await.assert_passed();
+}

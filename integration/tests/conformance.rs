@@ -1,0 +1,20 @@
+//! The conformance suite on the four real brokers.
+
+macro_rules! on {
+    ($($module:ident: $broker:ident, $backend:path;)*) => {$(
+        mod $module {
+            fn target() -> anymq_testkit::Target {
+                anymq_testkit::Target::new($backend, anymq_integration::Broker::$broker.toml().parse().unwrap())
+            }
+
+            anymq_testkit::conformance!(target());
+        }
+    )*};
+}
+
+on! {
+    pulsar: Pulsar, anymq_pulsar::PulsarBackend;
+    amqp: Amqp, anymq_amqp::AmqpBackend;
+    rocketmq: RocketMq, anymq_rocketmq::RocketMqBackend;
+    kafka: Kafka, anymq_kafka::KafkaBackend;
+}
