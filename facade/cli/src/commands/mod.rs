@@ -8,6 +8,7 @@ mod consume;
 mod declare;
 mod dlq;
 mod init;
+mod migrate;
 mod prune;
 mod publish;
 mod serve;
@@ -39,6 +40,8 @@ pub(crate) enum Command {
     Dlq(dlq::Args),
     /// Count a group's backlog and dead letters
     Status(status::Args),
+    /// Move a group's backlog and dead letters to another broker
+    Migrate(migrate::Args),
     /// Remove the reply inboxes that crashed processes left behind
     Prune(prune::Args),
     /// Measure the configured backend with 1 KiB messages
@@ -60,6 +63,7 @@ impl Command {
             Self::Stream(args) => args.stream(global).await,
             Self::Dlq(args) => args.run(global).await,
             Self::Status(args) => args.run(global).await,
+            Self::Migrate(args) => args.run(global).await,
             Self::Prune(args) => args.run(global).await,
             Self::Bench(args) => args.run(global).await,
             Self::Completions(args) => args.run(),

@@ -1,0 +1,96 @@
+//! `check`, `bench`, `declare`, `status`, `prune` and `migrate`.
+
+use anymq_integration::{Broker, cli::Running};
+use serde_json::{Value, json};
+
+use crate::site::{Ran, Site, ends, numbers, stop};
+
+on_every_broker!(
+    check_and_bench_run_and_leave_nothing_to_prune,
+    a_group_keeps_the_settings_it_was_declared_with,
+    watching_a_status_follows_the_backlog,
+    migrate_moves_the_backlog_and_the_dead_letters,
+    migrate_follows_until_a_signal,
+);
+
+async fn check_and_bench_run_and_leave_nothing_to_prune(site: &Site) {
+    let checked = site.pipe("check --json", "").await;
+    assert_eq!(checked.stderr, "", "a healthy broker gives no warning");
+    let report: Value = serde_json::from_str(&checked.text()).unwrap();
+    assert_eq!(report["backend"], site.broker.name());
+    assert_eq!(report["features"]["durability"], "native");
+    let figures = site.json("bench --duration 50ms --json").await;
+    for key in ["publish_per_s", "consume_per_s", "call_p50_us", "call_p99_us", "calls_per_s", "chunks_per_s"]
+    {
+        assert!(figures[key].as_u64() > Some(0), "{figures}");
+    }
+    assert_eq!(site.json("prune --dry-run --json").await, json!({ "inboxes": [], "removed": false }));
+}
+
+async fn a_group_keeps_the_settings_it_was_declared_with(site: &Site) {
+    site.pipe("status t a", "").await.ends(1, "'a'");
+    site.ok("declare t a --ordered").await;
+    site.ok("declare t a --ordered").await;
+    site.pipe("declare t a", "").await.ends(1, "ordered");
+    site.pipe("consume t --group a", "").await.ends(1, "ordered");
+}
+
+async fn watching_a_status_follows_the_backlog(site: &Site) {
+    site.ok("declare t a").await;
+    let mut watcher = Running::spawn(&mut site.anymq("status t a --watch --interval 50ms"));
+    assert!(watcher.line().await.unwrap().ends_with("BACKLOG  DEAD LETTERS"));
+    let mut counts =
+        async || watcher.line().await.unwrap().split_whitespace().skip(1).collect::<Vec<_>>().join(" ");
+    assert_eq!(counts().await, "t a 0 0");
+    site.pipe("publish t --lines", numbers(0..3)).await.text();
+    let mut lines = 0;
+    while counts().await != "t a 3 0" {
+        lines += 1;
+        assert!(lines < 1000, "the backlog never showed");
+    }
+    stop(watcher).await;
+}
+
+/// The next of the four brokers, as the site's `target.toml`.
+fn target_of(site: &Site) -> Site {
+    let after = Broker::ALL.into_iter().cycle().skip_while(|&broker| broker != site.broker).nth(1);
+    let target = Site::new(after.unwrap());
+    std::fs::copy(target.path("mq.toml"), site.path("target.toml")).unwrap();
+    target
+}
+
+async fn migrate_moves_the_backlog_and_the_dead_letters(site: &Site) {
+    let target = target_of(site);
+    site.ok("declare t a --ordered").await;
+    site.pipe("publish t --lines --key k", numbers(0..500)).await.text();
+    site.ok("consume t --group a --ordered --count 2 --exec false --attempts 1").await;
+    site.pipe("migrate t a --to mq.toml", "").await.ends(2, "the same broker");
+
+    // The variable is meant for the source alone.
+    let mut migrate = site.anymq("migrate t a --to target.toml --json");
+    let report = Ran::of(migrate.env("ANYMQ_BACKEND", site.broker.name()), b"").await.text();
+    let expected = json!({
+        "moved": { "messages": 498, "dead_letters": 2 },
+        "source": { "backend": site.broker.name(), "backlog": 0, "dead_letters": 0 },
+        "target": { "backend": target.broker.name(), "backlog": 498, "dead_letters": 2 },
+    });
+    assert_eq!(serde_json::from_str::<Value>(&report).unwrap(), expected);
+    assert!(target.ok("consume t --group a --ordered --count 498").await == numbers(2..500));
+    target.remove().await;
+}
+
+async fn migrate_follows_until_a_signal(site: &Site) {
+    let target = target_of(site);
+    site.backlog("early\n").await;
+    let mut consumer = Running::ready(&mut target.anymq("consume t --group a")).await;
+    let mut migration = Running::spawn(&mut site.anymq("migrate t a --to target.toml --follow"));
+    assert_eq!(consumer.line().await.unwrap(), "early");
+    site.ok("publish t late").await;
+    assert_eq!(consumer.line().await.unwrap(), "late");
+    migration.signal("INT").await;
+    ends(&mut migration, 0).await;
+    assert_eq!(migration.line().await.unwrap(), "moved 2 messages and 0 dead letters");
+    site.expect_counts(0, 0).await;
+    stop(consumer).await;
+    target.remove().await;
+}
