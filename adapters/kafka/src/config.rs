@@ -109,6 +109,9 @@ impl Config {
         let heartbeat = millis((session / 3).min(Duration::from_millis(500)));
         let usual = [
             ("group.id", group),
+            // After a long outage the client joins as a new member. By this id the broker knows it for the old one,
+            // whose session it would otherwise wait out.
+            ("group.instance.id", &format!("anymq-{:032x}", fastrand::u128(..))),
             ("enable.auto.commit", "false"),
             ("enable.auto.offset.store", "false"),
             ("auto.offset.reset", "earliest"),

@@ -64,6 +64,7 @@ impl Config {
             Code::MessageTimedOut | Code::PurgeInflight => {
                 (ErrorKind::Timeout, "the message may or may not have been stored")
             }
+            Code::NoOffset => (ErrorKind::Unavailable, "the message is not confirmed, so send it again"),
             Code::MessageSizeTooLarge | Code::MessageBatchTooLarge => {
                 (ErrorKind::TooLarge, "raise the topic's `max.message.bytes`, or send a reference instead")
             }

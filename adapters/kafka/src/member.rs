@@ -12,7 +12,7 @@ use std::{
 use anymq_core::{ErrorKind, GroupSpec, OffsetTracker, Result, Token};
 use parking_lot::{Condvar, Mutex};
 use rdkafka::{
-    ClientContext, Message, Offset, TopicPartitionList,
+    ClientContext, Message, Offset, TopicPartitionList, bindings,
     config::RDKafkaLogLevel,
     consumer::{BaseConsumer, CommitMode, Consumer, ConsumerContext, Rebalance},
     error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code},
@@ -349,17 +349,48 @@ impl<'a> Member<'a> {
     }
 }
 
+impl Member<'_> {
+    /// A member with an instance id leaves its group when it unsubscribes, but not when it closes. One that did not
+    /// leave would hold up the others until its session ends.
+    fn leave(&self) {
+        let deadline = Instant::now() + self.config.timeout;
+        // Leaving takes the member id, which a join that is under way has yet to bring.
+        self.poll_while(|| !self.has_member_id() && Instant::now() < deadline);
+        self.client.unsubscribe();
+        self.poll_while(|| self.has_member_id() && Instant::now() < deadline);
+    }
+
+    #[allow(unsafe_code, reason = "rdkafka has no accessor for the member id")]
+    fn has_member_id(&self) -> bool {
+        let client = self.client.client().native_ptr();
+        // SAFETY: the client is alive. The id is null or a C string, which is ours to free.
+        unsafe {
+            let id = bindings::rd_kafka_memberid(client);
+            let has_id = !id.is_null() && *id != 0;
+            bindings::rd_kafka_mem_free(client, id.cast());
+            has_id
+        }
+    }
+
+    fn poll_while(&self, condition: impl Fn() -> bool) {
+        let mut step = Duration::from_millis(1);
+        while condition() {
+            self.client.poll(step);
+            step = (step + step / 4).min(Duration::from_millis(100));
+        }
+    }
+}
+
 impl Drop for Member<'_> {
     fn drop(&mut self) {
         self.ledger().close();
         self.ledger().book.lock().tracker = OffsetTracker::default();
+        if self.client.subscription().is_ok_and(|topics| topics.count() > 0) {
+            self.leave();
+        }
         // rdkafka's own drop does this too, but in steps of 100 ms.
         if self.client.close_queue().is_ok() {
-            let mut step = Duration::from_millis(1);
-            while !self.client.closed() {
-                self.client.poll(step);
-                step = (step + step / 4).min(Duration::from_millis(100));
-            }
+            self.poll_while(|| !self.client.closed());
         }
     }
 }

@@ -12,7 +12,7 @@ use std::{
 use anymq_core::Result;
 use parking_lot::{Mutex, RwLock};
 use rdkafka::{
-    ClientContext,
+    ClientContext, Message,
     config::RDKafkaLogLevel,
     error::{KafkaError, RDKafkaErrorCode as Code},
     metadata::Metadata,
@@ -114,8 +114,12 @@ impl ProducerContext for Context {
     type DeliveryOpaque = Ticket;
 
     fn delivery(&self, outcome: &DeliveryResult<'_>, ticket: Ticket) {
-        if let Err((error, _)) = outcome {
-            ticket.0.fail(ticket.1, error.rdkafka_error_code().unwrap_or(Code::Fail));
+        match outcome {
+            Ok(record) if record.offset() >= 0 => {}
+            // Without an offset, librdkafka has only inferred the success from that of a later batch. That is wrong
+            // when the broker refused a producer's very first batch, since it then takes any sequence number.
+            Ok(_) => ticket.0.fail(ticket.1, Code::NoOffset),
+            Err((error, _)) => ticket.0.fail(ticket.1, error.rdkafka_error_code().unwrap_or(Code::Fail)),
         }
     }
 }
@@ -155,6 +159,25 @@ impl Producer {
 
     pub(crate) fn known(&self, topic: &str) -> Option<Arc<Known>> {
         self.context().known.read().get(topic).filter(|known| known.seen.elapsed() < FRESH_FOR).cloned()
+    }
+
+    /// Waits, on first meeting a topic, until every partition's leader serves it.
+    ///
+    /// A new topic is listed before that. A leader that refused our first batch could then take the second, and a
+    /// key's messages would change places. A partition that stays down does not keep the others from being used.
+    pub(crate) fn await_leaders(&self, config: &Config, topic: &str, partitions: i32) {
+        if self.context().known.read().get(topic).is_some_and(|known| known.partitions == partitions) {
+            return;
+        }
+        let mut next = 0;
+        _ = threads::retry(config.timeout, |left| {
+            while next < partitions {
+                let answer = self.client.client().fetch_watermarks(topic, next, left);
+                answer.map_err(|error| config.explain(error))?;
+                next += 1;
+            }
+            Ok(())
+        });
     }
 
     pub(crate) fn remember(&self, topic: &str, partitions: i32) -> Arc<Known> {

@@ -116,10 +116,13 @@ fn prepare(
         let gone = || Error::new(ErrorKind::NotFound, format!("the inbox '{name}' is gone, as is its owner"));
         producer.look_up(config, name)?.ok_or_else(gone)?
     } else {
-        admin::open(connection, topic)?
+        let partitions = admin::open(connection, topic)?;
+        producer.await_leaders(config, name, partitions);
+        partitions
     };
     if *delays {
         let layout = delay::open(connection, topic)?;
+        producer.await_leaders(config, &layout.name, layout.partitions);
         producer.remember(&layout.name, layout.partitions);
     }
     let known = producer.remember(name, partitions);

@@ -1,6 +1,6 @@
 //! Brokers that are absent, cut off or restarted.
 
-use std::time::Duration;
+use std::{collections::BTreeSet, time::Duration};
 
 use anymq_core::{ErrorKind, Outbound, QueueMessage, now_ms};
 use anymq_integration::{Broker, private::PrivateBroker};
@@ -66,20 +66,24 @@ async fn one_key_keeps_its_order_through_cuts(broker: &PrivateBroker, kafka: &Ka
 async fn a_member_and_a_delay_outlast_a_restart(broker: &PrivateBroker, kafka: &Kafka) {
     let spec = group("restart");
     let member = kafka.subscribe(&spec).await;
+    kafka.publish(spec.topic(), numbered(0..1)).await;
+    let (_, held) = take(&*member, 1).await.remove(0);
     kafka.publish(spec.topic(), vec![QueueMessage::text("1").with_deliver_at_ms(now_ms() + 5000)]).await;
     broker.kill().await;
     eventually(async || kafka.0.ping().await.is_err()).await;
     let refused = kafka.try_publish(spec.topic(), numbered(7..8)).await.remove(0).unwrap_err();
     assert_eq!(refused.kind(), ErrorKind::Unavailable);
 
+    // The outage lasts longer than the member's session.
+    eventually(async || held.lease().is_revoked()).await;
     broker.restart().await;
     eventually(async || kafka.0.ping().await.is_ok()).await;
     kafka.publish(spec.topic(), numbered(2..3)).await;
-    let mut seen = std::collections::BTreeSet::new();
-    while seen.len() < 2 {
+    let mut seen = BTreeSet::new();
+    while seen.len() < 3 {
         seen.insert(number(&handle(&*member, 1).await[0]));
     }
-    assert_eq!(Vec::from_iter(seen), [1, 2]);
+    assert_eq!(Vec::from_iter(seen), [0, 1, 2]);
     kafka.await_backlog(&spec, 0).await;
 }
 

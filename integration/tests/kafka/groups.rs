@@ -109,6 +109,20 @@ async fn a_member_that_is_not_asked_for_messages_outlasts_the_poll_interval_and_
 }
 
 #[tokio::test]
+async fn a_subscribe_that_is_dropped_while_it_joins_leaves_no_member_behind() {
+    let (kafka, spec) = (Kafka::with(json!({ "session_timeout": "10m" })).await, group("dropped"));
+    let first = kafka.subscribe(&spec).await;
+    kafka.publish(spec.topic(), numbered(0..4)).await;
+    // Unacked messages make the first member slow to rejoin, so these are dropped in mid-join.
+    for patience in [100, 300] {
+        _ = timeout(Duration::from_millis(patience), kafka.0.subscribe(&spec)).await;
+    }
+    first.close().await.unwrap();
+    eventually(async || kafka.0.browse(&spec).await.is_ok()).await;
+    assert_eq!(kafka.0.backlog(&spec).await.unwrap(), 4);
+}
+
+#[tokio::test]
 async fn declaring_fixes_the_start_once() {
     let (kafka, spec) = (Kafka::new().await, group("start"));
     kafka.publish(spec.topic(), numbered(0..3)).await;

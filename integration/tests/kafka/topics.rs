@@ -1,6 +1,6 @@
 //! Creating, joining and losing topics.
 
-use anymq_core::{ErrorKind, Group, GroupSpec, QueueMessage, Resource, Topic};
+use anymq_core::{ErrorKind, Group, GroupSpec, QueueMessage, Resource, Start, Topic};
 use anymq_integration::unique;
 use serde_json::json;
 use tokio::time::timeout;
@@ -18,6 +18,19 @@ async fn each_kind_of_topic_is_created_with_its_layout() {
         kafka.0.declare(&Resource::Topic(topic.clone())).await.unwrap();
         let layout = peer("describe", json!({ "topic": topic.as_str() })).await;
         assert_eq!(layout, json!({ "partitions": partitions, "retention_ms": retention_ms }));
+    }
+}
+
+/// The broker lists a new topic while it is still making the partitions, and many of them take it a while.
+#[tokio::test]
+async fn a_large_batch_that_creates_its_topic_is_stored_whole() {
+    let kafka = Kafka::with(json!({ "partitions": 16 })).await;
+    for _ in 0..5 {
+        let spec = group("fresh").with_start(Start::Earliest);
+        kafka.publish(spec.topic(), numbered(0..4000)).await;
+        kafka.declare(&spec).await.unwrap();
+        assert_eq!(kafka.0.backlog(&spec).await.unwrap(), 4000);
+        kafka.remove(spec.topic()).await;
     }
 }
 
