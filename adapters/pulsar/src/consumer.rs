@@ -211,6 +211,12 @@ impl Consumer for PulsarConsumer {
 
     async fn close(&self) -> Result<()> {
         self.unacked.lock().drain_partial().for_each(|(partition, id)| self.partitions[partition].ack(id));
-        join_all(self.partitions.iter().map(Attachment::close)).await.into_iter().collect()
+        join_all(self.partitions.iter().map(Attachment::close)).await.into_iter().collect::<Result<()>>()?;
+        if self.partitions.iter().any(|partition| partition.lease().is_revoked()) {
+            return Err(error::unavailable(
+                "Pulsar had closed the consumer before, so some acks may be lost",
+            ));
+        }
+        Ok(())
     }
 }

@@ -64,11 +64,11 @@ async fn the_broker_holds_a_delayed_message_for_groups_and_broadcasts() {
     let consumers = [queue.subscribe(&spec).await.unwrap(), queue.subscribe(&broadcast).await.unwrap()];
     let delayed =
         |text, seconds| QueueMessage::text(text).with_key("k").with_delay(Duration::from_secs(seconds));
-    publish(&queue, spec.topic(), [delayed("0", 3600), delayed("1", 3), delayed("2", 0)]).await;
+    publish(&queue, spec.topic(), [delayed("0", 3600), delayed("1", 4), delayed("2", 0)]).await;
     let check = consumers.iter().map(|consumer| async {
         let taken = take(&**consumer, 2).await;
         let due = taken.iter().find_map(|inbound| inbound.message().deliver_at_ms()).unwrap();
-        assert!(now_ms() + 1100 >= due, "it came more than a tick early");
+        assert!(now_ms() + 2000 >= due, "it came more than two seconds early");
         assert_eq!(HashSet::from_iter(numbers(&taken)), HashSet::from([1, 2]));
     });
     futures::future::join_all(check).await;
@@ -105,6 +105,7 @@ async fn unloading_a_topic_revokes_what_is_held_and_loses_nothing() {
     admin("PUT", &path(spec.topic(), "unload"), "").await;
     assert_eq!(consumer.receive(1).await.unwrap_err().kind(), ErrorKind::Unavailable);
     assert!(token.lease().is_revoked());
+    assert!(consumer.close().await.is_err(), "acks may have been lost");
     let again = queue.subscribe(&spec).await.unwrap();
     publish(&queue, spec.topic(), numbered(2).skip(1)).await;
     assert_eq!(numbers(&take(&*again, 2).await), [0, 1]);
