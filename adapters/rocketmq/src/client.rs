@@ -9,16 +9,16 @@ use anymq_core::{Result, settings::Tls};
 use cheetah_string::CheetahString;
 use futures::future::BoxFuture;
 use rocketmq_client_rust::{
-    AclClientRPCHook, ClientConfig, ClientRuntime, ClientRuntimeConfig, SessionCredentials, TelemetryHandle,
+    AclClientRPCHook, ClientConfig, ClientRuntime, SessionCredentials, TelemetryHandle,
 };
 use rocketmq_error::SharedError;
 use rocketmq_protocol::{code::request_code::RequestCode, protocol::remoting_command::RemotingCommand};
-use rocketmq_runtime::ChildServiceContext;
+use rocketmq_runtime::{ChildServiceContext, ShutdownDeadline};
 use rocketmq_transport::api::{
     CachedConnectionState, OutboundRequestOutcome, OutboundRequestRejectionReason, RPCHook, RemotingClient,
     TlsConfig, TransportError,
 };
-use tokio::sync::{Notify, Semaphore};
+use tokio::sync::{Notify, Semaphore, watch};
 
 use crate::{config::Config, error, request::Response};
 
@@ -31,26 +31,31 @@ const WATCH_INTERVAL: Duration = Duration::from_secs(1);
 /// The crate refuses more than 512 open requests.
 const MAX_REQUESTS: usize = 500;
 
+/// What all clients of one connection are made from.
+pub(crate) struct Parent {
+    pub(crate) context: ChildServiceContext,
+    pub(crate) config: Arc<Config>,
+    /// Has a receiver for every client that has not finished closing.
+    pub(crate) open: watch::Sender<()>,
+}
+
 pub(crate) struct Client {
     address: CheetahString,
     remoting: Arc<dyn Remoting>,
     runtime: Arc<ClientRuntime>,
     context: ChildServiceContext,
+    open: watch::Receiver<()>,
     /// Closed once the socket has failed.
     slots: Semaphore,
 }
 
 impl Client {
     /// Connects at the first request. `regrouped` is notified when the broker says that a group's members changed.
-    pub(crate) fn new(
-        context: &ChildServiceContext,
-        config: &Config,
-        address: &CheetahString,
-        regrouped: Arc<Notify>,
-    ) -> Result<Self> {
-        let limits = ClientRuntimeConfig { shutdown_timeout: SHUTDOWN_TIMEOUT, ..Default::default() };
-        let runtime = ClientRuntime::try_new(context.component("client"), limits, TelemetryHandle::noop())
-            .map_err(error::cannot_start)?;
+    pub(crate) fn new(parent: &Parent, address: &CheetahString, regrouped: Arc<Notify>) -> Result<Self> {
+        let Parent { context, config, open } = parent;
+        let runtime =
+            ClientRuntime::try_new(context.component("client"), Default::default(), TelemetryHandle::noop())
+                .map_err(error::cannot_start)?;
         let settings = ClientConfig {
             // Without an address the crate would look for name servers over HTTP.
             namesrv_addr: Some(config.name_servers.to_string().replace(',', ";").into()),
@@ -67,7 +72,14 @@ impl Client {
         let remoting =
             pooled.instance().get_mq_client_api_impl().map_err(error::cannot_start)?.get_remoting_client();
         let slots = Semaphore::new(MAX_REQUESTS);
-        Ok(Self { address: address.clone(), remoting, runtime, context: context.clone(), slots })
+        Ok(Self {
+            address: address.clone(),
+            remoting,
+            runtime,
+            context: context.clone(),
+            open: open.subscribe(),
+            slots,
+        })
     }
 
     pub(crate) fn has_failed(&self) -> bool {
@@ -110,9 +122,16 @@ impl Client {
 
 impl Drop for Client {
     fn drop(&mut self) {
-        let runtime = self.runtime.clone();
+        let (remoting, runtime, open) = (self.remoting.clone(), self.runtime.clone(), self.open.clone());
+        // `ClientRuntime::shutdown` does the same, and warns about an instance that was never started.
+        let close = async move {
+            let deadline = ShutdownDeadline::after(SHUTDOWN_TIMEOUT);
+            remoting.close(deadline).await;
+            runtime.service_context().task_group().shutdown_until(deadline).await;
+            drop(open);
+        };
         // This fails only once the whole connection is shut down, which ends the client too.
-        let _ = self.context.spawn_service("close", async move { drop(runtime.shutdown().await) });
+        let _ = self.context.spawn_service("close", close);
     }
 }
 
@@ -141,6 +160,8 @@ trait Remoting: Send + Sync {
     ) -> BoxFuture<'a, Result<OutboundRequestOutcome, TransportError>>;
 
     fn has_closed(&self, address: &CheetahString) -> bool;
+
+    fn close(&self, deadline: ShutdownDeadline) -> BoxFuture<'_, ()>;
 }
 
 impl<P: Clone + Send + Sync + 'static> Remoting for RemotingClient<P> {
@@ -155,6 +176,10 @@ impl<P: Clone + Send + Sync + 'static> Remoting for RemotingClient<P> {
 
     fn has_closed(&self, address: &CheetahString) -> bool {
         matches!(self.reconcile_cached_connection(address), CachedConnectionState::UnhealthyRetired)
+    }
+
+    fn close(&self, deadline: ShutdownDeadline) -> BoxFuture<'_, ()> {
+        Box::pin(async move { drop(self.shutdown_until(deadline).await) })
     }
 }
 

@@ -11,11 +11,14 @@ use std::{
 use anymq_core::{Error, ErrorKind, Result};
 use cheetah_string::CheetahString;
 use parking_lot::Mutex;
-use rocketmq_runtime::{ChildServiceContext, RuntimeConfig, RuntimeOwner, ShutdownDeadline};
-use tokio::sync::Notify;
+use rocketmq_runtime::{RuntimeConfig, RuntimeOwner, ShutdownDeadline};
+use tokio::{
+    sync::{Notify, watch},
+    time::timeout,
+};
 
 use crate::{
-    client::{Client, SHUTDOWN_TIMEOUT},
+    client::{Client, Parent, SHUTDOWN_TIMEOUT},
     config::Config,
     error,
     queue::Queue,
@@ -29,6 +32,8 @@ pub(crate) struct Connection {
     /// How far consumers had got, by group, when they lost their broker. A broker that is killed forgets the commits
     /// of its last seconds.
     pub(crate) reached: Mutex<HashMap<(String, Queue), u64>>,
+    /// The id under which each group was last joined. A member that lost its broker has left locks behind.
+    pub(crate) member_ids: Mutex<HashMap<String, String>>,
     name_servers: Vec<CheetahString>,
     /// The name server that is asked first.
     preferred: AtomicUsize,
@@ -40,8 +45,14 @@ impl Connection {
         let plan = RuntimeOwner::plan(RuntimeConfig::for_parallelism("anymq-rocketmq", 2));
         let runtime = plan.map_err(error::cannot_start)?.build().map_err(error::cannot_start)?;
         let config = Arc::new(config);
+        let context = runtime.root_context().component("clients");
         Ok(Self {
-            link: Link::new(runtime.root_context().component("clients"), config.clone()),
+            link: Link::new(Arc::new(Parent {
+                context,
+                config: config.clone(),
+                open: watch::Sender::new(()),
+            })),
+            member_ids: Mutex::default(),
             reached: Mutex::default(),
             name_servers: config
                 .name_servers
@@ -57,7 +68,7 @@ impl Connection {
 
     /// Sockets for one consumer. The broker knows a member by its socket, and drops what it holds for it with that.
     pub(crate) fn own_link(&self) -> Link {
-        Link::new(self.link.context.clone(), self.config.clone())
+        Link::new(self.link.parent.clone())
     }
 
     /// Asks the first name server that answers.
@@ -89,14 +100,15 @@ impl Connection {
 
     pub(crate) async fn close(&self) {
         self.link.close();
+        // Clients that are still open after this are cut off, with a warning from the crate.
+        let _ = timeout(2 * SHUTDOWN_TIMEOUT, self.link.parent.open.closed()).await;
         self.runtime.shutdown_tasks_until(ShutdownDeadline::after(SHUTDOWN_TIMEOUT)).await;
     }
 }
 
 /// One socket per address, each replaced after it fails.
 pub(crate) struct Link {
-    context: ChildServiceContext,
-    config: Arc<Config>,
+    parent: Arc<Parent>,
     /// `None` once closed.
     clients: Mutex<Option<HashMap<CheetahString, Arc<Client>>>>,
     /// Notified when a broker says that the members of a group have changed.
@@ -104,12 +116,12 @@ pub(crate) struct Link {
 }
 
 impl Link {
-    fn new(context: ChildServiceContext, config: Arc<Config>) -> Self {
-        Self { context, config, clients: Mutex::new(Some(HashMap::new())), regrouped: Arc::default() }
+    fn new(parent: Arc<Parent>) -> Self {
+        Self { parent, clients: Mutex::new(Some(HashMap::new())), regrouped: Arc::default() }
     }
 
     pub(crate) async fn call(&self, address: &CheetahString, request: Request) -> Result<Response> {
-        let timeout = request.timeout.unwrap_or(self.config.timeout);
+        let timeout = request.timeout.unwrap_or(self.parent.config.timeout);
         self.client(address)?.call(request.into_command(), timeout).await
     }
 
@@ -124,7 +136,7 @@ impl Link {
         if let Some(client) = clients.get(address).filter(|client| !client.has_failed()) {
             return Ok(client.clone());
         }
-        let client = Arc::new(Client::new(&self.context, &self.config, address, self.regrouped.clone())?);
+        let client = Arc::new(Client::new(&self.parent, address, self.regrouped.clone())?);
         clients.insert(address.clone(), client.clone());
         Ok(client)
     }

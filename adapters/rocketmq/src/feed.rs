@@ -23,7 +23,7 @@ const BUFFERED_PULLS: usize = 4;
 /// Acks are gathered for this long.
 const COMMIT_DELAY: Duration = Duration::from_millis(50);
 
-/// When a held pull checks that the queue is still empty. A broker misses a message that comes just as it begins to
+/// When a held pull checks that a busy queue is still empty. A broker misses a message that comes just as it begins to
 /// hold, and finds it only at its next round, up to 5 s later.
 const SECOND_LOOKS: [Duration; 2] = [Duration::from_millis(20), Duration::from_millis(500)];
 
@@ -97,8 +97,10 @@ impl Feed {
 
     /// Reads an assigned queue from `offset` on, until something fails.
     pub(crate) async fn follow(self: Arc<Self>, queue: Queue, mut offset: u64) -> Result<()> {
+        let mut busy = true;
         loop {
-            let Pulled { frames, next } = self.pull(&queue, offset).await?;
+            let Pulled { frames, next } = self.pull(&queue, offset, busy).await?;
+            busy = next != offset;
             if next < offset {
                 self.assign(&queue, next);
             }
@@ -107,7 +109,7 @@ impl Feed {
         }
     }
 
-    async fn pull(&self, queue: &Queue, offset: u64) -> Result<Pulled> {
+    async fn pull(&self, queue: &Queue, offset: u64, busy: bool) -> Result<Pulled> {
         let pull = |wait| queue.pull(&self.link, &self.group, &self.filter, offset, wait);
         let missed = async {
             for pause in SECOND_LOOKS {
@@ -121,7 +123,7 @@ impl Feed {
         tokio::select! {
             biased;
             pulled = pull(true) => pulled,
-            pulled = missed => pulled,
+            pulled = missed, if busy => pulled,
         }
     }
 

@@ -76,6 +76,7 @@ pub(crate) async fn delete(connection: &Connection, spec: &GroupSpec) -> Result<
         connection.link.call(&broker.address, request.clone()).await?;
     }
     connection.reached.lock().retain(|(group, _), _| *group != name);
+    connection.member_ids.lock().remove(&name);
     topics::delete(connection, &format!("%RETRY%{name}")).await
 }
 

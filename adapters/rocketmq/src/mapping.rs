@@ -13,7 +13,7 @@ use rocketmq_protocol::protocol::body::message_codec::DecodedMessageFrame;
 use crate::queue::ALL_TAGS;
 
 /// Properties travel as `name U+0001 value U+0002`, with no escaping.
-const SEPARATORS: [char; 2] = ['\u{1}', '\u{2}'];
+const SEPARATORS: [u8; 2] = [1, 2];
 
 /// Of the 32,767 bytes that properties may take, the broker needs some for its own.
 const MAX_PROPERTIES: usize = 32_767 - 1024;
@@ -152,7 +152,7 @@ fn body(frame: &DecodedMessageFrame) -> Bytes {
 
 /// The broker drops an empty name or value, and cuts one at a separator.
 fn travels(text: &str) -> bool {
-    !text.is_empty() && !text.contains(SEPARATORS)
+    !text.is_empty() && !SEPARATORS.iter().any(|separator| text.as_bytes().contains(separator))
 }
 
 fn is_brokers(name: &str) -> bool {

@@ -28,7 +28,7 @@ use crate::{
 };
 
 /// How often the members are listed when the broker reports no change. It also finds a silent broker.
-const CHECK_INTERVAL: Duration = Duration::from_secs(3);
+const CHECK_INTERVAL: Duration = Duration::from_secs(5);
 
 /// How often the membership and the locks are renewed. The broker keeps them for 120 s and 60 s.
 const RENEW_INTERVAL: Duration = Duration::from_secs(20);
@@ -37,7 +37,7 @@ const RENEW_INTERVAL: Duration = Duration::from_secs(20);
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// How long the next owner waits for the lock, which a dead member may still hold.
-const LOCK_TIMEOUT: Duration = Duration::from_secs(6);
+const LOCK_TIMEOUT: Duration = Duration::from_secs(8);
 
 const POLL_INTERVAL: Duration = Duration::from_millis(25);
 
@@ -46,11 +46,12 @@ pub(crate) async fn join(connection: &Arc<Connection>, spec: &GroupSpec) -> Resu
     let route = groups::declare(connection, spec).await?;
     let (feed, receiver) = Feed::new(connection, spec);
     let id = format!("{}@{}", connection.config.client_name, MessageClientIDSetter::create_uniq_id());
+    let former = connection.member_ids.lock().insert(feed.group.clone(), id.clone());
     let membership = Arc::new(Membership { feed: feed.clone(), id, route });
     membership.announce().await?;
     let mut member = Member {
         membership: membership.clone(),
-        members: Vec::new(),
+        members: Vec::from_iter(former),
         owned: HashMap::new(),
         followers: JoinSet::new(),
     };
@@ -152,6 +153,7 @@ impl Membership {
 /// The task that keeps a member's share of the queues.
 struct Member {
     membership: Arc<Membership>,
+    /// The members as last listed. The locks of one that has gone since are released for it.
     members: Vec<String>,
     owned: HashMap<Queue, AbortHandle>,
     followers: JoinSet<Result<()>>,
