@@ -30,7 +30,7 @@ pub(crate) struct Connector {
 pub(crate) struct Link {
     connection: Connection,
     pub(crate) ladder: Ladder,
-    _cut: DropGuard,
+    cut: DropGuard,
 }
 
 impl Connector {
@@ -58,7 +58,10 @@ impl Connector {
         if let Some(link) = self.open_link() {
             return Ok(link);
         }
-        self.current.lock().take();
+        if let Some(lost) = self.current.lock().take() {
+            // Idle publishing channels may keep it for long.
+            lost.cut.token().cancel();
+        }
         let hosts = self.config.address.endpoints();
         let patience = self.config.connect_timeout / hosts.len() as u32;
         let mut untried = hosts.len();
@@ -105,7 +108,7 @@ impl Connector {
         let connection = socket::connect(uri, config.tls.clone(), properties, cut)
             .await
             .map_err(|error| error::not_connected(config, host, error))?;
-        Ok(Link { connection, ladder: Ladder::new(config.queue_type), _cut: guard })
+        Ok(Link { connection, ladder: Ladder::new(config.queue_type), cut: guard })
     }
 }
 

@@ -8,3 +8,13 @@ mod publishing;
 mod security;
 mod support;
 mod topology;
+
+/// The conformance suite again, since quorum queues differ from classic ones in order, acks and dead-lettering.
+mod quorum {
+    fn target() -> anymq_testkit::Target {
+        let toml = anymq_integration::Broker::Amqp.toml() + "queue_type = \"quorum\"\n";
+        anymq_testkit::Target::new(anymq_amqp::AmqpBackend, toml.parse().unwrap())
+    }
+
+    anymq_testkit::conformance!(target());
+}
