@@ -61,3 +61,9 @@ pub use groups::{DeadLetters, Declare, GroupStatus, Migrate, Migrated};
 pub use handler::{HandlerError, HandlerResult};
 pub use mq::{Mq, Shutdown};
 pub use publish::{Publish, PublishAll, Receipt};
+
+/// The samples in the README and the manual are compiled as doctests.
+#[cfg(doctest)]
+#[doc = include_str!("../../../README.md")]
+#[doc = include_str!("../../../docs/calls.md")]
+struct Samples;

@@ -120,11 +120,9 @@ impl Call {
 
         let id = if client.is_agent && !is_stream { agent::invoke_id(&body) } else { new_id() };
         let now_ms = cx.backend.now_ms();
-        let in_ms = |left: Duration| {
-            now_ms.saturating_add(left.as_micros().div_ceil(1000).try_into().unwrap_or(u64::MAX))
-        };
+        let in_ms = |left: Duration| now_ms.saturating_add(left.as_millis().try_into().unwrap_or(u64::MAX));
         // Nobody waits for a request that no server has taken by the first deadline.
-        let start_by_ms = (limit < Duration::MAX).then(|| in_ms(deadline.duration_since(Instant::now())) + 1);
+        let start_by_ms = (limit < Duration::MAX).then(|| in_ms(deadline.duration_since(Instant::now())));
         let request = DmqMessage {
             body,
             reply_topic: inbox.topic.as_str().into(),

@@ -28,10 +28,12 @@ impl Log {
     /// An invoke echoes its payload. A stream counts up to `count`, with `pause_ms` before each chunk. Either then does
     /// what `then` says, if anything.
     pub(super) fn serve(&self, mq: &Mq, topic: &str) -> Serve {
-        let (invoking, streaming) = (self.clone(), self.clone());
+        let (invoking, streaming, max_payload) = (self.clone(), self.clone(), mq.config().max_payload());
         mq.serve(topic)
             .drain_timeout(SECOND / 10)
-            .on_invoke(move |request: Request<Value>| invoking.clone().end(request.into_payload()))
+            .on_invoke(move |request: Request<Value>| {
+                invoking.clone().end(request.into_payload(), max_payload)
+            })
             .on_stream(move |request: Request<Value>| {
                 let (log, order) = (streaming.clone(), request.into_payload());
                 let (made, pause) = (log.chunks.clone(), order["pause_ms"].as_u64());
@@ -45,7 +47,7 @@ impl Log {
                     }
                 });
                 let end = stream::iter(order.get("then").map(|_| order.clone()))
-                    .then(move |order| log.clone().end(order));
+                    .then(move |order| log.clone().end(order, max_payload));
                 async { Ok(chunks.chain(end)) }
             })
     }
@@ -55,12 +57,12 @@ impl Log {
         (log.serve(mq, topic).start().await.unwrap(), log)
     }
 
-    async fn end(self, order: Value) -> HandlerResult<Value> {
+    async fn end(self, order: Value, max_payload: usize) -> HandlerResult<Value> {
         match order["then"].as_str() {
             Some("fail") => Err("boom".into()),
             Some("code") => Err(HandlerError::new("teapot").with_code(418)),
             Some("panic") => std::panic::resume_unwind(Box::new("oops")),
-            Some("overflow") => Ok("x".repeat(20 << 20).into()),
+            Some("overflow") => Ok("x".repeat(max_payload).into()),
             Some("hang") => {
                 let name = order["name"].as_str().unwrap_or_default().to_owned();
                 self.begun.push(name.clone());

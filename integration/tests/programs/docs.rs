@@ -1,0 +1,44 @@
+//! What the docs and the example configurations claim about the backends.
+
+use anymq::{Feature, MessageQueueConfig, MessageQueueFactory};
+use anymq_integration::Broker;
+
+use crate::{connect, in_repository};
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_table_of_backends_and_features_is_true() {
+    let mut rows: Vec<_> = Feature::all().map(|feature| format!("| `{feature}` |")).collect();
+    for toml in Broker::ALL.map(Broker::toml).into_iter().chain(["backend = 'memory'".into()]) {
+        let mq = connect(&toml).await;
+        for (row, feature) in rows.iter_mut().zip(Feature::all()) {
+            row.push_str(&format!(" {} |", mq.capabilities().support(feature)));
+        }
+        mq.shutdown().await.unwrap();
+    }
+    let header = "| Feature | Pulsar | RabbitMQ | RocketMQ | Kafka | Memory |\n|---|---|---|---|---|---|";
+    let table = format!("{header}\n{}\n\n", rows.join("\n"));
+    assert!(
+        std::fs::read_to_string(in_repository("docs/backends.md")).unwrap().contains(&table),
+        "it should be:\n{table}"
+    );
+}
+
+/// The example with TLS names files and variables of the user's own, so it is only loaded, by the library's tests.
+#[tokio::test(flavor = "multi_thread")]
+async fn every_backend_accepts_its_tables_in_the_example_configurations() {
+    for entry in std::fs::read_dir(in_repository("config-examples")).unwrap() {
+        let path = entry.unwrap().path();
+        let (text, example) =
+            (std::fs::read_to_string(&path).unwrap(), MessageQueueConfig::from_file(&path).unwrap());
+        for broker in
+            Broker::ALL.into_iter().filter(|broker| text.contains(broker.name()) && !text.contains("ca_file"))
+        {
+            let config = example.with_overrides(&broker.toml()).unwrap();
+            let mq = MessageQueueFactory::new()
+                .create(&config)
+                .await
+                .unwrap_or_else(|error| panic!("{path:?}: {error}"));
+            mq.shutdown().await.unwrap();
+        }
+    }
+}

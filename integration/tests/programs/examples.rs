@@ -1,0 +1,85 @@
+//! The examples, unchanged, on every backend.
+
+use std::process::Stdio;
+
+use anymq_integration::{Broker, cli::Running};
+use tokio::{io::AsyncReadExt, process::Command};
+
+use crate::{file_with, isolated, on_each_broker};
+
+const REPORT: &str = "\
+order A1025  paid       140.80
+order A1026  paid       455.00
+order A1027  cancelled   75.00
+order A1028  open       354.00
+order A1029  paid       196.00
+stock cable                 14
+stock dock                   1
+stock keyboard               5
+stock monitor                2
+stock mouse                 13
+";
+
+/// `cargo test --workspace` builds the examples beside the tests.
+fn example(name: &str) -> Command {
+    let path = std::env::current_exe().unwrap().ancestors().nth(2).unwrap().join("examples").join(name);
+    assert!(path.exists(), "{} is missing; run `cargo build --workspace --examples`", path.display());
+    let mut command = Command::new(path);
+    command.env_remove("ANYMQ_BACKEND").stdout(Stdio::piped());
+    command
+}
+
+async fn check_orders(mut command: Command, backend: &str) {
+    let output = command.output().await.unwrap();
+    let (stdout, stderr) =
+        (String::from_utf8(output.stdout).unwrap(), String::from_utf8(output.stderr).unwrap());
+    assert_eq!(
+        (&*stdout, stderr, output.status.code()),
+        (REPORT, format!("12 events on {backend}\n"), Some(0))
+    );
+}
+
+#[tokio::test]
+async fn orders_runs_on_memory_by_default() {
+    check_orders(example("orders"), "memory").await;
+}
+
+on_each_broker!(orders_gives_the_same_report);
+async fn orders_gives_the_same_report(broker: Broker) {
+    let (config, mut command) = (file_with(&isolated(&broker.toml())), example("orders"));
+    command.arg(config.path());
+    check_orders(command, broker.name()).await;
+}
+
+/// Reads the start of the story, and presses Ctrl-C.
+async fn listen_then_interrupt(command: &mut Command) -> Running {
+    let (writer, mut reader) = tokio::net::unix::pipe::pipe().unwrap();
+    let mut caller = Running::ready(command.stdout(writer.into_blocking_fd().unwrap())).await;
+    let mut start = [0; 25];
+    tokio::time::timeout(std::time::Duration::from_secs(120), reader.read_exact(&mut start))
+        .await
+        .unwrap()
+        .unwrap();
+    assert_eq!(&start, b"Once there was a message ");
+    caller.signal("INT").await;
+    assert!(caller.wait().await.success(), "{}", caller.stderr());
+    caller
+}
+
+#[tokio::test]
+async fn the_agent_stops_at_ctrl_c_on_memory() {
+    assert!(listen_then_interrupt(&mut example("agent")).await.stderr().contains("agent: stopped after"));
+}
+
+on_each_broker!(the_agent_stops_when_its_caller_gets_ctrl_c);
+async fn the_agent_stops_when_its_caller_gets_ctrl_c(broker: Broker) {
+    let config = file_with(&isolated(&broker.toml()));
+    let mut agent = Running::ready(example("agent").arg(config.path()).arg("serve")).await;
+    listen_then_interrupt(example("agent").arg(config.path()).arg("ask")).await;
+    agent.wait_for_stderr("agent: stopped after").await;
+    // Left alone, the agent would go on for a minute, which is 750 tokens.
+    let tokens: u32 = agent.stderr().split_whitespace().rev().nth(1).unwrap().parse().unwrap();
+    assert!(tokens < 600, "{}", agent.stderr());
+    agent.signal("INT").await;
+    assert!(agent.wait().await.success(), "{}", agent.stderr());
+}

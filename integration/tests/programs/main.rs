@@ -1,0 +1,48 @@
+//! Whole programs on real brokers: the examples, killed servers, openJiuwen, migrations, and the docs' claims.
+
+mod docs;
+mod examples;
+mod killed;
+mod migrate;
+mod openjiuwen;
+mod unreachable;
+
+use std::path::{Path, PathBuf};
+
+use anymq::{MessageQueueFactory, Mq};
+use tempfile::NamedTempFile;
+
+/// Makes one test per broker of an `async fn(Broker)`.
+macro_rules! on_each_broker {
+    ($test:ident) => {
+        mod $test {
+            crate::on_each_broker!($test: pulsar Pulsar, amqp Amqp, rocketmq RocketMq, kafka Kafka);
+        }
+    };
+    ($test:ident: $($name:ident $broker:ident),*) => {$(
+        #[tokio::test(flavor = "multi_thread")]
+        async fn $name() {
+            super::$test(anymq_integration::Broker::$broker).await;
+        }
+    )*};
+}
+use on_each_broker;
+
+async fn connect(toml: &str) -> Mq {
+    MessageQueueFactory::new().create(&toml.parse().unwrap()).await.unwrap()
+}
+
+/// The same configuration with a prefix of its own, so that fixed topic names meet no other run.
+fn isolated(toml: &str) -> String {
+    format!("prefix = {:?}\n{toml}", anymq_integration::unique("run"))
+}
+
+fn file_with(text: &str) -> NamedTempFile {
+    let file = NamedTempFile::new().unwrap();
+    std::fs::write(&file, text).unwrap();
+    file
+}
+
+fn in_repository(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("..").join(path)
+}

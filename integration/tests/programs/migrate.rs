@@ -1,0 +1,123 @@
+//! Moving a group between brokers. Each broker is the source once and the target once.
+
+use std::collections::BTreeMap;
+
+use anymq::{Delivery, ErrorKind, HandlerError, Mq, QueueMessage, Subscription};
+use anymq_integration::{Broker, unique};
+use anymq_testkit::Seen;
+use tokio::sync::oneshot;
+
+use crate::{connect, on_each_broker};
+
+async fn source_and_target(source: Broker) -> (Mq, Mq, String) {
+    let target = Broker::ALL.into_iter().cycle().skip_while(|&broker| broker != source).nth(1).unwrap();
+    (connect(&source.toml()).await, connect(&target.toml()).await, unique("migrate"))
+}
+
+async fn publish(mq: &Mq, topic: &str, numbers: std::ops::Range<i32>) -> Vec<QueueMessage> {
+    let message = |number: i32| {
+        let message =
+            QueueMessage::text(number.to_string()).with_key(format!("k{}", number % 7)).with_flag(number);
+        message.with_tag("t").with_priority((number % 10) as u8).with_header("binary", vec![0xff, 0])
+    };
+    mq.publish_all(topic, numbers.map(message))
+        .await
+        .into_iter()
+        .map(|receipt| receipt.unwrap().message().clone())
+        .collect()
+}
+
+async fn consume(mq: &Mq, topic: &str, group: &str) -> (Subscription, Seen<QueueMessage>) {
+    let seen = Seen::default();
+    let note = seen.clone();
+    let handler = move |delivery: Delivery| {
+        note.push(delivery.into_message());
+        std::future::ready(Ok(()))
+    };
+    (mq.subscribe(topic, group).ordered(true).start(handler).await.unwrap(), seen)
+}
+
+fn by_key(messages: &[QueueMessage]) -> BTreeMap<&str, Vec<&QueueMessage>> {
+    messages.iter().fold(BTreeMap::new(), |mut keys, message| {
+        keys.entry(message.key().unwrap()).or_insert_with(Vec::new).push(message);
+        keys
+    })
+}
+
+on_each_broker!(a_backlog_and_its_dead_letters_move_whole_to_one_group_even_when_interrupted);
+async fn a_backlog_and_its_dead_letters_move_whole_to_one_group_even_when_interrupted(broker: Broker) {
+    let (source, target, topic) = source_and_target(broker).await;
+    assert_eq!(source.migrate(&topic, "g", &target).await.unwrap_err().kind(), ErrorKind::NotFound);
+    let failing = source
+        .subscribe(&topic, "g")
+        .ordered(true)
+        .limit(3)
+        .start(async |_| Err(HandlerError::permanent("no")));
+    let failing = failing.await.unwrap();
+    publish(&source, &topic, 0..3).await;
+    failing.closed().await.unwrap();
+    let (letters, sent) =
+        (source.dead_letters(&topic, "g").list().await.unwrap(), publish(&source, &topic, 3..1003).await);
+    let (_bystander, bystander) = consume(&target, &topic, "other").await;
+
+    let onto_itself = source.migrate(&topic, "g", &connect(&broker.toml()).await).await.unwrap_err();
+    assert!(onto_itself.message().contains("the same broker"), "{onto_itself}");
+    let (begun, stop) = oneshot::channel::<()>();
+    let mut begun = Some(begun);
+    let migration = source.migrate(&topic, "g", &target).until(async { _ = stop.await });
+    let first =
+        migration.on_progress(move |moved| drop(begun.take_if(|_| moved.messages() > 0))).await.unwrap();
+    let second = source.migrate(&topic, "g", &target).await.unwrap();
+    assert!(first.messages() > 0 && second.messages() > 0);
+    assert_eq!(
+        (first.messages() + second.messages(), first.dead_letters(), second.dead_letters()),
+        (1000, 3, 0)
+    );
+
+    let (_subscription, seen) = consume(&target, &topic, "g").await;
+    assert!(by_key(&seen.at_least(1000).await) == by_key(&sent));
+    assert_eq!(target.dead_letters(&topic, "g").list().await.unwrap(), letters);
+    let left = source.status(&topic, "g").await.unwrap();
+    assert_eq!((left.backlog(), left.dead_letters()), (0, 0));
+    let later = publish(&target, &topic, 0..7).await;
+    assert!(by_key(&bystander.at_least(7).await) == by_key(&later));
+    (source.shutdown().await.and(target.shutdown().await)).unwrap();
+}
+
+on_each_broker!(a_cut_over_under_live_traffic_loses_nothing);
+async fn a_cut_over_under_live_traffic_loses_nothing(broker: Broker) {
+    let (source, target, topic) = source_and_target(broker).await;
+    let (old_consumer, at_source) = consume(&source, &topic, "g").await;
+    target.declare(&topic, "g").ordered(true).await.unwrap();
+    let (done, stop) = oneshot::channel::<()>();
+    let (moved_on, late) = (
+        Seen::default(),
+        QueueMessage::text("late").with_flag(2000).with_delay(std::time::Duration::from_secs(2)),
+    );
+    let traffic = async {
+        for start in (0..1000).step_by(20) {
+            publish(&source, &topic, start..start + 20).await;
+        }
+        source.publish(&topic, late).await.unwrap();
+        publish(&target, &topic, 1000..2000).await;
+        let (_new_consumer, at_target) = consume(&target, &topic, "g").await;
+        moved_on.at_least(1).await;
+        let all_there = |seen: &[QueueMessage]| {
+            let flags = seen
+                .iter()
+                .map(QueueMessage::flag)
+                .chain(at_source.now().into_iter().map(|message| message.flag()));
+            flags.collect::<std::collections::BTreeSet<_>>().len() == 2001
+        };
+        at_target.until("every message on one side or the other", all_there).await;
+        drop(done);
+    };
+    let operator = async {
+        at_source.at_least(100).await;
+        old_consumer.close().await.unwrap();
+        moved_on.push(());
+        source.migrate(&topic, "g", &target).follow(true).until(async { _ = stop.await }).await.unwrap()
+    };
+    tokio::join!(traffic, operator);
+    (source.shutdown().await.and(target.shutdown().await)).unwrap();
+}
