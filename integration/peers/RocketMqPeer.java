@@ -24,6 +24,9 @@ import org.apache.rocketmq.common.message.MessageExt;
 public class RocketMqPeer {
     private static final PrintStream OUT = new PrintStream(System.out, true, StandardCharsets.UTF_8);
 
+    /** The default of 3 s is too short for a cold JVM on a busy machine. */
+    private static final int TIMEOUT_MS = 60_000;
+
     public static void main(String[] args) {
         try {
             switch (args[0]) {
@@ -42,7 +45,8 @@ public class RocketMqPeer {
     private static void send(String nameServer, String topic) throws Exception {
         var producer = new TransactionMQProducer("peer");
         producer.setNamesrvAddr(nameServer);
-        producer.setSendMsgTimeout(60_000);
+        producer.setSendMsgTimeout(TIMEOUT_MS);
+        producer.setMqClientApiTimeout(TIMEOUT_MS);
         producer.setTransactionListener(new TransactionListener() {
             @Override
             public LocalTransactionState executeLocalTransaction(Message message, Object outcome) {
@@ -91,6 +95,7 @@ public class RocketMqPeer {
     private static void consume(String nameServer, String topic, String group) throws Exception {
         var consumer = new DefaultMQPushConsumer(group);
         consumer.setNamesrvAddr(nameServer);
+        consumer.setMqClientApiTimeout(TIMEOUT_MS);
         consumer.setConsumeFromWhere(ConsumeFromWhere.CONSUME_FROM_FIRST_OFFSET);
         consumer.setAwaitTerminationMillisWhenShutdown(10_000);
         consumer.subscribe(topic, "*");
