@@ -6,14 +6,14 @@ use serde_json::{Value, json};
 use crate::site::{Ran, Site, ends, numbers, stop};
 
 on_every_broker!(
-    check_and_bench_run_and_leave_nothing_to_prune,
+    check_bench_and_prune_report_on_the_broker,
     a_group_keeps_the_settings_it_was_declared_with,
     watching_a_status_follows_the_backlog,
     migrate_moves_the_backlog_and_the_dead_letters,
     migrate_follows_until_a_signal,
 );
 
-async fn check_and_bench_run_and_leave_nothing_to_prune(site: &Site) {
+async fn check_bench_and_prune_report_on_the_broker(site: &Site) {
     let checked = site.pipe("check --json", "").await;
     assert_eq!(checked.stderr, "", "a healthy broker gives no warning");
     let report: Value = serde_json::from_str(&checked.text()).unwrap();

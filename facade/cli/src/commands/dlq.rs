@@ -108,7 +108,7 @@ async fn print_forms(letters: &DeadLetters) -> Outcome {
 }
 
 async fn print_table(letters: &DeadLetters) -> Outcome {
-    let mut table = Table::new(["ID", "FAILED AT", "ATTEMPTS", "CODE", "ERROR", "PAYLOAD"]);
+    let mut table = Table::new(["ID", "FAILED AT", "ATTEMPTS", "PAYLOAD", "ERROR"]);
     let counter = progress::counter("read");
     letters
         .for_each(|letter| {
@@ -125,7 +125,7 @@ async fn print_table(letters: &DeadLetters) -> Outcome {
     Ok(())
 }
 
-fn row(letter: &QueueMessage) -> [Cell; 6] {
+fn row(letter: &QueueMessage) -> [Cell; 5] {
     /// The end of the year 9999, after which a time cannot be printed.
     const LATEST_MS: u64 = 253_402_300_799_999;
     let origin = letter.origin().cloned().unwrap_or_default();
@@ -134,8 +134,7 @@ fn row(letter: &QueueMessage) -> [Cell; 6] {
         Cell::new(letter.message_id()),
         Cell::new(humantime::format_rfc3339_seconds(failed_at)),
         Cell::new(origin.attempts()),
-        Cell::new(letter.error_code()),
-        Cell::excerpt(letter.error_msg().as_bytes(), 60),
-        Cell::excerpt(letter.body(), 30),
+        Cell::excerpt(letter.body(), 20),
+        Cell::excerpt(letter.error_msg().as_bytes(), 100),
     ]
 }
