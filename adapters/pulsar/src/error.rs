@@ -62,7 +62,7 @@ pub(crate) fn refused(code: ServerError, said: &str) -> Error {
 
 /// The error for a broker that could not be connected to.
 pub(crate) fn unreachable(address: impl fmt::Display, why: impl fmt::Display) -> Error {
-    let mend = "start the broker, or change `url` in [backends.pulsar]";
+    let mend = "start the broker, or change `backends.pulsar.url`";
     Error::new(ErrorKind::Unavailable, format!("cannot reach Pulsar at {address}: {why}; {mend}"))
 }
 

@@ -273,3 +273,16 @@ async fn an_agent_has_openjiuwens_names_ids_and_nesting_limit() {
             .contains("nested 10 deep")
     );
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_saturated_server_starts_requests_in_the_order_they_came() {
+    let (mq, (seen, mut started)) = (memory("").await, mpsc::unbounded_channel());
+    mq.declare("t", "default").await.unwrap();
+    let request = |n| json!({"__class__": "DmqRequestMessage", "message_id": format!("m{n}"), "reply_topic": "r", "payload": n});
+    mq.publish_all("t", (0..400).map(|n| QueueMessage::json(&request(n)).unwrap())).await;
+    let handler = move |request: Request<u32>| ready(seen.send(request.into_payload()).map_err(Into::into));
+    let _server = mq.serve("t").concurrency(1).on_invoke(handler).start().await.unwrap();
+    for n in 0..400 {
+        assert_eq!(started.recv().await, Some(n));
+    }
+}

@@ -27,7 +27,10 @@ async fn an_address_that_hangs_up_or_stays_silent_is_named_with_its_key() {
         let settings = settings(json!({"url": address})).with_timeouts(second, second);
         let error = failure(PulsarBackend.connect(&settings).await);
         assert_eq!(error.kind(), ErrorKind::Unavailable);
-        assert!(error.message().contains(&address) && error.message().contains("`url`"), "{error}");
+        assert!(
+            error.message().contains(&address) && error.message().contains("`backends.pulsar.url`"),
+            "{error}"
+        );
     }
 }
 

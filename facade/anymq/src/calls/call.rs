@@ -18,7 +18,7 @@ use tokio::{
 
 use super::{
     Amount, CALLED_VIA, DmqKind, DmqMessage, MqRemoteClient, WINDOW, agent, assembler::Assembler,
-    caller::Signal, envelope::Extension,
+    envelope::Extension, inbox::Signal,
 };
 use crate::{
     Mq,
@@ -116,7 +116,8 @@ impl Call {
         let permit = permit.map_err(|_| shut_down())?;
         let no_inbox =
             |_| Error::new(ErrorKind::Timeout, "the reply inbox was not ready in time; check the broker");
-        let inbox = timeout_at(deadline, caller.inbox()).await.map_err(no_inbox)??;
+        let inbox = caller.inbox()?;
+        timeout_at(deadline, inbox.ready()).await.map_err(no_inbox)??;
 
         let id = if client.is_agent && !is_stream { agent::invoke_id(&body) } else { new_id() };
         let now_ms = cx.backend.now_ms();
@@ -131,19 +132,22 @@ impl Call {
                 .map(|at_ms| at_ms as f64 / 1000.0),
             extension: Some(Extension {
                 window: is_stream.then_some(WINDOW),
+                start_by_ms: start_by_ms.filter(|_| is_stream),
                 via: CALLED_VIA.try_with(Vec::clone).unwrap_or_default(),
                 ..Extension::default()
             }),
             ..DmqMessage::bare(DmqKind::Request, &id, inbox.topic.as_str(), &client.receiver)
         };
-        let message = cx
-            .prepare(request.wrap(start_by_ms.into_iter().fold(carrier, QueueMessage::with_expires_at_ms)))?;
+        // A broker may drop an expired request, so a stream's must not expire: a crash could need it again.
+        let carrier =
+            start_by_ms.into_iter().filter(|_| !is_stream).fold(carrier, QueueMessage::with_expires_at_ms);
+        let message = cx.prepare(request.wrap(carrier))?;
 
         let replies = Mutex::new(Assembler::new(is_stream, cx.config.limits().stream_buffer.0));
         let (receiver, reader, read) = (client.receiver, AtomicWaker::new(), Mutex::default());
         let state =
             Arc::new(CallState { id: request.message_id, topic, is_stream, receiver, replies, reader, read });
-        caller.calls.insert(&state)?;
+        caller.register(&state)?;
         let mut call = Self {
             mq: client.mq.clone(),
             state,

@@ -39,6 +39,9 @@ pub(super) struct Extension {
     /// In a stream's request: asks for flow control.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) window: Option<Amount>,
+    /// In a stream's request: when the caller stops waiting for the first chunk.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) start_by_ms: Option<u64>,
     /// In a credit: how much has been read in all.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) read: Option<Amount>,

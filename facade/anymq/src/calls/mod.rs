@@ -10,6 +10,7 @@ mod caller;
 mod chunks;
 mod client;
 mod envelope;
+mod inbox;
 mod json_text;
 mod local;
 mod request;

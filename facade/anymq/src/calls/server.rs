@@ -10,8 +10,9 @@ use std::{
 
 use anymq_core::{Error, ErrorKind, GroupSpec, QueueMessage, Result, Topic, codes};
 use compact_str::CompactString;
+use futures::{FutureExt, future::BoxFuture};
 use parking_lot::Mutex;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
+use tokio::sync::{AcquireError, OwnedSemaphorePermit, Semaphore, watch};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use super::{
@@ -41,7 +42,7 @@ pub(super) struct ServerState {
     /// One permit for each request that is unacked.
     window: Arc<Semaphore>,
     /// The places for running calls, at each depth of nesting.
-    places: Vec<Semaphore>,
+    places: Vec<Arc<Semaphore>>,
     tasks: TaskTracker,
     table: Mutex<Table>,
 }
@@ -76,6 +77,9 @@ impl Table {
     }
 }
 
+/// A turn to run, unless the server drains first.
+type Place = BoxFuture<'static, Result<OwnedSemaphorePermit, AcquireError>>;
+
 /// A request that is not acked yet.
 struct Held {
     ack: Ack,
@@ -101,7 +105,7 @@ impl ServerState {
             stop,
             abort: CancellationToken::new(),
             window: Arc::new(Semaphore::new(spec.prefetch())),
-            places: (0..MAX_DEPTH).map(|_| Semaphore::new(behaviour.concurrency)).collect(),
+            places: (0..MAX_DEPTH).map(|_| Arc::new(Semaphore::new(behaviour.concurrency))).collect(),
             behaviour,
             tasks: TaskTracker::new(),
             table: Mutex::default(),
@@ -116,6 +120,7 @@ impl ServerState {
     ) -> Result<()> {
         let serving = async {
             let received = self.stop.run_until_cancelled(self.read_requests(&mut requests)).await.transpose();
+            self.places.iter().for_each(|places| places.close());
             self.tasks.close();
             let drained = slot.drain(self.behaviour.drain_timeout, self.tasks.wait()).await;
             self.abort.cancel();
@@ -168,27 +173,66 @@ impl ServerState {
             drop(self.window.acquire().await);
             for (message, ack) in feed.next(self.window.available_permits().max(1)).await? {
                 if let Ok(permit) = self.window.clone().acquire_owned().await {
-                    let (server, held) = (self.clone(), Held { ack, _window: permit });
-                    self.tasks.spawn(async move { server.take(message, held).await });
+                    self.take(message, Held { ack, _window: permit });
                 }
             }
         }
     }
 
     /// Nothing that arrives on the topic, however broken, stays unacked or harms another call.
-    async fn take(&self, message: QueueMessage, held: Held) {
-        match DmqMessage::decode(message.payload().cloned().unwrap_or_default()) {
-            Ok(request) if request.kind == DmqKind::Request => {
-                return self.admit(request, message, held).await;
+    fn take(self: &Arc<Self>, message: QueueMessage, held: Held) {
+        let server = self.clone();
+        let (request, error) = match DmqMessage::decode(message.payload().cloned().unwrap_or_default()) {
+            Ok(request) if request.kind == DmqKind::Request => match self.line_up(&request) {
+                Ok((inbox, place)) => {
+                    self.tasks.spawn(async move {
+                        if let Ok(_place) = place.await {
+                            server.admit(request, message, inbox, held).await;
+                        }
+                    });
+                    return;
+                }
+                Err(error) => (request, error),
+            },
+            Ok(signal) => {
+                self.tasks.spawn(async move {
+                    server.pass_on(signal).await;
+                    held.spend();
+                });
+                return;
             }
-            Ok(signal) => self.pass_on(signal).await,
             Err(error) => {
                 let Remains { message_id, reply_topic, sender_id, receiver_id } = Remains::of(message.body());
                 let request = DmqMessage::bare(DmqKind::Request, &message_id, &sender_id, &receiver_id);
-                self.refuse(&DmqMessage { reply_topic: reply_topic.into(), ..request }, &error).await;
+                (DmqMessage { reply_topic: reply_topic.into(), ..request }, error)
             }
-        }
-        held.spend();
+        };
+        tracing::warn!(topic = %self.topic, id = request.message_id(), %error, "refused a request");
+        self.tasks.spawn(async move {
+            if let Ok(inbox) = server.reply_address(&request) {
+                Replier::new(&server, inbox, &request)
+                    .fail_briefly(codes::REMOTE_HANDLER, error.message())
+                    .await;
+            }
+            held.spend();
+        });
+    }
+
+    /// Joins the queue for a place here and now, so that requests start in the order they came. A broker that stores
+    /// offsets would deliver one again that was acked ahead of its turn.
+    fn line_up(&self, request: &DmqMessage) -> Result<(Topic, Place)> {
+        let inbox = self.reply_address(request)?;
+        let via = request.extension.iter().flat_map(|more| &more.via);
+        let places =
+            self.places.get(via.filter(|topic| *topic == self.topic.as_str()).count()).ok_or_else(|| {
+                let text = format!(
+                    "the call has come back to '{}' {MAX_DEPTH} times; end the recursion",
+                    self.topic
+                );
+                Error::new(ErrorKind::Overloaded, text)
+            })?;
+        let mut queued = tokio::task::unconstrained(places.clone().acquire_owned()).boxed();
+        Ok((inbox, (&mut queued).now_or_never().map_or(queued, |place| std::future::ready(place).boxed())))
     }
 
     /// openJiuwen's callers send STOP to the request topic alone, where it may reach the wrong server.
@@ -204,15 +248,8 @@ impl ServerState {
         }
     }
 
-    async fn refuse(&self, request: &DmqMessage, error: &Error) {
-        tracing::warn!(topic = %self.topic, id = request.message_id(), %error, "refused a request");
-        if let Ok(replier) = self.replier(request) {
-            replier.fail_briefly(codes::REMOTE_HANDLER, error.message()).await;
-        }
-    }
-
     /// The reply address is foreign input.
-    fn replier(&self, request: &DmqMessage) -> Result<Replier<'_>> {
+    fn reply_address(&self, request: &DmqMessage) -> Result<Topic> {
         let inbox =
             Topic::reply_to(&request.reply_topic).map_err(|error| error.context("bad `reply_topic`"))?;
         if self.behaviour.inboxes_only && !inbox.is_anymq_inbox() && !agent::is_runner_inbox(inbox.as_str()) {
@@ -221,33 +258,27 @@ impl ServerState {
                 format!("`reply_topic` '{inbox}' is not an inbox"),
             ));
         }
-        Ok(Replier::new(self, inbox, request))
+        Ok(inbox)
     }
 
-    async fn admit(&self, request: DmqMessage, message: QueueMessage, held: Held) {
-        let via = request.extension.iter().flat_map(|more| &more.via);
-        let checked = self.replier(&request).and_then(|replier| {
-            let places = self.places.get(via.filter(|topic| *topic == self.topic.as_str()).count());
-            let endless =
-                || format!("the call has come back to '{}' {MAX_DEPTH} times; end the recursion", self.topic);
-            Ok((replier, places.ok_or_else(|| Error::new(ErrorKind::Overloaded, endless()))?))
-        });
-        let (replier, places) = match checked {
-            Ok(checked) => checked,
-            Err(error) => {
-                self.refuse(&request, &error).await;
-                return held.spend();
-            }
-        };
-        let Some(_place) = self.stop.run_until_cancelled(places.acquire()).await else { return };
+    async fn admit(&self, request: DmqMessage, message: QueueMessage, inbox: Topic, held: Held) {
         if held.ack.is_revoked() {
             return;
         }
         let (now_ms, id) = (self.cx.backend.now_ms(), request.message_id.clone());
         let expire_at_ms = request.expire_at.filter(|&at| at > 0.0).map(|at| (at * 1000.0).round() as u64);
-        // The carrier's expiry says by when a stream must start, which a run after a crash has long missed.
-        let start_by_ms = message.expires_at_ms().filter(|_| !self.behaviour.idempotent);
-        if expire_at_ms.into_iter().chain(start_by_ms).any(|at_ms| at_ms <= now_ms) {
+        // A run after a crash has long missed the time by which its stream had to start.
+        let start_by_ms = request
+            .extension
+            .as_ref()
+            .and_then(|more| more.start_by_ms)
+            .filter(|_| !self.behaviour.idempotent);
+        if expire_at_ms
+            .into_iter()
+            .chain(start_by_ms)
+            .chain(message.expires_at_ms())
+            .any(|at_ms| at_ms <= now_ms)
+        {
             return held.spend();
         }
         let controls = match self.begin(&id) {
@@ -266,6 +297,7 @@ impl ServerState {
         let mut held = Some(held);
         held.take_if(|_| !self.behaviour.idempotent).into_iter().for_each(Held::spend);
         let deadline = expire_at_ms.map(|at_ms| after(Duration::from_millis(at_ms - now_ms)));
+        let replier = Replier::new(self, inbox, &request);
         let finished =
             Session { server: self, replier, controls: &controls, deadline }.run(request, message).await;
         let mut table = self.table.lock();
