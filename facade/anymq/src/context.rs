@@ -11,8 +11,10 @@ use tokio_util::task::{TaskTracker, task_tracker::TaskTrackerToken};
 
 use crate::{
     MessageQueueConfig,
+    middleware::Stack,
     publish::Outboxes,
     service::Services,
+    telemetry::Telemetry,
     time::{Pauses, after, show},
 };
 
@@ -22,6 +24,8 @@ pub(crate) struct Context {
     pub(crate) config: MessageQueueConfig,
     pub(crate) app_id: String,
     pub(crate) instance: String,
+    pub(crate) middleware: Stack,
+    pub(crate) telemetry: Telemetry,
     /// For work that starts in a `Drop`, which may run outside the runtime.
     pub(crate) runtime: Handle,
     pub(crate) services: Services,
@@ -38,6 +42,8 @@ impl Context {
         config: MessageQueueConfig,
         app_id: String,
         instance: String,
+        middleware: Stack,
+        telemetry: Telemetry,
     ) -> Self {
         Self {
             capabilities: backend.capabilities(),
@@ -45,6 +51,8 @@ impl Context {
             config,
             app_id,
             instance,
+            middleware,
+            telemetry,
             runtime: Handle::current(),
             services: Services::default(),
             outboxes: Outboxes::default(),

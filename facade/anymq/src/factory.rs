@@ -5,7 +5,9 @@ use std::{fmt, sync::Arc, time::Duration};
 use anymq_core::{Backend, Error, ErrorKind, Result, settings::nearest};
 use anymq_memory::MemoryBackend;
 
-use crate::{MessageQueueConfig, Mq, context::Context, time::show};
+use crate::{
+    MessageQueueConfig, Middleware, Mq, context::Context, middleware::Stack, telemetry::Telemetry, time::show,
+};
 
 const BUILT_IN: [&str; 5] = ["pulsar", "amqp", "rocketmq", "kafka", "memory"];
 
@@ -20,6 +22,7 @@ pub(crate) fn is_built_in(name: &str) -> bool {
 #[derive(Clone)]
 pub struct MessageQueueFactory {
     backends: Vec<Arc<dyn Backend>>,
+    middleware: Stack,
 }
 
 impl MessageQueueFactory {
@@ -36,7 +39,7 @@ impl MessageQueueFactory {
             Arc::new(anymq_kafka::KafkaBackend),
             Arc::new(MemoryBackend::default()),
         ];
-        Self { backends }
+        Self { backends, middleware: Stack::default() }
     }
 
     /// Adds a backend, in place of any that has the same name.
@@ -44,6 +47,14 @@ impl MessageQueueFactory {
     pub fn register(mut self, backend: impl Backend) -> Self {
         self.backends.retain(|known| known.name() != backend.name());
         self.backends.push(Arc::new(backend));
+        self
+    }
+
+    /// Adds middleware to every `Mq` that is created from now on. Outgoing messages pass through them in the order in
+    /// which they were added, and incoming ones in the opposite order.
+    #[must_use]
+    pub fn middleware(mut self, middleware: impl Middleware) -> Self {
+        self.middleware.0.push(Arc::new(middleware));
         self
     }
 
@@ -64,7 +75,15 @@ impl MessageQueueFactory {
             );
             Err(Error::new(ErrorKind::Unavailable, text))
         })?;
-        let mq = Mq::new(Context::new(queue, config.clone(), app_id, instance));
+        let telemetry = Telemetry::new(name, if name == "amqp" { "rabbitmq" } else { name });
+        let mq = Mq::new(Context::new(
+            queue,
+            config.clone(),
+            app_id,
+            instance,
+            self.middleware.clone(),
+            telemetry,
+        ));
         for &feature in config.required() {
             if let Err(error) = mq.context().require(feature) {
                 _ = mq.shutdown().await;
@@ -85,13 +104,17 @@ impl MessageQueueFactory {
         }
         let outside = self.backends.iter().map(|backend| backend.name()).filter(|name| !is_built_in(name));
         let known: Vec<_> = BUILT_IN.into_iter().chain(outside).collect();
-        let guess = nearest(name, &[&known[..], &["rabbitmq"]].concat())
-            .map(|near| format!(" (did you mean `{near}`?)"));
-        let text = format!(
-            "unknown backend {name:?}{}; set `backend` to one of {}",
-            guess.unwrap_or_default(),
-            known.join(", ")
-        );
+        let known_names = known.join(", ");
+        // What does not look like a name may be an address with a password in it.
+        let text = if name.chars().all(|c| c.is_alphanumeric() || matches!(c, '-' | '_' | ' ')) {
+            let guess = nearest(name, &[&known[..], &["rabbitmq"]].concat());
+            let guess = guess.map(|near| format!(" (did you mean `{near}`?)")).unwrap_or_default();
+            format!("unknown backend {name:?}{guess}; set `backend` to one of {known_names}")
+        } else {
+            format!(
+                "`backend` is not a name; set it to one of {known_names}, and put an address in `backends.<name>.url`"
+            )
+        };
         Err(Error::new(ErrorKind::Config, text))
     }
 }

@@ -115,6 +115,7 @@ struct Outage<'a>(&'a Context);
 impl<'a> Outage<'a> {
     fn begin(cx: &'a Context) -> Self {
         cx.reconnecting.fetch_add(1, Ordering::Relaxed);
+        cx.telemetry.outage(true);
         Self(cx)
     }
 }
@@ -122,5 +123,6 @@ impl<'a> Outage<'a> {
 impl Drop for Outage<'_> {
     fn drop(&mut self) {
         self.0.reconnecting.fetch_sub(1, Ordering::Relaxed);
+        self.0.telemetry.outage(false);
     }
 }

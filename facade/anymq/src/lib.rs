@@ -31,7 +31,8 @@
 //! # Cargo features
 //!
 //! `pulsar` (default), `amqp`, `rocketmq` and `kafka` each add a backend; memory is always in. `kafka-tls` adds TLS and
-//! SCRAM for Kafka. `bundled-protoc` (default) builds the Pulsar backend without an installed protoc. `full` is all.
+//! SCRAM for Kafka. `bundled-protoc` (default) builds the Pulsar backend without an installed protoc. `full` is all
+//! of these. `opentelemetry-0-33` carries W3C trace context in headers.
 
 mod calls;
 mod config;
@@ -41,15 +42,18 @@ mod factory;
 mod feed;
 mod groups;
 mod handler;
+mod middleware;
 mod mq;
 mod publish;
 mod service;
+mod telemetry;
 mod time;
 
 pub use anymq_core::{
     Backend, Bytes, Capabilities, Error, ErrorKind, Feature, HeaderValue, Headers, MAX_DELAY, MessageQueue,
     Origin, QueueMessage, Result, Start, Support, codes,
 };
+pub use async_trait::async_trait;
 pub use calls::{
     Agent, Chunks, DmqKind, DmqMessage, Invoke, InvokeQueueMessage, MqRemoteClient, OpenStream, Request,
     Serve, Server, StreamQueueMessage,
@@ -59,6 +63,7 @@ pub use delivery::{Deliveries, Delivery, PendingDelivery, RetryPolicy, Subscribe
 pub use factory::MessageQueueFactory;
 pub use groups::{DeadLetters, Declare, GroupStatus, Migrate, Migrated};
 pub use handler::{HandlerError, HandlerResult};
+pub use middleware::{Middleware, Route};
 pub use mq::{Mq, Shutdown};
 pub use publish::{Publish, PublishAll, Receipt};
 
@@ -66,4 +71,5 @@ pub use publish::{Publish, PublishAll, Receipt};
 #[cfg(doctest)]
 #[doc = include_str!("../../../README.md")]
 #[doc = include_str!("../../../docs/calls.md")]
+#[doc = include_str!("../../../docs/telemetry.md")]
 struct Samples;

@@ -90,8 +90,11 @@ async fn tables_of_other_backends_are_left_alone() {
 #[tokio::test]
 async fn no_error_and_no_debug_output_shows_a_password() {
     let config = load("[backends.amqp]\nurl = 'amqp://me:hunter2@host'\npassword = 'hunter2'").unwrap();
-    let errors =
-        [error_of("[backends.amqp]\npassword = hunter2").await, error_of("backend = ['hunter2']").await];
+    let errors = [
+        error_of("[backends.amqp]\npassword = hunter2").await,
+        error_of("backend = ['hunter2']").await,
+        error_of("backend = 'amqp://me:hunter2@host'").await,
+    ];
     assert!(!format!("{config:?} {errors:?}").contains("hunter2"));
 }
 

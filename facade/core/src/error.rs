@@ -37,6 +37,8 @@ pub enum ErrorKind {
     InvalidMessage,
     /// The payload or the headers exceed a limit.
     TooLarge,
+    /// The program's own middleware refused the message. Nothing was sent.
+    Rejected,
     /// The backend lacks the feature, or was not compiled in.
     Unsupported,
     /// The group or topic exists with other settings.
@@ -129,7 +131,9 @@ impl Error {
             ErrorKind::Timeout => codes::TIMEOUT,
             ErrorKind::Config | ErrorKind::Unavailable | ErrorKind::Auth => codes::BACKEND,
             ErrorKind::Conflict | ErrorKind::AlreadySubscribed => codes::SUBSCRIBE,
-            ErrorKind::InvalidMessage | ErrorKind::TooLarge | ErrorKind::QueueFull => codes::PUBLISH,
+            ErrorKind::InvalidMessage | ErrorKind::TooLarge | ErrorKind::Rejected | ErrorKind::QueueFull => {
+                codes::PUBLISH
+            }
             ErrorKind::Remote => codes::REMOTE_HANDLER,
             _ => codes::GENERIC,
         })

@@ -3,7 +3,11 @@
 use std::process::Stdio;
 
 use anymq_integration::{Broker, cli::Running};
-use tokio::{io::AsyncReadExt, process::Command};
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    net::TcpStream,
+    process::Command,
+};
 
 use crate::{file_with, isolated, on_each_broker};
 
@@ -82,4 +86,38 @@ async fn the_agent_stops_when_its_caller_gets_ctrl_c(broker: Broker) {
     assert!(tokens < 600, "{}", agent.stderr());
     agent.signal("INT").await;
     assert!(agent.wait().await.success(), "{}", agent.stderr());
+}
+
+async fn http(address: &str, request: &str, body: &str) -> String {
+    let (mut socket, mut response) = (TcpStream::connect(address).await.unwrap(), String::new());
+    let request = format!("{request} HTTP/1.0\r\nContent-Length: {}\r\n\r\n{body}", body.len());
+    socket.write_all(request.as_bytes()).await.unwrap();
+    socket.read_to_string(&mut response).await.unwrap();
+    response
+}
+
+on_each_broker!(the_service_reports_on_itself_and_drains_on_sigterm);
+async fn the_service_reports_on_itself_and_drains_on_sigterm(broker: Broker) {
+    let toml = isolated(&broker.toml());
+    let config = file_with(&toml);
+    let mut service = Running::ready(example("service").arg(config.path()).arg("127.0.0.1:0")).await;
+    let address = service.stderr().split_whitespace().last().unwrap().to_owned();
+    anymq_testkit::eventually("good health", async || {
+        http(&address, "GET /health", "").await.ends_with("ok\n")
+    })
+    .await;
+    assert!(http(&address, "POST /orders", "{}").await.starts_with("HTTP/1.0 400"));
+    assert!(http(&address, "POST /orders", r#"{"id": "A1", "cents": 5}"#).await.starts_with("HTTP/1.0 202"));
+    let page = http(&address, "GET /metrics", "").await;
+    let published =
+        |line: &str| line.starts_with("anymq_published_total") && line.ends_with("outcome=\"ok\"} 1");
+    assert!(page.lines().any(published), "{page}");
+
+    assert_eq!(service.line().await.unwrap(), r#"billing "A1""#);
+    service.signal("TERM").await;
+    assert_eq!(service.line().await.unwrap(), r#"billed "A1": 5 cents"#);
+    assert!(service.wait().await.success(), "{}", service.stderr());
+    let mq = crate::connect(&toml).await;
+    assert_eq!(mq.status("order.created", "billing").await.unwrap().backlog(), 0);
+    mq.shutdown().await.unwrap();
 }

@@ -1,10 +1,11 @@
-//! Whole programs on real brokers: the examples, killed servers, openJiuwen, migrations, and the docs' claims.
+//! Whole programs on real brokers: the examples, killed servers, openJiuwen, migrations, traces, the docs' claims.
 
 mod docs;
 mod examples;
 mod killed;
 mod migrate;
 mod openjiuwen;
+mod traces;
 mod unreachable;
 
 use std::path::{Path, PathBuf};

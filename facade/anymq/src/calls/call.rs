@@ -11,19 +11,24 @@ use bytes::Bytes;
 use compact_str::CompactString;
 use futures::task::AtomicWaker;
 use parking_lot::Mutex;
+use serde::de::IgnoredAny;
 use tokio::{
     sync::OwnedSemaphorePermit,
     time::{Instant, timeout_at},
 };
+use tracing::Instrument;
 
 use super::{
-    Amount, CALLED_VIA, DmqKind, DmqMessage, MqRemoteClient, WINDOW, agent, assembler::Assembler,
-    envelope::Extension, inbox::Signal,
+    Amount, CALLED_VIA, DmqKind, DmqMessage, MqRemoteClient, WINDOW, agent,
+    assembler::Assembler,
+    envelope::{Extension, from_json},
+    inbox::Signal,
 };
 use crate::{
-    Mq,
+    Mq, Route,
     context::{Context, shut_down},
     publish::new_id,
+    telemetry::Watch,
     time::{after, show},
 };
 
@@ -94,15 +99,38 @@ pub(super) struct Call {
     state: Arc<CallState>,
     credited: Amount,
     may_be_running: bool,
+    /// None only until the request has left.
+    watch: Option<Watch>,
     _permit: OwnedSemaphorePermit,
 }
 
 impl Call {
     /// Registers the call and sends its request, by `deadline`.
     pub(super) async fn start(order: Order, is_stream: bool, deadline: Instant) -> Result<Self> {
+        let topic = order.client.topic.clone()?;
+        let watch = order.client.mq.context().telemetry.call(&topic);
+        let sending = Self::send(order, topic, is_stream, deadline, &watch).instrument(watch.span.clone());
+        let mut call = sending.await.inspect_err(|error| watch.fail(error))?;
+        call.watch = Some(watch);
+        Ok(call)
+    }
+
+    async fn send(
+        order: Order,
+        topic: Topic,
+        is_stream: bool,
+        deadline: Instant,
+        watch: &Watch,
+    ) -> Result<Self> {
         let (limit, Order { client, body, carrier, total, .. }) = (order.limit(), order);
-        let (topic, body, caller) = (client.topic?, body?, client.mq.caller());
+        let (mut body, mut carrier, caller) = (body?, watch.mark(carrier), client.mq.caller());
         let cx = &caller.cx;
+        if !cx.middleware.is_empty() {
+            let route = Route { topic: cx.config.unprefixed(&topic), group: None, is_call: true };
+            carrier = cx.middleware.outgoing(route, carrier.with_payload(body)).await?;
+            body = carrier.payload().cloned().unwrap_or_default();
+            from_json::<IgnoredAny>("request that the middleware gave", &body)?;
+        }
         if client.is_agent {
             agent::check_nesting(&body)?;
         }
@@ -120,6 +148,7 @@ impl Call {
         timeout_at(deadline, inbox.ready()).await.map_err(no_inbox)??;
 
         let id = if client.is_agent && !is_stream { agent::invoke_id(&body) } else { new_id() };
+        watch.identify(&id);
         let now_ms = cx.backend.now_ms();
         let in_ms = |left: Duration| now_ms.saturating_add(left.as_millis().try_into().unwrap_or(u64::MAX));
         // Nobody waits for a request that no server has taken by the first deadline.
@@ -153,6 +182,7 @@ impl Call {
             state,
             credited: Amount::default(),
             may_be_running: true,
+            watch: None,
             _permit: permit,
         };
         if is_stream {
@@ -171,10 +201,20 @@ impl Call {
         let Some(next) = self.state.replies.lock().take() else { return Poll::Pending };
         match &next {
             Ok(Some(chunk)) if self.state.is_stream => self.count(chunk),
-            Ok(_) => self.may_be_running = false,
-            Err(error) => self.may_be_running = error.kind() != ErrorKind::Remote,
+            Ok(_) => {
+                self.may_be_running = false;
+                self.watch.iter().for_each(Watch::succeed);
+            }
+            Err(error) => {
+                self.may_be_running = error.kind() != ErrorKind::Remote;
+                self.note_failure(error);
+            }
         }
         Poll::Ready(next)
+    }
+
+    pub(super) fn note_failure(&self, error: &Error) {
+        self.watch.iter().for_each(|watch| watch.fail(error));
     }
 
     /// The error for a call that had no reply for `waited`. It tells an absent server from a slow or a dead one.
@@ -191,7 +231,9 @@ impl Call {
                 "no server of '{topic}' answered within {waited}; check the name, and that a server is running and not saturated"
             )
         };
-        replies.gap().unwrap_or_else(|| Error::new(ErrorKind::Timeout, text))
+        let error = replies.gap().unwrap_or_else(|| Error::new(ErrorKind::Timeout, text));
+        self.note_failure(&error);
+        error
     }
 
     /// Gives the server new credit each time that a quarter of the window has been read.

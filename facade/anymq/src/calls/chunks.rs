@@ -76,10 +76,14 @@ impl<C> Chunks<C> {
                 }
                 ready!(self.timer.as_mut().poll(task));
                 Err(match self.total.filter(|(_, end)| Instant::now() >= *end) {
-                    Some((total, _)) => Error::new(
-                        ErrorKind::Timeout,
-                        format!("the stream did not end within {}", show(total)),
-                    ),
+                    Some((total, _)) => {
+                        let error = Error::new(
+                            ErrorKind::Timeout,
+                            format!("the stream did not end within {}", show(total)),
+                        );
+                        call.note_failure(&error);
+                        error
+                    }
                     None => call.timed_out(self.idle),
                 })
             }

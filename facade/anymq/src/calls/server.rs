@@ -298,8 +298,9 @@ impl ServerState {
         held.take_if(|_| !self.behaviour.idempotent).into_iter().for_each(Held::spend);
         let deadline = expire_at_ms.map(|at_ms| after(Duration::from_millis(at_ms - now_ms)));
         let replier = Replier::new(self, inbox, &request);
-        let finished =
-            Session { server: self, replier, controls: &controls, deadline }.run(request, message).await;
+        let watch = self.cx.telemetry.serve(&self.topic, &id, &message);
+        let session = Session { server: self, replier, controls: &controls, deadline, watch };
+        let finished = session.run(request, message).await;
         let mut table = self.table.lock();
         table.running.remove(&id);
         table.mark_over(&id);

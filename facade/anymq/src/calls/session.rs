@@ -13,13 +13,14 @@ use tokio::{
     sync::mpsc,
     time::{Instant, sleep, sleep_until, timeout},
 };
+use tracing::Instrument;
 
 use super::{
     Amount, CALLED_VIA, CREDIT_SILENCE, DmqKind, DmqMessage, Request, agent,
     envelope::Extension,
     server::{Controls, ServerState},
 };
-use crate::{HandlerError, HandlerResult, handler::guarded, time::after};
+use crate::{HandlerError, HandlerResult, Route, handler::guarded, telemetry::Watch, time::after};
 
 /// The most chunks in one batch. One batch is in flight while the next is made, so they stay in order.
 const BATCH: usize = 512;
@@ -64,13 +65,6 @@ impl<'a> Replier<'a> {
         packed.map_err(|error| error.context("the reply cannot be sent").into())
     }
 
-    /// `seq` is the number of chunks before the failure.
-    fn failure(&self, error: &HandlerError, seq: u64) -> Result<QueueMessage> {
-        tracing::info!(topic = %self.server.topic, id = self.blank.message_id(), %error, "a call failed");
-        let code = error.code().unwrap_or(codes::REMOTE_HANDLER);
-        self.pack(DmqMessage { seq, ..self.blank.clone() }.into_failure(code, &error.to_string()))
-    }
-
     async fn send(&self, mut replies: Vec<QueueMessage>) -> Result<()> {
         self.has_sent.store(true, Ordering::Relaxed);
         let (cx, deadline) = (&self.server.cx, after(self.server.cx.config.timeouts().publish.0));
@@ -90,6 +84,7 @@ pub(super) struct Session<'a> {
     pub(super) replier: Replier<'a>,
     pub(super) controls: &'a Controls,
     pub(super) deadline: Option<Instant>,
+    pub(super) watch: Watch,
 }
 
 impl Session<'_> {
@@ -106,10 +101,12 @@ impl Session<'_> {
         let cut_off = tokio::select! {
             biased;
             () = self.controls.cancel.cancelled() => return true,
-            sent = answering => {
+            sent = answering.instrument(self.watch.span.clone()) => {
                 if let Err(error) = sent {
                     tracing::debug!(topic = %self.server.topic, %error, "a reply did not reach its caller");
+                    self.watch.fail(&error);
                 }
+                self.watch.succeed();
                 return true;
             }
             () = async { sleep_until(self.deadline.unwrap_or_else(Instant::now)).await }, if self.deadline.is_some() => return true,
@@ -154,11 +151,30 @@ impl Session<'_> {
         while timeout(CREDIT_SILENCE, credits.changed()).await.is_ok() {}
     }
 
-    fn checked(&self, request: Request<Bytes>) -> HandlerResult<Request<Bytes>> {
-        if self.server.behaviour.agent.is_some() {
+    /// Takes a request through the program's middleware, which sees its JSON in place of the envelope.
+    async fn checked(&self, mut request: Request<Bytes>) -> HandlerResult<Request<Bytes>> {
+        let ServerState { cx, topic, behaviour, .. } = self.server;
+        if behaviour.agent.is_some() {
             agent::check_nesting(&request.payload)?;
         }
+        if !cx.middleware.is_empty() {
+            let route = Route { topic: cx.config.unprefixed(topic), group: None, is_call: true };
+            let envelope = request.message.payload().cloned().unwrap_or_default();
+            let json = if request.payload.is_empty() { Bytes::from_static(b"null") } else { request.payload };
+            let message = cx.middleware.incoming(route, request.message.with_payload(json)).await?;
+            request.payload = message.payload().cloned().unwrap_or_default();
+            request.message = message.with_payload(envelope);
+        }
         Ok(request)
+    }
+
+    /// `seq` is the number of chunks before the failure.
+    fn failure(&self, error: &HandlerError, seq: u64) -> Result<QueueMessage> {
+        tracing::info!(topic = %self.server.topic, id = self.replier.blank.message_id(), %error, "a call failed");
+        let code = error.code().unwrap_or(codes::REMOTE_HANDLER);
+        self.watch.fail_handler(code, error);
+        self.replier
+            .pack(DmqMessage { seq, ..self.replier.blank.clone() }.into_failure(code, &error.to_string()))
     }
 
     fn wrong_shape(&self, has: &str, mend: &str) -> HandlerError {
@@ -174,9 +190,9 @@ impl Session<'_> {
                 .invoke
                 .as_ref()
                 .ok_or_else(|| self.wrong_shape("streams", "`stream`"))?;
-            self.replier.value(handler(self.checked(request)?).await?, 0, true)
+            self.replier.value(handler(self.checked(request).await?).await?, 0, true)
         });
-        let reply = reply.await.or_else(|error| self.replier.failure(&error, 0))?;
+        let reply = reply.await.or_else(|error| self.failure(&error, 0))?;
         self.replier.send(vec![reply]).await
     }
 
@@ -191,7 +207,8 @@ impl Session<'_> {
                     .stream
                     .as_ref()
                     .ok_or_else(|| self.wrong_shape("gives single replies", "`invoke`"))?;
-                let (mut chunks, mut yielded) = (handler(self.checked(request)?).await?, Instant::now());
+                let (mut chunks, mut yielded) =
+                    (handler(self.checked(request).await?).await?, Instant::now());
                 while let Some(chunk) = chunks.next().await.transpose()? {
                     let bytes = chunk.len();
                     _ = queue.send(self.replier.value(chunk, sent.0, false)?).await;
@@ -208,7 +225,7 @@ impl Session<'_> {
                 self.replier.value(self.replier.blank.body.clone(), sent.0, true)
             });
             let end = end.await;
-            _ = queue.send(end.or_else(|error| self.replier.failure(&error, sent.0))?).await;
+            _ = queue.send(end.or_else(|error| self.failure(&error, sent.0))?).await;
             Ok(())
         };
         let sending = async {

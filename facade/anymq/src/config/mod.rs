@@ -146,6 +146,11 @@ impl MessageQueueConfig {
         self.prefix().map_or(Ok(plain), |prefix| Topic::new(&format!("{prefix}.{name}")))
     }
 
+    /// The name from which [`topic`](Self::topic) made this topic.
+    pub(crate) fn unprefixed<'a>(&self, topic: &'a Topic) -> &'a str {
+        &topic.as_str()[self.prefix().map_or(0, |prefix| prefix.len() + 1)..]
+    }
+
     /// The chosen backend's share of the configuration.
     pub(crate) fn settings(&self, client_name: &str) -> Result<Settings> {
         if let Some(Err(error)) = self.prefix().map(Topic::new) {

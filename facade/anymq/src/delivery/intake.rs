@@ -15,8 +15,10 @@ use super::{
     schedule::{Job, Schedule},
 };
 use crate::{
+    HandlerResult, Route,
     context::Context,
     feed::{Ack, Feed},
+    telemetry::Watch,
     time::after,
 };
 
@@ -49,6 +51,7 @@ impl Intake {
         limit: Option<usize>,
         stop: CancellationToken,
     ) -> Arc<Self> {
+        cx.telemetry.subscribed(&spec);
         let by_priority = cx.capabilities.has(Feature::Priority) && spec.group().is_some();
         let schedule = Mutex::new(Schedule::new(spec.ordered(), by_priority, limit));
         let (source, ended) = (Arc::new(source), CancellationToken::new());
@@ -175,6 +178,22 @@ impl Intake {
     pub(super) fn begin_attempt(&self, job: &mut Job) -> Delivery {
         job.ticket.attempts = job.ticket.attempts.saturating_add(1);
         Delivery { message: job.message.clone(), attempt: job.ticket.attempts, source: self.source.clone() }
+    }
+
+    /// Starts to watch an attempt at these deliveries.
+    pub(super) fn watch(&self, deliveries: &[Delivery]) -> Watch {
+        let attempt = deliveries.first().map_or(1, Delivery::attempt);
+        self.cx.telemetry.handle(&self.spec, attempt, deliveries.iter().map(Delivery::message))
+    }
+
+    /// Takes a delivery through the program's middleware.
+    pub(super) async fn admit(&self, delivery: &mut Delivery) -> HandlerResult {
+        if !self.cx.middleware.is_empty() {
+            let route =
+                Route { topic: &self.source.topic, group: self.source.group.as_deref(), is_call: false };
+            delivery.message = self.cx.middleware.incoming(route, delivery.message.clone()).await?;
+        }
+        Ok(())
     }
 
     /// Waits until no attempt is running and no dead letter is being written.

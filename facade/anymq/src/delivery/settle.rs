@@ -8,6 +8,7 @@ use super::{intake::Intake, schedule::Job};
 use crate::{
     HandlerError,
     handler::Verdict,
+    telemetry::Event,
     time::{Pauses, after},
 };
 
@@ -23,9 +24,11 @@ impl Intake {
         } else if job.message.expires_at_ms().is_none_or(|expires| expires > self.cx.backend.now_ms()) {
             return Some(job);
         } else if self.spec.dead_letter_expired() {
+            self.cx.telemetry.count(Event::Expired, &self.spec);
             self.give_up(job, codes::HANDLER, EXPIRED, attempted);
         } else {
             tracing::debug!(source = %self.spec, id = job.message.message_id(), "dropped an expired message");
+            self.cx.telemetry.count(Event::Expired, &self.spec);
             self.ack(job, attempted);
         }
         None
@@ -53,6 +56,7 @@ impl Intake {
             _ => return self.give_up(job, error.code().unwrap_or(codes::HANDLER), &error.to_string(), true),
         };
         tracing::info!(source = %self.spec, id = job.message.message_id(), attempts, %error, "an attempt failed");
+        self.cx.telemetry.count(Event::Retried, &self.spec);
         self.update(|schedule| schedule.put_off(job, after(wait)));
     }
 
@@ -82,6 +86,7 @@ impl Intake {
             let deadline = after(self.cx.config.timeouts().publish.0);
             let Err(error) = self.cx.send_one(to.topic(), letter.clone(), deadline, true).await else {
                 tracing::warn!(source = %self.spec, id, error = letter.error_msg(), "dead-lettered a message");
+                self.cx.telemetry.count(Event::DeadLettered, &self.spec);
                 return true;
             };
             tracing::error!(source = %self.spec, id, %error, "cannot write a dead letter; its original stays unacked");

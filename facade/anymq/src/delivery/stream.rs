@@ -9,11 +9,12 @@ use std::{
     time::Duration,
 };
 
-use anymq_core::Result;
+use anymq_core::{Result, codes};
 use futures::{Stream, StreamExt, stream::BoxStream};
+use tracing::{Instrument, Span};
 
 use super::{Delivery, Subscription, intake::Intake, schedule::Job};
-use crate::{HandlerError, time::after};
+use crate::{HandlerError, handler::guarded, telemetry::Watch, time::after};
 
 /// How long a dropped delivery stays away, so that dropping it again and again neither spins nor starves others.
 const COMEBACK: Duration = Duration::from_millis(100);
@@ -30,13 +31,17 @@ pub struct Deliveries {
 impl Deliveries {
     pub(super) fn new(intake: Arc<Intake>, subscription: Subscription) -> Self {
         let deliveries = futures::stream::unfold(intake, |intake| async {
-            let mut job = intake.next().await?;
-            let pending = PendingDelivery {
-                delivery: intake.begin_attempt(&mut job),
-                job: Some(job),
-                intake: intake.clone(),
-            };
-            Some((Ok(pending), intake))
+            loop {
+                let mut job = intake.next().await?;
+                let delivery = intake.begin_attempt(&mut job);
+                let watch = intake.watch(std::slice::from_ref(&delivery));
+                let mut pending = PendingDelivery { delivery, job: Some(job), intake: intake.clone(), watch };
+                let span = pending.span().clone();
+                match guarded(intake.admit(&mut pending.delivery)).instrument(span).await {
+                    Ok(()) => return Some((Ok(pending), intake)),
+                    Err(error) => pending.fail(error),
+                }
+            }
         });
         let failure = futures::stream::once(subscription.0.ended.clone())
             .filter_map(|ended| async { ended.err().map(Err) });
@@ -45,6 +50,8 @@ impl Deliveries {
 
     /// Drains, and waits until the broker has every ack. Settle or drop every delivery first: the drain waits for them.
     pub async fn close(self) -> Result<()> {
+        // It may hold a delivery that is still in the middleware.
+        drop(self.items);
         self.subscription.close().await
     }
 }
@@ -69,18 +76,27 @@ pub struct PendingDelivery {
     delivery: Delivery,
     job: Option<Job>,
     intake: Arc<Intake>,
+    watch: Watch,
 }
 
 impl PendingDelivery {
+    /// The span of this attempt. Work done inside it belongs to the message's trace.
+    pub fn span(&self) -> &Span {
+        &self.watch.span
+    }
+
     /// Finishes the message. The ack reaches the broker shortly after, and at the latest when the stream is closed.
     pub fn ack(mut self) {
+        self.watch.succeed();
         self.job.take().into_iter().for_each(|job| self.intake.ack(job, true));
     }
 
     /// Counts a failure, as a handler's error does: the message is retried, then dead-lettered.
     pub fn fail(mut self, error: impl Into<HandlerError>) {
+        let error = error.into();
+        self.watch.fail_handler(error.code().unwrap_or(codes::HANDLER), &error);
         if let Some(job) = self.job.take() {
-            self.intake.fail(job, &error.into(), true);
+            self.intake.fail(job, &error, true);
         }
     }
 }

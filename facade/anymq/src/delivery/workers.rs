@@ -2,12 +2,15 @@
 
 use std::{sync::Arc, time::Duration};
 
+use anymq_core::codes;
 use tokio::{sync::Mutex, time::timeout_at};
+use tracing::Instrument;
 
 use super::{Delivery, intake::Intake, schedule::Job};
 use crate::{
     HandlerError, HandlerResult,
     handler::guarded,
+    telemetry::Watch,
     time::{after, show},
 };
 
@@ -19,8 +22,13 @@ pub(super) async fn work<F>(
     F: Future<Output = HandlerResult>,
 {
     while let Some(mut job) = intake.next().await {
-        let delivery = intake.begin_attempt(&mut job);
-        match attempt(limit, async { handler(delivery).await }).await {
+        let mut delivery = intake.begin_attempt(&mut job);
+        let watch = intake.watch(std::slice::from_ref(&delivery));
+        let handling = async {
+            intake.admit(&mut delivery).await?;
+            handler(delivery).await
+        };
+        match attempt(limit, watch, handling).await {
             Ok(()) => intake.ack(job, true),
             Err(error) => intake.fail(job, &error, true),
         }
@@ -78,17 +86,34 @@ pub(super) async fn work_in_batches<F>(
         if batch.is_empty() {
             continue;
         }
-        let (alone, deliveries) =
-            (batch.len() == 1, batch.iter_mut().map(|job| intake.begin_attempt(job)).collect());
-        match attempt(limit, async { handler(deliveries).await }).await {
+        let mut deliveries: Vec<_> = batch.iter_mut().map(|job| intake.begin_attempt(job)).collect();
+        let (alone, watch) = (batch.len() == 1, intake.watch(&deliveries));
+        let handling = async {
+            for delivery in &mut deliveries {
+                intake.admit(delivery).await?;
+            }
+            handler(deliveries).await
+        };
+        match attempt(limit, watch, handling).await {
             Ok(()) => batch.into_iter().for_each(|job| intake.ack(job, true)),
             Err(error) => batch.into_iter().rev().for_each(|job| intake.fail(job, &error, alone)),
         }
     }
 }
 
-async fn attempt(limit: Option<Duration>, handler: impl Future<Output = HandlerResult>) -> HandlerResult {
-    let Some(limit) = limit else { return guarded(handler).await };
-    let late = |_| Err(HandlerError::new(format!("the handler timed out after {}", show(limit))));
-    timeout_at(after(limit), guarded(handler)).await.unwrap_or_else(late)
+async fn attempt(
+    limit: Option<Duration>,
+    watch: Watch,
+    handler: impl Future<Output = HandlerResult>,
+) -> HandlerResult {
+    let handling = guarded(handler).instrument(watch.span.clone());
+    let outcome = match limit {
+        Some(limit) => timeout_at(after(limit), handling).await.unwrap_or_else(|_| {
+            Err(HandlerError::new(format!("the handler timed out after {}", show(limit))))
+        }),
+        None => handling.await,
+    };
+    outcome
+        .inspect(|()| watch.succeed())
+        .inspect_err(|error| watch.fail_handler(error.code().unwrap_or(codes::HANDLER), error))
 }

@@ -10,7 +10,9 @@ use futures::future::BoxFuture;
 pub(crate) use outbox::Outboxes;
 pub(crate) use send::new_id;
 
-use crate::{Mq, time::after};
+use tracing::Instrument;
+
+use crate::{Mq, Route, context::Context, telemetry::Watch, time::after};
 
 /// The most messages and bytes of `publish_all` that are in flight at once.
 const BATCH: (usize, usize) = (1000, 8 << 20);
@@ -88,9 +90,14 @@ impl<'a> IntoFuture for Publish<'a> {
     fn into_future(self) -> Self::IntoFuture {
         Box::pin(async move {
             let (cx, topic) = (self.mq.context(), self.topic?);
-            let message = cx.prepare(self.message)?;
-            cx.send_one(&topic, message.clone(), after(self.timeout), is_own_topic(&topic)).await?;
-            Ok(Receipt(message))
+            let watch = cx.telemetry.publish(&topic, 1);
+            let publishing = async {
+                let message = cx.admit(&topic, self.message, &watch).await?;
+                cx.send_one(&topic, message.clone(), after(self.timeout), is_own_topic(&topic)).await?;
+                Ok(Receipt(message))
+            };
+            let outcome = publishing.instrument(watch.span.clone()).await;
+            outcome.inspect(|_| watch.succeed()).inspect_err(|error| watch.fail(error))
         })
     }
 }
@@ -118,39 +125,70 @@ impl<'a> IntoFuture for PublishAll<'a> {
 
     fn into_future(self) -> Self::IntoFuture {
         Box::pin(async move {
-            let (cx, total) = (self.mq.context(), self.messages.len());
+            let cx = self.mq.context();
             let topic = match self.topic {
                 Ok(topic) => topic,
-                Err(error) => return vec![Err(error); total],
+                Err(error) => return vec![Err(error); self.messages.len()],
             };
-            let (mut results, mut rest) = (Vec::with_capacity(total), self.messages.into_iter());
-            while results.len() < total {
-                let (first, mut batch, mut bytes) = (results.len(), Vec::new(), 0);
-                while batch.len() < BATCH.0
-                    && bytes < BATCH.1
-                    && let Some(message) = rest.next()
-                {
-                    let prepared = cx.prepare(message).inspect(|message| {
-                        bytes += message.body().len();
-                        batch.push(message.clone());
-                    });
-                    results.push(prepared.map(Receipt));
-                }
-                let batch = Outbound::new(topic.clone(), batch, after(self.timeout))
-                    .with_passes_cap(is_own_topic(&topic));
-                let mut failure = None;
-                let sent = results[first..].iter_mut().filter(|result| result.is_ok());
-                for (result, receipt) in sent.zip(cx.send(batch).await) {
-                    if let Err(error) = receipt {
-                        failure.get_or_insert_with(|| error.clone());
-                        *result = Err(error);
-                    }
-                }
-                if let Some(error) = failure {
-                    results.resize(total, Err(error.context("not sent, as an earlier message failed")));
-                }
+            let watch = cx.telemetry.publish(&topic, self.messages.len());
+            let publishing = cx.publish_all(&topic, self.messages, self.timeout, &watch);
+            let results = publishing.instrument(watch.span.clone()).await;
+            let mut errors = results.iter().filter_map(|result| result.as_ref().err());
+            match errors.next() {
+                Some(first) => watch.fail_some(1 + errors.count(), first),
+                None => watch.succeed(),
             }
             results
         })
+    }
+}
+
+impl Context {
+    /// Takes one of the program's own messages through its middleware, and prepares it.
+    async fn admit(&self, topic: &Topic, message: QueueMessage, watch: &Watch) -> Result<QueueMessage> {
+        let mut message = watch.mark(message);
+        if !self.middleware.is_empty() {
+            let route = Route { topic: self.config.unprefixed(topic), group: None, is_call: false };
+            message = self.middleware.outgoing(route, message).await?;
+        }
+        self.prepare(message).inspect(|message| watch.identify(message.message_id()))
+    }
+
+    async fn publish_all(
+        &self,
+        topic: &Topic,
+        messages: Vec<QueueMessage>,
+        timeout: Duration,
+        watch: &Watch,
+    ) -> Vec<Result<Receipt>> {
+        let total = messages.len();
+        let (mut results, mut rest) = (Vec::with_capacity(total), messages.into_iter());
+        while results.len() < total {
+            let (first, mut batch, mut bytes) = (results.len(), Vec::new(), 0);
+            while batch.len() < BATCH.0
+                && bytes < BATCH.1
+                && let Some(message) = rest.next()
+            {
+                let prepared = self.admit(topic, message, watch).await.inspect(|message| {
+                    bytes += message.body().len();
+                    batch.push(message.clone());
+                });
+                results.push(prepared.map(Receipt));
+            }
+            let batch =
+                Outbound::new(topic.clone(), batch, after(timeout)).with_passes_cap(is_own_topic(topic));
+            let (mut failure, receipts) = (None, self.send(batch).await);
+            for (result, receipt) in results[first..].iter_mut().filter(|result| result.is_ok()).zip(receipts)
+            {
+                if let Err(error) = receipt {
+                    failure.get_or_insert_with(|| error.clone());
+                    *result = Err(error);
+                }
+            }
+            if let Some(error) = failure {
+                results.resize(total, Err(error.context("not sent, as an earlier message failed")));
+            }
+        }
+        results
     }
 }
