@@ -13,7 +13,7 @@ use rocketmq_client_rust::{
 };
 use rocketmq_error::SharedError;
 use rocketmq_protocol::{code::request_code::RequestCode, protocol::remoting_command::RemotingCommand};
-use rocketmq_runtime::{ChildServiceContext, ShutdownDeadline};
+use rocketmq_runtime::{ChildServiceContext, ShutdownDeadline, TaskGroup};
 use rocketmq_transport::api::{
     CachedConnectionState, OutboundRequestOutcome, OutboundRequestRejectionReason, RPCHook, RemotingClient,
     TlsConfig, TransportError,
@@ -42,7 +42,10 @@ pub(crate) struct Parent {
 pub(crate) struct Client {
     address: CheetahString,
     remoting: Arc<dyn Remoting>,
-    runtime: Arc<ClientRuntime>,
+    /// Keeps the crate's runtime. Its type is hidden, since rustc would prove it `Send` anew for every future that
+    /// holds a client, which takes minutes.
+    runtime: Arc<dyn Send + Sync>,
+    tasks: TaskGroup,
     context: ChildServiceContext,
     open: watch::Receiver<()>,
     /// Closed once the socket has failed.
@@ -75,6 +78,7 @@ impl Client {
         Ok(Self {
             address: address.clone(),
             remoting,
+            tasks: runtime.service_context().task_group().clone(),
             runtime,
             context: context.clone(),
             open: open.subscribe(),
@@ -122,13 +126,14 @@ impl Client {
 
 impl Drop for Client {
     fn drop(&mut self) {
-        let (remoting, runtime, open) = (self.remoting.clone(), self.runtime.clone(), self.open.clone());
+        let (remoting, tasks) = (self.remoting.clone(), self.tasks.clone());
+        let (runtime, open) = (self.runtime.clone(), self.open.clone());
         // `ClientRuntime::shutdown` does the same, and warns about an instance that was never started.
         let close = async move {
             let deadline = ShutdownDeadline::after(SHUTDOWN_TIMEOUT);
             remoting.close(deadline).await;
-            runtime.service_context().task_group().shutdown_until(deadline).await;
-            drop(open);
+            tasks.shutdown_until(deadline).await;
+            drop((runtime, open));
         };
         // This fails only once the whole connection is shut down, which ends the client too.
         let _ = self.context.spawn_service("close", close);
