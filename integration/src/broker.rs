@@ -24,6 +24,18 @@ impl Broker {
     /// All four.
     pub const ALL: [Self; 4] = [Self::Pulsar, Self::Amqp, Self::RocketMq, Self::Kafka];
 
+    /// Those that the command line names; all four if it names none.
+    pub fn named_in_arguments() -> Vec<Self> {
+        let find = |name: String| {
+            Self::ALL
+                .into_iter()
+                .find(|broker| broker.name() == name)
+                .expect("a broker is pulsar, amqp, rocketmq or kafka")
+        };
+        let named: Vec<_> = std::env::args().skip(1).map(find).collect();
+        if named.is_empty() { Self::ALL.into() } else { named }
+    }
+
     /// The backend's name in `mq.toml`.
     pub fn name(self) -> &'static str {
         match self {

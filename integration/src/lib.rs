@@ -2,7 +2,18 @@
 
 mod broker;
 pub mod cli;
+pub mod driver;
+pub mod faults;
 pub mod peers;
 pub mod private;
 
 pub use broker::{Broker, unique};
+
+/// The memory of a process that no file backs, in MiB. Linux only.
+pub fn resident_mib(process: u32) -> u64 {
+    let status = std::fs::read_to_string(format!("/proc/{process}/status")).expect("the process runs");
+    let kib = status
+        .lines()
+        .find_map(|line| line.strip_prefix("RssAnon:")?.split_whitespace().next()?.parse::<u64>().ok());
+    kib.expect("the kernel reports it") / 1024
+}

@@ -1,0 +1,79 @@
+//! Runs the fault harness on brokers that it starts for itself. The defaults are the long round.
+
+use std::{io, process::ExitCode};
+
+use anymq::MessageQueueFactory;
+use anymq_integration::{
+    Broker,
+    faults::{Fault, Member, Round},
+};
+use clap::Parser;
+use tracing_subscriber::EnvFilter;
+
+/// Breaks brokers, connections and consumers under load, and checks that nothing confirmed is lost
+#[derive(Parser)]
+#[command(
+    after_help = "RUST_LOG=anymq=debug shows the library's log. The exit status is 1 after a violation."
+)]
+struct Args {
+    /// The brokers to test, one after another
+    #[arg(value_parser = broker, default_values = Broker::ALL.map(Broker::name))]
+    brokers: Vec<Broker>,
+    /// Picks the order and timing of the faults, and the load [default: random]
+    #[arg(long)]
+    seed: Option<u64>,
+    /// The faults, each as often as it is named
+    #[arg(
+        long,
+        value_delimiter = ',',
+        default_value = "outage,crash,crash,cut,cut,cut,silence,freeze,killed-member,churn,deleted-queue,memory-alarm"
+    )]
+    faults: Vec<Fault>,
+    /// The fewest confirmed messages for each broker
+    #[arg(long, default_value_t = 100_000)]
+    messages: usize,
+    /// The most messages a second
+    #[arg(long, default_value_t = 2000, value_parser = clap::value_parser!(u32).range(100..=10_000))]
+    rate: u32,
+    /// Be the member that this JSON describes, until killed
+    #[arg(long, hide = true, value_parser = |json: &str| serde_json::from_str::<Member>(json))]
+    member: Option<Member>,
+}
+
+fn broker(name: &str) -> Result<Broker, String> {
+    let found = Broker::ALL.into_iter().find(|broker| broker.name() == name);
+    found.ok_or_else(|| format!("use one of {}", Broker::ALL.map(Broker::name).join(", ")))
+}
+
+#[tokio::main]
+async fn main() -> ExitCode {
+    let Args { brokers, seed, faults, messages, rate, member } = Args::parse();
+    let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new("off"));
+    tracing_subscriber::fmt().with_env_filter(filter).with_ansi(false).with_writer(io::stderr).init();
+    if let Some(member) = member {
+        return consume(member).await;
+    }
+    let seed = seed.unwrap_or_else(|| fastrand::u32(..).into());
+    let program = std::env::current_exe().expect("a program knows its own path");
+    let mut status = ExitCode::SUCCESS;
+    for broker in brokers {
+        println!("{}, seed {seed}", broker.name());
+        let round = Round { broker, seed, faults: faults.clone(), messages, rate, program: program.clone() };
+        let report = round.run(|fault, time| println!("  {fault:?}: worked again after {time:.1?}")).await;
+        println!("{report}");
+        if !report.verdict.violations.is_empty() {
+            status = ExitCode::FAILURE;
+        }
+    }
+    status
+}
+
+async fn consume(member: Member) -> ExitCode {
+    let config = member.config.parse().expect("the configuration is valid");
+    let mq = MessageQueueFactory::new().create(&config).await.expect("the broker is up");
+    let _subscriptions = member.join(&mq).await;
+    println!("joined");
+    // The input ends if the round dies before it can kill this process.
+    _ = tokio::task::spawn_blocking(|| io::stdin().read_line(&mut String::new())).await;
+    ExitCode::FAILURE
+}

@@ -1,0 +1,239 @@
+//! Publishers, consumers, a server and callers on one `Mq`, which lives through every fault.
+
+use std::{
+    ops::Range,
+    sync::{
+        Arc,
+        atomic::{AtomicU32, AtomicU64, Ordering},
+    },
+    time::Duration,
+};
+
+use anymq::{MessageQueueFactory, Mq, QueueMessage, Request, Server, Subscription};
+use anymq_core::now_ms;
+use parking_lot::Mutex;
+use tempfile::NamedTempFile;
+use tokio::{
+    sync::watch,
+    task::JoinSet,
+    time::{Instant, sleep},
+};
+
+use super::{
+    History, Id, Member, PATIENCE, Verdict,
+    journal::Reader,
+    member::{FIRST_PROBE_KEY, Group, TOPIC},
+    until, within,
+};
+
+pub(super) const CALLS: &str = "echo";
+
+/// The timeout of each publish, call and shutdown under a fault. Every outage but a cut is longer.
+pub(super) const DEADLINE: Duration = Duration::from_secs(4);
+
+const PUBLISHERS: u32 = 4;
+const KEYS_EACH: u32 = 16;
+
+/// Enough keys to reach every partition.
+const PROBE_KEYS: Range<u32> = FIRST_PROBE_KEY..FIRST_PROBE_KEY + 32;
+
+/// The pause after each batch and between calls.
+const PACE: Duration = Duration::from_millis(100);
+
+/// What the tasks of the load share.
+#[derive(Debug)]
+struct Client {
+    mq: Mq,
+    history: History,
+    next_number: AtomicU64,
+}
+
+impl Client {
+    /// Publishes a message for each key in one batch, and gives those that were confirmed.
+    async fn publish(&self, keys: impl IntoIterator<Item = u32>, delay: Option<Duration>) -> Vec<Id> {
+        let due_ms = delay.map(|delay| now_ms() + delay.as_millis() as u64);
+        let number = || self.next_number.fetch_add(1, Ordering::Relaxed);
+        let ids: Vec<_> = keys.into_iter().map(|key| Id { key, number: number() }).collect();
+        let messages = ids.iter().map(|&id| {
+            self.history.sending(id, due_ms);
+            let message = QueueMessage::json(&id).expect("it has only numbers").with_key(id.key.to_string());
+            due_ms.into_iter().fold(message, QueueMessage::with_deliver_at_ms)
+        });
+        let publish = self.mq.publish_all(TOPIC, messages).timeout(DEADLINE);
+        let receipts = self.history.timed("publish", DEADLINE, publish).await.unwrap_or_default();
+        let confirmed = ids.into_iter().zip(receipts).filter_map(|(id, receipt)| receipt.ok().map(|_| id));
+        confirmed.inspect(|&id| self.history.confirm(id)).collect()
+    }
+
+    async fn call(self: Arc<Self>, argument: u64) {
+        let (began, call) = (Instant::now(), self.mq.remote(CALLS).invoke(argument).timeout(DEADLINE));
+        let reply = self.history.timed("call", DEADLINE, call).await;
+        self.history.called(began, argument, reply.and_then(Result::ok));
+    }
+}
+
+/// The load, and its record.
+#[derive(Debug)]
+pub struct Workload {
+    factory: MessageQueueFactory,
+    client: Arc<Client>,
+    resident: Member,
+    visitors: AtomicU32,
+    ordered: Subscription,
+    _unordered: Subscription,
+    _server: Server,
+    load: JoinSet<()>,
+    running: watch::Sender<bool>,
+    reader: Mutex<Reader>,
+    _journal: NamedTempFile,
+}
+
+impl Workload {
+    /// Connects, and starts to publish up to `rate` messages and make ten calls a second. The seed picks the keys, the
+    /// sizes of the batches and the messages that fail once.
+    pub async fn start(factory: MessageQueueFactory, config: String, seed: u64, rate: u32) -> Self {
+        let journal = NamedTempFile::with_prefix("anymq-journal-").expect("a temporary file");
+        let resident = Member { config, number: 0, seed, journal: journal.path().into() };
+        let mq = connect(&factory, &resident).await;
+        let [ordered, unordered] = resident.join(&mq).await;
+        let echo = async |request: Request<u64>| Ok(request.into_payload());
+        let server = mq.serve(CALLS).on_invoke(echo).start().await.expect("a server can start");
+        let client = Arc::new(Client { mq, history: History::default(), next_number: AtomicU64::new(0) });
+
+        let (mut load, running) = (JoinSet::new(), watch::Sender::new(true));
+        let mut random = fastrand::Rng::with_seed(seed);
+        let mean_batch = (PACE.as_secs_f64() * f64::from(rate / PUBLISHERS)).ceil() as u32;
+        for publisher in 0..PUBLISHERS {
+            let (client, running, mut random) = (client.clone(), running.subscribe(), random.fork());
+            load.spawn(async move {
+                while *running.borrow() {
+                    let size = random.u32(1..2 * mean_batch);
+                    let keys = (0..size).map(|_| publisher * KEYS_EACH + random.u32(..KEYS_EACH));
+                    client.publish(Vec::from_iter(keys), None).await;
+                    sleep(PACE).await;
+                }
+            });
+        }
+        load.spawn(keep_calling(client.clone(), running.subscribe()));
+        Self {
+            factory,
+            client,
+            resident,
+            visitors: AtomicU32::new(0),
+            ordered,
+            _unordered: unordered,
+            _server: server,
+            load,
+            running,
+            reader: Mutex::new(Reader::open(journal.path())),
+            _journal: journal,
+        }
+    }
+
+    /// The history, with all that the handlers have written.
+    pub(super) fn history(&self) -> &History {
+        let mut reader = self.reader.lock();
+        std::iter::from_fn(|| reader.next()).for_each(|attempt| self.client.history.attempted(attempt));
+        &self.client.history
+    }
+
+    /// Waits until this many publishes have been confirmed, for as long as there is progress.
+    pub async fn reach(&self, confirmed: usize) {
+        while self.history().confirmed() < confirmed {
+            let before = self.history().confirmed();
+            until("a confirmed publish", async || self.history().confirmed() > before).await;
+        }
+    }
+
+    /// Publishes a delayed message.
+    pub async fn publish_delayed(&self, delay: Duration) -> Id {
+        let mut confirmed = Vec::new();
+        until("a delayed publish", async || {
+            confirmed = self.client.publish([FIRST_PROBE_KEY], Some(delay)).await;
+            !confirmed.is_empty()
+        })
+        .await;
+        confirmed[0]
+    }
+
+    /// How long it takes from now until both groups have handled new messages from every partition, a new call has
+    /// been answered, and the `Mq` says that it is healthy.
+    pub(super) async fn recovery(&self) -> Duration {
+        let (began, mut probes) = (Instant::now(), Vec::new());
+        until("a batch to be confirmed", async || {
+            probes = self.client.publish(PROBE_KEYS, None).await;
+            probes.len() == PROBE_KEYS.len()
+        })
+        .await;
+        until("new messages to be handled", async || probes.iter().all(|&id| self.history().is_handled(id)))
+            .await;
+        until("a new call to be answered", async || self.history().answered_since(began)).await;
+        until("good health", async || self.is_healthy().await).await;
+        began.elapsed()
+    }
+
+    pub(super) async fn is_healthy(&self) -> bool {
+        self.client.mq.health().await.is_ok()
+    }
+
+    /// Describes one more member.
+    pub(super) fn visitor(&self) -> Member {
+        Member { number: 1 + self.visitors.fetch_add(1, Ordering::Relaxed), ..self.resident.clone() }
+    }
+
+    /// Has a member join in this process, with an `Mq` of its own.
+    pub(super) async fn admit(&self, visitor: &Member) -> (Mq, [Subscription; 2]) {
+        let mq = connect(&self.factory, visitor).await;
+        let subscriptions = visitor.join(&mq).await;
+        (mq, subscriptions)
+    }
+
+    /// Leaves the ordered group and joins it again. Where only the oldest member works, that gives a visitor its turn.
+    pub(super) async fn rejoin(mut self) -> Self {
+        self.ordered.close().await.expect("a member can leave");
+        self.ordered = self.resident.subscribe(&self.client.mq, Group::Ordered).await;
+        self
+    }
+
+    /// Waits until a member has a message of the ordered group in backoff.
+    pub(super) async fn retrying(&self, member: &Member) {
+        let since_ms = now_ms();
+        until("a member to retry", async || {
+            self.history().has_attempt(since_ms, |attempt| {
+                (attempt.member, attempt.group, attempt.succeeded) == (member.number, Group::Ordered, false)
+            })
+        })
+        .await;
+    }
+
+    /// Stops the load, gives the consumers `patience` to handle all that was confirmed, shuts down, and checks.
+    pub async fn finish(mut self, patience: Duration) -> Verdict {
+        self.running.send_replace(false);
+        std::mem::take(&mut self.load).join_all().await;
+        // What is still missing then is for the checker to report.
+        within(patience, async || self.history().is_complete()).await;
+        let shutdown = self.client.mq.shutdown().timeout(PATIENCE);
+        if let Some(outcome) = self.history().timed("shutdown", PATIENCE, shutdown).await {
+            outcome.expect("a shutdown succeeds while the broker is up");
+        }
+        self.history().check()
+    }
+}
+
+async fn connect(factory: &MessageQueueFactory, member: &Member) -> Mq {
+    let config = member.config.parse().expect("the configuration is valid");
+    factory.create(&config).await.expect("the broker is up")
+}
+
+/// No call waits for the one before, so one that is lost in a fault does not add to the time to recover.
+async fn keep_calling(client: Arc<Client>, running: watch::Receiver<bool>) {
+    let mut calls = JoinSet::new();
+    for argument in (0..).take_while(|_| *running.borrow()) {
+        calls.spawn(client.clone().call(argument));
+        while let Some(ended) = calls.try_join_next() {
+            ended.expect("a call does not panic");
+        }
+        sleep(PACE).await;
+    }
+    calls.join_all().await;
+}
