@@ -48,6 +48,16 @@ impl Config {
         })
     }
 
+    /// The way to one group's queue alone, whatever that is bound to.
+    pub(crate) fn route_to_group(&self, topic: &Topic, group: &Group) -> Result<Route> {
+        Ok(Route { exchange: ShortString::default(), key: self.queue(topic, group)?.name, kind: None })
+    }
+
+    /// Whether the topic has queues whose bindings are not anymq's, and so may not match its route.
+    pub(crate) fn names_queues(&self, topic: &Topic) -> bool {
+        self.table(topic).is_some_and(|table| !table.queues.is_empty())
+    }
+
     /// Whether what is missing for this topic may be created. What anymq derives always may.
     pub(crate) fn may_create(&self, topic: &Topic) -> bool {
         self.create_topics || topic.kind() != TopicKind::Plain

@@ -1,6 +1,9 @@
 //! Publishing: a whole batch is written before its first confirmation is awaited.
 
-use std::{collections::HashSet, time::Duration};
+use std::{
+    collections::{HashMap, HashSet},
+    time::Duration,
+};
 
 use anymq_core::{
     Error, ErrorKind, Group, GroupSpec, Outbound, QueueMessage, Receipts, Result, Settings, Topic, TopicKind,
@@ -14,7 +17,7 @@ use lapin::{
 };
 use tokio::time::{Instant, timeout_at};
 
-use crate::{AmqpQueue, delay::Wait, error, lanes::Lane, mapping};
+use crate::{AmqpQueue, config::Config, delay::Wait, error, lanes::Lane, mapping, names::Route};
 
 /// All properties must fit one frame, also once the broker has added its record of each hop down the delay ladder.
 const FRAME_RESERVE: usize = 16 * 1024;
@@ -34,13 +37,25 @@ enum Fate {
 
 struct Item<'a> {
     message: &'a QueueMessage,
+    /// Replaces the topic's route, for a message that is meant for one group only.
+    direct: Option<Route>,
     fate: Fate,
+}
+
+impl<'a> Item<'a> {
+    fn new(config: &Config, topic: &Topic, message: &'a QueueMessage) -> Self {
+        let group = message.only_group().filter(|_| topic.kind() == TopicKind::Plain);
+        match group.map(|group| config.route_to_group(topic, &Group::new(group)?)).transpose() {
+            Ok(direct) => Self { message, direct, fate: Fate::Open },
+            Err(error) => Self { message, direct: None, fate: Fate::Settled(Err(error)) },
+        }
+    }
 }
 
 pub(crate) async fn publish(queue: &AmqpQueue, batch: Outbound) -> Receipts {
     let topic = batch.topic();
     let mut items: Vec<_> =
-        batch.messages().iter().map(|message| Item { message, fate: Fate::Open }).collect();
+        batch.messages().iter().map(|message| Item::new(&queue.config, topic, message)).collect();
     let outcome = timeout_at(batch.deadline(), deliver(queue, topic, batch.deadline(), &mut items)).await;
     let unsettled = || match &outcome {
         Ok(Err(error)) => error.clone(),
@@ -52,7 +67,7 @@ pub(crate) async fn publish(queue: &AmqpQueue, batch: Outbound) -> Receipts {
     let receipt = |item: Item<'_>| match item.fate {
         Fate::Settled(receipt) => receipt,
         Fate::Open => Err(unsettled()),
-        Fate::Returned => Err(Settings::missing_topic(topic.as_str()).context("no queue takes the message")),
+        Fate::Returned => Err(unroutable(&queue.config, topic, item.direct.as_ref())),
     };
     items.into_iter().map(receipt).collect()
 }
@@ -80,7 +95,7 @@ fn is_mandatory(queue: &AmqpQueue, topic: &Topic) -> bool {
     match topic.kind() {
         TopicKind::DeadLetters => true,
         TopicKind::Inbox => !topic.is_anymq_inbox(),
-        _ => !queue.config.may_create(topic),
+        _ => !queue.config.may_create(topic) || queue.config.names_queues(topic),
     }
 }
 
@@ -100,14 +115,14 @@ async fn send(queue: &AmqpQueue, topic: &Topic, deadline: Instant, items: &mut [
     let due = items.iter().filter_map(|item| item.message.deliver_at_ms()).max().filter(|_| may_wait);
     let longest = Wait::until(due, now_ms());
     if let Some(wait) = longest {
-        prepare_ladder(queue, topic, lane, wait).await?;
+        prepare_ladder(queue, topic, lane, wait, items).await?;
     }
     if Instant::now() >= deadline {
         return Ok(());
     }
     let mandatory = is_mandatory(queue, topic);
     let confirmations = write(queue, lane, mandatory, longest, items);
-    if mandatory {
+    if mandatory || items.iter().any(|item| item.direct.is_some()) {
         // The client pins a returned message on whichever publish is confirmed next. So this batch has the channel to
         // itself, and if it is given up, the channel goes with it.
         let lane = held.take();
@@ -135,13 +150,28 @@ async fn open(queue: &AmqpQueue, topic: &Topic) -> Result<Lane> {
     Ok(Lane { link, channel, route, ladder_ready: None })
 }
 
-async fn prepare_ladder(queue: &AmqpQueue, topic: &Topic, lane: &mut Lane, wait: Wait) -> Result<()> {
-    if lane.ladder_ready.is_some_and(|(since, ready)| ready.covers(wait) && since.elapsed() < LADDER_TRUST) {
+async fn prepare_ladder(
+    queue: &AmqpQueue,
+    topic: &Topic,
+    lane: &mut Lane,
+    wait: Wait,
+    items: &[Item<'_>],
+) -> Result<()> {
+    let now = now_ms();
+    let waiting = items.iter().filter(|item| Wait::until(item.message.deliver_at_ms(), now).is_some());
+    let direct: HashMap<&str, &Route> =
+        waiting.filter_map(|item| item.direct.as_ref()).map(|route| (route.key.as_str(), route)).collect();
+    let is_ready =
+        lane.ladder_ready.is_some_and(|(since, ready)| ready.covers(wait) && since.elapsed() < LADDER_TRUST);
+    if is_ready && direct.is_empty() {
         return Ok(());
     }
     let mut admin = queue.admin().await?;
     admin.declare_topic(topic).await?;
     lane.link.ladder.prepare(admin.channel().await?, wait, &lane.route).await?;
+    for route in direct.into_values() {
+        lane.link.ladder.prepare(admin.channel().await?, wait, route).await?;
+    }
     lane.ladder_ready = Some((Instant::now(), wait));
     Ok(())
 }
@@ -169,7 +199,8 @@ fn write<'a>(
             continue;
         }
         let wait = Wait::until(message.deliver_at_ms(), now).min(longest);
-        let steering = wait.map(|wait| wait.headers(&lane.route));
+        let route = item.direct.as_ref().unwrap_or(&lane.route);
+        let steering = wait.map(|wait| wait.headers(route));
         let (properties, header_bytes) = mapping::to_native(message, queue.config.queue_type, now, steering);
         // The client would drop the whole connection over this.
         if header_bytes > room {
@@ -181,10 +212,9 @@ fn write<'a>(
             failed_keys.extend(message.key());
             continue;
         }
-        let exchange =
-            wait.map_or_else(|| lane.route.exchange.clone(), |wait| lane.link.ladder.entrance(wait));
-        let (channel, key) = (channel.clone(), lane.route.key.clone());
-        let options = BasicPublishOptions { mandatory, immediate: false };
+        let exchange = wait.map_or_else(|| route.exchange.clone(), |wait| lane.link.ladder.entrance(wait));
+        let (channel, key) = (channel.clone(), route.key.clone());
+        let options = BasicPublishOptions { mandatory: mandatory || item.direct.is_some(), immediate: false };
         let mut confirmation = async move {
             channel.basic_publish(exchange, key, options, message.body(), properties).await?.await
         }
@@ -202,7 +232,7 @@ async fn confirm(pending: Vec<Pending<'_>>, items: &mut [Item<'_>]) {
     // A return comes with the confirmation of its own message or an earlier one, so it is known in time.
     let mut returned: HashSet<Option<ShortString>> = HashSet::new();
     for (at, confirmation) in pending {
-        let Item { message, fate } = &mut items[at];
+        let Item { message, fate, .. } = &mut items[at];
         *fate = match confirmation.await {
             Ok(confirmation) => {
                 let taken = confirmation.is_ack();
@@ -231,6 +261,26 @@ fn lost(message: &QueueMessage, error: lapin::Error) -> Error {
         }
         _ => error::interrupted(error),
     }
+}
+
+/// The error of a message that the broker sent back.
+fn unroutable(config: &Config, topic: &Topic, direct: Option<&Route>) -> Error {
+    let text = match (direct, config.route(topic)) {
+        (Some(route), _) => format!(
+            "the message is for one group, whose queue {:?} does not exist; declare the group, or create the queue",
+            route.key.as_str()
+        ),
+        (None, Ok(route)) if config.names_queues(topic) => format!(
+            "no queue takes the message from the exchange {:?} with the routing key {:?}; bind the `queues` of \
+             `topics.{:?}.amqp`, or correct `exchange` and `routing_key` there. If a queue is missing, declare its \
+             group with `create_topics = true`",
+            route.exchange.as_str(),
+            route.key.as_str(),
+            topic.as_str()
+        ),
+        _ => return Settings::missing_topic(topic.as_str()).context("no queue takes the message"),
+    };
+    Error::new(ErrorKind::NotFound, text)
 }
 
 fn rejected() -> Error {

@@ -1,8 +1,10 @@
 //! Joining what exists, conflicts, and `create_topics = false`.
 
-use anymq_core::{ErrorKind, Group, GroupSpec, Resource, Settings};
-use anymq_integration::unique;
+use anymq::{HandlerError, MessageQueueFactory};
+use anymq_core::{ErrorKind, Group, GroupSpec, QueueMessage, Resource, Settings, now_ms};
+use anymq_integration::{Broker, unique};
 use serde_json::{Value, json};
+use tokio::time::timeout;
 
 use crate::support::*;
 
@@ -119,5 +121,47 @@ async fn a_topic_on_the_default_exchange_reaches_its_one_queue() {
     assert_eq!(texts(&*consumer, 1).await, ["x"]);
     let broadcast = GroupSpec::broadcast(spec.topic().clone());
     assert_eq!(client.queue.subscribe(&broadcast).await.err().unwrap().kind(), ErrorKind::Config);
+    pika(json!([["queue_delete", { "queue": queue }]])).await;
+}
+
+#[tokio::test]
+async fn a_joined_queue_that_the_route_misses_refuses_a_publish_and_gets_its_redriven_letters() {
+    let (topic, queue) = (unique("unbound"), unique("q"));
+    pika(json!([
+        ["queue_declare", { "queue": queue, "durable": true }],
+        ["publish", { "exchange": "", "routing_key": queue, "body": "theirs" }],
+    ]))
+    .await;
+    let toml = format!("{}[topics.{topic}.amqp]\nqueues = {{ g = {queue:?} }}", Broker::Amqp.toml());
+    let mq = MessageQueueFactory::new().create(&toml.parse().unwrap()).await.unwrap();
+    let error = mq.publish(&topic, "unroutable").await.unwrap_err();
+    assert!(error.kind() == ErrorKind::NotFound && error.message().contains("`routing_key`"), "{error}");
+
+    let failing = mq.subscribe(&topic, "g").limit(1).start(async |_| Err(HandlerError::permanent("no")));
+    timeout(PATIENCE, failing.await.unwrap().closed()).await.unwrap().unwrap();
+    assert_eq!(mq.dead_letters(&topic, "g").redrive().await.unwrap(), 1);
+    assert_eq!(pika(json!([["get", { "queue": queue }]])).await["body"], "theirs");
+    mq.shutdown().await.unwrap();
+    let letters = format!("{topic}..g.dlq..hold");
+    pika(json!([["queue_delete", { "queue": queue }], ["queue_delete", { "queue": letters }]])).await;
+}
+
+#[tokio::test]
+async fn a_message_for_one_group_reaches_its_queue_alone_also_after_a_delay_or_fails() {
+    let (spec, queue) = (group("direct"), unique("q"));
+    pika(json!([["queue_declare", { "queue": queue, "durable": true }]])).await;
+    let client = Client::with(mapped(&spec, json!({ "queues": { "g": queue } }))).await;
+    let joined = client.queue.subscribe(&spec).await.unwrap();
+    let other = client.subscribe(&GroupSpec::durable(spec.topic().clone(), Group::new("h").unwrap())).await;
+    let only = |group, text| seal(QueueMessage::text(text)).with_only_group(Some(group));
+    let due = now_ms() + 2000;
+    let batch = vec![only("g", "now"), only("gone", "refused"), only("g", "later").with_deliver_at_ms(due)];
+    let receipts = client.try_send(spec.topic(), batch).await;
+    let kinds: Vec<_> = receipts.into_iter().map(|receipt| receipt.err().map(|error| error.kind())).collect();
+    assert_eq!(kinds, [None, Some(ErrorKind::NotFound), None]);
+    assert_eq!(texts(&*joined, 2).await, ["now", "later"]);
+    client.send(spec.topic(), ["for all"]).await;
+    assert_eq!(texts(&*other, 1).await, ["for all"]);
+    client.finish().await;
     pika(json!([["queue_delete", { "queue": queue }]])).await;
 }
