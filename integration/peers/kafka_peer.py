@@ -62,7 +62,10 @@ def commits(client: Json, group: str) -> list[int]:
 
 
 def produce(client: Json, topic: str, batches: list[Json]) -> None:
-    """Each batch has `records`, and may have client `options` and a `transaction` to "commit" or "abort"."""
+    """Each batch has `records`, and may have client `options` and a `transaction` to "commit" or "abort".
+
+    A record's `value` is written `repeat` times over.
+    """
 
     def confirm(error: Any, _: Any) -> None:
         if error:
@@ -77,9 +80,10 @@ def produce(client: Json, topic: str, batches: list[Json]) -> None:
             producer.init_transactions(TIMEOUT)
             producer.begin_transaction()
         for record in batch["records"]:
+            value = to_bytes(record.get("value"))
             producer.produce(
                 topic,
-                to_bytes(record.get("value")),
+                value and value * record.get("repeat", 1),
                 to_bytes(record.get("key")),
                 headers=[(name, to_bytes(value)) for name, value in record.get("headers", [])],
                 timestamp=record.get("timestamp", 0),

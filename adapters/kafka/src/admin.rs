@@ -145,7 +145,7 @@ fn delete_topic(connection: &Connection, name: &str) -> Result<bool> {
         Some(_) => Err(config.explain_code(Code::InProgress)),
         None => Ok(()),
     });
-    for producer in [Lane::Messages, Lane::Replies].into_iter().filter_map(|lane| connection.current(lane)) {
+    for producer in Lane::ALL.into_iter().filter_map(|lane| connection.current(lane)) {
         producer.forget(name);
     }
     Ok(true)

@@ -91,15 +91,27 @@ impl Config {
     }
 
     pub(crate) fn producer(&self) -> ClientConfig {
-        self.client(&[
+        self.producer_with(&[])
+    }
+
+    /// It leaves the size to the broker, which counts compressed bytes. Every client can read gzip.
+    pub(crate) fn compressing_producer(&self) -> ClientConfig {
+        let most = CLIENT_MAX_BYTES.to_string();
+        self.producer_with(&[("compression.type", "gzip"), ("message.max.bytes", most.as_str())])
+    }
+
+    fn producer_with(&self, tuning: &[(&str, &str)]) -> ClientConfig {
+        let timeout = millis(self.publish_timeout.max(Duration::from_secs(1)));
+        let usual = [
             ("enable.idempotence", "true"),
             ("partitioner", "murmur2_random"),
             // Idempotence allows five requests in flight, and what comes meanwhile forms the next batch.
             ("linger.ms", "0"),
-            ("message.timeout.ms", &millis(self.publish_timeout.max(Duration::from_secs(1)))),
+            ("message.timeout.ms", timeout.as_str()),
             // The engine's publish window bounds the queue.
             ("queue.buffering.max.messages", "0"),
-        ])
+        ];
+        self.client(&[&usual[..], tuning].concat())
     }
 
     /// `tuning` replaces anymq's settings, but not the user's.
@@ -225,7 +237,9 @@ pub(crate) mod tests {
     #[test]
     fn the_defaults_are_a_local_broker_and_settings_that_librdkafka_takes() {
         let config = Config::read(&settings(json!({}))).unwrap();
-        for client in [config.admin(), config.producer(), config.consumer("g", &[])] {
+        for client in
+            [config.admin(), config.producer(), config.compressing_producer(), config.consumer("g", &[])]
+        {
             assert_eq!(client.get("bootstrap.servers"), Some("127.0.0.1:9092"));
             assert_eq!(client.get("security.protocol"), Some("plaintext"));
             client.create_native_config().unwrap();

@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, thread, time::Duration};
 
-use anymq_core::{Result, Topic, TopicKind};
+use anymq_core::{QueueMessage, Result, Topic, TopicKind};
 use parking_lot::Mutex;
 use rdkafka::{
     admin::AdminClient, client::DefaultClientContext, config::RDKafkaLogLevel, metadata::Metadata,
@@ -18,25 +18,41 @@ use crate::{
     threads::{self, Aside},
 };
 
+/// More than anymq's own headers take in a record. Escaping less than doubles the others.
+const OWN_HEADER_BYTES: usize = 4096;
+
 pub(crate) type Shared<T> = Arc<Aside<T>>;
 type Admin = AdminClient<DefaultClientContext>;
 
-/// Which producer serves a topic. Replies have their own, so that they do not wait behind bulk publishes.
+/// Which producer serves a batch. Replies have their own, so that they do not wait behind bulk publishes.
 #[derive(Clone, Copy)]
 pub(crate) enum Lane {
     Messages,
     Replies,
+    /// For a message that is passed on, and may have fitted its topic only because its producer compressed it.
+    Compressed,
 }
 
 impl Lane {
-    pub(crate) fn of(topic: &Topic) -> Self {
-        if topic.kind() == TopicKind::Inbox { Self::Replies } else { Self::Messages }
+    pub(crate) const ALL: [Self; 3] = [Self::Messages, Self::Replies, Self::Compressed];
+
+    pub(crate) fn of(config: &Config, topic: &Topic, messages: &[QueueMessage]) -> Self {
+        let is_inflated = |message: &QueueMessage| {
+            (message.origin().is_some() || message.only_group().is_some())
+                && message.body().len() + 2 * message.header_bytes() + OWN_HEADER_BYTES
+                    > config.max_batch_bytes
+        };
+        match topic.kind() {
+            TopicKind::Inbox => Self::Replies,
+            _ if messages.iter().any(is_inflated) => Self::Compressed,
+            _ => Self::Messages,
+        }
     }
 }
 
 struct Clients {
     admin: Shared<Admin>,
-    producers: [Option<Shared<Producer>>; 2],
+    producers: [Option<Shared<Producer>>; Lane::ALL.len()],
 }
 
 pub(crate) struct Connection {
@@ -51,7 +67,7 @@ impl Connection {
         // Nothing reads the admin client's log, so its lines would pile up.
         let admin = config.admin().set_log_level(RDKafkaLogLevel::Emerg).create();
         let admin = Aside::new(admin.map_err(|error| config.explain(error))?);
-        let clients = Mutex::new(Some(Clients { admin, producers: [None, None] }));
+        let clients = Mutex::new(Some(Clients { admin, producers: Default::default() }));
         let connection = Self { config, relays: Relays::default(), clients };
         Member::check_settings(&connection.config)?;
         admin::check_message_size(&connection, &connection.ping()?)?;
@@ -83,7 +99,11 @@ impl Connection {
             return Ok(producer);
         }
         self.admin()?;
-        let fresh = Aside::new(Producer::new(&self.config)?);
+        let settings = match lane {
+            Lane::Compressed => self.config.compressing_producer(),
+            Lane::Messages | Lane::Replies => self.config.producer(),
+        };
+        let fresh = Aside::new(Producer::new(&self.config, &settings)?);
         let mut clients = self.clients.lock();
         let slot = &mut clients.as_mut().ok_or_else(error::closed)?.producers[lane as usize];
         slot.take_if(|producer| producer.is_spent());

@@ -12,7 +12,7 @@ use std::{
 use anymq_core::Result;
 use parking_lot::{Mutex, RwLock};
 use rdkafka::{
-    ClientContext, Message,
+    ClientConfig, ClientContext, Message,
     config::RDKafkaLogLevel,
     error::{KafkaError, RDKafkaErrorCode as Code},
     metadata::Metadata,
@@ -130,8 +130,8 @@ pub(crate) struct Producer {
 }
 
 impl Producer {
-    pub(crate) fn new(config: &Config) -> Result<Self> {
-        let client = config.producer().create_with_context(Context::default());
+    pub(crate) fn new(config: &Config, settings: &ClientConfig) -> Result<Self> {
+        let client = settings.create_with_context(Context::default());
         Ok(Self { client: client.map_err(|error| config.explain(error))?, inboxes: AtomicUsize::new(0) })
     }
 

@@ -45,7 +45,8 @@ pub(crate) async fn send(connection: &Arc<Connection>, topic: &Topic, messages: 
             if is_first && (is_gone(code) || code == Code::BrokerDestroy) {
                 pending.push(index);
             } else {
-                receipts[index] = Err(connection.config.explain_code(code));
+                let (config, name) = (&connection.config, connection.config.names.topic(topic));
+                receipts[index] = Err(config.explain_code(code).context(format_args!("writing to '{name}'")));
             }
         }
         if pending.is_empty() {
@@ -68,13 +69,14 @@ async fn attempt(
         && messages.iter().any(|message| delay::tier(message, now).is_some());
     let delay_topic = delays.then(|| names.delay(topic).name);
 
-    let ready = connection.current(Lane::of(topic)).and_then(|producer| {
+    let lane = Lane::of(&connection.config, topic, messages);
+    let ready = connection.current(lane).and_then(|producer| {
         let known = producer.known(name)?;
         delay_topic.iter().all(|name| producer.known(name).is_some()).then_some((producer, known))
     });
     let (producer, known) = match ready {
         Some(ready) => ready,
-        None => connection.run((topic.clone(), delays), prepare).await?,
+        None => connection.run((topic.clone(), lane, delays), prepare).await?,
     };
 
     let (flight, report) = Flight::new();
@@ -107,9 +109,9 @@ async fn attempt(
 /// Makes sure that the topic exists, and its delay topic if asked, and that the producer knows it.
 fn prepare(
     connection: &Connection,
-    (topic, delays): &(Topic, bool),
+    (topic, lane, delays): &(Topic, Lane, bool),
 ) -> Result<(Shared<Producer>, Arc<Known>)> {
-    let (config, producer) = (&connection.config, connection.producer(Lane::of(topic))?);
+    let (config, producer) = (&connection.config, connection.producer(*lane)?);
     let name = config.names.topic(topic);
     let partitions = if topic.kind() == TopicKind::Inbox {
         producer.count_inbox();

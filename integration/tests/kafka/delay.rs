@@ -40,7 +40,7 @@ async fn a_hundred_thousand_due_in_an_hour_hold_back_nothing() {
     let received = take(&*member, 2).await;
     assert_eq!(numbers(&received).into_iter().sum::<usize>(), 1);
     member.close().await.unwrap();
-    kafka.remove(spec.topic()).await;
+    kafka.remove_topic(spec.topic()).await;
     assert!(peer("describe", json!({ "topic": format!("{}..delay", spec.topic()) })).await.is_null());
 }
 

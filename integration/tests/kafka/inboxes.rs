@@ -26,7 +26,7 @@ async fn the_first_reply_to_a_new_inbox_arrives_and_heartbeats_do_not() {
             assert_eq!(numbers(&take(&*replies, 1).await), [9]);
         }
         replies.close().await.unwrap();
-        caller.remove(&inbox).await;
+        caller.remove_topic(&inbox).await;
     }
 }
 
@@ -36,7 +36,7 @@ async fn a_reply_never_brings_back_an_inbox_and_its_owner_learns_that_it_is_gone
     let replies = caller.subscribe(&GroupSpec::broadcast(inbox.clone())).await;
     server.publish(&inbox, numbered(0..1)).await;
     handle(&*replies, 1).await;
-    Kafka::new().await.remove(&inbox).await;
+    Kafka::new().await.remove_topic(&inbox).await;
     assert_eq!(
         server.try_publish(&inbox, numbered(1..2)).await.remove(0).unwrap_err().kind(),
         ErrorKind::NotFound
@@ -56,6 +56,6 @@ async fn only_an_inbox_that_has_long_been_silent_is_stale() {
     let _owner = kafka.subscribe(&GroupSpec::broadcast(live.clone())).await;
     let stale = kafka.0.stale_inboxes().await.unwrap();
     assert!(stale.contains(&abandoned) && !stale.contains(&live), "{stale:?}");
-    kafka.remove(&live).await;
-    kafka.remove(&abandoned).await;
+    kafka.remove_topic(&live).await;
+    kafka.remove_topic(&abandoned).await;
 }

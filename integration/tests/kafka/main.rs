@@ -5,6 +5,7 @@ mod faults;
 mod groups;
 mod inboxes;
 mod interop;
+mod letters;
 mod security;
 mod support;
 mod topics;

@@ -30,7 +30,7 @@ async fn a_large_batch_that_creates_its_topic_is_stored_whole() {
         kafka.publish(spec.topic(), numbered(0..4000)).await;
         kafka.declare(&spec).await.unwrap();
         assert_eq!(kafka.0.backlog(&spec).await.unwrap(), 4000);
-        kafka.remove(spec.topic()).await;
+        kafka.remove_topic(spec.topic()).await;
     }
 }
 
@@ -92,10 +92,10 @@ async fn a_topic_that_was_deleted_here_or_elsewhere_is_made_again_by_the_next_pu
     let (kafka, other, topic) = (Kafka::new().await, Kafka::new().await, topic("again"));
     for remover in [&kafka, &other] {
         kafka.publish(&topic, numbered(0..8)).await;
-        remover.remove(&topic).await;
+        remover.remove_topic(&topic).await;
     }
     kafka.publish(&topic, numbered(0..8)).await;
-    other.remove(&topic).await;
+    other.remove_topic(&topic).await;
 
     let spec = GroupSpec::durable(topic.clone(), Group::new("g").unwrap());
     other.declare(&spec).await.unwrap();
@@ -108,7 +108,7 @@ async fn a_consumer_whose_topic_is_deleted_ends_with_a_temporary_error() {
     let (kafka, spec) = (Kafka::single().await, group("deleted"));
     for spec in [spec.clone(), GroupSpec::broadcast(spec.topic().clone())] {
         let consumer = kafka.subscribe(&spec).await;
-        kafka.remove(spec.topic()).await;
+        kafka.remove_topic(spec.topic()).await;
         assert!(timeout(PATIENCE, consumer.receive(1)).await.unwrap().unwrap_err().is_temporary());
         consumer.close().await.unwrap();
     }
