@@ -9,6 +9,7 @@ import org.apache.rocketmq.client.consumer.listener.MessageListenerConcurrently;
 import org.apache.rocketmq.client.producer.LocalTransactionState;
 import org.apache.rocketmq.client.producer.TransactionListener;
 import org.apache.rocketmq.client.producer.TransactionMQProducer;
+import org.apache.rocketmq.common.compression.CompressionType;
 import org.apache.rocketmq.common.consumer.ConsumeFromWhere;
 import org.apache.rocketmq.common.message.Message;
 import org.apache.rocketmq.common.message.MessageExt;
@@ -71,7 +72,10 @@ public class RocketMqPeer {
         full.putUserProperty("city", "\u4e0a\u6d77");
         producer.send(full);
 
-        producer.send(message(topic, "compressed".repeat(2000)));
+        for (var codec : CompressionType.values()) {
+            producer.setCompressType(codec);
+            producer.send(message(topic, codec.name().repeat(2000)));
+        }
         producer.send(List.of(message(topic, "batch-0"), message(topic, "batch-1")));
 
         var level = message(topic, "level");

@@ -3,7 +3,7 @@
 use std::{collections::HashMap, num::NonZeroU16, time::Duration};
 
 use anymq_core::{
-    GroupSpec, Result, Settings, Topic, TopicKind,
+    Error, ErrorKind, GroupSpec, Result, Settings, Topic, TopicKind,
     settings::{Address, Secret, Tls, Url},
 };
 use serde::{Deserialize, Deserializer, de::Error as _};
@@ -101,6 +101,8 @@ impl Config {
                 return Err(section.error("username", "must hold the access key of `password`"));
             }
         };
+        let topics = settings.topics::<TopicTable>()?;
+        check_groups(&topics)?;
         Ok(Self {
             name_servers,
             credentials,
@@ -109,14 +111,13 @@ impl Config {
             create_topics: settings.create_topics(),
             timeout: settings.connect_timeout(),
             queues: table.partitions.map_or(DEFAULT_QUEUES, |queues| queues.0),
-            topics: settings.topics()?,
+            topics,
         })
     }
 
     /// The topic's name on the broker.
     pub(crate) fn topic_name(&self, topic: &Topic) -> String {
-        let given = self.topics.get(topic.as_str()).and_then(|table| table.topic.as_ref());
-        given.map_or_else(|| names::physical(topic.as_str(), names::MAX_TOPIC), |name| name.0.clone())
+        physical_topic(&self.topics, topic.as_str())
     }
 
     /// The group's name on the broker. Readers without a group borrow one that every broker has.
@@ -145,10 +146,35 @@ impl Config {
     }
 }
 
+fn physical_topic(topics: &HashMap<String, TopicTable>, topic: &str) -> String {
+    let given = topics.get(topic).and_then(|table| table.topic.as_ref());
+    given.map_or_else(|| names::physical(topic, names::MAX_TOPIC), |name| name.0.clone())
+}
+
+/// Refuses a group that is given two topics. The broker lists a group's members without their topics, so each topic's
+/// queues would be dealt out among the readers of both.
+fn check_groups(topics: &HashMap<String, TopicTable>) -> Result<()> {
+    let mut uses: Vec<(&str, &str)> = Vec::new();
+    for (topic, table) in topics {
+        uses.extend(table.groups.values().map(|group| (group.0.as_str(), topic.as_str())));
+    }
+    uses.sort_unstable();
+    for (&(group, first), &(next_group, second)) in uses.iter().zip(uses.iter().skip(1)) {
+        if group == next_group && physical_topic(topics, first) != physical_topic(topics, second) {
+            let text = format!(
+                "`topics.{first:?}.rocketmq.groups` and `topics.{second:?}.rocketmq.groups` both name the group \
+                 {group:?}, so some queues of each topic would have no reader; give each topic a group of its own"
+            );
+            return Err(Error::new(ErrorKind::Config, text));
+        }
+    }
+    Ok(())
+}
+
 #[cfg(test)]
 mod tests {
     use anymq_core::{
-        ErrorKind, Group,
+        Group,
         settings::{Section, Sources},
     };
     use serde_json::{Value, json};

@@ -9,6 +9,7 @@ mod admin;
 mod broadcast;
 mod browse;
 mod client;
+mod compression;
 mod config;
 mod connection;
 mod consumer;

@@ -10,7 +10,7 @@ use rocketmq_model::common::{
 };
 use rocketmq_protocol::protocol::body::message_codec::DecodedMessageFrame;
 
-use crate::queue::ALL_TAGS;
+use crate::{compression, queue::ALL_TAGS};
 
 /// Properties travel as `name U+0001 value U+0002`, with no escaping.
 const SEPARATORS: [u8; 2] = [1, 2];
@@ -31,6 +31,9 @@ const ALSO_RESERVED: [&str; 10] = [
     "REDIRECT",
     "TRACE_CONTEXT",
 ];
+
+/// Says why a message's payload is the body as it is stored.
+const UNDECODED: &str = "rocketmq-undecoded";
 
 /// The broker refuses an empty body.
 const PLACEHOLDER: Bytes = Bytes::from_static(b"-");
@@ -102,7 +105,7 @@ pub(crate) fn to_native(message: &QueueMessage, now_ms: u64) -> Result<Record> {
 }
 
 pub(crate) fn from_native(frame: &DecodedMessageFrame, now_ms: u64) -> QueueMessage {
-    let mut message = QueueMessage::new(body(frame))
+    let mut message = from_body(frame)
         .with_flag(frame.flag)
         .with_timestamp_ms(frame.born_timestamp.try_into().unwrap_or(0));
     let mut transactional = MessageSysFlag::get_transaction_value(frame.sys_flag) != 0;
@@ -143,11 +146,12 @@ pub(crate) fn filter(tags: &[String]) -> String {
     if !tags.is_empty() && tags.iter().all(plain) { tags.join("||") } else { ALL_TAGS.into() }
 }
 
-/// A body that cannot be decompressed is delivered as it is.
-fn body(frame: &DecodedMessageFrame) -> Bytes {
-    let compressed = MessageSysFlag::check(frame.sys_flag, MessageSysFlag::COMPRESSED_FLAG);
-    let codec = compressed.then(|| MessageSysFlag::try_get_compression_type(frame.sys_flag).ok()).flatten();
-    codec.and_then(|codec| codec.try_decompression(&frame.body).ok()).unwrap_or_else(|| frame.body.clone())
+/// A body that cannot be decompressed is delivered as it is, with a header that says so.
+fn from_body(frame: &DecodedMessageFrame) -> QueueMessage {
+    match compression::unpack(frame.sys_flag, &frame.body) {
+        Ok(body) => QueueMessage::new(body),
+        Err(why) => QueueMessage::new(frame.body.clone()).with_header(UNDECODED, why.to_string()),
+    }
 }
 
 /// The broker drops an empty name or value, and cuts one at a separator.
@@ -262,7 +266,8 @@ mod tests {
     #[test]
     fn a_body_that_cannot_be_decompressed_is_still_delivered() {
         let frame = DecodedMessageFrame { sys_flag: 1 | 3 << 8, ..stored("not zlib".into(), 0, "") };
-        assert_eq!(from_native(&frame, NOW).body(), b"not zlib");
+        let message = from_native(&frame, NOW);
+        assert!(message.body() == b"not zlib" && message.header(UNDECODED).is_some(), "{message:?}");
     }
 
     #[test]

@@ -16,7 +16,7 @@ async fn what_the_java_client_sends_is_read_from_its_native_fields() {
     let mut peer = Peer::start("send", &[spec.topic().as_str()]);
     let said = peer.next().await;
     peer.finish().await;
-    let messages = handle(&*consumer, 9).await;
+    let messages = handle(&*consumer, 11).await;
     let find = |body: &str| messages.iter().find(|message| message.body() == body.as_bytes()).expect(body);
 
     let bare = find("bare");
@@ -31,7 +31,9 @@ async fn what_the_java_client_sends_is_read_from_its_native_fields() {
     assert_eq!((full.header("BUYER_ID"), full.header("city")), (Some("buyer-1"), Some("上海")));
     assert_eq!(full.headers().len(), 2);
 
-    find(&"compressed".repeat(2000));
+    for codec in ["ZLIB", "LZ4", "ZSTD"] {
+        find(&codec.repeat(2000));
+    }
     find("batch-0");
     find("batch-1");
     assert_eq!(find("level").delay_level(), Some(1));

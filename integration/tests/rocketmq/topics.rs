@@ -52,3 +52,34 @@ async fn a_topic_that_another_process_removed_is_made_again_by_the_next_publish(
     let consumer = other.subscribe(&spec.with_start(Start::Earliest)).await;
     assert_eq!(sorted(numbers(&handle(&*consumer, 4).await)), [4, 5, 6, 7]);
 }
+
+#[tokio::test]
+async fn one_foreign_group_on_two_topics_is_refused_and_a_group_for_each_reads_every_queue() {
+    let specs = [group("orders"), group("refunds")];
+    let mapped = |groups: [&str; 2]| {
+        specs.iter().zip(groups).fold(settings(json!({})), |settings, (spec, theirs)| {
+            settings.with_topic(spec.topic().as_str(), section(json!({ "groups": { "g": theirs } })))
+        })
+    };
+    let (first, second) = (unique("GID"), unique("GID"));
+    let error = Rocket::refusal(&mapped([&first, &first])).await;
+    assert_eq!(error.kind(), ErrorKind::Config);
+    assert!(specs.iter().all(|spec| error.message().contains(spec.topic().as_str())), "{error}");
+
+    let rocket = Rocket::connect(&mapped([&first, &second])).await.unwrap();
+    let members = [rocket.subscribe(&specs[0]).await, rocket.subscribe(&specs[1]).await];
+    for (spec, member) in specs.iter().zip(&members) {
+        rocket.publish(spec.topic(), numbered(0..8)).await;
+        assert_eq!(sorted(numbers(&handle(&**member, 8).await)), Vec::from_iter(0..8));
+    }
+}
+
+#[tokio::test]
+async fn one_member_reads_all_of_the_most_queues_that_a_topic_may_have() {
+    let (rocket, spec) = (Rocket::with(json!({ "partitions": 256 })).await, group("wide"));
+    let member = rocket.subscribe(&spec).await;
+    rocket.publish(spec.topic(), numbered(0..256)).await;
+    assert_eq!(sorted(numbers(&handle(&*member, 256).await)), Vec::from_iter(0..256));
+    member.close().await.unwrap();
+    rocket.remove_topic(spec.topic()).await;
+}
