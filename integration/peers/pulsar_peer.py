@@ -2,10 +2,12 @@
 
     pulsar_peer.py URL TOPIC send '{"messages": [...], "batch": true, "compression": "LZ4"}'
     pulsar_peer.py URL TOPIC receive '{"subscription": "name", "count": 2}'
+    pulsar_peer.py URL TOPIC hold '{"subscription": "name", "kind": "Shared"}'
 
 A message is an object with `body` (null for none) and any arguments of `Producer.send`; `latin1_properties` are
-pairs whose values are sent in that encoding. `receive` joins as a Key_Shared consumer, acks, and prints the messages as
-one JSON list.
+pairs whose values are sent in that encoding, and the body is written `repeat` times over. `receive` joins as a
+Key_Shared consumer, acks, and prints the messages as one JSON list. `hold` joins as a consumer of that kind, prints a
+line, and stays until its input closes.
 """
 
 import json
@@ -27,6 +29,7 @@ def send(
     results = []
     for message in messages:
         body = message.pop("body")
+        body = body and body * message.pop("repeat", 1)
         if "latin1_properties" in message:
             message["properties"] = {name: text.encode("latin1") for name, text in message.pop("latin1_properties")}
         producer.send_async(None if body is None else body.encode(), lambda ok, _: results.append(ok), **message)
@@ -55,6 +58,13 @@ def receive(client: pulsar.Client, topic: str, subscription: str, count: int) ->
     return seen
 
 
+def hold(client: pulsar.Client, topic: str, subscription: str, kind: str) -> None:
+    consumer = client.subscribe(topic, subscription, consumer_type=getattr(pulsar.ConsumerType, kind))
+    print("joined")
+    sys.stdin.read()
+    consumer.close()
+
+
 def main() -> None:
     url, topic, action, arguments = sys.argv[1:]
     client = pulsar.Client(url, logger=pulsar.FileLogger(pulsar.LoggerLevel.Error, "/dev/stderr"))
@@ -62,6 +72,8 @@ def main() -> None:
         if action == "send":
             send(client, topic, **json.loads(arguments))
             print("null")
+        elif action == "hold":
+            hold(client, topic, **json.loads(arguments))
         else:
             print(json.dumps(receive(client, topic, **json.loads(arguments))))
     finally:

@@ -35,6 +35,17 @@ pub(crate) fn unpack(id: &MessageIdData, Payload { metadata, data }: Payload) ->
     vec![from_native(metadata, stored, native_id).with_header(UNDECODED, why)]
 }
 
+/// Compresses an entry, unless [`unpack`] would then leave it packed.
+pub(crate) fn compress(Payload { metadata, data }: &mut Payload) {
+    if data.len() <= MAX_UNPACKED_BYTES
+        && let Ok(packed) = zstd::bulk::compress(data, zstd::DEFAULT_COMPRESSION_LEVEL)
+    {
+        metadata.compression = Some(CompressionType::Zstd.into());
+        metadata.uncompressed_size = Some(data.len() as u32);
+        *data = packed;
+    }
+}
+
 fn plain(metadata: &MessageMetadata, stored: &Bytes) -> io::Result<Bytes> {
     if !metadata.encryption_keys.is_empty() {
         return Err(io::Error::other("it is encrypted"));

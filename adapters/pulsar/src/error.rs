@@ -5,6 +5,10 @@ use std::{error::Error as _, fmt, io};
 use anymq_core::{Error, ErrorKind};
 use pulsar::proto::ServerError;
 
+/// How the broker says that a subscription's consumers are of a type that cannot share it with anymq's.
+const FOREIGN_CONSUMERS: [&str; 4] =
+    ["type of 'Shared'", "type of 'Failover'", "key_shared mode", "out of order delivery"];
+
 /// The broker's own code, kept as the source of an error.
 #[derive(Debug)]
 struct Code(ServerError);
@@ -40,9 +44,16 @@ pub(crate) fn refused(code: ServerError, said: &str) -> Error {
         E::TopicNotFound | E::SubscriptionNotFound => {
             (NotFound, "it does not exist, and the broker does not create it; create it there")
         }
-        E::ConsumerBusy => {
-            (Unavailable, "someone else is reading it, or a consumer that is not Key_Shared is connected")
-        }
+        // anymq is never such a member of a group, so waiting for it to leave is pointless.
+        E::ConsumerBusy if FOREIGN_CONSUMERS.into_iter().any(has) => (
+            Conflict,
+            "its consumers are of another type; stop them, make them Key_Shared with auto-split and in-order \
+             delivery, or use another group",
+        ),
+        E::ConsumerBusy => (
+            Unavailable,
+            "someone else is reading it; wait for that to end, stop that consumer, or use another group",
+        ),
         E::NotAllowedError if has("NonDurable subscription with the same name") => {
             (Unavailable, "a reader is using the subscription's name")
         }

@@ -15,7 +15,10 @@ use anymq_core::{Error, ErrorKind, Outbound, QueueMessage, Receipts, Result, Top
 use futures::future::try_join_all;
 use parking_lot::Mutex;
 use prost::Message;
-use pulsar::proto::{CommandCloseProducer, CommandProducer};
+use pulsar::{
+    Payload,
+    proto::{CommandCloseProducer, CommandProducer},
+};
 use tokio::{
     sync::OnceCell,
     time::{Instant, sleep, timeout_at},
@@ -26,7 +29,7 @@ use crate::{
     admin,
     cluster::{Cluster, Role},
     connection::{Connection, Receipt},
-    mapping,
+    entry, mapping,
     recent::Recent,
     transport::command,
 };
@@ -161,9 +164,14 @@ impl Route {
         let Producer { connection, id, name } = &self.producers[index];
         let mut payload = mapping::to_native(message, now_ms());
         payload.metadata.producer_name.clone_from(name);
+        let size_of = |payload: &Payload| payload.metadata.encoded_len() + payload.data.len();
+        let (mut size, most) = (size_of(&payload), connection.max_message_bytes());
+        // A message that is passed on may have fitted its topic only because its producer compressed it.
+        if size > most && (message.origin().is_some() || message.only_group().is_some()) {
+            entry::compress(&mut payload);
+            size = size_of(&payload);
+        }
         // The broker would answer an oversized frame by hanging up on every producer.
-        let (size, most) =
-            (payload.metadata.encoded_len() + payload.data.len(), connection.max_message_bytes());
         if size > most {
             let text =
                 format!("the message has {size} bytes with its headers, and Pulsar takes {most}; shorten it");

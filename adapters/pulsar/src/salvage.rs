@@ -1,4 +1,4 @@
-//! Reading messages whose key or properties are not UTF-8. Some clients write them, and the codec refuses them.
+//! Reading messages that have no checksum, or text that is not UTF-8. The broker takes them, and the codec does not.
 
 use bytes::{Buf, Bytes, BytesMut};
 use prost::{Message as _, decode_length_delimiter as varint};
@@ -10,15 +10,22 @@ use pulsar::{
 
 /// The magic number and the checksum, between a frame's command and its metadata.
 const CHECKSUM_BYTES: usize = 6;
+const CHECKSUM_MAGIC: [u8; 2] = [0x0e, 0x01];
 
-/// Takes the frame that the codec has refused, if text in its metadata is the reason.
+/// The fields of an entry's metadata that are text, from `producer_name` to `uuid`.
+const TEXT_FIELDS: [usize; 6] = [1, 5, 6, 7, 14, 26];
+
+/// Takes the frame that the codec has refused, if one of these is the reason.
 pub(crate) fn frame(unread: &mut BytesMut) -> Option<Message> {
     let mut after = &unread[..];
     let mut rest = sized(&mut after)?;
     let command = BaseCommand::decode(sized(&mut rest)?).ok()?;
-    rest = rest.get(CHECKSUM_BYTES..)?;
+    let has_checksum = rest.starts_with(&CHECKSUM_MAGIC);
+    if has_checksum {
+        rest = rest.get(CHECKSUM_BYTES..)?;
+    }
     let stored = sized(&mut rest)?;
-    let mended = mend(stored, 4, 6).filter(|mended| mended != stored)?;
+    let mended = mend(stored, 4, &TEXT_FIELDS).filter(|mended| !has_checksum || mended != stored)?;
     let payload = Payload { metadata: MessageMetadata::decode(&*mended).ok()?, data: rest.into() };
     unread.advance(unread.len() - after.len());
     Some(Message { command, payload: Some(payload) })
@@ -29,7 +36,7 @@ pub(crate) fn member(rest: &mut Bytes) -> Option<SingleMessageMetadata> {
     let stored = sized(&mut rest.chunk())?;
     let single = SingleMessageMetadata::decode(stored)
         .ok()
-        .or_else(|| SingleMessageMetadata::decode(&*mend(stored, 1, 2)?).ok())?;
+        .or_else(|| SingleMessageMetadata::decode(&*mend(stored, 1, &[2])?).ok())?;
     rest.advance(size_of::<u32>() + stored.len());
     Some(single)
 }
@@ -41,12 +48,12 @@ fn sized<'a>(rest: &mut &'a [u8]) -> Option<&'a [u8]> {
 }
 
 /// Puts `?` for each byte that is not UTF-8, in the protobuf fields of these numbers. No length changes.
-fn mend(stored: &[u8], properties: usize, key: usize) -> Option<Vec<u8>> {
+fn mend(stored: &[u8], properties: usize, texts: &[usize]) -> Option<Vec<u8>> {
     let mut mended = stored.to_vec();
     for_each_field(&mut mended, |number, field| {
         if number == properties {
             for_each_field(field, |_, text| mend_text(text));
-        } else if number == key {
+        } else if texts.contains(&number) {
             mend_text(field);
         }
     })?;
@@ -71,4 +78,26 @@ fn for_each_field(mut message: &mut [u8], mut visit: impl FnMut(usize, &mut [u8]
         }
     }
     Some(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn framed(checksum: &[u8], metadata: &[u8]) -> BytesMut {
+        let sized = |bytes: &[u8]| [&(bytes.len() as u32).to_be_bytes()[..], bytes].concat();
+        let command = sized(&BaseCommand::default().encode_to_vec());
+        BytesMut::from(&sized(&[&command[..], checksum, &sized(metadata)[..], &b"body"[..]].concat())[..])
+    }
+
+    #[test]
+    fn a_binary_producer_name_or_a_missing_checksum_loses_no_frame() {
+        let checksum = &[0x0e, 0x01, 0, 0, 0, 0][..];
+        for (checksum, byte, name) in [(checksum, 0xff, "a?"), (&[][..], b'b', "ab")] {
+            let mut unread = framed(checksum, &[0x0a, 2, b'a', byte]);
+            let Payload { metadata, data } = frame(&mut unread).unwrap().payload.unwrap();
+            assert_eq!((metadata.producer_name.as_str(), &data[..], unread.len()), (name, &b"body"[..], 0));
+        }
+        assert!(frame(&mut framed(checksum, &[0x0a, 2, b'a', b'b'])).is_none(), "a wrong checksum is damage");
+    }
 }

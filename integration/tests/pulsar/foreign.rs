@@ -1,8 +1,11 @@
 //! Both directions against Pulsar's Python client.
 
-use anymq_core::{HeaderValue, QueueMessage};
+use std::process::Stdio;
+
+use anymq_core::{ErrorKind, GroupSpec, HeaderValue, Origin, Outbound, QueueMessage};
 use futures::future::join_all;
 use serde_json::json;
+use tokio::{io::AsyncReadExt, time::Instant};
 
 use crate::support::*;
 
@@ -119,4 +122,42 @@ async fn batches_larger_than_the_prefetch_do_not_stall() {
     }
     consumer.close().await.unwrap();
     assert_eq!(queue.backlog(&spec).await.unwrap(), 0);
+}
+
+#[tokio::test]
+async fn joining_consumers_of_another_type_is_a_conflict_that_is_not_waited_out() {
+    for kind in ["Shared", "Failover"] {
+        let (queue, spec) = (connect().await, fresh_group());
+        let mut holder =
+            python_command(spec.topic().as_str(), "hold", json!({"subscription": "g", "kind": kind}));
+        let mut holder = holder.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+        holder.stdout.as_mut().unwrap().read_u8().await.expect("it has joined");
+        let error = failure(queue.subscribe(&spec).await);
+        assert!(
+            error.kind() == ErrorKind::Conflict && error.message().contains("make them Key_Shared"),
+            "{error}"
+        );
+        assert!(holder.wait().await.unwrap().success());
+        queue.subscribe(&spec).await.unwrap();
+    }
+}
+
+#[tokio::test]
+async fn a_message_that_inflates_beyond_the_brokers_limit_can_be_dead_lettered_and_redriven() {
+    let (queue, spec) = (connect().await, fresh_group());
+    let letters = spec.dead_letters().unwrap();
+    let (member, reader) = (queue.subscribe(&spec).await.unwrap(), queue.subscribe(&letters).await.unwrap());
+    let arguments = json!({"messages": [{"body": "abc", "repeat": 2_000_000}], "compression": "ZSTD"});
+    python(spec.topic().as_str(), "send", arguments).await;
+    let pass_on = async |to: &GroupSpec, message| {
+        queue
+            .publish(Outbound::new(to.topic().clone(), vec![message], Instant::now() + PATIENCE))
+            .await
+            .remove(0)
+    };
+    let original = take(&*member, 1).await[0].message().clone();
+    pass_on(&letters, original.into_dead_letter(Origin::new("t", "g", "c", 0, 1), 1, "no")).await.unwrap();
+    let letter = take(&*reader, 1).await[0].message().clone();
+    pass_on(&spec, letter.into_redriven("g")).await.unwrap();
+    assert!(take(&*member, 1).await[0].message().body() == "abc".repeat(2_000_000).as_bytes());
 }

@@ -144,10 +144,15 @@ pub(crate) async fn stats(topic: &Topic) -> Value {
     admin("GET", &path(topic, "stats"), "").await
 }
 
-pub(crate) async fn python(topic: &str, action: &str, arguments: Value) -> Value {
+pub(crate) fn python_command(topic: &str, action: &str, arguments: Value) -> tokio::process::Command {
     let mut command = tokio::process::Command::from(peers::python());
     command.arg(peers::script("pulsar_peer.py")).args([&Broker::Pulsar.url(), topic, action]);
-    let output = command.arg(arguments.to_string()).kill_on_drop(true).output().await.unwrap();
+    command.arg(arguments.to_string()).kill_on_drop(true);
+    command
+}
+
+pub(crate) async fn python(topic: &str, action: &str, arguments: Value) -> Value {
+    let output = python_command(topic, action, arguments).output().await.unwrap();
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     serde_json::from_slice(&output.stdout).unwrap()
 }
