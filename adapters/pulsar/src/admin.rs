@@ -9,6 +9,7 @@ use tokio::time::{Instant, sleep};
 
 use crate::{
     attachment::{Attachment, Subscription},
+    backlog,
     cluster::Cluster,
     consumer::PulsarConsumer,
     error, names,
@@ -67,7 +68,8 @@ pub(crate) async fn browse(cluster: &Arc<Cluster>, spec: &GroupSpec) -> Result<P
 pub(crate) async fn backlog(cluster: &Arc<Cluster>, spec: &GroupSpec) -> Result<u64> {
     // Only a member may ask. This one has no permits, so it is given nothing.
     let member = attach_existing(cluster, spec, SubType::KeyShared).await?;
-    let counts = try_join_all(member.partitions().iter().map(Attachment::backlog)).await?;
+    let counts =
+        try_join_all(member.partitions().iter().map(|partition| backlog::count(cluster, partition))).await?;
     member.close().await?;
     Ok(counts.into_iter().sum())
 }
@@ -136,7 +138,7 @@ async fn agree_on_order(cluster: &Arc<Cluster>, marker: &str, spec: &GroupSpec) 
     let found = reader.receive(1).await?.pop();
     if found.is_none() {
         let route = Route::open(cluster, marker).await?;
-        route.send(&QueueMessage::text(wanted)).await?.wait().await?;
+        route.send(&QueueMessage::text(wanted), &[]).await?.wait().await?;
     }
     reader.close().await?;
     if found.is_some_and(|found| found.message().body() != wanted.as_bytes()) {

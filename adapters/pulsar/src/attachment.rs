@@ -30,12 +30,21 @@ pub(crate) struct Subscription {
     pub(crate) kind: SubType,
     pub(crate) durable: bool,
     pub(crate) from_earliest: bool,
+    /// For a non-durable one: the ledger and the entry at or after which it starts.
+    pub(crate) after: Option<(u64, u64)>,
     pub(crate) creates_topic: bool,
 }
 
 impl Subscription {
     pub(crate) fn durable(name: &str, kind: SubType) -> Self {
-        Self { name: name.into(), kind, durable: true, from_earliest: false, creates_topic: true }
+        Self {
+            name: name.into(),
+            kind,
+            durable: true,
+            from_earliest: false,
+            after: None,
+            creates_topic: true,
+        }
     }
 
     /// One that nobody shares, and that goes with its consumer.
@@ -51,6 +60,7 @@ impl Subscription {
 /// It gets nothing before [`permit`](Self::permit). Dropping it gives back what it has not acked.
 pub(crate) struct Attachment {
     connection: Arc<Connection>,
+    partition: String,
     consumer_id: u64,
     lease: Lease,
     left: AtomicBool,
@@ -73,7 +83,13 @@ impl Attachment {
             let connection = cluster.owner(partition, Role::Consume).await?;
             let (consumer_id, lease) = (connection.new_id(), Lease::new());
             connection.add_consumer(consumer_id, Listener { index, events, lease: lease.clone() })?;
-            let attachment = Self { connection, consumer_id, lease, left: AtomicBool::new(false) };
+            let attachment = Self {
+                connection,
+                partition: partition.into(),
+                consumer_id,
+                lease,
+                left: AtomicBool::new(false),
+            };
             let start = if to.from_earliest { InitialPosition::Earliest } else { InitialPosition::Latest };
             let subscribe = |request_id| {
                 command!(Subscribe, subscribe: CommandSubscribe {
@@ -86,6 +102,9 @@ impl Attachment {
                     consumer_name: Some(format!("{}-{:08x}", cluster.config.client_name, fastrand::u32(..))),
                     durable: Some(to.durable),
                     initial_position: Some(start.into()),
+                    start_message_id: to.after.map(|(ledger_id, entry_id)| {
+                        MessageIdData { ledger_id, entry_id, ..Default::default() }
+                    }),
                     force_topic_creation: Some(to.creates_topic),
                     key_shared_meta: (to.kind == SubType::KeyShared).then(KeySharedMeta::default),
                     ..Default::default()
@@ -97,6 +116,10 @@ impl Attachment {
         attach.await.map_err(|error: anymq_core::Error| {
             error.context(format_args!("cannot subscribe to {partition} as {:?}", to.name))
         })
+    }
+
+    pub(crate) fn partition(&self) -> &str {
+        &self.partition
     }
 
     /// Revoked when the broker takes back what it has delivered.
@@ -124,15 +147,15 @@ impl Attachment {
         stats.msg_backlog.ok_or_else(|| error::refused(stats.error_code(), stats.error_message()))
     }
 
-    /// The ledger and the entry that were written last.
-    pub(crate) async fn last_entry(&self) -> Result<(u64, u64)> {
+    /// The ledger and the entry up to which all is acked, if the broker says, and those that were written last.
+    pub(crate) async fn range(&self) -> Result<(Option<(u64, u64)>, (u64, u64))> {
         let ask = |request_id| {
             let ask = CommandGetLastMessageId { request_id, consumer_id: self.consumer_id };
             command!(GetLastMessageId, get_last_message_id: ask)
         };
-        let id =
-            self.connection.request(ask, |answer| answer.get_last_message_id_response).await?.last_message_id;
-        Ok((id.ledger_id, id.entry_id))
+        let answer = self.connection.request(ask, |answer| answer.get_last_message_id_response).await?;
+        let position = |id: MessageIdData| (id.ledger_id, id.entry_id);
+        Ok((answer.consumer_mark_delete_position.map(position), position(answer.last_message_id)))
     }
 
     /// Leaves. The broker has every earlier ack when this succeeds.

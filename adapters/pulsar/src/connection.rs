@@ -387,7 +387,12 @@ impl Connection {
             sends.next_sequence += 1;
             sends.unconfirmed.push_back(Unconfirmed { sequence, confirm, _room });
             payload.metadata.sequence_id = sequence;
-            let send = CommandSend { producer_id, sequence_id: sequence, ..Default::default() };
+            let send = CommandSend {
+                producer_id,
+                sequence_id: sequence,
+                num_messages: payload.metadata.num_messages_in_batch,
+                ..Default::default()
+            };
             encode(command!(Send, send: send), Some(payload), &mut state.out);
             self.shared.write_now.notify_one();
             Ok(Receipt(receipt))

@@ -97,7 +97,7 @@ impl PulsarConsumer {
     pub(crate) async fn browse(mut self) -> Result<Self> {
         let ends = try_join_all(self.partitions.iter().map(|partition| async {
             // In this order, the count covers all up to the last entry.
-            let last_entry = partition.last_entry().await?;
+            let (_, last_entry) = partition.range().await?;
             Ok::<_, Error>(End { last_entry, entries_left: partition.backlog().await? })
         }))
         .await?;

@@ -5,6 +5,8 @@
 
 mod admin;
 mod attachment;
+mod backlog;
+mod batch;
 mod cluster;
 mod config;
 mod connection;
@@ -58,7 +60,7 @@ impl MessageQueue for PulsarQueue {
             .with(Feature::Delay, Support::Native)
             .with(Feature::Replay, Support::Native)
             .with_sparse_acks(true)
-            .with_publish_window(16)
+            .with_publish_window(4)
     }
 
     async fn publish(&self, batch: Outbound) -> Receipts {

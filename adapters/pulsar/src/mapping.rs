@@ -12,6 +12,10 @@ use pulsar::{
 
 /// Leaves the producer's name and the sequence number for the caller to fill in.
 pub(crate) fn to_native(message: &QueueMessage, now_ms: u64) -> Payload {
+    Payload { metadata: metadata(message, now_ms), data: message.body().to_vec() }
+}
+
+pub(crate) fn metadata(message: &QueueMessage, now_ms: u64) -> MessageMetadata {
     // To Pulsar a time of 0 is none.
     let event_time = message.timestamp_ms().filter(|&at| at > 0);
     let due = message.deliver_at_ms().filter(|&at| at > 0);
@@ -29,18 +33,21 @@ pub(crate) fn to_native(message: &QueueMessage, now_ms: u64) -> Payload {
             properties.push(KeyValue { key: name.into(), value: value.as_str().unwrap_or_default().into() })
         },
     );
-    let metadata = MessageMetadata {
+    MessageMetadata {
         publish_time: now_ms,
         properties,
         partition_key: message.key().map(String::from),
-        // Key_Shared would give all messages without a key to one member.
-        ordering_key: message.key().is_none().then(|| message.message_id().into()),
+        ordering_key: ordering_key(message),
         event_time,
         deliver_at_time,
         null_value: message.payload().is_none().then_some(true),
         ..Default::default()
-    };
-    Payload { metadata, data: message.body().to_vec() }
+    }
+}
+
+/// Key_Shared would give all messages without a key to one member.
+pub(crate) fn ordering_key(message: &QueueMessage) -> Option<Vec<u8>> {
+    message.key().is_none().then(|| message.message_id().into())
 }
 
 /// When the broker should let go of a delayed message.

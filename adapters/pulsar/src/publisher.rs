@@ -1,6 +1,4 @@
-//! Publishing. Each message is an entry of its own, and sends are pipelined.
-//!
-//! In a batch, messages would lose their delays, count as one in a backlog, and all go to one member of a group.
+//! Publishing. Sends are pipelined, and none waits for another to share its entry.
 
 use std::{
     collections::HashMap,
@@ -26,7 +24,7 @@ use tokio::{
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::{
-    admin,
+    admin, batch,
     cluster::{Cluster, Role},
     connection::{Connection, Receipt},
     entry, mapping,
@@ -63,15 +61,14 @@ impl Publisher {
         if batch.deadline() <= Instant::now() {
             return batch.fail(&late());
         }
-        let mut receipts = Vec::with_capacity(batch.messages().len());
+        let mut receipts = vec![None; batch.messages().len()];
         let outcome = timeout_at(batch.deadline(), self.send(&batch, &mut receipts)).await;
-        if let Err(error) = outcome.unwrap_or_else(|_| Err(late())) {
-            receipts.resize(batch.messages().len(), Err(error));
-        }
-        receipts
+        let unsettled = || outcome.as_ref().map_or_else(|_| Err(late()), Clone::clone);
+        receipts.into_iter().map(|receipt| receipt.unwrap_or_else(unsettled)).collect()
     }
 
-    async fn send(&self, batch: &Outbound, receipts: &mut Receipts) -> Result<()> {
+    /// Fills in every receipt, unless it fails.
+    async fn send(&self, batch: &Outbound, receipts: &mut [Option<Result<()>>]) -> Result<()> {
         let slot = {
             let mut routes = self.routes.lock();
             let slot = routes.touch(batch.topic(), Instant::now());
@@ -81,19 +78,23 @@ impl Publisher {
             slot.clone()
         };
         let route = slot.get_or_try_init(|| Box::pin(self.open(batch.topic()))).await?;
-        let (mut sent, mut failed_keys) = (Vec::with_capacity(batch.messages().len()), HashMap::new());
-        for message in batch.messages() {
-            let receipt = match message.key().and_then(|key| failed_keys.get(key)) {
+        let (messages, entries) = (batch.messages(), batch::plan(batch.topic(), batch.messages()));
+        let (mut sent, mut failed_keys) = (Vec::with_capacity(entries.len()), HashMap::new());
+        for places in &entries {
+            let keys = || places.iter().filter_map(|&place| messages[place].key());
+            let others: Vec<_> = places[1..].iter().map(|&place| &messages[place]).collect();
+            let receipt = match keys().find_map(|key| failed_keys.get(key)) {
                 Some(error) => Err(Error::clone(error).context("an earlier message of this key failed")),
-                None => route.send(message).await,
+                None => route.send(&messages[places[0]], &others).await,
             };
-            if let (Err(error), Some(key)) = (&receipt, message.key()) {
-                failed_keys.entry(key).or_insert_with(|| error.clone());
+            if let Err(error) = &receipt {
+                keys().for_each(|key| _ = failed_keys.entry(key).or_insert_with(|| error.clone()));
             }
             sent.push(receipt);
         }
-        for receipt in sent {
-            receipts.push(async { receipt?.wait().await }.await);
+        for (places, receipt) in entries.iter().zip(sent) {
+            let receipt = async { receipt?.wait().await }.await;
+            places.iter().for_each(|&place| receipts[place] = Some(receipt.clone()));
         }
         Ok(())
     }
@@ -155,14 +156,15 @@ impl Route {
         self.producers.iter().all(|producer| producer.connection.has_producer(producer.id))
     }
 
-    pub(crate) async fn send(&self, message: &QueueMessage) -> Result<Receipt> {
+    /// Sends a message, and `others` in the same entry.
+    pub(crate) async fn send(&self, message: &QueueMessage, others: &[&QueueMessage]) -> Result<Receipt> {
         let count = self.producers.len();
         let index = match message.key() {
             Some(key) => mapping::partition_of(key, count),
             None => self.turn.fetch_add(1, Relaxed) % count,
         };
         let Producer { connection, id, name } = &self.producers[index];
-        let mut payload = mapping::to_native(message, now_ms());
+        let mut payload = batch::pack(message, others, now_ms());
         payload.metadata.producer_name.clone_from(name);
         let size_of = |payload: &Payload| payload.metadata.encoded_len() + payload.data.len();
         let (mut size, most) = (size_of(&payload), connection.max_message_bytes());

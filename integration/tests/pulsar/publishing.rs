@@ -16,7 +16,44 @@ async fn awkward_messages_survive_the_broker() {
     let sent: Vec<_> = arbitrary::sample(200).into_iter().map(sealed).collect();
     publish(&queue, spec.topic(), sent.clone()).await;
     let stored = take_all(&*queue.browse(&spec).await.unwrap()).await;
-    assert_eq!(Vec::from_iter(stored.into_iter().map(|inbound| inbound.into_parts().0)), sent);
+    let mut lists = [sent, stored.into_iter().map(|inbound| inbound.into_parts().0).collect()];
+    // Batches keep only each key's order.
+    lists.iter_mut().for_each(|list| list.sort_by(|a, b| a.key().cmp(&b.key())));
+    assert_eq!(lists[0], lists[1]);
+}
+
+#[tokio::test]
+async fn a_burst_is_batched_and_is_counted_by_message() {
+    let (queue, spec) = (connect().await, fresh_group());
+    declare(&queue, &spec).await.unwrap();
+    publish(&queue, spec.topic(), numbered(640)).await;
+    publish(&queue, spec.topic(), numbered(3)).await;
+    assert_eq!(admin("GET", &path(spec.topic(), "internalStats"), "").await["entriesAddedCounter"], 20 + 3);
+    assert_eq!(queue.backlog(&spec).await.unwrap(), 643);
+
+    let member = queue.subscribe(&spec).await.unwrap();
+    ack(&*member, take(&*member, 100).await);
+    member.close().await.unwrap();
+    // The fourth batch is acked in part, and counts whole.
+    assert_eq!(queue.backlog(&spec).await.unwrap(), 643 - 96);
+    let rest = take_all(&*queue.browse(&spec).await.unwrap()).await;
+    assert_eq!(numbers(&rest), Vec::from_iter((100..640).chain(0..3)));
+}
+
+#[tokio::test]
+async fn python_reads_our_batches() {
+    let (queue, spec) = (connect().await, fresh_group());
+    declare(&queue, &spec).await.unwrap();
+    let keyed = numbered(200).map(|message| message.with_key("k").with_header("h", "v").with_timestamp_ms(7));
+    publish(&queue, spec.topic(), keyed).await;
+    let seen = python(spec.topic().as_str(), "receive", json!({"subscription": "g", "count": 200})).await;
+    for number in 0..200 {
+        let fields = ["body", "partition_key", "event_timestamp"].map(|field| &seen[number][field]);
+        assert_eq!(
+            json!([fields, seen[number]["properties"]["h"]]),
+            json!([[number.to_string(), "k", 7], "v"])
+        );
+    }
 }
 
 #[tokio::test]

@@ -1,0 +1,153 @@
+//! Which messages of a publish share an entry, and the entry that they make.
+//!
+//! The broker's work is per entry, so batches are what makes a burst fast. But it delays an entry as a whole, and
+//! gives it to one member by one key. So a batch holds one key or none, no delay, and a small share of its burst.
+
+use std::collections::HashMap;
+
+use anymq_core::{QueueMessage, Topic, TopicKind};
+use prost::Message;
+use pulsar::{
+    Payload,
+    proto::{MessageMetadata, SingleMessageMetadata},
+};
+
+use crate::mapping;
+
+/// Fewer messages than this at once are no load on the broker, and spread over a group's members best one by one.
+const BURST: usize = 128;
+
+/// The most messages in an entry that a group's members share, and in one of an inbox, which has a single reader.
+const MOST_SHARED: usize = 32;
+const MOST_UNSHARED: usize = 512;
+
+const MOST_BYTES: usize = 256 << 10;
+
+/// The places of the messages that make up each entry. One key's entries are in the order of its messages.
+pub(crate) fn plan(topic: &Topic, messages: &[QueueMessage]) -> Vec<Vec<usize>> {
+    let is_unshared = topic.is_anymq_inbox();
+    let most = match topic.kind() {
+        _ if is_unshared => MOST_UNSHARED,
+        // A dead letter is counted, redriven and purged on its own.
+        TopicKind::DeadLetters => 1,
+        _ if messages.len() < BURST => 1,
+        _ => (messages.len() / 8).min(MOST_SHARED),
+    };
+    let mut entries: Vec<Vec<usize>> = Vec::new();
+    // By key: the entry that is being filled, and its bytes.
+    let mut filling: HashMap<Option<&str>, (usize, usize)> = HashMap::new();
+    for (place, message) in messages.iter().enumerate() {
+        let key = message.key().filter(|_| !is_unshared);
+        if most == 1 || messages.len() == 1 || message.deliver_at_ms().is_some() {
+            filling.remove(&key);
+            entries.push(vec![place]);
+            continue;
+        }
+        let size = message.body().len() + message.header_bytes();
+        let (at, bytes) = filling.entry(key).or_insert((entries.len(), 0));
+        if *at < entries.len() && entries[*at].len() < most && *bytes + size <= MOST_BYTES {
+            entries[*at].push(place);
+            *bytes += size;
+        } else {
+            (*at, *bytes) = (entries.len(), size);
+            entries.push(vec![place]);
+        }
+    }
+    entries
+}
+
+/// The entry for messages that [`plan`] put together. The broker routes it as it would the first.
+pub(crate) fn pack(first: &QueueMessage, others: &[&QueueMessage], now_ms: u64) -> Payload {
+    if others.is_empty() {
+        return mapping::to_native(first, now_ms);
+    }
+    let messages = || std::iter::once(first).chain(others.iter().copied());
+    let mut data = Vec::with_capacity(messages().map(|message| message.body().len() + 320).sum());
+    for message in messages() {
+        let MessageMetadata { properties, partition_key, event_time, null_value, .. } =
+            mapping::metadata(message, now_ms);
+        let payload_size = message.body().len() as i32;
+        let member = SingleMessageMetadata {
+            properties,
+            partition_key,
+            event_time,
+            null_value,
+            payload_size,
+            ..Default::default()
+        };
+        data.extend((member.encoded_len() as u32).to_be_bytes());
+        // A `Vec` always has room.
+        _ = member.encode(&mut data);
+        data.extend_from_slice(message.body());
+    }
+    let metadata = MessageMetadata {
+        publish_time: now_ms,
+        partition_key: first.key().map(String::from),
+        ordering_key: mapping::ordering_key(first),
+        num_messages_in_batch: Some(1 + others.len() as i32),
+        uncompressed_size: Some(data.len() as u32),
+        ..Default::default()
+    };
+    Payload { metadata, data }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use anymq_core::{Group, arbitrary};
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::entry;
+
+    fn topic() -> Topic {
+        Topic::new("t").unwrap()
+    }
+
+    #[test]
+    fn only_a_burst_is_batched_and_it_still_spreads() {
+        let sizes = |topic: &Topic, count, bytes| {
+            let entries = plan(topic, &vec![QueueMessage::new(vec![0; bytes]); count]);
+            assert!(entries.iter().flatten().copied().eq(0..count));
+            entries[0].len()
+        };
+        assert_eq!([127, 128, 1000].map(|count| sizes(&topic(), count, 1)), [1, 16, 32]);
+        assert_eq!(sizes(&topic(), 200, 100 << 10), 2);
+        assert_eq!(sizes(&topic().dead_letters(&Group::holding()), 1000, 1), 1);
+        assert_eq!(sizes(&Topic::inbox(None, "i").unwrap(), 5, 1), 5);
+    }
+
+    #[test]
+    fn a_batch_has_one_key_and_no_delay_and_keeps_the_order_of_its_key() {
+        let message = |number: usize| match number % 7 {
+            0 => QueueMessage::default(),
+            1 => QueueMessage::default().with_key("0").with_delay(Duration::from_secs(1)),
+            _ => QueueMessage::default().with_key((number % 3).to_string()),
+        };
+        let messages: Vec<_> =
+            (0..1000).map(|number| message(number).seal(1, "", "", String::new).unwrap()).collect();
+        let (entries, mut last) = (plan(&topic(), &messages), HashMap::new());
+        for entry in &entries {
+            let first = &messages[entry[0]];
+            assert!(entry.len() == 1 || entry.iter().all(|&at| messages[at].deliver_at_ms().is_none()));
+            for &at in entry {
+                assert!(messages[at].key() == first.key() && last.insert(first.key(), at) < Some(at));
+            }
+        }
+        assert!(entries.len() < 500 && entries.iter().map(Vec::len).sum::<usize>() == 1000);
+    }
+
+    proptest! {
+        #![proptest_config(arbitrary::config())]
+
+        #[test]
+        fn any_messages_come_back_unchanged(messages in prop::collection::vec(arbitrary::message(), 2..5)) {
+            let messages: Vec<_> = messages.iter().filter(|message| message.deliver_at_ms().is_none()).collect();
+            if let [first, others @ ..] = &messages[..] {
+                let unpacked = entry::unpack(&Default::default(), pack(first, others, 1_800_000_000_000));
+                prop_assert_eq!(Vec::from_iter(&unpacked), messages);
+            }
+        }
+    }
+}
