@@ -11,7 +11,7 @@ use bytes::Bytes;
 use super::{DmqKind, DmqMessage};
 
 /// What a buffered chunk costs beside its body: it keeps its envelope alive.
-const CHUNK_OVERHEAD: usize = 400;
+pub(super) const CHUNK_OVERHEAD: usize = 400;
 
 #[derive(Default)]
 pub(super) struct Assembler {
@@ -31,6 +31,8 @@ pub(super) struct Assembler {
     repeat: Option<(u64, u64)>,
     /// Whether any server has shown a sign of life.
     pub(super) heard: bool,
+    /// How many chunks have fallen into place, in all runs.
+    pub(super) progress: u64,
 }
 
 impl Assembler {
@@ -45,6 +47,8 @@ impl Assembler {
         {
             return;
         }
+        // The last chunk of a window may be of any size, so only one that comes after the limit is too much.
+        let is_full = self.buffered > self.max_buffered;
         match reply.kind {
             DmqKind::Failure => {
                 let code = if reply.error_code == 0 { codes::REMOTE_HANDLER } else { reply.error_code };
@@ -57,13 +61,15 @@ impl Assembler {
                 self.end = Some((0, Ok(())));
             }
             DmqKind::Reply if reply.last_chunk => self.end = Some((reply.seq, Ok(()))),
+            DmqKind::Reply if self.has(reply.seq) => {}
+            DmqKind::Reply if is_full => {
+                let text = "the stream's server has no flow control and ran too far ahead; read faster, or raise `limits.stream_buffer`";
+                self.fail(Error::new(ErrorKind::Overloaded, text));
+            }
             DmqKind::Reply => self.store(reply.seq, reply.body),
             _ => {}
         }
-        if self.is_stream && self.buffered > self.max_buffered {
-            let text = "the stream's server has no flow control and ran too far ahead; read faster, or raise `limits.stream_buffer`";
-            self.fail(Error::new(ErrorKind::Overloaded, text));
-        } else if self.is_stream && matches!(self.end, Some((count, Ok(()))) if count < self.known()) {
+        if self.is_stream && matches!(self.end, Some((count, Ok(()))) if count < self.known()) {
             self.fail(incomplete("the stream's end came with fewer chunks than were sent"));
         }
     }
@@ -125,10 +131,11 @@ impl Assembler {
         true
     }
 
+    fn has(&self, seq: u64) -> bool {
+        seq < self.next || self.early.contains_key(&seq)
+    }
+
     fn store(&mut self, seq: u64, chunk: Bytes) {
-        if seq < self.next || self.early.contains_key(&seq) {
-            return;
-        }
         self.buffered += chunk.len() + CHUNK_OVERHEAD;
         if seq > self.next {
             self.early.insert(seq, chunk);
@@ -137,6 +144,7 @@ impl Assembler {
         let mut in_order = Some(chunk);
         while let Some(chunk) = in_order {
             self.next += 1;
+            self.progress += 1;
             if !self.runs.is_empty() {
                 chunk.hash(&mut self.digest);
             }

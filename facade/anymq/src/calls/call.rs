@@ -19,10 +19,11 @@ use tokio::{
 use tracing::Instrument;
 
 use super::{
-    Amount, CALLED_VIA, DmqKind, DmqMessage, MqRemoteClient, WINDOW, agent,
+    Amount, CALLED_VIA, DmqKind, DmqMessage, MqRemoteClient, agent,
     assembler::Assembler,
     envelope::{Extension, from_json},
     inbox::Signal,
+    window,
 };
 use crate::{
     Mq, Route,
@@ -51,27 +52,25 @@ impl CallState {
     }
 
     pub(super) fn stop_message(&self, cx: &Context, inbox: &Topic) -> QueueMessage {
-        let expire_at = Some(cx.backend.now_ms() as f64 / 1000.0 + 30.0);
-        self.signal(
-            DmqMessage {
-                expire_at,
-                ..DmqMessage::bare(DmqKind::Stop, &self.id, inbox.as_str(), &self.receiver)
-            },
-            None,
-        )
+        stop_message(cx, &self.id, inbox, &self.receiver)
     }
 
     pub(super) fn credit_message(&self, inbox: &Topic) -> QueueMessage {
-        self.signal(
+        signal(
             DmqMessage::bare(DmqKind::Credit, &self.id, inbox.as_str(), &self.receiver),
             Some(*self.read.lock()),
         )
     }
+}
 
-    fn signal(&self, envelope: DmqMessage, read: Option<Amount>) -> QueueMessage {
-        let extension = Some(Extension { read, ..Extension::default() });
-        DmqMessage { extension, ..envelope }.wrap(QueueMessage::default().with_persistent(false))
-    }
+pub(super) fn stop_message(cx: &Context, id: &str, inbox: &Topic, receiver: &str) -> QueueMessage {
+    let expire_at = Some(cx.backend.now_ms() as f64 / 1000.0 + 30.0);
+    signal(DmqMessage { expire_at, ..DmqMessage::bare(DmqKind::Stop, id, inbox.as_str(), receiver) }, None)
+}
+
+fn signal(envelope: DmqMessage, read: Option<Amount>) -> QueueMessage {
+    let extension = Some(Extension { read, ..Extension::default() });
+    DmqMessage { extension, ..envelope }.wrap(QueueMessage::default().with_persistent(false))
 }
 
 /// What to ask for.
@@ -97,6 +96,7 @@ impl Order {
 pub(super) struct Call {
     mq: Mq,
     state: Arc<CallState>,
+    window: Amount,
     credited: Amount,
     may_be_running: bool,
     /// None only until the request has left.
@@ -134,7 +134,8 @@ impl Call {
         if client.is_agent {
             agent::check_nesting(&body)?;
         }
-        let permit = timeout_at(deadline, caller.permits.clone().acquire_owned()).await.map_err(|_| {
+        let via = CALLED_VIA.try_with(Vec::clone).unwrap_or_default();
+        let permit = timeout_at(deadline, caller.permits(via.len()).acquire_owned()).await.map_err(|_| {
             let limit = cx.config.limits().calls();
             Error::new(
                 ErrorKind::Overloaded,
@@ -153,6 +154,9 @@ impl Call {
         let in_ms = |left: Duration| now_ms.saturating_add(left.as_millis().try_into().unwrap_or(u64::MAX));
         // Nobody waits for a request that no server has taken by the first deadline.
         let start_by_ms = (limit < Duration::MAX).then(|| in_ms(deadline.duration_since(Instant::now())));
+        // On the topic itself, a call that comes back to it could wait behind requests that wait for its caller.
+        let control = via.iter().any(|hop| hop.0 == topic.as_str()).then(|| topic.control());
+        let buffer = cx.config.limits().stream_buffer.0;
         let request = DmqMessage {
             body,
             reply_topic: inbox.topic.as_str().into(),
@@ -160,9 +164,9 @@ impl Call {
             expire_at: if is_stream { total.map(in_ms) } else { start_by_ms }
                 .map(|at_ms| at_ms as f64 / 1000.0),
             extension: Some(Extension {
-                window: is_stream.then_some(WINDOW),
+                window: is_stream.then(|| window(buffer)),
                 start_by_ms: start_by_ms.filter(|_| is_stream),
-                via: CALLED_VIA.try_with(Vec::clone).unwrap_or_default(),
+                via,
                 ..Extension::default()
             }),
             ..DmqMessage::bare(DmqKind::Request, &id, inbox.topic.as_str(), &client.receiver)
@@ -172,7 +176,7 @@ impl Call {
             start_by_ms.into_iter().filter(|_| !is_stream).fold(carrier, QueueMessage::with_expires_at_ms);
         let message = cx.prepare(request.wrap(carrier))?;
 
-        let replies = Mutex::new(Assembler::new(is_stream, cx.config.limits().stream_buffer.0));
+        let replies = Mutex::new(Assembler::new(is_stream, buffer));
         let (receiver, reader, read) = (client.receiver, AtomicWaker::new(), Mutex::default());
         let state =
             Arc::new(CallState { id: request.message_id, topic, is_stream, receiver, replies, reader, read });
@@ -180,6 +184,7 @@ impl Call {
         let mut call = Self {
             mq: client.mq.clone(),
             state,
+            window: window(buffer),
             credited: Amount::default(),
             may_be_running: true,
             watch: None,
@@ -188,9 +193,8 @@ impl Call {
         if is_stream {
             caller.signal(Signal::Streaming);
         }
-        let sent = cx
-            .send_one(&call.state.topic, message, deadline.min(after(cx.config.timeouts().publish.0)), true)
-            .await;
+        let to = control.as_ref().unwrap_or(&call.state.topic);
+        let sent = cx.send_one(to, message, deadline.min(after(cx.config.timeouts().publish.0)), true).await;
         sent.inspect_err(|error| call.may_be_running = error.is_temporary())?;
         Ok(call)
     }
@@ -211,6 +215,11 @@ impl Call {
             }
         }
         Poll::Ready(next)
+    }
+
+    /// A number that grows with every chunk that comes, also one that is not for the reader.
+    pub(super) fn progress(&self) -> u64 {
+        self.state.replies.lock().progress
     }
 
     pub(super) fn note_failure(&self, error: &Error) {
@@ -241,7 +250,7 @@ impl Call {
         let mut read = self.state.read.lock();
         // `null` is kept as no bytes, and the server counted four.
         read.add_chunk(if chunk.is_empty() { 4 } else { chunk.len() });
-        if read.leads(self.credited, Amount(WINDOW.0 / 4, WINDOW.1 / 4)) {
+        if read.leads(self.credited, Amount(self.window.0 / 4, self.window.1 / 4)) {
             self.credited = *read;
             self.mq.caller().signal(Signal::Credit(Arc::downgrade(&self.state)));
         }

@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 
 use super::{
-    DmqMessage,
+    DmqKind, DmqMessage, MAX_DEPTH,
     call::CallState,
     envelope::Remains,
     inbox::{Inbox, Signal},
@@ -18,15 +18,20 @@ use crate::context::{Context, shut_down};
 pub(crate) struct Caller {
     pub(super) cx: Arc<Context>,
     pub(super) calls: Arc<Calls>,
-    /// One permit for each call in flight. Closed when the `Mq` takes no more calls.
-    pub(super) permits: Arc<Semaphore>,
+    /// One permit for each call in flight, at each depth of nesting. Closed when the `Mq` takes no more calls.
+    permits: [Arc<Semaphore>; MAX_DEPTH],
     inbox: Mutex<Option<Arc<Inbox>>>,
 }
 
 impl Caller {
     pub(crate) fn new(cx: Arc<Context>) -> Self {
-        let permits = Arc::new(Semaphore::new(cx.config.limits().calls()));
+        let permits = std::array::from_fn(|_| Arc::new(Semaphore::new(cx.config.limits().calls())));
         Self { cx, calls: Arc::default(), permits, inbox: Mutex::default() }
+    }
+
+    /// Each depth has its own, so that calls do not starve the calls that they wait for.
+    pub(super) fn permits(&self, depth: usize) -> Arc<Semaphore> {
+        self.permits[depth.min(MAX_DEPTH - 1)].clone()
     }
 
     pub(super) fn in_flight(&self) -> usize {
@@ -36,7 +41,7 @@ impl Caller {
     /// The inbox, made on first use and after one has failed.
     pub(super) fn inbox(&self) -> Result<Arc<Inbox>> {
         match &mut *self.inbox.lock() {
-            _ if self.permits.is_closed() => Err(shut_down()),
+            _ if self.permits[0].is_closed() => Err(shut_down()),
             Some(inbox) if !inbox.has_failed() => Ok(inbox.clone()),
             slot => Ok(slot.insert(Arc::new(Inbox::open(&self.cx, &self.calls)?)).clone()),
         }
@@ -45,7 +50,7 @@ impl Caller {
     /// Checked under the table's lock, so that a shutdown either refuses the call or finds it.
     pub(super) fn register(&self, call: &Arc<CallState>) -> Result<()> {
         let mut calls = self.calls.0.lock();
-        if self.permits.is_closed() {
+        if self.permits[0].is_closed() {
             return Err(shut_down());
         }
         calls.insert(call.id.clone(), call.clone());
@@ -60,7 +65,7 @@ impl Caller {
 
     /// Fails the calls in flight, tells their servers, and refuses new ones.
     pub(crate) fn refuse_calls(&self) {
-        self.permits.close();
+        self.permits.iter().for_each(|permits| permits.close());
         self.calls.interrupt_all(&shut_down()).into_iter().for_each(|call| self.signal(Signal::Stop(call)));
     }
 
@@ -96,13 +101,14 @@ impl Calls {
     }
 
     /// A reply that nobody waits for is dropped. One that cannot be read fails its own call only.
-    pub(super) fn route(&self, message: &QueueMessage) {
+    ///
+    /// Gives back the acceptance of a call that is over: its server joined too late to hear the STOP.
+    pub(super) fn route(&self, message: &QueueMessage) -> Option<DmqMessage> {
         match DmqMessage::decode(message.payload().cloned().unwrap_or_default()) {
-            Ok(reply) => {
-                if let Some(call) = self.get(&reply.message_id) {
-                    call.update(|replies| replies.add(reply));
-                }
-            }
+            Ok(reply) => match self.get(&reply.message_id) {
+                Some(call) => call.update(|replies| replies.add(reply)),
+                None => return (reply.kind == DmqKind::Accepted).then_some(reply),
+            },
             Err(error) => match self.get(&Remains::of(message.body()).message_id) {
                 Some(call) => call.update(|replies| replies.interrupt(error)),
                 None => {
@@ -110,5 +116,6 @@ impl Calls {
                 }
             },
         }
+        None
     }
 }

@@ -33,8 +33,8 @@ pub struct Chunks<C> {
     idle: Duration,
     total: Option<(Duration, Instant)>,
     timer: Pin<Box<Sleep>>,
-    /// Whether the timer is set for the present wait. Time in which nobody reads does not count.
-    waiting: bool,
+    /// The stream's progress when the timer was set for the present wait. Time in which nobody reads does not count.
+    waiting_since: Option<u64>,
     chunk: PhantomData<fn() -> C>,
 }
 
@@ -49,7 +49,7 @@ impl<C> Chunks<C> {
             idle,
             total,
             timer: Box::pin(sleep_until(first_by)),
-            waiting: false,
+            waiting_since: None,
             chunk: PhantomData,
         })
     }
@@ -68,7 +68,9 @@ impl<C> Chunks<C> {
         let next = match call.poll_reply(task) {
             Poll::Ready(next) => next,
             Poll::Pending => {
-                if !std::mem::replace(&mut self.waiting, true) {
+                // A second run that repeats what was read gives no chunk, but is not idle.
+                let progress = call.progress();
+                if self.waiting_since.replace(progress) != Some(progress) {
                     let quiet_until = after(self.idle);
                     self.timer
                         .as_mut()
@@ -88,7 +90,7 @@ impl<C> Chunks<C> {
                 })
             }
         };
-        self.waiting = false;
+        self.waiting_since = None;
         if !matches!(next, Ok(Some(_))) {
             self.call = None;
         }

@@ -8,7 +8,7 @@ use compact_str::CompactString;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use super::{Amount, json_text};
+use super::{Amount, Hop, json_text};
 
 /// The most bytes of a failure's text that a reply carries.
 const MAX_ERROR_TEXT: usize = 4096;
@@ -45,9 +45,9 @@ pub(super) struct Extension {
     /// In a credit: how much has been read in all.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) read: Option<Amount>,
-    /// In a request made by a handler: the topics of the calls that led to it.
+    /// In a request made by a handler: the servers of the calls that led to it. In an acceptance: the server itself.
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub(super) via: Vec<String>,
+    pub(super) via: Vec<Hop>,
     /// In the chunks of an idempotent server: tells one run of the handler from another.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) run: Option<u32>,
@@ -135,6 +135,10 @@ impl Remains {
 }
 
 impl DmqMessage {
+    pub(super) fn via(&self) -> &[Hop] {
+        self.extension.as_ref().map_or(&[], |extension| &extension.via)
+    }
+
     /// Reads an envelope. `NaN` and `Infinity`, which Python writes though JSON has neither, are a `Decode` error.
     pub fn decode(bytes: impl Into<Bytes>) -> Result<Self> {
         let bytes: Bytes = bytes.into();

@@ -16,7 +16,11 @@ use tokio::{
 };
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use super::{CREDIT_EVERY, call::CallState, caller::Calls};
+use super::{
+    CREDIT_EVERY, DmqMessage,
+    call::{CallState, stop_message},
+    caller::Calls,
+};
 use crate::{
     context::{Context, shut_down},
     feed::Feed,
@@ -30,6 +34,8 @@ const SIGNAL_TIMEOUT: Duration = Duration::from_secs(5);
 /// Something for the inbox's task to tell servers. A `Drop` can ask for it without a runtime.
 pub(super) enum Signal {
     Stop(Arc<CallState>),
+    /// The acceptance of a call that was stopped already.
+    StopAgain(Box<DmqMessage>),
     Credit(Weak<CallState>),
     /// A stream has begun, so credits must be repeated.
     Streaming,
@@ -50,8 +56,13 @@ impl Inbox {
         let topic = Topic::inbox(cx.config.prefix(), &new_id())?;
         let ((signals, queued), (report, state)) = (mpsc::unbounded_channel(), watch::channel(None));
         let stop = CancellationToken::new();
-        let task =
-            InboxTask { cx: cx.clone(), calls: calls.clone(), topic: topic.clone(), stop: stop.clone() };
+        let task = InboxTask {
+            cx: cx.clone(),
+            calls: calls.clone(),
+            topic: topic.clone(),
+            signals: signals.clone(),
+            stop: stop.clone(),
+        };
         let task = Mutex::new(Some((stop.drop_guard(), cx.runtime.spawn(task.run(report, queued)))));
         Ok(Self { topic, signals, state, task })
     }
@@ -81,6 +92,7 @@ struct InboxTask {
     cx: Arc<Context>,
     calls: Arc<Calls>,
     topic: Topic,
+    signals: mpsc::UnboundedSender<Signal>,
     stop: CancellationToken,
 }
 
@@ -110,7 +122,9 @@ impl InboxTask {
     async fn read(&self, feed: &mut Feed) -> Result<Infallible> {
         loop {
             for (message, ack) in feed.next(1024).await? {
-                self.calls.route(&message);
+                if let Some(accepted) = self.calls.route(&message) {
+                    _ = self.signals.send(Signal::StopAgain(accepted.into()));
+                }
                 ack.spend();
             }
             tokio::task::consume_budget().await;
@@ -141,6 +155,17 @@ impl InboxTask {
                         let stop = call.stop_message(&self.cx, &self.topic);
                         by_topic.entry(call.topic.control()).or_default().push(stop.clone());
                         by_topic.entry(call.topic.clone()).or_default().push(stop);
+                    }
+                    Signal::StopAgain(accepted) => {
+                        if let Some(Ok(topic)) = accepted.via().last().map(|server| Topic::new(&server.0)) {
+                            let stop = stop_message(
+                                &self.cx,
+                                &accepted.message_id,
+                                &self.topic,
+                                &accepted.sender_id,
+                            );
+                            by_topic.entry(topic.control()).or_default().push(stop);
+                        }
                     }
                     Signal::Credit(call) => {
                         if let Some(call) = call.upgrade() {

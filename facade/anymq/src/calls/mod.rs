@@ -1,7 +1,8 @@
 //! Request/reply and streamed replies, in openJiuwen's wire format, the same on every backend.
 //!
 //! A caller publishes a [`DmqMessage`] to the server's topic and names its inbox in it. The server's replies go to
-//! that inbox. Cancellations and stream credits go to the topic's control topic, which every server reads.
+//! that inbox. Cancellations, stream credits and nested requests go to the topic's control topic, which every server
+//! reads however busy it is.
 
 mod agent;
 mod assembler;
@@ -45,8 +46,11 @@ impl Amount {
     }
 }
 
-/// How far a server may run ahead of the reader of a stream.
-const WINDOW: Amount = Amount(2048, 4 << 20);
+/// How far a server may run ahead of the reader of a stream, who has `buffer` bytes for what is unread.
+fn window(buffer: usize) -> Amount {
+    let share = buffer / 4;
+    Amount((share / assembler::CHUNK_OVERHEAD).clamp(1, 2048) as u64, share.clamp(1, 4 << 20) as u64)
+}
 
 /// How often the reader of a stream repeats its credit. That mends a lost one, and shows that the reader lives.
 const CREDIT_EVERY: Duration = Duration::from_secs(2);
@@ -54,7 +58,14 @@ const CREDIT_EVERY: Duration = Duration::from_secs(2);
 /// After this long without a credit, a server takes the reader for dead.
 const CREDIT_SILENCE: Duration = Duration::from_secs(60);
 
+/// One server in a chain of calls. On the wire it is `[topic, number]`; each server draws its number at its start.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+struct Hop(String, u64);
+
+/// Calls that come back to one topic more often than this are taken for endless recursion.
+const MAX_DEPTH: usize = 32;
+
 tokio::task_local! {
-    /// The topics of the calls that led to the handler which runs in this task, its own last.
-    static CALLED_VIA: Vec<String>;
+    /// The servers of the calls that led to the handler which runs in this task, its own last.
+    static CALLED_VIA: Vec<Hop>;
 }

@@ -16,7 +16,7 @@ use tokio::sync::{AcquireError, OwnedSemaphorePermit, Semaphore, watch};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use super::{
-    Amount, DmqKind, DmqMessage, agent,
+    Amount, DmqKind, DmqMessage, Hop, MAX_DEPTH, agent,
     envelope::{Extension, Remains},
     serve::Behaviour,
     session::{Replier, Session},
@@ -28,12 +28,10 @@ use crate::{
     time::after,
 };
 
-/// Calls that come back to one topic more often than this are taken for endless recursion.
-const MAX_DEPTH: usize = 32;
-
 pub(super) struct ServerState {
     pub(super) cx: Arc<Context>,
     pub(super) topic: Topic,
+    pub(super) hop: Hop,
     pub(super) behaviour: Behaviour,
     /// Cancelled to start the drain.
     stop: CancellationToken,
@@ -80,15 +78,18 @@ impl Table {
 /// A turn to run, unless the server drains first.
 type Place = BoxFuture<'static, Result<OwnedSemaphorePermit, AcquireError>>;
 
-/// A request that is not acked yet.
-struct Held {
-    ack: Ack,
-    _window: OwnedSemaphorePermit,
-}
+/// A request that is not acked yet, with its share of the window. One from the control topic has neither.
+struct Held(Option<(Ack, OwnedSemaphorePermit)>);
 
 impl Held {
+    fn is_revoked(&self) -> bool {
+        self.0.as_ref().is_some_and(|(ack, _)| ack.is_revoked())
+    }
+
     fn spend(self) {
-        self.ack.spend();
+        if let Some((ack, _window)) = self.0 {
+            ack.spend();
+        }
     }
 }
 
@@ -102,6 +103,8 @@ impl ServerState {
         Arc::new(Self {
             cx,
             topic: spec.topic().clone(),
+            // Below 2^53, so that any JSON reader keeps it.
+            hop: Hop(spec.topic().to_string(), uuid::Uuid::new_v4().as_u64_pair().1 % (1 << 53)),
             stop,
             abort: CancellationToken::new(),
             window: Arc::new(Semaphore::new(spec.prefetch())),
@@ -120,9 +123,11 @@ impl ServerState {
     ) -> Result<()> {
         let serving = async {
             let received = self.stop.run_until_cancelled(self.read_requests(&mut requests)).await.transpose();
-            self.places.iter().for_each(|places| places.close());
+            // Running calls may need nested ones in order to finish.
+            self.places[0].close();
             self.tasks.close();
             let drained = slot.drain(self.behaviour.drain_timeout, self.tasks.wait()).await;
+            self.places.iter().for_each(|places| places.close());
             self.abort.cancel();
             self.tasks.wait().await;
             received.and(drained)
@@ -138,10 +143,16 @@ impl ServerState {
         controlled.and(served).and(closed)
     }
 
-    async fn read_control(&self, feed: &mut Feed) -> Result<Infallible> {
+    async fn read_control(self: &Arc<Self>, feed: &mut Feed) -> Result<Infallible> {
         loop {
             for (message, ack) in feed.next(256).await? {
                 match DmqMessage::decode(message.payload().cloned().unwrap_or_default()) {
+                    Ok(request) if request.kind == DmqKind::Request => {
+                        // A nested request is for the server whose call waits for it.
+                        if request.via().iter().rfind(|hop| hop.0 == self.hop.0) == Some(&self.hop) {
+                            self.take(Ok(request), message, Held(None));
+                        }
+                    }
                     Ok(signal) => self.obey(&signal),
                     Err(error) => {
                         tracing::warn!(topic = %self.topic, %error, "dropped a message on the control topic")
@@ -173,16 +184,17 @@ impl ServerState {
             drop(self.window.acquire().await);
             for (message, ack) in feed.next(self.window.available_permits().max(1)).await? {
                 if let Ok(permit) = self.window.clone().acquire_owned().await {
-                    self.take(message, Held { ack, _window: permit });
+                    let envelope = DmqMessage::decode(message.payload().cloned().unwrap_or_default());
+                    self.take(envelope, message, Held(Some((ack, permit))));
                 }
             }
         }
     }
 
     /// Nothing that arrives on the topic, however broken, stays unacked or harms another call.
-    fn take(self: &Arc<Self>, message: QueueMessage, held: Held) {
+    fn take(self: &Arc<Self>, envelope: Result<DmqMessage>, message: QueueMessage, held: Held) {
         let server = self.clone();
-        let (request, error) = match DmqMessage::decode(message.payload().cloned().unwrap_or_default()) {
+        let (request, error) = match envelope {
             Ok(request) if request.kind == DmqKind::Request => match self.line_up(&request) {
                 Ok((inbox, place)) => {
                     self.tasks.spawn(async move {
@@ -222,15 +234,12 @@ impl ServerState {
     /// offsets would deliver one again that was acked ahead of its turn.
     fn line_up(&self, request: &DmqMessage) -> Result<(Topic, Place)> {
         let inbox = self.reply_address(request)?;
-        let via = request.extension.iter().flat_map(|more| &more.via);
-        let places =
-            self.places.get(via.filter(|topic| *topic == self.topic.as_str()).count()).ok_or_else(|| {
-                let text = format!(
-                    "the call has come back to '{}' {MAX_DEPTH} times; end the recursion",
-                    self.topic
-                );
-                Error::new(ErrorKind::Overloaded, text)
-            })?;
+        let depth = request.via().iter().filter(|hop| hop.0 == self.hop.0).count();
+        let places = self.places.get(depth).ok_or_else(|| {
+            let text =
+                format!("the call has come back to '{}' {MAX_DEPTH} times; end the recursion", self.topic);
+            Error::new(ErrorKind::Overloaded, text)
+        })?;
         let mut queued = tokio::task::unconstrained(places.clone().acquire_owned()).boxed();
         Ok((inbox, (&mut queued).now_or_never().map_or(queued, |place| std::future::ready(place).boxed())))
     }
@@ -262,7 +271,7 @@ impl ServerState {
     }
 
     async fn admit(&self, request: DmqMessage, message: QueueMessage, inbox: Topic, held: Held) {
-        if held.ack.is_revoked() {
+        if held.is_revoked() {
             return;
         }
         let (now_ms, id) = (self.cx.backend.now_ms(), request.message_id.clone());

@@ -1,10 +1,6 @@
 //! One call in flight, seen from the server: its handler and its replies.
 
-use std::{
-    convert::Infallible,
-    sync::atomic::{AtomicBool, Ordering},
-    time::Duration,
-};
+use std::{convert::Infallible, time::Duration};
 
 use anymq_core::{Outbound, QueueMessage, Result, Topic, codes};
 use bytes::Bytes;
@@ -30,7 +26,6 @@ pub(super) struct Replier<'a> {
     server: &'a ServerState,
     inbox: Topic,
     blank: DmqMessage,
-    has_sent: AtomicBool,
 }
 
 impl<'a> Replier<'a> {
@@ -42,7 +37,7 @@ impl<'a> Replier<'a> {
         if server.behaviour.idempotent && request.enable_stream && request.extension.is_some() {
             blank.extension = Some(Extension { run: Some(fastrand::u32(..)), ..Extension::default() });
         }
-        Self { server, inbox, blank, has_sent: AtomicBool::new(false) }
+        Self { server, inbox, blank }
     }
 
     /// Tells the caller of a failure, without waiting long for a broker that is away.
@@ -66,7 +61,6 @@ impl<'a> Replier<'a> {
     }
 
     async fn send(&self, mut replies: Vec<QueueMessage>) -> Result<()> {
-        self.has_sent.store(true, Ordering::Relaxed);
         let (cx, deadline) = (&self.server.cx, after(self.server.cx.config.timeouts().publish.0));
         match replies.len() {
             1 => cx.send_one(&self.inbox, replies.remove(0), deadline, true).await,
@@ -93,7 +87,7 @@ impl Session<'_> {
         let DmqMessage { message_id: id, body: payload, enable_stream, extension, .. } = envelope;
         let is_anymq = extension.is_some();
         let Extension { window, mut via, .. } = extension.unwrap_or_default();
-        via.push(self.server.topic.to_string());
+        via.push(self.server.hop.clone());
         let request = Request { payload, id, deadline: self.deadline, message };
         let answering = CALLED_VIA.scope(via, async {
             if enable_stream { self.stream(request, window).await } else { self.invoke(request).await }
@@ -129,7 +123,8 @@ impl Session<'_> {
         !cut_off
     }
 
-    /// Tells the caller of a slow call that a server has it, so that a timeout can say which side was missing.
+    /// Tells the caller of a slow call that a server has it, so that a timeout can say which side was missing, and
+    /// so that a caller who has gone says so again.
     async fn announce(&self) -> Infallible {
         let second = Duration::from_secs(1);
         sleep(
@@ -137,10 +132,9 @@ impl Session<'_> {
                 .map_or(second / 4, |deadline| (deadline.duration_since(Instant::now()) / 4).min(second)),
         )
         .await;
-        let accepted = DmqMessage { kind: DmqKind::Accepted, ..self.replier.blank.clone() };
-        if let Some(accepted) =
-            self.replier.pack(accepted).ok().filter(|_| !self.replier.has_sent.load(Ordering::Relaxed))
-        {
+        let mut accepted = DmqMessage { kind: DmqKind::Accepted, ..self.replier.blank.clone() };
+        accepted.extension.get_or_insert_default().via.push(self.server.hop.clone());
+        if let Ok(accepted) = self.replier.pack(accepted) {
             _ = self.replier.send(vec![accepted]).await;
         }
         std::future::pending().await

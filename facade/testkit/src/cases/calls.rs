@@ -118,6 +118,27 @@ pub(super) async fn a_stop_that_overtakes_its_request_keeps_it_from_running(kit:
     assert_eq!(log.begun.now(), [""; 0]);
 }
 
+pub(super) async fn a_server_that_missed_the_stop_is_told_again(kit: Kit) {
+    let ((mq, tap), topic) = (kit.tapped().await, kit.topic());
+    let (server, log) = Log::start(&kit.mq().await, &topic).await;
+    mq.remote(&topic).invoke::<u32>(1).await.unwrap();
+    server.close().await.unwrap();
+    // No server hears the STOP on the control topic, and the one behind the request is lost.
+    let (lost, is_stop) =
+        (Seen::default(), |message: &QueueMessage| message.decode_text().unwrap().contains("STOP"));
+    let lose = lost.clone();
+    tap.tamper(TopicKind::Plain, move |mut batch| {
+        batch.extract_if(.., |message| is_stop(message)).for_each(|_| lose.push(()));
+        Ok(batch)
+    });
+    drop(mq.remote(&topic).stream::<u64>(hang("late")).timeout(HOUR).await.unwrap());
+    lost.at_least(1).await;
+    let joined = tokio::time::Instant::now();
+    let _late = log.serve(&kit.mq().await, &topic).start().await.unwrap();
+    assert_eq!(log.cancelled.at_least(1).await, ["late"]);
+    assert!(joined.elapsed() < 55 * SECOND, "it ended only because the server gave the reader up for dead");
+}
+
 pub(super) async fn a_request_that_is_delivered_twice_runs_once(kit: Kit) {
     let ((mq, tap), topic) = (kit.tapped().await, kit.topic());
     let ((serving, server_tap), runs) = (kit.tapped().await, Seen::default());
@@ -264,7 +285,8 @@ pub(super) async fn a_server_can_refuse_to_reply_anywhere_but_to_an_inbox(kit: K
 }
 
 pub(super) async fn nested_calls_on_one_topic_do_not_deadlock(kit: Kit) {
-    let (mq, topic) = (kit.mq().await, kit.topic());
+    // The burst is more than the server holds, and takes all of the caller's permits.
+    let ((mq, _), topic) = (kit.configured("limits.prefetch = 4\nlimits.calls = 20").await, kit.topic());
     let inner = mq.remote(&topic);
     let handler = move |request: Request<String>| {
         let inner = inner.clone();
@@ -276,9 +298,11 @@ pub(super) async fn nested_calls_on_one_topic_do_not_deadlock(kit: Kit) {
         }
     };
     let _server = mq.serve(&topic).concurrency(1).on_invoke(handler).start().await.unwrap();
-    for answer in join_all((0..5).map(|_| mq.remote(&topic).invoke::<String>("ABC").into_future())).await {
+    let call = |names: &str| mq.remote(&topic).invoke::<String>(names).timeout(HOUR).into_future();
+    for answer in join_all((0..30).map(|_| call("ABC"))).await {
         assert_eq!(answer.unwrap(), "A(B(C))");
     }
+    refused(call(&"A".repeat(40)).await, ErrorKind::Remote, "end the recursion");
 }
 
 pub(super) async fn local_messages_get_their_id_and_their_failure_written_back(kit: Kit) {

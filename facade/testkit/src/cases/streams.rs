@@ -2,10 +2,10 @@
 
 use std::sync::atomic::Ordering;
 
-use anymq::{DmqMessage, ErrorKind, QueueMessage, codes};
+use anymq::{DmqMessage, ErrorKind, QueueMessage, Request, codes};
 use anymq_core::TopicKind;
-use futures::StreamExt;
-use serde_json::json;
+use futures::{StreamExt, stream};
+use serde_json::{Value, json};
 
 use super::{services::*, support::*};
 use crate::{Seen, eventually, kit::Kit};
@@ -67,6 +67,40 @@ pub(super) async fn a_slow_reader_holds_back_its_own_stream_and_no_other_call(ki
         let next: Vec<_> = chunks.by_ref().take(3000).map(Result::unwrap).collect().await;
         assert_eq!(next, Vec::from_iter(read..read + 3000));
     }
+}
+
+pub(super) async fn a_small_stream_buffer_narrows_the_window(kit: Kit) {
+    let ((mq, _), topic) = (kit.configured("limits.stream_buffer = 16000").await, kit.topic());
+    let (_server, log) = Log::start(&kit.mq().await, &topic).await;
+    let made = || log.chunks.load(Ordering::Relaxed);
+    let chunks = mq.remote(&topic).stream(json!({"count": 100})).await.unwrap();
+    eventually("the window to fill", || async { made() >= 10 }).await;
+    mq.remote(&topic).invoke::<u32>(1).await.unwrap();
+    assert_eq!(made(), 10);
+    let (chunks, end) = read(chunks).await;
+    assert_eq!((chunks, end.ok()), (Vec::from_iter(0..100), Some(())));
+}
+
+pub(super) async fn a_second_run_that_repeats_chunks_is_not_idle(kit: Kit) {
+    let (mq, (doomed, tap), topic, log) = (kit.mq().await, kit.tapped().await, kit.topic(), Log::default());
+    let _doomed = log.serve(&doomed, &topic).idempotent(true).start().await.unwrap();
+    let opening = mq.remote(&topic).stream::<u64>(json!({"count": 50, "then": "hang"})).timeout(8 * SECOND);
+    let mut chunks = opening.await.unwrap();
+    assert_eq!(chunks.by_ref().take(50).map(Result::unwrap).count().await, 50);
+    tap.crash();
+    let begun = Seen::default();
+    let note = begun.clone();
+    let slowly = move |_: Request<Value>| {
+        note.push(());
+        std::future::ready(Ok(stream::iter(0..51).then(async |number| {
+            tokio::time::sleep(SECOND / 5).await;
+            Ok(number)
+        })))
+    };
+    let _heir = kit.mq().await.serve(&topic).idempotent(true).on_stream(slowly).start().await.unwrap();
+    begun.at_least(1).await;
+    let (rest, end) = read(chunks).await;
+    assert_eq!((rest, end.ok()), (vec![50], Some(())));
 }
 
 pub(super) async fn a_lost_credit_is_sent_again(kit: Kit) {
