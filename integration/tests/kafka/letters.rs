@@ -41,3 +41,20 @@ async fn a_letter_that_is_too_large_even_when_compressed_names_its_topic() {
     let text = error.message();
     assert!(text.contains(letters.topic().as_str()) && text.contains("max.message.bytes"), "{error}");
 }
+
+#[tokio::test]
+async fn a_record_that_claims_a_distant_due_time_is_dead_lettered_and_stalls_nothing() {
+    let (kafka, spec) = (Kafka::single().await, group("premature"));
+    let topic = spec.topic().as_str();
+    kafka.declare(&spec).await.unwrap();
+    let records = json!([{ "value": "early", "headers": [["anymq-deliver-at", "99999999999999"]] }, { "value": "next" }]);
+    peer("produce", json!({ "topic": topic, "batches": [{ "records": records }] })).await;
+
+    let mq = MessageQueueFactory::new().create(&Broker::Kafka.toml().parse().unwrap()).await.unwrap();
+    let subscription = mq.subscribe(topic, "g").prefetch(1).limit(1).start(async |_| Ok(()));
+    timeout(PATIENCE, subscription.await.unwrap().closed()).await.unwrap().unwrap();
+    let [letter] = mq.dead_letters(topic, "g").list().await.unwrap().try_into().unwrap();
+    assert!(letter.body() == b"early" && letter.error_msg().contains("before it is due"), "{letter:?}");
+    assert_eq!(kafka.backlog(&spec).await, 0);
+    mq.shutdown().await.unwrap();
+}

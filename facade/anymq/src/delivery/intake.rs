@@ -111,7 +111,7 @@ impl Intake {
                 for (message, ack) in wanted {
                     let early_by =
                         message.deliver_at_ms().filter(|&due| due > now_ms).map(|due| due - now_ms);
-                    schedule.add(message, ack, early_by.map(|millis| after(Duration::from_millis(millis))));
+                    schedule.add(message, ack, early_by.map(Duration::from_millis));
                 }
             });
             // A batch that is gathering can also take what waits behind its own keys.

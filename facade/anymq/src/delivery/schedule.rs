@@ -3,13 +3,17 @@
 use std::{
     cmp::{Ordering, Reverse},
     collections::{BTreeMap, BinaryHeap, HashMap, VecDeque},
+    time::Duration,
 };
 
 use anymq_core::QueueMessage;
 use compact_str::CompactString;
 use tokio::time::Instant;
 
-use crate::feed::Ack;
+use crate::{feed::Ack, time::after};
+
+/// A broker lets go of a delayed message a second or two early at most. The rest is room for clocks that differ.
+const MOST_EARLY: Duration = Duration::from_secs(600);
 
 /// A message that is held unacked.
 pub(super) struct Job {
@@ -26,6 +30,8 @@ pub(super) struct Ticket {
     /// Whether it has been taken, and so counts against the limit.
     admitted: bool,
     pub(super) attempts: u32,
+    /// It is due so much later that waiting for it would stall the subscription.
+    pub(super) is_premature: bool,
 }
 
 /// The jobs of one key. Only when none is out does the first waiting one move on.
@@ -58,15 +64,17 @@ impl Schedule {
         Self { ordered, by_priority: by_priority && !ordered, budget: limit, ..Self::default() }
     }
 
-    /// A message that is not yet `due` is outside the order of its key.
-    pub(super) fn add(&mut self, message: QueueMessage, ack: Ack, due: Option<Instant>) {
+    /// A message that is not yet due is outside the order of its key.
+    pub(super) fn add(&mut self, message: QueueMessage, ack: Ack, early_by: Option<Duration>) {
         self.held += 1;
         self.arrivals += 1;
         let rank = (if self.by_priority { message.priority() } else { 0 }, Reverse(self.arrivals));
-        let lane = message.key().filter(|_| self.ordered && due.is_none()).map(CompactString::from);
-        let job = Job { message, ack, ticket: Ticket { rank, lane, admitted: false, attempts: 0 } };
-        if let Some(due) = due {
-            return self.set_timer(job, due);
+        let lane = message.key().filter(|_| self.ordered && early_by.is_none()).map(CompactString::from);
+        let is_premature = early_by > Some(MOST_EARLY);
+        let job =
+            Job { message, ack, ticket: Ticket { rank, lane, admitted: false, attempts: 0, is_premature } };
+        if let Some(early_by) = early_by.filter(|_| !is_premature) {
+            return self.set_timer(job, after(early_by));
         }
         if let Some(key) = &job.ticket.lane {
             let lane = self.lanes.entry(key.clone()).or_default();

@@ -15,12 +15,17 @@ use crate::{
 /// The `error_msg` of a message that was dead-lettered because it expired.
 pub(crate) const EXPIRED: &str = "the message expired before it was handled";
 
+const PREMATURE: &str = "the message arrived over 10 minutes before it is due; check the clocks, that the broker \
+                         holds delayed messages, and that no other producer sets `anymq-deliver-at`";
+
 impl Intake {
-    /// Settles a job that must not be attempted: the broker has taken it back, or it has expired.
+    /// Settles a job that must not be attempted: the broker has taken it back, or it is premature or has expired.
     pub(super) fn screen(self: &Arc<Self>, job: Job) -> Option<Job> {
         let attempted = job.ticket.attempts > 0;
         if job.ack.is_revoked() {
             self.update(|schedule| schedule.finish(job.ticket, false));
+        } else if job.ticket.is_premature {
+            self.give_up(job, codes::HANDLER, PREMATURE, false);
         } else if job.message.expires_at_ms().is_none_or(|expires| expires > self.cx.backend.now_ms()) {
             return Some(job);
         } else if self.spec.dead_letter_expired() {
@@ -52,12 +57,21 @@ impl Intake {
             }
             Verdict::Permanent if !alone => Duration::ZERO,
             Verdict::Retry if may_retry => self.retry.wait_after(attempts),
-            Verdict::RetryAfter(wait) if may_retry => wait.min(MAX_DELAY),
+            Verdict::RetryAfter(wait) if may_retry => self.bounded(wait),
             _ => return self.give_up(job, error.code().unwrap_or(codes::HANDLER), &error.to_string(), true),
         };
         tracing::info!(source = %self.spec, id = job.message.message_id(), attempts, %error, "an attempt failed");
         self.cx.telemetry.count(Event::Retried, &self.spec);
         self.update(|schedule| schedule.put_off(job, after(wait)));
+    }
+
+    /// A broker that took the message back would start the count of attempts again, for ever.
+    fn bounded(&self, wait: Duration) -> Duration {
+        let longest = self.cx.capabilities.max_hold().map_or(MAX_DELAY, |hold| hold / self.retry.attempts);
+        if wait > longest {
+            tracing::warn!(source = %self.spec, ?wait, ?longest, "cut a `retry_after` to what the broker lets a consumer hold");
+        }
+        wait.min(longest)
     }
 
     fn give_up(self: &Arc<Self>, job: Job, code: i32, text: &str, counts: bool) {
