@@ -102,9 +102,13 @@ impl Admin<'_> {
         Ok(())
     }
 
-    /// Has the broker drop a group's expired messages again, in case an earlier member asked to keep them.
-    pub(crate) async fn drop_expired(&mut self, topic: &Topic, group: &Group) -> Result<()> {
-        let (holding, key) = self.expired_binding(topic, group)?;
+    /// Has the broker drop a group's expired messages again, in case an earlier member asked to keep them. A member
+    /// that is still there keeps its wish.
+    pub(crate) async fn drop_expired(&mut self, spec: &GroupSpec, group: &Group) -> Result<()> {
+        if self.existing(spec).await?.consumer_count() > 0 {
+            return Ok(());
+        }
+        let (holding, key) = self.expired_binding(spec.topic(), group)?;
         let unbound =
             self.channel().await?.queue_unbind(holding, EXCHANGE.into(), key, FieldTable::default());
         unless_missing(unbound.await).map(drop)

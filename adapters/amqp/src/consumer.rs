@@ -47,7 +47,7 @@ pub(crate) async fn subscribe(queue: &AmqpQueue, spec: &GroupSpec) -> Result<Amq
                 tracing::warn!(queue = %found.name, "order holds only if this queue has a single active consumer");
             }
             if !found.foreign && !spec.dead_letter_expired() && topic.kind() == TopicKind::Plain {
-                admin.drop_expired(topic, group).await?;
+                admin.drop_expired(spec, group).await?;
             }
             found.name
         }

@@ -111,6 +111,23 @@ async fn the_broker_keeps_expired_messages_only_while_the_group_asks_for_it() {
 }
 
 #[tokio::test]
+async fn a_member_that_joins_does_not_end_the_keeping_of_expired_messages() {
+    for client in Client::of_each_queue_type().await {
+        let spec = group("expired-shared");
+        let letters = spec.dead_letters().unwrap();
+        client.declare(&letters).await.unwrap();
+        let asking = client.subscribe(&spec.clone().with_dead_letter_expired(true)).await;
+        client.subscribe(&spec).await.close().await.unwrap();
+        asking.close().await.unwrap();
+        client
+            .send(spec.topic(), [seal(QueueMessage::text("kept").with_ttl(Duration::from_millis(20)))])
+            .await;
+        client.await_backlog(&letters, 1).await;
+        client.finish().await;
+    }
+}
+
+#[tokio::test]
 async fn browsing_excludes_other_readers_and_leaves_the_rest_in_order() {
     for (client, other) in
         Client::of_each_queue_type().await.into_iter().zip(Client::of_each_queue_type().await)
