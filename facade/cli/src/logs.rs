@@ -8,11 +8,14 @@ use tracing_subscriber::{Layer, filter::Targets, layer::Context, prelude::*};
 
 use crate::output;
 
+/// How the targets of all anymq's crates begin.
+const OURS: &str = "anymq";
+
 /// The client libraries never log below warnings, where they may print a URL with its password.
 pub(crate) fn install(verbose: bool) {
     let (ours, theirs) =
         if verbose { (LevelFilter::DEBUG, LevelFilter::WARN) } else { (LevelFilter::WARN, LevelFilter::OFF) };
-    let targets = Targets::new().with_target("anymq", ours).with_default(theirs);
+    let targets = Targets::new().with_target(OURS, ours).with_default(theirs);
     _ = tracing_subscriber::registry().with(ToStderr).with(targets).try_init();
 }
 
@@ -27,11 +30,12 @@ impl<S: Subscriber> Layer<S> for ToStderr {
                 name => write!(fields, ", {name}={value:?}"),
             };
         });
-        let text = message + &fields;
-        match *event.metadata().level() {
-            Level::ERROR => output::error(text),
-            Level::WARN => output::warning(text),
-            _ => output::labelled(event.metadata().target(), Style::new().dimmed(), text),
+        let (text, target) = (message + &fields, event.metadata().target());
+        // A client library's error is often one that anymq expects, so it carries the library's name.
+        match (*event.metadata().level(), target.starts_with(OURS)) {
+            (Level::ERROR, true) => output::error(text),
+            (Level::WARN, true) => output::warning(text),
+            _ => output::labelled(target, Style::new().dimmed(), text),
         }
     }
 }

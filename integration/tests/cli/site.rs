@@ -17,13 +17,14 @@ const PATIENCE: Duration = Duration::from_secs(120);
 /// Tests use the topic `t`, with the groups `a` and `b` or a server.
 pub(crate) struct Site {
     pub(crate) broker: Broker,
+    pub(crate) prefix: String,
     folder: TempDir,
 }
 
 impl Site {
     pub(crate) fn new(broker: Broker) -> Self {
-        let site = Self { broker, folder: TempDir::new().unwrap() };
-        site.write("mq.toml", &format!("prefix = '{}'\n{}", unique("cli"), broker.toml()));
+        let site = Self { broker, prefix: unique("cli"), folder: TempDir::new().unwrap() };
+        site.write("mq.toml", &format!("prefix = '{}'\n{}", site.prefix, broker.toml()));
         site
     }
 

@@ -51,6 +51,9 @@ pub(crate) struct Args {
     /// The group handles the messages of one key in publish order
     #[arg(long)]
     ordered: bool,
+    /// Keep expired messages as dead letters, in place of dropping them
+    #[arg(long, requires = "group")]
+    dead_letter_expired: bool,
     /// How many messages are handled at once
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u16).range(1..))]
     concurrency: u16,
@@ -105,6 +108,7 @@ impl Args {
             None => mq.broadcast(&self.topic),
         };
         let options = options.ordered(self.ordered).concurrency(concurrency).retry(retry.clone());
+        let options = options.dead_letter_expired(self.dead_letter_expired);
         let options = self.tags.iter().fold(options, |options, tag| options.tag(tag));
         let options = self.count.into_iter().fold(options, |options, count| options.limit(count));
         match self.exec.as_deref().map(Arc::<str>::from) {
