@@ -3,7 +3,7 @@
 //! Messages are fetched one by one, since a consumer either stalls at its prefetch limit or gets the whole queue at
 //! once. The broker does not count such a reader, so readers keep each other out by an exclusive queue.
 
-use anymq_core::{Error, ErrorKind, GroupSpec, Result};
+use anymq_core::{GroupSpec, Result};
 use futures::{StreamExt, stream};
 use lapin::{options::BasicConsumeOptions, types::FieldTable};
 
@@ -20,7 +20,6 @@ const READ_AHEAD: usize = 64;
 
 pub(crate) async fn browse(queue: &AmqpQueue, spec: &GroupSpec) -> Result<AmqpConsumer> {
     let lock = names::browse_lock(spec.topic(), spec.group().ok_or_else(|| spec.not_found())?)?;
-    let busy = || Error::new(ErrorKind::Unavailable, format!("{spec} is being read by someone else"));
     let mut admin = queue.admin().await?;
     admin.existing(spec).await?;
     let link = admin.link.clone();
@@ -34,10 +33,10 @@ pub(crate) async fn browse(queue: &AmqpQueue, spec: &GroupSpec) -> Result<AmqpCo
     };
     let holder = locking
         .await
-        .map_err(|error| if error.is_temporary() { busy().with_source(error) } else { error })?;
+        .map_err(|error| if error.is_temporary() { spec.busy().with_source(error) } else { error })?;
     let found = admin.existing(spec).await?;
     if found.consumer_count() > 0 {
-        return Err(busy());
+        return Err(spec.busy());
     }
     let channel = admin.channel().await?.clone();
     let deliveries = stream::try_unfold((channel.clone(), found.name().clone()), |(channel, name)| async {

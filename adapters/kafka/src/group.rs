@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use anymq_core::{Error, ErrorKind, GroupSpec, Result, Start, TopicKind};
+use anymq_core::{GroupSpec, Result, Start, TopicKind};
 use rdkafka::{
     Offset, TopicPartitionList,
     consumer::{CommitMode, Consumer},
@@ -126,8 +126,7 @@ pub(crate) fn backlog(connection: &Connection, spec: &GroupSpec) -> Result<u64> 
 pub(crate) fn check_unattended(member: &Member<'_>, spec: &GroupSpec) -> Result<()> {
     let groups = member.client.fetch_group_list(Some(&member.identity().group), member.config.timeout);
     if member.explain(groups)?.groups().iter().any(|group| !group.members().is_empty()) {
-        let text = format!("{spec} is being read by someone else; stop its subscribers first");
-        return Err(Error::new(ErrorKind::Unavailable, text));
+        return Err(spec.busy());
     }
     Ok(())
 }

@@ -35,7 +35,7 @@ impl MemoryConsumer {
         let mut state = consumer.topic.lock();
         let group = state.existing(spec)?;
         if group.has_members() {
-            return Err(Error::new(ErrorKind::Unavailable, format!("{spec} is being read by someone else")));
+            return Err(spec.busy());
         }
         group.join(consumer.member(usize::MAX));
         group.member(&consumer.lease).into_iter().for_each(Member::take_no_more);

@@ -52,7 +52,7 @@ pub(crate) fn refused(code: ServerError, said: &str) -> Error {
         ),
         E::ConsumerBusy => (
             Unavailable,
-            "someone else is reading it; wait for that to end, stop that consumer, or use another group",
+            "someone else is reading it; wait for that to end, stop its subscribers, or use another group",
         ),
         E::NotAllowedError if has("NonDurable subscription with the same name") => {
             (Unavailable, "a reader is using the subscription's name")

@@ -39,6 +39,11 @@ impl Cursor {
 pub(crate) async fn open(connection: &Arc<Connection>, spec: &GroupSpec) -> Result<RocketMqConsumer> {
     let waiting = groups::waiting(connection, spec).await?;
     let (feed, receiver) = Feed::new(connection, spec);
+    if let Some((queue, _)) = waiting.first()
+        && !groups::members(&connection.link, &queue.broker, &feed.group).await?.is_empty()
+    {
+        return Err(spec.busy());
+    }
     let cursor = |(queue, unread): (Queue, Range<u64>)| {
         feed.assign(&queue, unread.start);
         Cursor { queue, unread, frames: VecDeque::new() }

@@ -12,7 +12,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use crate::{
-    connection::Connection,
+    connection::{Connection, Link},
     error::optional,
     queue::{ALL_TAGS, Broker, Queue},
     request::Request,
@@ -65,6 +65,20 @@ pub(crate) async fn waiting(connection: &Connection, spec: &GroupSpec) -> Result
         committed.filter(|offset| (first..=end).contains(offset)).unwrap_or(first.min(end))..end
     });
     Ok(route.readable.iter().cloned().zip(ranges).collect())
+}
+
+/// The client ids of a group's members.
+pub(crate) async fn members(link: &Link, broker: &Broker, group: &str) -> Result<Vec<String>> {
+    #[derive(Deserialize)]
+    struct Members {
+        #[serde(rename = "consumerIdList")]
+        ids: Vec<String>,
+    }
+    let request = Request::new(RequestCode::GetConsumerListByGroup).with("consumerGroup", group);
+    match link.call(&broker.address, request).await {
+        Err(error) if error.message().contains("no consumer for this group") => Ok(Vec::new()),
+        answer => Ok(answer?.json::<Members>()?.ids),
+    }
 }
 
 /// Deletes a group with its offsets, and the retry topic that the broker makes for it.

@@ -91,15 +91,7 @@ impl Membership {
 
     /// The ids of all members, sorted. It fails if this member is not among them.
     async fn members(&self) -> Result<Vec<String>> {
-        #[derive(Deserialize)]
-        struct Members {
-            #[serde(rename = "consumerIdList")]
-            ids: Vec<String>,
-        }
-        let request =
-            Request::new(RequestCode::GetConsumerListByGroup).with("consumerGroup", &self.feed.group);
-        let mut ids =
-            self.feed.link.call(&self.route.brokers[0].address, request).await?.json::<Members>()?.ids;
+        let mut ids = groups::members(&self.feed.link, &self.route.brokers[0], &self.feed.group).await?;
         if !ids.contains(&self.id) {
             return Err(error::unavailable(format!(
                 "RocketMQ dropped this member of group '{}'",

@@ -16,6 +16,7 @@ use axum::{
     http::StatusCode,
     routing::{get, post},
 };
+use futures::FutureExt;
 use metrics_exporter_prometheus::PrometheusBuilder;
 use serde::Deserialize;
 use tokio::net::TcpListener;
@@ -100,9 +101,12 @@ async fn main() -> Result<(), Box<dyn Error>> {
         .route("/metrics", get(async move || prometheus.render()))
         .with_state(mq.clone());
 
-    let stop = told_to_stop()?;
+    let stop = told_to_stop()?.shared();
     eprintln!("ready on {}", listener.local_addr()?);
     // Requests end first, since they publish. Then running handlers finish, and the rest goes back to the group.
-    axum::serve(listener, routes).with_graceful_shutdown(stop).await?;
+    tokio::select! {
+        served = axum::serve(listener, routes).with_graceful_shutdown(stop.clone()) => served?,
+        () = stop.then(|()| tokio::time::sleep(Duration::from_secs(5))) => eprintln!("gave up on slow requests"),
+    }
     Ok(mq.shutdown().await?)
 }

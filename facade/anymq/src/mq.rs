@@ -63,11 +63,15 @@ impl Mq {
     }
 
     /// For a readiness probe: `Ok` when the broker answers within two seconds, every subscription, server and inbox
-    /// is connected, and no shutdown has begun.
+    /// is connected, and no shutdown has begun. A subscription or server that has ended with an error counts against it
+    /// until its handle is dropped.
     pub async fn health(&self) -> Result<()> {
         let cx = &self.0.cx;
         if cx.services.draining.is_cancelled() {
             return Err(crate::context::shut_down());
+        }
+        if let Some(error) = cx.services.failure() {
+            return Err(error.context("a subscription or server has ended"));
         }
         let unavailable = |text: String| Err(Error::new(ErrorKind::Unavailable, text));
         let pinged = timeout(Duration::from_secs(2), cx.backend.ping()).await;

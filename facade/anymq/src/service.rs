@@ -1,6 +1,10 @@
 //! The life of a subscription or a server: running, draining, ended.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{
+    collections::HashMap,
+    sync::{Arc, OnceLock, Weak},
+    time::Duration,
+};
 
 use anymq_core::{Error, ErrorKind, GroupSpec, Result};
 use futures::{
@@ -28,8 +32,24 @@ pub(crate) struct Services {
     pub(crate) tasks: TaskTracker,
     /// The first failure of a drain that the shutdown started.
     pub(crate) drain_error: Mutex<Option<Error>>,
+    /// Why services have ended by themselves. An entry lives as long as the program holds that service's handle.
+    failures: Mutex<Vec<Weak<OnceLock<Error>>>>,
     /// By topic and group: the `stop` token, and one that is cancelled at the end.
     groups: Mutex<HashMap<String, (CancellationToken, CancellationToken)>>,
+}
+
+impl Services {
+    /// The error of a service that has ended, though the program still holds it.
+    pub(crate) fn failure(&self) -> Option<Error> {
+        self.failures.lock().iter().find_map(|failure| failure.upgrade()?.get().cloned())
+    }
+
+    fn note_failure(&self, failure: &Arc<OnceLock<Error>>, error: &Error) {
+        _ = failure.set(error.clone());
+        let mut failures = self.failures.lock();
+        failures.retain(|earlier| earlier.strong_count() > 0);
+        failures.push(Arc::downgrade(failure));
+    }
 }
 
 /// A service's place in its `Mq`, from before it subscribes until it has closed.
@@ -96,10 +116,13 @@ impl Slot {
     {
         let (runtime, stop, slot) = (self.cx.runtime.clone(), self.stop.clone(), Arc::new(self));
         let running = service(slot.clone());
+        let failure = Arc::<OnceLock<Error>>::default();
+        let while_held = Arc::downgrade(&failure);
         let task = runtime.spawn(async move {
             let outcome = running.await;
             if let Err(error) = &outcome {
                 tracing::warn!(group = slot.group, %error, "a subscription ended badly");
+                while_held.upgrade().inspect(|failure| slot.cx.services.note_failure(failure, error));
                 if slot.cx.services.draining.is_cancelled() {
                     slot.cx.services.drain_error.lock().get_or_insert_with(|| error.clone());
                 }
@@ -111,6 +134,7 @@ impl Slot {
         Service {
             ended: task.map(move |joined| joined.unwrap_or_else(lost)).boxed().shared(),
             stop: stop.drop_guard(),
+            _failure: failure,
         }
     }
 }
@@ -128,6 +152,7 @@ impl Drop for Slot {
 pub(crate) struct Service {
     pub(crate) ended: Shared<BoxFuture<'static, Result<()>>>,
     stop: DropGuard,
+    _failure: Arc<OnceLock<Error>>,
 }
 
 impl Service {

@@ -286,3 +286,30 @@ async fn a_saturated_server_starts_requests_in_the_order_they_came() {
         assert_eq!(started.recv().await, Some(n));
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_subscription_that_has_died_fails_the_health_check_while_it_is_held() {
+    let (factory, config) = (MessageQueueFactory::new(), MessageQueueConfig::memory());
+    let owner = factory.create(&config).await.unwrap();
+    owner.declare("t", "g").await.unwrap();
+    let mq = factory.create(&config.with_overrides("create_topics = false").unwrap()).await.unwrap();
+    let subscription = mq.subscribe("t", "g").start(async |_| Ok(())).await.unwrap();
+    mq.health().await.unwrap();
+    owner.remove_group("t", "g").await.and(owner.remove_topic("t").await).unwrap();
+    assert_eq!(subscription.closed().await.unwrap_err().kind(), ErrorKind::NotFound);
+    assert!(mq.health().await.unwrap_err().message().contains("has ended"));
+    drop(subscription);
+    mq.health().await.unwrap();
+}
+
+#[tokio::test(start_paused = true)]
+async fn json_that_no_receiver_could_decode_is_refused_before_it_is_sent() {
+    let deep = RawValue::from_string("[".repeat(200) + &"]".repeat(200)).unwrap();
+    let called = memory("").await.remote("t").invoke::<Value>(&deep).await.unwrap_err();
+    let line = serde_json::from_str::<QueueMessage>(&format!(r#"{{"payload": {deep}}}"#)).unwrap_err();
+    for error in [called.to_string(), QueueMessage::json(&deep).unwrap_err().to_string(), line.to_string()] {
+        assert!(error.contains("nested more than 127 deep"), "{error}");
+    }
+    let foreign = QueueMessage::text(deep.get()).with_content_type("application/json");
+    assert_eq!(serde_json::from_value::<QueueMessage>(json!(foreign)).unwrap(), foreign);
+}

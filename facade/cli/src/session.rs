@@ -23,7 +23,7 @@ pub(crate) struct Global {
     #[arg(long, global = true, value_name = "FILE")]
     config: Option<PathBuf>,
     /// Use this backend in place of the configured one: pulsar, amqp, rocketmq, kafka or memory
-    #[arg(long, global = true, value_name = "NAME")]
+    #[arg(long, global = true, value_name = "NAME", value_hint = clap::ValueHint::Other)]
     pub(crate) backend: Option<String>,
     /// Log what anymq does, and the client libraries' warnings
     #[arg(short, long, global = true)]

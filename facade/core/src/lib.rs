@@ -8,6 +8,8 @@
 pub mod arbitrary;
 mod backend;
 mod error;
+#[doc(hidden)]
+pub mod json_text;
 mod message;
 mod names;
 mod offsets;

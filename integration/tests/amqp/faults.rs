@@ -155,17 +155,33 @@ async fn confirmed_and_delayed_messages_survive_a_crash_of_the_broker() {
     for queue_type in ["classic", "quorum"] {
         let client = Client::with(settings(json!({ "url": broker.url(), "queue_type": queue_type }))).await;
         let spec = group("crash");
+        // RabbitMQ forgets a quorum queue that it made in the last half second before a crash. So the ladder's
+        // tiers are made first, and then a delay passes.
+        let tall = QueueMessage::text("").with_delay(Duration::from_secs(16));
+        client.send(group("ladder").topic(), [tall]).await;
         client.declare(&spec).await.unwrap();
+        client.send(spec.topic(), [QueueMessage::text("").with_delay(Duration::from_millis(2100))]).await;
+        let consumer = client.subscribe(&spec).await;
+        next(&*consumer).await;
+        consumer.close().await.unwrap();
         groups.push((client, spec));
     }
+    // Each is on a tier whose time ends while the broker is down, with more tiers below.
+    let delayed = [(200, 2400), (201, 4400), (202, 6400), (203, 8600)]
+        .map(|(number, ms)| QueueMessage::text(number.to_string()).with_delay(Duration::from_millis(ms)));
     for (client, spec) in &groups {
         client.send(spec.topic(), numbers(0..200)).await;
-        client.send(spec.topic(), [QueueMessage::text("200").with_delay(Duration::from_millis(8600))]).await;
+        client.send(spec.topic(), delayed.clone()).await;
     }
+    let all_due = anymq_core::now_ms() + 8600;
+    broker.kill().await;
+    until(async || anymq_core::now_ms() > all_due).await;
     broker.restart().await;
     for (client, spec) in &groups {
         until(async || client.declare(spec).await.is_ok()).await;
-        assert_eq!(texts(&*client.subscribe(spec).await, 201).await, numbers(0..201));
+        let mut arrived = texts(&*client.subscribe(spec).await, 204).await;
+        arrived[200..].sort();
+        assert_eq!(arrived, numbers(0..204));
         client.send(spec.topic(), ["after"]).await;
     }
 }

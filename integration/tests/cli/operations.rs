@@ -1,9 +1,11 @@
 //! `check`, `bench`, `declare`, `status`, `prune` and `migrate`.
 
+use std::collections::BTreeSet;
+
 use anymq_integration::{Broker, cli::Running};
 use serde_json::{Value, json};
 
-use crate::site::{Ran, Site, ends, numbers, stop};
+use crate::site::{Ran, Site, ends, numbers, sorted, stop};
 
 on_every_broker!(
     check_bench_and_prune_report_on_the_broker,
@@ -11,6 +13,7 @@ on_every_broker!(
     watching_a_status_follows_the_backlog,
     migrate_moves_the_backlog_and_the_dead_letters,
     migrate_follows_until_a_signal,
+    a_killed_migration_loses_nothing_and_a_group_with_members_is_refused,
 );
 
 async fn check_bench_and_prune_report_on_the_broker(site: &Site) {
@@ -92,5 +95,32 @@ async fn migrate_follows_until_a_signal(site: &Site) {
     assert_eq!(migration.line().await.unwrap(), "moved 2 messages and 0 dead letters");
     site.expect_counts(0, 0).await;
     stop(consumer).await;
+    target.remove().await;
+}
+
+async fn a_killed_migration_loses_nothing_and_a_group_with_members_is_refused(site: &Site) {
+    let target = target_of(site);
+    let member = Running::ready(&mut site.anymq("consume t --group a")).await;
+    for words in ["migrate t a --to target.toml", "migrate t a --to target.toml --follow"] {
+        Ran::of(site.anymq(words).env("ANYMQ_TIMEOUTS__ADMIN", "10s"), b"").await.ends(1, "stop its");
+    }
+    stop(member).await;
+
+    site.backlog(&numbers(0..4000)).await;
+    let mut consumer = Running::ready(&mut target.anymq("consume t --group a")).await;
+    let migration = Running::spawn(&mut site.anymq("migrate t a --to target.toml"));
+    let mut arrived = BTreeSet::from([consumer.line().await.unwrap()]);
+    migration.kill().await;
+    let rest = async {
+        while arrived.len() < 4000 {
+            arrived.insert(consumer.line().await.unwrap());
+        }
+    };
+    tokio::join!(site.ok("migrate t a --to target.toml"), rest);
+    assert!(arrived.iter().eq(sorted(&numbers(0..4000))));
+    site.expect_counts(0, 0).await;
+    consumer.close_stdout();
+    consumer.signal("TERM").await;
+    consumer.wait().await;
     target.remove().await;
 }

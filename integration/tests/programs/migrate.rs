@@ -1,6 +1,9 @@
 //! Moving a group between brokers. Each broker is the source once and the target once.
 
-use std::collections::BTreeMap;
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use anymq::{Delivery, ErrorKind, HandlerError, Mq, QueueMessage, Subscription};
 use anymq_integration::{Broker, unique};
@@ -84,40 +87,47 @@ async fn a_backlog_and_its_dead_letters_move_whole_to_one_group_even_when_interr
     (source.shutdown().await.and(target.shutdown().await)).unwrap();
 }
 
-on_each_broker!(a_cut_over_under_live_traffic_loses_nothing);
-async fn a_cut_over_under_live_traffic_loses_nothing(broker: Broker) {
-    let (source, target, topic) = source_and_target(broker).await;
-    let (old_consumer, at_source) = consume(&source, &topic, "g").await;
-    target.declare(&topic, "g").ordered(true).await.unwrap();
-    let (done, stop) = oneshot::channel::<()>();
-    let (moved_on, late) = (
-        Seen::default(),
-        QueueMessage::text("late").with_flag(2000).with_delay(std::time::Duration::from_secs(2)),
-    );
+on_each_broker!(a_cut_over_and_the_way_back_lose_nothing_under_live_traffic);
+async fn a_cut_over_and_the_way_back_lose_nothing_under_live_traffic(broker: Broker) {
+    let (old, new, topic) = source_and_target(broker).await;
+    let consumer = consume(&old, &topic, "g").await;
+    let consumer = cut_over(&old, &new, &topic, consumer, 0).await;
+    let _consumer = cut_over(&new, &old, &topic, consumer, 10_000).await;
+    (old.shutdown().await.and(new.shutdown().await)).unwrap();
+}
+
+type Consumer = (Subscription, Seen<QueueMessage>);
+
+/// The guide's steps, while 2,001 messages numbered from `first` are published. Gives the consumer on the target.
+async fn cut_over(source: &Mq, target: &Mq, topic: &str, consumer: Consumer, first: i32) -> Consumer {
+    let (old_consumer, at_source) = consumer;
+    target.health().await.unwrap();
+    target.declare(topic, "g").ordered(true).await.unwrap();
+    let ((done, stop), moved_on) = (oneshot::channel::<()>(), Seen::default());
     let traffic = async {
-        for start in (0..1000).step_by(20) {
-            publish(&source, &topic, start..start + 20).await;
+        for start in (first..first + 1000).step_by(20) {
+            publish(source, topic, start..start + 20).await;
         }
-        source.publish(&topic, late).await.unwrap();
-        publish(&target, &topic, 1000..2000).await;
-        let (_new_consumer, at_target) = consume(&target, &topic, "g").await;
+        let late = QueueMessage::text("late").with_flag(first + 2000).with_delay(Duration::from_secs(2));
+        source.publish(topic, late).await.unwrap();
+        publish(target, topic, first + 1000..first + 2000).await;
+        let (new_consumer, at_target) = consume(target, topic, "g").await;
         moved_on.at_least(1).await;
         let all_there = |seen: &[QueueMessage]| {
-            let flags = seen
-                .iter()
-                .map(QueueMessage::flag)
-                .chain(at_source.now().into_iter().map(|message| message.flag()));
-            flags.collect::<std::collections::BTreeSet<_>>().len() == 2001
+            let earlier = at_source.now();
+            let flags = seen.iter().chain(&earlier).map(QueueMessage::flag).filter(|&flag| flag >= first);
+            flags.collect::<BTreeSet<_>>().len() == 2001
         };
         at_target.until("every message on one side or the other", all_there).await;
         drop(done);
+        (new_consumer, at_target)
     };
     let operator = async {
-        at_source.at_least(100).await;
+        at_source.until("some traffic", |seen| seen.iter().any(|message| message.flag() > first + 100)).await;
         old_consumer.close().await.unwrap();
         moved_on.push(());
-        source.migrate(&topic, "g", &target).follow(true).until(async { _ = stop.await }).await.unwrap()
+        source.migrate(topic, "g", target).await.unwrap();
+        source.migrate(topic, "g", target).follow(true).until(async { _ = stop.await }).await.unwrap()
     };
-    tokio::join!(traffic, operator);
-    (source.shutdown().await.and(target.shutdown().await)).unwrap();
+    tokio::join!(traffic, operator).0
 }

@@ -10,7 +10,10 @@ use crate::support::*;
 async fn acks_reach_the_broker_while_nothing_is_received_and_the_buffer_stays_bounded() {
     let (queue, spec) = (connect().await, fresh_group().with_prefetch(10));
     let consumer = queue.subscribe(&spec).await.unwrap();
-    publish(&queue, spec.topic(), numbered(2000)).await;
+    // Too few at a time to be batched, so that the broker counts messages.
+    for _ in 0..20 {
+        publish(&queue, spec.topic(), numbered(100)).await;
+    }
     let taken = take(&*consumer, 10).await;
     let subscription = async || stats(spec.topic()).await["subscriptions"]["g"].take();
     until("the buffer is full", async || subscription().await["msgOutCounter"] == 20).await;

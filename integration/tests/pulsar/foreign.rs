@@ -89,7 +89,12 @@ async fn acking_one_message_of_a_batch_does_not_ack_the_others() {
     let (queue, spec) = (connect().await, fresh_group());
     let crashing = queue.subscribe(&spec).await.unwrap();
     python_batch(spec.topic(), 10).await;
-    assert_eq!(queue.backlog(&spec).await.unwrap(), 1, "the messages are one entry");
+    assert_eq!(
+        stats(spec.topic()).await["subscriptions"]["g"]["msgBacklog"],
+        1,
+        "the messages are one entry"
+    );
+    assert_eq!(queue.backlog(&spec).await.unwrap(), 10);
     ack(&*crashing, take(&*crashing, 1).await);
     drop(crashing);
     assert_eq!(numbers(&take(&*queue.subscribe(&spec).await.unwrap(), 10).await), Vec::from_iter(0..10));

@@ -2,7 +2,7 @@
 
 use std::{borrow::Cow, fmt};
 
-use anymq_core::{Error, ErrorKind, QueueMessage, Result};
+use anymq_core::{Error, ErrorKind, QueueMessage, Result, json_text::check_depth};
 use bytes::Bytes;
 use compact_str::CompactString;
 use serde::{Deserialize, Serialize};
@@ -344,10 +344,11 @@ impl Object {
 
 /// `what` is "request", "reply" or "chunk".
 pub(super) fn to_json(what: &str, value: &(impl Serialize + ?Sized)) -> Result<Bytes> {
-    let unwritable = |error| {
-        Error::new(ErrorKind::InvalidMessage, format!("the {what} cannot be written as JSON: {error}"))
-    };
-    serde_json::to_vec(value).map(Bytes::from).map_err(unwritable)
+    let refuse = |why: String| Error::new(ErrorKind::InvalidMessage, format!("the {what} {why}"));
+    let json =
+        serde_json::to_vec(value).map_err(|error| refuse(format!("cannot be written as JSON: {error}")))?;
+    check_depth(&json).map_err(refuse)?;
+    Ok(json.into())
 }
 
 pub(super) fn from_json<'a, T: Deserialize<'a>>(what: &str, json: &'a [u8]) -> Result<T> {

@@ -1,19 +1,6 @@
 //! Two questions about JSON text that serde cannot answer.
 
-/// Each byte with its position, except the insides and closing quotes of strings.
-fn outside_strings(json: &[u8]) -> impl Iterator<Item = (usize, u8)> {
-    let (mut in_string, mut escaped) = (false, false);
-    json.iter().copied().enumerate().filter(move |&(_, byte)| {
-        let outside = !in_string;
-        match byte {
-            _ if escaped => escaped = false,
-            b'\\' if in_string => escaped = true,
-            b'"' => in_string = !in_string,
-            _ => {}
-        }
-        outside
-    })
-}
+use anymq_core::json_text::outside_strings;
 
 /// The most containers around any value, as openJiuwen counts them: a datetime object is a plain value.
 pub(super) fn nesting(json: &[u8]) -> usize {

@@ -157,7 +157,17 @@ impl MessageQueueConfig {
             return Err(self.root.error("prefix", format_args!("is not usable: {error}")));
         }
         let backends = self.root.child("backends");
-        let table = self.own_table(&backends)?.unwrap_or_else(|| backends.child(self.backend()));
+        let table = self.own_table(&backends)?.unwrap_or_else(|| {
+            let is_default = self.backend() == Top::default().backend && self.root.keys().all(|key| key != "backend");
+            if let Some(other) = backends.keys().next().filter(|_| is_default) {
+                tracing::warn!(
+                    "the configuration has `[backends.{}]` and no `backend`, so the default, {}, is used; set `backend`",
+                    other.escape_debug(),
+                    self.backend()
+                );
+            }
+            backends.child(self.backend())
+        });
         // Escaping grows a header by a third, and a dead letter adds its error text and origin.
         let envelope = self.max_headers().saturating_add(6 << 10).saturating_mul(4) / 3;
         let mut settings = Settings::new(table)

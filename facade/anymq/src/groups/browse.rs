@@ -1,12 +1,13 @@
 //! One pass over what a group holds.
 
-use anymq_core::{Consumer, Error, ErrorKind, GroupSpec, QueueMessage, Result, Token, Topic};
+use anymq_core::{Consumer, Error, ErrorKind, GroupSpec, Inbound, QueueMessage, Result, Token, Topic};
 use tokio::time::timeout;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use crate::context::Context;
 
-const PAGE: usize = 200;
+/// The most messages in a page, and the bytes at which it is full.
+const PAGE: (usize, usize) = (200, 8 << 20);
 
 pub(super) struct Browser<'a> {
     cx: &'a Context,
@@ -33,8 +34,16 @@ impl<'a> Browser<'a> {
 
     /// The next messages; none at the end.
     pub(super) async fn page(&self) -> Result<Option<Vec<(QueueMessage, Token)>>> {
-        let page = self.in_time(self.consumer.receive(PAGE)).await?;
-        Ok((!page.is_empty()).then(|| page.into_iter().map(|inbound| inbound.into_parts()).collect()))
+        let (mut page, mut bytes) = (Vec::new(), 0);
+        while page.len() < PAGE.0 && bytes < PAGE.1 {
+            let batch = self.in_time(self.consumer.receive(PAGE.0 - page.len())).await?;
+            if batch.is_empty() {
+                break;
+            }
+            bytes += batch.iter().map(|inbound| inbound.message().body().len()).sum::<usize>();
+            page.extend(batch.into_iter().map(Inbound::into_parts));
+        }
+        Ok((!page.is_empty()).then_some(page))
     }
 
     pub(super) fn ack(&self, token: Token) {

@@ -108,6 +108,8 @@ impl Migrate {
             route.move_backlog(&mut until, &mut progress).await?;
             return Ok(progress.moved);
         }
+        // Following joins the group, which would share it with any consumer. Browsing is refused beside one.
+        Browser::open(from, &spec).await?.close_after(async { Ok(()) }).await?;
         let mut feed = Feed::open(from, spec.clone()).await?;
         let followed: Result<()> = async {
             loop {

@@ -52,7 +52,8 @@ impl Mq {
         cx.remove(Resource::Topic(topic)).await
     }
 
-    /// The reply inboxes that crashed processes left on the broker. A live inbox is never among them.
+    /// The reply inboxes that crashed processes left on the broker. A live inbox is never among them: where the broker
+    /// cannot tell, its owner writes heartbeats, and it is stale after 30 s without one.
     pub async fn stale_inboxes(&self) -> Result<Vec<String>> {
         Ok(self.context().stale_inboxes().await?.iter().map(Topic::to_string).collect())
     }

@@ -15,8 +15,9 @@ use tokio::{
 use super::send::{GRACE, unconfirmed};
 use crate::context::Context;
 
-/// The most messages and bytes in a gathered batch. Small enough that several are in flight under load.
-const BATCH: (usize, usize) = (256, 1 << 20);
+/// The most messages in all of a topic's gathered batches that are in flight, and the most bytes in each.
+const IN_FLIGHT: usize = 1024;
+const BATCH_BYTES: usize = 1 << 20;
 
 /// The topics that have a batch in flight.
 #[derive(Default)]
@@ -81,8 +82,9 @@ impl Context {
         let mut outboxes = self.outboxes.0.lock();
         let outbox = outboxes.get_mut(topic)?;
         let (mut batch, mut bytes, now) = (Vec::new(), 0, Instant::now());
-        while batch.len() < BATCH.0
-            && bytes < BATCH.1
+        let most = IN_FLIGHT.div_ceil(self.capabilities.publish_window().unwrap_or(1));
+        while batch.len() < most
+            && bytes < BATCH_BYTES
             && let Some(next) = outbox.waiting.pop_front()
         {
             if next.deadline > now && !next.receipt.is_closed() {

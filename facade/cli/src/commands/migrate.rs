@@ -81,6 +81,10 @@ impl Args {
         }
         if !self.follow && left.backlog() > 0 {
             output::warning("the source still has a backlog; use --follow for late and delayed messages");
+        } else if source.config().backend() != "pulsar" {
+            output::note(
+                "delayed messages that are not yet due stay on the source, uncounted; --follow moves them when they are",
+            );
         }
         Ok(())
     }

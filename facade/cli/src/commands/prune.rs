@@ -12,7 +12,8 @@ use crate::{
 
 #[derive(clap::Args)]
 #[command(after_help = "\
-Prints the name of each stale inbox. The inbox of a live process is never among them.
+Prints the name of each stale inbox. A running process writes heartbeats to its inbox, which
+is stale after 30 s without one. A process that was frozen for longer makes its inbox again.
 
 Examples:
   anymq prune --dry-run

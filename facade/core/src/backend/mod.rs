@@ -69,9 +69,9 @@ pub trait MessageQueue: Send + Sync + 'static {
 
     /// Reads what a group without members has not acked, oldest first, up to the last message that is there now.
     ///
-    /// The consumer gives an empty batch at the end, and does not stall while acks are withheld. What is acked leaves
-    /// the group; the rest stays, in order. A missing group is `NotFound`, and is not created. If another
-    /// reader would hide messages from this one, the result is `Unavailable`.
+    /// The consumer gives empty batches from the end on, and does not stall while acks are withheld. What is acked
+    /// leaves the group; the rest stays, in order. A missing group is `NotFound`, and is not created. One that has
+    /// members, or a reader that would hide messages from this one, is [`GroupSpec::busy`].
     async fn browse(&self, group: &GroupSpec) -> Result<Box<dyn Consumer>>;
 
     /// How many messages wait for a group. A missing group is `NotFound`, and is not created.

@@ -119,6 +119,14 @@ impl GroupSpec {
         Error::new(ErrorKind::Conflict, text)
     }
 
+    /// The error for a group that cannot be browsed, since it has members or another reader.
+    pub fn busy(&self) -> Error {
+        Error::new(
+            ErrorKind::Unavailable,
+            format!("{self} is being read by someone else; stop its subscribers first"),
+        )
+    }
+
     /// The error for a group that does not exist.
     pub fn not_found(&self) -> Error {
         Error::new(

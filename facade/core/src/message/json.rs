@@ -8,6 +8,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error as _};
 use serde_json::value::RawValue;
 
 use super::{Fields, HeaderValue, Headers, JSON, Origin, QueueMessage};
+use crate::json_text::check_depth;
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -95,7 +96,8 @@ fn is_json(content_type: &str) -> bool {
 /// The text as JSON that can sit in a line and be read back byte for byte.
 fn inline_json(text: &str) -> Option<Box<RawValue>> {
     let value: &RawValue = serde_json::from_str(text).ok()?;
-    (value.get().len() == text.len() && !text.contains(['\n', '\r'])).then(|| value.to_owned())
+    let fits_a_line = value.get().len() == text.len() && !text.contains(['\n', '\r']);
+    (fits_a_line && check_depth(text.as_bytes()).is_ok()).then(|| value.to_owned())
 }
 
 fn unbase64(what: &str, text: &str) -> Result<Vec<u8>, String> {
@@ -184,7 +186,10 @@ impl Form {
         let implied_type = self.payload.is_some().then(|| JSON.into());
         let payload: Option<Bytes> = match (self.payload, self.payload_text, self.payload_base64) {
             (None, None, None) => None,
-            (Some(json), None, None) => Some(String::from(Box::<str>::from(json)).into()),
+            (Some(json), None, None) => {
+                check_depth(json.get().as_bytes()).map_err(|why| format!("`payload` {why}"))?;
+                Some(String::from(Box::<str>::from(json)).into())
+            }
             (None, Some(text), None) => Some(text.into()),
             (None, None, Some(encoded)) => Some(unbase64("`payload_base64`", &encoded)?.into()),
             _ => return Err("give only one of `payload`, `payload_text` and `payload_base64`".into()),

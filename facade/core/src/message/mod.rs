@@ -14,7 +14,7 @@ pub use lifecycle::{MAX_DELAY, delay_of_level};
 pub use origin::Origin;
 use serde::{Deserialize, Serialize};
 
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, Result, json_text::check_depth};
 
 pub(crate) const JSON: &str = "application/json";
 
@@ -95,6 +95,8 @@ impl QueueMessage {
         let bytes = serde_json::to_vec(value).map_err(|error| {
             Error::new(ErrorKind::InvalidMessage, format!("the value cannot be written as JSON: {error}"))
         })?;
+        check_depth(&bytes)
+            .map_err(|why| Error::new(ErrorKind::InvalidMessage, format!("the value {why}")))?;
         Ok(Self::new(bytes).with_content_type(JSON))
     }
 

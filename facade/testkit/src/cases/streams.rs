@@ -70,7 +70,7 @@ pub(super) async fn a_slow_reader_holds_back_its_own_stream_and_no_other_call(ki
 }
 
 pub(super) async fn a_small_stream_buffer_narrows_the_window(kit: Kit) {
-    let ((mq, _), topic) = (kit.configured("limits.stream_buffer = 16000").await, kit.topic());
+    let ((mq, _), topic) = (kit.configured("limits.stream_buffer = '16kB'").await, kit.topic());
     let (_server, log) = Log::start(&kit.mq().await, &topic).await;
     let made = || log.chunks.load(Ordering::Relaxed);
     let chunks = mq.remote(&topic).stream(json!({"count": 100})).await.unwrap();

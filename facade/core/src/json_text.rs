@@ -1,0 +1,53 @@
+//! Looking at JSON text without parsing it.
+
+/// The deepest nesting that `serde_json` reads into a value.
+const MAX_DEPTH: usize = 127;
+
+/// Each byte with its position, except the insides and closing quotes of strings.
+pub fn outside_strings(json: &[u8]) -> impl Iterator<Item = (usize, u8)> {
+    let (mut in_string, mut escaped) = (false, false);
+    json.iter().copied().enumerate().filter(move |&(_, byte)| {
+        let outside = !in_string;
+        match byte {
+            _ if escaped => escaped = false,
+            b'\\' if in_string => escaped = true,
+            b'"' => in_string = !in_string,
+            _ => {}
+        }
+        outside
+    })
+}
+
+/// Refuses what a receiver could not decode. The error is the end of a sentence about the text.
+pub fn check_depth(json: &[u8]) -> Result<(), String> {
+    if memchr::memchr2_iter(b'[', b'{', json).nth(MAX_DEPTH).is_none() {
+        return Ok(());
+    }
+    let mut depth = 0_usize;
+    for (_, byte) in outside_strings(json) {
+        match byte {
+            b'[' | b'{' if depth == MAX_DEPTH => {
+                return Err(format!("is nested more than {MAX_DEPTH} deep; flatten it, or send it as text"));
+            }
+            b'[' | b'{' => depth += 1,
+            b']' | b'}' => depth = depth.saturating_sub(1),
+            _ => {}
+        }
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_limit_is_what_a_receiver_can_decode() {
+        let nested = |depth| "[".repeat(depth) + &"]".repeat(depth);
+        let (wide, quoted) = (format!("[{}1]", "[],".repeat(500)), format!("{:?}", nested(500)));
+        for json in [nested(127), nested(128), nested(100_000), wide, quoted] {
+            let decodes = serde_json::from_str::<serde_json::Value>(&json).is_ok();
+            assert_eq!(check_depth(json.as_bytes()).is_ok(), decodes, "{json:.200}");
+        }
+    }
+}
