@@ -5,7 +5,7 @@
 use std::time::{Duration, Instant};
 
 use anymq::{Delivery, MessageQueueFactory, Mq, QueueMessage};
-use anymq_integration::{Broker, unique};
+use anymq_integration::{Broker, resident_mib, unique};
 use anymq_testkit::Seen;
 
 const WAITING: usize = 100_000;
@@ -24,14 +24,6 @@ async fn lateness(mq: &Mq, topic: &str, arrivals: &Seen<(u64, Instant)>, delays:
     (late.clone().min().unwrap(), late.max().unwrap())
 }
 
-fn resident_mib() -> u64 {
-    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
-    let kib = status
-        .lines()
-        .find_map(|line| line.strip_prefix("RssAnon:")?.split_whitespace().next()?.parse().ok());
-    kib.unwrap_or(0u64) / 1024
-}
-
 async fn measure(broker: Broker) -> anymq::Result<()> {
     let (mq, topic) = (MessageQueueFactory::new().create(&broker.toml().parse()?).await?, unique("delays"));
     let arrivals = Seen::default();
@@ -44,7 +36,7 @@ async fn measure(broker: Broker) -> anymq::Result<()> {
     let (earliest, latest) =
         lateness(&mq, &topic, &arrivals, &Vec::from_iter((0..40).map(|step| 1 + step * 317))).await;
 
-    let before = resident_mib();
+    let before = resident_mib(std::process::id());
     let far = QueueMessage::new(vec![b' '; 1024]).with_delay(Duration::from_secs(3600));
     for _ in 0..WAITING / 500 {
         mq.publish_all(&topic, vec![far.clone(); 500])
@@ -54,7 +46,7 @@ async fn measure(broker: Broker) -> anymq::Result<()> {
     }
     let (_, immediate) = lateness(&mq, &topic, &arrivals, &[0]).await;
     let (_, second) = lateness(&mq, &topic, &arrivals, &[1000]).await;
-    let grown = resident_mib().saturating_sub(before);
+    let grown = resident_mib(std::process::id()).saturating_sub(before);
     println!(
         "| {} | {earliest} to {latest} ms | {immediate} ms | {second} ms | {grown} MiB |",
         broker.name()
@@ -68,15 +60,11 @@ async fn measure(broker: Broker) -> anymq::Result<()> {
 
 #[tokio::main]
 async fn main() -> anymq::Result<()> {
-    let chosen: Vec<_> = std::env::args().skip(1).collect();
     println!(
         "| Broker | Late, idle | Immediate, behind {WAITING} | Due in 1 s, behind {WAITING} | Client memory grew by |"
     );
     println!("|---|---|---|---|---|");
-    for broker in Broker::ALL
-        .into_iter()
-        .filter(|broker| chosen.is_empty() || chosen.iter().any(|name| name == broker.name()))
-    {
+    for broker in Broker::named_in_arguments() {
         measure(broker).await?;
     }
     Ok(())

@@ -47,6 +47,14 @@ install_packages() {
         "(Debian's names; Java must be 17 or later, and Python 3.11 to 3.13)"
 }
 
+# The benchmark's peers link the system's OpenSSL.
+install_benchmark_packages() {
+    ! pkg-config --exists openssl 2>/dev/null || return 0
+    may_install || fail "install these, then run this again: pkg-config libssl-dev (Debian's names)"
+    apt-get -qq update
+    DEBIAN_FRONTEND=noninteractive apt-get -qq install --yes --no-install-recommends pkg-config libssl-dev
+}
+
 install_python_packages() { # FOLDER of requirements.txt
     [[ -z ${ANYMQ_TEST_PYTHON:-} ]] || return 0
     "$VENV/bin/python" -m pip --version >/dev/null 2>&1 || "$(find_python)" -m venv --clear "$VENV"

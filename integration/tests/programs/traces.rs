@@ -97,12 +97,12 @@ macro_rules! one_trace {
     ($($test:ident: $toml:expr, $system:literal;)*) => {$(
         #[tokio::test]
         async fn $test() {
-            one_trace_runs_from_a_publish_through_a_handler_and_a_nested_call(&$toml, $system).await;
+            one_trace_runs_from_a_publish_through_a_handler_and_a_nested_call($toml.as_ref(), $system).await;
         }
     )*};
 }
 one_trace! {
-    one_trace_on_memory: MEMORY.to_owned(), "memory";
+    one_trace_on_memory: MEMORY, "memory";
     one_trace_on_pulsar: Broker::Pulsar.toml(), "pulsar";
     one_trace_on_amqp: Broker::Amqp.toml(), "rabbitmq";
     one_trace_on_rocketmq: Broker::RocketMq.toml(), "rocketmq";

@@ -1,0 +1,136 @@
+//! `lapin`, on a plain durable classic queue, with confirms.
+//!
+//! At its defaults it has no prefetch limit, and awaits each publish and each ack before the next. Tuned, publishes
+//! overlap, the prefetch is 1,000, and one ack covers 100 messages of a backlog, or all the calls that have come.
+
+use std::{collections::VecDeque, pin::pin};
+
+use anyhow::{Result, ensure};
+use async_trait::async_trait;
+use futures::StreamExt;
+use lapin::{
+    BasicProperties, Channel, Connection, PublisherConfirm,
+    options::{BasicAckOptions, QueueDeclareOptions},
+    types::{AMQPValue, FieldTable, ShortString},
+};
+use tokio_util::sync::CancellationToken;
+
+use super::{Client, Consuming, Handler, Messages, each};
+use crate::{
+    message::{HEADERS, Message},
+    plan::{Backend, Run, Workload},
+    scratch::group_name,
+};
+
+const PERSISTENT: u8 = 2;
+
+struct Raw {
+    run: Run,
+    connection: Connection,
+    channel: Channel,
+    queue: ShortString,
+}
+
+async fn open() -> Result<(Connection, Channel)> {
+    let connection = Connection::connect(&Backend::Amqp.url(), Default::default()).await?;
+    let channel = connection.create_channel().await?;
+    Ok((connection, channel))
+}
+
+fn queue(topic: &str) -> ShortString {
+    group_name(Backend::Amqp, topic).into()
+}
+
+pub async fn declare(topic: &str) -> Result<()> {
+    let (connection, channel) = open().await?;
+    let durable = QueueDeclareOptions { durable: true, ..Default::default() };
+    channel.queue_declare(queue(topic), durable, Default::default()).await?;
+    Ok(connection.close(200, "declared".into()).await?)
+}
+
+pub async fn connect(run: &Run, topic: &str) -> Result<Box<dyn Client>> {
+    let (connection, channel) = open().await?;
+    channel.confirm_select(Default::default()).await?;
+    Ok(Box::new(Raw { run: run.clone(), connection, channel, queue: queue(topic) }))
+}
+
+impl Raw {
+    async fn send(&self, Message { id, key, body }: Message) -> Result<PublisherConfirm> {
+        let mut headers = FieldTable::default();
+        for (name, value) in HEADERS.into_iter().chain(key.as_deref().map(|key| ("key", key))) {
+            headers.insert(name.into(), AMQPValue::LongString(value.into()));
+        }
+        let properties = BasicProperties::default()
+            .with_delivery_mode(PERSISTENT)
+            .with_message_id(id.to_string().into())
+            .with_headers(headers);
+        Ok(self
+            .channel
+            .basic_publish("".into(), self.queue.clone(), Default::default(), &body, properties)
+            .await?)
+    }
+}
+
+async fn confirmed(sent: PublisherConfirm) -> Result<()> {
+    ensure!(sent.await?.is_ack(), "RabbitMQ refused a message");
+    Ok(())
+}
+
+#[async_trait]
+impl Client for Raw {
+    async fn publish(&self, mut messages: Messages<'_>, window: usize) -> Result<()> {
+        if self.run.is_tuned() {
+            return each(messages, window, |message| async { confirmed(self.send(message).await?).await })
+                .await;
+        }
+        let mut confirms = VecDeque::new();
+        while let Some(message) = messages.next().await {
+            confirms.push_back(self.send(message).await?);
+            if confirms.len() == window
+                && let Some(oldest) = confirms.pop_front()
+            {
+                confirmed(oldest).await?;
+            }
+        }
+        for confirm in confirms {
+            confirmed(confirm).await?;
+        }
+        Ok(())
+    }
+
+    async fn consume(&self, topic: &str, handler: Handler, stop: CancellationToken) -> Result<Consuming> {
+        let (channel, tuned) = (self.connection.create_channel().await?, self.run.is_tuned());
+        if topic == self.run.inbox() {
+            let exclusive = QueueDeclareOptions { exclusive: true, ..Default::default() };
+            channel.queue_declare(queue(topic), exclusive, Default::default()).await?;
+        }
+        if tuned {
+            channel.basic_qos(1000, Default::default()).await?;
+        }
+        let consumer =
+            channel.basic_consume(queue(topic), "".into(), Default::default(), Default::default()).await?;
+        let at_once = if tuned { 100 } else { 1 };
+        let ack_after = if self.run.shape().workload == Workload::Backlog { at_once } else { 1 };
+        let ack = BasicAckOptions { multiple: tuned };
+        Ok(Box::pin(async move {
+            let mut arrivals = pin!(consumer.ready_chunks(at_once as usize).take_until(stop.cancelled()));
+            let (mut handled, mut acked) = (0, 0_u64);
+            while let Some(deliveries) = arrivals.next().await {
+                for delivery in deliveries {
+                    let delivery = delivery?;
+                    let id = delivery.properties.message_id().as_ref();
+                    handler(id.map(|id| id.as_str().as_bytes()), &delivery.data);
+                    handled = delivery.delivery_tag;
+                }
+                if handled - acked >= ack_after {
+                    channel.basic_ack(handled, ack).await?;
+                    acked = handled;
+                }
+            }
+            if handled > acked {
+                channel.basic_ack(handled, ack).await?;
+            }
+            Ok(channel.close(200, "done".into()).await?)
+        }))
+    }
+}

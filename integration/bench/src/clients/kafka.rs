@@ -1,0 +1,92 @@
+//! `rdkafka`, with `acks=all` and no idempotence, as are its defaults. An offset is stored once it is handled.
+//!
+//! Tuned, `linger.ms` is 1 for bulk and otherwise 0, and `fetch.queue.backoff.ms` is 10.
+
+use anyhow::Result;
+use async_trait::async_trait;
+use futures::StreamExt;
+use rdkafka::{
+    ClientConfig, Message as _,
+    consumer::{Consumer, StreamConsumer},
+    message::{Header, Headers, OwnedHeaders},
+    producer::{FutureProducer, FutureRecord},
+};
+use tokio_util::sync::CancellationToken;
+
+use super::{Client, Consuming, Handler, Messages, each};
+use crate::{
+    message::{HEADERS, ID, Message},
+    plan::{Backend, Run},
+    scratch::group_name,
+};
+
+struct Raw {
+    producer: FutureProducer,
+    topic: String,
+    tuned: bool,
+}
+
+fn config() -> ClientConfig {
+    let mut config = ClientConfig::new();
+    config.set("bootstrap.servers", Backend::Kafka.url());
+    config
+}
+
+pub fn connect(run: &Run, topic: &str) -> Result<Box<dyn Client>> {
+    let mut config = config();
+    if run.is_tuned() {
+        config.set("linger.ms", if run.shape().in_flight >= 1000 { "1" } else { "0" });
+    }
+    Ok(Box::new(Raw { producer: config.create()?, topic: topic.into(), tuned: run.is_tuned() }))
+}
+
+impl Raw {
+    async fn send(&self, message: Message) -> Result<()> {
+        let delivery = {
+            // The client copies the body, so it need not be held until the confirmation.
+            let Message { id, key, body } = message;
+            let mut headers =
+                OwnedHeaders::new_with_capacity(4).insert(Header { key: ID, value: Some(&id.to_string()) });
+            for (key, value) in HEADERS {
+                headers = headers.insert(Header { key, value: Some(value) });
+            }
+            let record = FutureRecord { key: key.as_ref(), ..FutureRecord::to(&self.topic) };
+            self.producer.send_result(record.payload(&body).headers(headers)).map_err(|(error, _)| error)?
+        };
+        delivery.await?.map_err(|(error, _)| error)?;
+        Ok(())
+    }
+}
+
+async fn handle(consumer: &StreamConsumer, handler: Handler) -> Result<()> {
+    let mut messages = consumer.stream();
+    while let Some(message) = messages.next().await {
+        let message = message?;
+        let id = message.headers().and_then(|headers| headers.iter().find(|header| header.key == ID));
+        handler(id.and_then(|id| id.value), message.payload().unwrap_or_default());
+        consumer.store_offset_from_message(&message)?;
+    }
+    Ok(())
+}
+
+#[async_trait]
+impl Client for Raw {
+    async fn publish(&self, messages: Messages<'_>, window: usize) -> Result<()> {
+        each(messages, window, |message| self.send(message)).await
+    }
+
+    async fn consume(&self, topic: &str, handler: Handler, stop: CancellationToken) -> Result<Consuming> {
+        let mut config = config();
+        config.set("group.id", group_name(Backend::Kafka, topic)).set("enable.auto.offset.store", "false");
+        if self.tuned {
+            config.set("fetch.queue.backoff.ms", "10");
+        }
+        let consumer: StreamConsumer = config.create()?;
+        consumer.subscribe(&[topic])?;
+        Ok(Box::pin(async move {
+            stop.run_until_cancelled(handle(&consumer, handler)).await.transpose()?;
+            // Dropping it commits, and blocks until the broker has answered.
+            Ok(tokio::task::spawn_blocking(|| drop(consumer)).await?)
+        }))
+    }
+}

@@ -1,0 +1,207 @@
+//! What is measured, on which backend, with whom.
+
+use std::{fmt, time::Duration};
+
+use clap::ValueEnum;
+use serde::{Deserialize, Serialize};
+
+macro_rules! named {
+    ($(#[$doc:meta])* $name:ident { $($variants:tt)* }) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize, ValueEnum)]
+        #[serde(rename_all = "kebab-case")]
+        pub enum $name { $($variants)* }
+
+        impl fmt::Display for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.pad(self.to_possible_value().expect("no variant is skipped").get_name())
+            }
+        }
+    };
+}
+
+named!(Backend { Pulsar, Amqp, Rocketmq, Kafka, Memory });
+
+named!(Contender {
+    /// On its default settings
+    Anymq,
+    /// The broker's Rust client at its defaults
+    Raw,
+    /// The same, tuned for the measure
+    Tuned,
+    Ruststream,
+    Shove,
+    Openjiuwen,
+});
+
+named!(Measure {
+    /// Publish 1 KiB messages with 1,000 in flight, then consume and ack them
+    Bulk,
+    /// The same with 64 B
+    BulkSmall,
+    /// The same with 64 KiB
+    BulkLarge,
+    /// The same with 64 keys
+    BulkKeys,
+    /// The same for a tenth of the time
+    BulkTenth,
+    /// One publish at a time
+    Single,
+    /// One call at a time, with 1 KiB each way
+    Call,
+    /// The same with 64 B, in memory
+    CallSmall,
+    /// 64 calls in flight
+    Calls,
+    /// 640 calls in flight
+    CallsMany,
+    /// Publish to handler, in memory
+    Handler,
+    /// The same with a Prometheus recorder
+    HandlerMetrics,
+    /// The same with OpenTelemetry spans
+    HandlerTraces,
+    /// Chunks of 1 KiB in one stream
+    Stream,
+    /// Pipelined publish to handler with one key
+    OneKey,
+    /// Pipelined publish to handler over 10 topics
+    Topics,
+    /// Idle with 100 subscriptions, then the same over their 100 topics
+    TopicsMany,
+});
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Workload {
+    /// Publishes first, and consumes afterwards.
+    Backlog,
+    /// Publishes and consumes at once.
+    Relay,
+    Calls,
+    Stream,
+}
+
+#[derive(Clone, Copy)]
+pub struct Shape {
+    pub workload: Workload,
+    pub bytes: usize,
+    pub in_flight: usize,
+    pub keys: usize,
+    pub topics: usize,
+    /// The part of `--seconds` that it gets.
+    pub share: f64,
+}
+
+impl Measure {
+    pub fn shape(self) -> Shape {
+        let bulk = Shape {
+            workload: Workload::Backlog,
+            bytes: 1024,
+            in_flight: 1000,
+            keys: 0,
+            topics: 1,
+            share: 1.0,
+        };
+        let call = Shape { workload: Workload::Calls, in_flight: 1, ..bulk };
+        let relay = Shape { workload: Workload::Relay, ..bulk };
+        match self {
+            Self::Bulk => bulk,
+            Self::BulkSmall => Shape { bytes: 64, share: 0.5, ..bulk },
+            Self::BulkLarge => Shape { bytes: 64 << 10, share: 0.5, ..bulk },
+            Self::BulkKeys => Shape { keys: 64, share: 0.5, ..bulk },
+            Self::BulkTenth => Shape { share: 0.1, ..bulk },
+            Self::Single => Shape { in_flight: 1, ..bulk },
+            Self::Call => call,
+            Self::CallSmall => Shape { bytes: 64, ..call },
+            Self::Calls => Shape { in_flight: 64, ..call },
+            Self::CallsMany => Shape { in_flight: 640, ..call },
+            Self::Handler | Self::HandlerMetrics | Self::HandlerTraces => Shape { in_flight: 1, ..relay },
+            Self::Stream => Shape { workload: Workload::Stream, ..bulk },
+            Self::OneKey => Shape { keys: 1, ..relay },
+            Self::Topics => Shape { topics: 10, ..relay },
+            Self::TopicsMany => Shape { topics: 100, ..relay },
+        }
+    }
+
+    /// Whether the contender takes this measure on the backend.
+    pub fn applies(self, backend: Backend, contender: Contender) -> bool {
+        use {Backend::*, Contender::*, Measure::*};
+        let on_broker = backend != Memory;
+        let has_backend = match contender {
+            Anymq => true,
+            Raw | Tuned => on_broker,
+            Ruststream => backend != Rocketmq,
+            Shove => matches!(backend, Amqp | Kafka | Memory),
+            Openjiuwen => matches!(backend, Pulsar | Memory),
+        };
+        has_backend
+            && match self {
+                Bulk | Single => on_broker && contender != Openjiuwen,
+                BulkSmall | BulkLarge | BulkKeys => on_broker && matches!(contender, Anymq | Tuned),
+                BulkTenth => on_broker && contender == Anymq,
+                Calls if !on_broker => contender == Anymq,
+                Call | Calls => on_broker && contender != Shove,
+                CallSmall => !on_broker && matches!(contender, Anymq | Openjiuwen),
+                Handler => !on_broker && contender != Openjiuwen,
+                HandlerMetrics | HandlerTraces => !on_broker && contender == Anymq,
+                CallsMany | Stream | OneKey | Topics | TopicsMany => contender == Anymq,
+            }
+    }
+}
+
+impl Backend {
+    /// `$ANYMQ_TEST_<NAME>_URL`, else the broker's usual address on this machine.
+    pub fn url(self) -> String {
+        let usual = match self {
+            Self::Pulsar => "pulsar://127.0.0.1:6650",
+            Self::Amqp => "amqp://guest:guest@127.0.0.1:5672/%2f",
+            Self::Rocketmq => "127.0.0.1:9876",
+            Self::Kafka => "127.0.0.1:9092",
+            Self::Memory => "memory",
+        };
+        let given = std::env::var(format!("ANYMQ_TEST_{}_URL", self.to_string().to_uppercase()));
+        given.ok().filter(|url| !url.is_empty()).unwrap_or_else(|| usual.into())
+    }
+
+    /// An `mq.toml` that sets nothing but the broker.
+    pub fn toml(self) -> String {
+        match self {
+            Self::Memory => "backend = 'memory'\n".into(),
+            _ => format!("backend = '{self}'\nbackends.{self}.url = {:?}\n", self.url()),
+        }
+    }
+}
+
+/// One contender's turn at one measure.
+#[derive(Clone, Deserialize, Serialize)]
+pub struct Run {
+    pub backend: Backend,
+    pub measure: Measure,
+    pub contender: Contender,
+    pub seconds: f64,
+    pub topic: String,
+}
+
+impl Run {
+    pub fn shape(&self) -> Shape {
+        self.measure.shape()
+    }
+
+    pub fn duration(&self) -> Duration {
+        Duration::from_secs_f64(self.seconds * self.shape().share)
+    }
+
+    pub fn is_tuned(&self) -> bool {
+        self.contender == Contender::Tuned
+    }
+
+    pub fn topics(&self) -> Vec<String> {
+        let more = (1..self.shape().topics).map(|n| format!("{}-{n}", self.topic));
+        std::iter::once(self.topic.clone()).chain(more).collect()
+    }
+
+    /// Where replies go, except anymq's.
+    pub fn inbox(&self) -> String {
+        format!("{}-replies", self.topic)
+    }
+}

@@ -1,0 +1,134 @@
+//! Turns results into `report.md` and `ratios.svg`.
+
+mod chart;
+mod rows;
+mod targets;
+
+use std::{collections::BTreeSet, fmt::Write, fs, path::PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use clap::ValueEnum;
+use rows::{ROWS, Results, Row};
+use targets::{Goal, Verdict};
+
+use crate::{
+    plan::{Backend, Contender},
+    record::{Outcome, Record},
+};
+
+/// Writes beside the first file, and prints the targets.
+pub fn write(files: &[PathBuf]) -> Result<()> {
+    let mut results = Results(Vec::new());
+    for file in files {
+        let text = fs::read_to_string(file).with_context(|| format!("cannot read {}", file.display()))?;
+        for (index, line) in text.lines().enumerate() {
+            let blame = || format!("line {} of {} is not a result; remove it", index + 1, file.display());
+            results.0.push(serde_json::from_str(line).with_context(blame)?);
+        }
+    }
+    ensure!(!results.0.is_empty(), "no run has ended, so there is nothing to report");
+    let verdicts = targets::judge(&results);
+    let (targets, report) = (targets_table(&verdicts)?, files[0].with_file_name("report.md"));
+    fs::write(&report, markdown(&results, &targets)?)?;
+    fs::write(files[0].with_file_name("ratios.svg"), chart::svg(&verdicts)?)?;
+    println!("\n{targets}\nThe report is {}", report.display());
+    Ok(())
+}
+
+/// One run, for the terminal.
+pub fn line(record: &Record) -> String {
+    match &record.outcome {
+        Outcome::Error(error) => format!("FAILED: {error}"),
+        Outcome::Figures(figures) => {
+            let shown = figures.0.iter().filter(|(name, _)| !name.ends_with("_count"));
+            shown.map(|(name, &value)| format!("{name}={}", short(value))).collect::<Vec<_>>().join(" ")
+        }
+    }
+}
+
+fn markdown(results: &Results, targets: &str) -> Result<String> {
+    let all = |show: fn(&Record) -> String| {
+        Vec::from_iter(BTreeSet::from_iter(results.0.iter().map(show))).join("; ")
+    };
+    let minutes = results.0.iter().map(|record| record.took_s).sum::<f64>() / 60.0;
+    let mut out = format!(
+        "# Benchmark\n\n{} runs of {} s, in {minutes:.1} minutes, on {}.\n\n## Targets\n\n\
+         Each ratio is one of medians. For a time it is the other's over anymq's, so more is faster.\n\n\
+         {targets}\n![The ratios](ratios.svg)\n\n## Figures\n\n\
+         The spread is from the least to the most. CPU is the whole client process's, for each message or call, and \
+         for calls it includes the server. Peak memory is the process's resident set over the whole run.\n",
+        results.0.len(),
+        all(|record| record.run.seconds.to_string()),
+        all(|record| record.machine.clone()),
+    );
+    for row in ROWS {
+        figures_table(&mut out, results, row)?;
+    }
+    let mut heading = "\n## Failed runs\n\n";
+    for Record { run, round, outcome, .. } in &results.0 {
+        if let Outcome::Error(error) = outcome {
+            out += std::mem::take(&mut heading);
+            writeln!(out, "- {} on {}, {}, round {round}: {error}", run.contender, run.backend, run.measure)?;
+        }
+    }
+    Ok(out)
+}
+
+fn targets_table(verdicts: &[Verdict]) -> Result<String> {
+    let mut out = String::from(
+        "| Measure | Backend | Against | Ratio | Target | Result |\n|---|---|---|--:|---|---|\n",
+    );
+    for verdict in verdicts {
+        let Verdict { title, backend, against, value, goal, .. } = verdict;
+        let unit = if matches!(goal, Goal::UnderPercent(_)) { "%" } else { "" };
+        let value = value.map(|value| format!("{value:.2}{unit}")).unwrap_or_default();
+        let result = verdict.met().map_or("**a run failed**", |met| if met { "met" } else { "**missed**" });
+        writeln!(out, "| {title} | {backend} | {against} | {value} | {goal} | {result} |")?;
+    }
+    let met = verdicts.iter().filter(|verdict| verdict.met() == Some(true)).count();
+    writeln!(out, "\n{met} of {} met.", verdicts.len())?;
+    Ok(out)
+}
+
+fn figures_table(out: &mut String, results: &Results, row: &Row) -> Result<()> {
+    let mut heading = format!(
+        "\n### {}\n\n| Backend | Contender | Median, {} | Spread | CPU, µs | Peak, MiB | Runs |\n\
+         |---|---|--:|--:|--:|--:|--:|\n",
+        row.title,
+        row.unit()
+    );
+    for &backend in Backend::value_variants() {
+        for &contender in Contender::value_variants() {
+            let runs = results.of(row.measure, backend, contender);
+            let values = runs.values(row.figure);
+            let spread = values
+                .first()
+                .zip(values.last())
+                .map(|(&least, &most)| [short(least), short(most)].join("–"));
+            let count = match runs.0.len() - values.len() {
+                0 if values.is_empty() => continue,
+                0 => values.len().to_string(),
+                failed => format!("{}, and {failed} failed", values.len()),
+            };
+            let [median, cpu, peak] = [row.figure, &row.cpu(), "peak_mib"]
+                .map(|name| runs.median(name).map(short).unwrap_or_default());
+            let (heading, spread) = (std::mem::take(&mut heading), spread.unwrap_or_default());
+            writeln!(
+                out,
+                "{heading}| {backend} | {contender} | {median} | {spread} | {cpu} | {peak} | {count} |"
+            )?;
+        }
+    }
+    Ok(())
+}
+
+/// Three significant digits.
+fn short(value: f64) -> String {
+    let (value, suffix) = match value {
+        999_500.0.. => (value / 1e6, "M"),
+        999.5.. => (value / 1e3, "k"),
+        _ => (value, ""),
+    };
+    let decimals = usize::from(value < 99.95) + usize::from(value < 9.995);
+    format!("{value:.decimals$}{suffix}")
+}

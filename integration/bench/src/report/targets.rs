@@ -1,0 +1,173 @@
+//! What anymq aims for, and whether the results meet it.
+
+use std::fmt;
+
+use clap::ValueEnum;
+
+use super::rows::{ROWS, Results, Row};
+use crate::plan::{Backend, Contender, Contender::*, Measure, Measure::*};
+
+#[derive(Clone, Copy)]
+pub enum Goal {
+    AtLeast(f64),
+    AtMost(f64),
+    /// Of a core. This one is no ratio.
+    UnderPercent(f64),
+}
+
+impl fmt::Display for Goal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::AtLeast(limit) => write!(f, "≥ {limit:.2}"),
+            Self::AtMost(limit) => write!(f, "≤ {limit:.2}"),
+            Self::UnderPercent(limit) => write!(f, "< {limit}%"),
+        }
+    }
+}
+
+pub struct Verdict {
+    pub section: &'static str,
+    pub title: &'static str,
+    pub backend: Backend,
+    pub against: String,
+    /// None if one of anymq's runs failed, or all of the other side's did.
+    pub value: Option<f64>,
+    pub goal: Goal,
+}
+
+impl Verdict {
+    pub fn met(&self) -> Option<bool> {
+        self.value.map(|value| match self.goal {
+            Goal::AtLeast(limit) => value >= limit,
+            Goal::AtMost(limit) => value <= limit,
+            Goal::UnderPercent(limit) => value < limit,
+        })
+    }
+}
+
+/// A title, and a measure with its figure for each side.
+type Pair = (&'static str, (Measure, &'static str), (Measure, &'static str));
+
+const STREAM: Pair = ("Chunks in one stream", (Stream, "chunk_per_s"), (OneKey, "relay_per_s"));
+
+const TENFOLD: [Pair; 5] = [
+    ("10× the messages: CPU per publish", (Bulk, "publish_cpu_us"), (BulkTenth, "publish_cpu_us")),
+    ("10× the messages: CPU per consume", (Bulk, "consume_cpu_us"), (BulkTenth, "consume_cpu_us")),
+    ("10× the messages: peak memory", (Bulk, "peak_mib"), (BulkTenth, "peak_mib")),
+    ("10× the topics: CPU per message", (TopicsMany, "relay_cpu_us"), (Topics, "relay_cpu_us")),
+    ("10× the calls in flight: CPU per call", (CallsMany, "call_cpu_us"), (Calls, "call_cpu_us")),
+];
+
+/// A verdict on each target whose two sides have both run.
+pub fn judge(results: &Results) -> Vec<Verdict> {
+    let judges = || Backend::value_variants().iter().map(|&backend| Judge { results, backend });
+    let mut verdicts = Vec::new();
+    for row in ROWS {
+        verdicts.extend(judges().filter_map(|judge| judge.against_raw(row)));
+    }
+    for row in ROWS {
+        verdicts.extend(judges().filter_map(|judge| judge.against_peers(row)));
+    }
+    let section = "Speed over pipelined publish to handler";
+    verdicts.extend(judges().filter_map(|judge| judge.against_itself(section, STREAM, Goal::AtLeast(0.8))));
+    for pair in TENFOLD {
+        let section = "Cost at ten times the load (less is better)";
+        verdicts.extend(judges().filter_map(|judge| judge.against_itself(section, pair, Goal::AtMost(1.2))));
+    }
+    verdicts.extend(judges().filter_map(Judge::idle));
+    verdicts
+}
+
+#[derive(Clone, Copy)]
+struct Judge<'a> {
+    results: &'a Results,
+    backend: Backend,
+}
+
+impl Judge<'_> {
+    fn has_run(self, measure: Measure, contender: Contender) -> bool {
+        !self.results.of(measure, self.backend, contender).0.is_empty()
+    }
+
+    /// anymq's median, which counts only if no run failed.
+    fn ours(self, measure: Measure, figure: &str) -> Option<f64> {
+        let runs = self.results.of(measure, self.backend, Anymq);
+        runs.median(figure).filter(|_| runs.values(figure).len() == runs.0.len())
+    }
+
+    /// Where the raw client is faster at its defaults than tuned, those are the mark.
+    fn against_raw(self, row: &Row) -> Option<Verdict> {
+        let goal = if row.is_time() { 1.0 / 1.1 } else { 0.9 };
+        let verdict = self.against_best("Speed over the tuned raw client", row, &[Tuned, Raw], goal);
+        verdict.filter(|_| self.has_run(row.measure, Tuned))
+    }
+
+    fn against_peers(self, row: &Row) -> Option<Verdict> {
+        let (peers, goal): (&[_], _) = match (self.backend, row.measure, row.figure) {
+            (_, Handler, _) => (&[Ruststream], 1.5),
+            (_, CallSmall, _) => (&[Openjiuwen], 10.0),
+            (Backend::Pulsar, Bulk, _) | (Backend::Amqp, Bulk, "consume_per_s") => {
+                (&[Ruststream, Shove], 1.5)
+            }
+            _ => (&[Ruststream, Shove, Openjiuwen], 1.0),
+        };
+        self.against_best("Speed over the best peer", row, peers, goal)
+    }
+
+    fn against_best(
+        self,
+        section: &'static str,
+        row: &Row,
+        others: &[Contender],
+        goal: f64,
+    ) -> Option<Verdict> {
+        let ratio = |other| {
+            let theirs = self.results.of(row.measure, self.backend, other).median(row.figure)?;
+            let ours = self.ours(row.measure, row.figure)?;
+            Some(if row.is_time() { theirs / ours } else { ours / theirs })
+        };
+        let ran = others.iter().filter(|&&other| self.has_run(row.measure, other));
+        // No ratio sorts first, so that a failure cannot leave anymq with an easier opponent.
+        let (best, value) =
+            ran.map(|&other| (other, ratio(other))).reduce(|a, b| if b.1 < a.1 { b } else { a })?;
+        let (title, against, goal) = (row.title, best.to_string(), Goal::AtLeast(goal));
+        self.has_run(row.measure, Anymq).then_some(Verdict {
+            section,
+            title,
+            backend: self.backend,
+            against,
+            value,
+            goal,
+        })
+    }
+
+    fn against_itself(
+        self,
+        section: &'static str,
+        (title, over, under): Pair,
+        goal: Goal,
+    ) -> Option<Verdict> {
+        let value =
+            self.ours(over.0, over.1).zip(self.ours(under.0, under.1)).map(|(over, under)| over / under);
+        let verdict = Verdict {
+            section,
+            title,
+            backend: self.backend,
+            against: format!("anymq, {}", under.0),
+            value,
+            goal,
+        };
+        (self.has_run(over.0, Anymq) && self.has_run(under.0, Anymq)).then_some(verdict)
+    }
+
+    fn idle(self) -> Option<Verdict> {
+        self.has_run(TopicsMany, Anymq).then(|| Verdict {
+            section: "Idle",
+            title: "Idle, 100 subscriptions",
+            backend: self.backend,
+            against: "one core".into(),
+            value: self.ours(TopicsMany, "idle_percent"),
+            goal: Goal::UnderPercent(2.0),
+        })
+    }
+}
