@@ -10,6 +10,7 @@ use anymq_integration::{
     cli::{Running, command},
     resident_mib, unique,
 };
+use anymq_testkit::eventually;
 
 async fn measure(broker: Broker) -> anymq::Result<()> {
     let (mq, topic) = (MessageQueueFactory::new().create(&broker.toml().parse()?).await?, unique("backlog"));
@@ -42,7 +43,8 @@ async fn measure(broker: Broker) -> anymq::Result<()> {
     println!("{row}");
 
     consumer.kill().await;
-    mq.remove_group(&topic, "g").await?;
+    // Kafka counts a killed member until its session ends.
+    eventually("the group to be removed", || async { mq.remove_group(&topic, "g").await.is_ok() }).await;
     mq.remove_topic(&topic).await?;
     mq.shutdown().await
 }

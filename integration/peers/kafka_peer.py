@@ -49,6 +49,23 @@ def groups(client: Json, containing: str) -> list[str]:
     return sorted(group.group_id for group in listing.valid if containing in group.group_id)
 
 
+def members(client: Json, group: str) -> list[str]:
+    """The instance ids of a group's members."""
+    admin = AdminClient(client)
+    description = admin.describe_consumer_groups([group])[group].result(TIMEOUT)
+    return [member.group_instance_id for member in description.members]
+
+
+def usurp(client: Json, topic: str, group: str, instance: str) -> None:
+    """Takes a member's place and goes silent. A member with an instance id does not leave when it closes."""
+    options = {"group.id": group, "group.instance.id": instance, "enable.auto.commit": False}
+    consumer = Consumer({**client, **options, "session.timeout.ms": 300_000})
+    consumer.subscribe([topic])
+    while not consumer.assignment():
+        consumer.poll(0.05)
+    consumer.close()
+
+
 def expire(client: Json, group: str) -> None:
     """Drops a group's offsets, as the broker does after a week without members."""
     admin = AdminClient(client)
@@ -153,7 +170,8 @@ def produce_raw(client: Json, topic: str, header_name: str, value: str) -> None:
 
 def main() -> None:
     bootstrap, command, arguments = sys.argv[1:]
-    commands: list[Callable[..., Any]] = [create, describe, groups, expire, commits, produce, consume, produce_raw]
+    commands: list[Callable[..., Any]] = [create, describe, groups, members, usurp, expire, commits]
+    commands += [produce, consume, produce_raw]
     client = {"bootstrap.servers": bootstrap, "allow.auto.create.topics": False, "log_level": 3}
     run = {function.__name__: function for function in commands}[command]
     print(json.dumps(run(client, **json.loads(arguments))))

@@ -1,11 +1,12 @@
 //! The tables `[backends.kafka]` and `[topics."<topic>".kafka]`.
 
-use std::{num::NonZeroU16, time::Duration};
+use std::{collections::HashMap, num::NonZeroU16, time::Duration};
 
 use anymq_core::{
     Error, ErrorKind, Result, Settings,
     settings::{Address, Secret, Section, Span, Tls, Url},
 };
+use parking_lot::Mutex;
 use rdkafka::ClientConfig;
 use serde::Deserialize;
 
@@ -43,6 +44,9 @@ pub(crate) struct Config {
     pub(crate) max_batch_bytes: usize,
     publish_timeout: Duration,
     session_timeout: Duration,
+    /// By group, the instance id of a client that was fenced, for the one that replaces it. A broker that wakes up can
+    /// serve a join that the client gave up long ago, and that phantom then has the id until someone else claims it.
+    pub(crate) fenced: Mutex<HashMap<String, String>>,
     /// The address and the login, which every client gets.
     shared: Vec<(&'static str, Secret)>,
     options: Vec<(String, Secret)>,
@@ -78,6 +82,7 @@ impl Config {
             address,
             max_batch_bytes,
             session_timeout,
+            fenced: Mutex::default(),
             shared,
         })
     }
@@ -121,9 +126,6 @@ impl Config {
         let heartbeat = millis((session / 3).min(Duration::from_millis(500)));
         let usual = [
             ("group.id", group),
-            // After a long outage the client joins as a new member. By this id the broker knows it for the old one,
-            // whose session it would otherwise wait out.
-            ("group.instance.id", &format!("anymq-{:032x}", fastrand::u128(..))),
             ("enable.auto.commit", "false"),
             ("enable.auto.offset.store", "false"),
             ("auto.offset.reset", "earliest"),

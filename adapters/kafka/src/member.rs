@@ -205,6 +205,7 @@ pub(crate) enum Event<'a> {
 pub(crate) struct Member<'a> {
     pub(crate) config: &'a Config,
     pub(crate) client: Arc<BaseConsumer<Context>>,
+    instance: String,
 }
 
 impl<'a> Member<'a> {
@@ -218,7 +219,12 @@ impl<'a> Member<'a> {
     }
 
     pub(crate) fn new(config: &'a Config, identity: Identity, tuning: &[(&str, &str)]) -> Result<Self> {
-        let settings = config.consumer(&identity.group, tuning);
+        // After a long outage the client joins as a new member. By this id the broker knows it for the old one, whose
+        // session it would otherwise wait out.
+        let heir = config.fenced.lock().remove(&identity.group);
+        let instance = heir.unwrap_or_else(|| format!("anymq-{:032x}", fastrand::u128(..)));
+        let settings =
+            config.consumer(&identity.group, &[tuning, &[("group.instance.id", &instance)]].concat());
         let context = Context {
             identity,
             ledger: Arc::default(),
@@ -231,7 +237,7 @@ impl<'a> Member<'a> {
             settings.create_with_context(context).map_err(|error| config.explain(error))?;
         let owner = thread::current();
         client.set_nonempty_callback(move || owner.unpark());
-        Ok(Self { config, client: Arc::new(client) })
+        Ok(Self { config, client: Arc::new(client), instance })
     }
 
     /// Finds options that contradict each other, which librdkafka does only as it makes a client.
@@ -320,6 +326,9 @@ impl<'a> Member<'a> {
         };
         let error =
             self.config.explain_code(code).context(format_args!("reading '{}'", self.identity().topic));
+        if code == Code::FencedInstanceId {
+            self.config.fenced.lock().insert(self.identity().group.clone(), self.instance.clone());
+        }
         // A login also fails when the broker goes down in the middle of it.
         let is_login = matches!(code, Code::Authentication | Code::SSL);
         if is_fatal || is_gone(code) || !(is_login || error.is_temporary()) {
@@ -385,7 +394,8 @@ impl Drop for Member<'_> {
     fn drop(&mut self) {
         self.ledger().close();
         self.ledger().book.lock().tracker = OffsetTracker::default();
-        if self.client.subscription().is_ok_and(|topics| topics.count() > 0) {
+        let can_leave = self.client.client().fatal_error().is_none();
+        if can_leave && self.client.subscription().is_ok_and(|topics| topics.count() > 0) {
             self.leave();
         }
         // rdkafka's own drop does this too, but in steps of 100 ms.

@@ -165,9 +165,12 @@ impl Workload {
             probes.len() == PROBE_KEYS.len()
         })
         .await;
+        tracing::debug!(after = ?began.elapsed(), "recovery: a batch is confirmed");
         until("new messages to be handled", async || probes.iter().all(|&id| self.history().is_handled(id)))
             .await;
+        tracing::debug!(after = ?began.elapsed(), "recovery: it is handled");
         until("a new call to be answered", async || self.history().answered_since(began)).await;
+        tracing::debug!(after = ?began.elapsed(), "recovery: a call is answered");
         until("good health", async || self.is_healthy().await).await;
         began.elapsed()
     }

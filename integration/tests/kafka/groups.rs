@@ -24,6 +24,22 @@ async fn the_next_member_starts_exactly_after_the_last_ack() {
     assert_eq!(numbers(&take(&*kafka.subscribe(&spec).await, 2).await), [3, 4]);
 }
 
+#[tokio::test]
+async fn a_fenced_members_replacement_takes_its_place_back() {
+    let (kafka, spec) = (Kafka::single().await, group("fenced"));
+    let (fenced, name) = (kafka.subscribe(&spec).await, format!("{}..g", spec.topic()));
+    kafka.publish(spec.topic(), numbered(0..1)).await;
+    take(&*fenced, 1).await;
+    let members = peer("members", json!({ "group": name })).await;
+    peer("usurp", json!({ "topic": spec.topic().as_str(), "group": name, "instance": members[0] })).await;
+    assert!(timeout(PATIENCE, fenced.receive(1)).await.unwrap().unwrap_err().is_temporary());
+    fenced.close().await.unwrap_or_else(|error| assert!(error.is_temporary()));
+
+    let replacement = kafka.subscribe(&spec).await;
+    assert_eq!(numbers(&take(&*replacement, 1).await), [0]);
+    assert_eq!(peer("members", json!({ "group": name })).await, members);
+}
+
 /// The test runs itself a second time, as the member that is killed.
 #[tokio::test]
 async fn a_killed_members_unfinished_message_goes_to_the_next_though_later_ones_were_acked() {

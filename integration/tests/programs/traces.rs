@@ -1,6 +1,6 @@
 //! Traces, as an OpenTelemetry exporter gets them. Each test has a subscriber of its own, on its one thread.
 
-use std::{future::ready, time::Duration};
+use std::{future::ready, sync::OnceLock, time::Duration};
 
 use anymq::{HandlerError, Mq, QueueMessage, Request, RetryPolicy};
 use anymq_integration::{Broker, unique};
@@ -10,7 +10,10 @@ use opentelemetry_sdk::{
     error::OTelSdkResult,
     trace::{SdkTracerProvider, SpanData, SpanExporter},
 };
-use tracing::{Instrument, Level, subscriber::DefaultGuard};
+use tracing::{
+    Dispatch, Instrument, Level,
+    subscriber::{DefaultGuard, NoSubscriber},
+};
 use tracing_subscriber::{filter::Targets, prelude::*};
 
 use crate::connect;
@@ -28,6 +31,10 @@ impl SpanExporter for Exporter {
 }
 
 fn export() -> (Seen<SpanData>, DefaultGuard) {
+    // While only one subscriber exists, `tracing` asks the thread that first reaches a span whether anyone wants it,
+    // and keeps the answer. That may be the thread of another test, which has none.
+    static SECOND: OnceLock<Dispatch> = OnceLock::new();
+    SECOND.get_or_init(|| Dispatch::new(NoSubscriber::new()));
     let spans = Seen::default();
     let tracer =
         SdkTracerProvider::builder().with_simple_exporter(Exporter(spans.clone())).build().tracer("test");
