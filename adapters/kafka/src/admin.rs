@@ -3,11 +3,10 @@
 use std::time::Duration;
 
 use anymq_core::{Error, ErrorKind, Resource, Result, Settings, Topic, TopicKind};
-use futures::executor::block_on;
 use rdkafka::{
     TopicPartitionList,
     admin::{AdminOptions, NewTopic, ResourceSpecifier, TopicReplication},
-    error::{KafkaResult, RDKafkaErrorCode as Code},
+    error::RDKafkaErrorCode as Code,
     metadata::Metadata,
 };
 
@@ -29,12 +28,8 @@ fn options(config: &Config) -> AdminOptions {
 }
 
 /// The broker's complaint about the one thing that a request named.
-fn complaint(
-    config: &Config,
-    answer: KafkaResult<Vec<Result<String, (String, Code)>>>,
-) -> Result<Option<Code>> {
-    let results = answer.map_err(|error| config.explain(error))?;
-    Ok(results.into_iter().find_map(Result::err).map(|(_, code)| code))
+fn complaint(results: Vec<Result<String, (String, Code)>>) -> Option<Code> {
+    results.into_iter().find_map(Result::err).map(|(_, code)| code)
 }
 
 pub(crate) fn declare(connection: &Connection, what: &Resource) -> Result<()> {
@@ -69,7 +64,7 @@ pub(crate) fn ensure(connection: &Connection, layout: &Layout, may_create: bool)
     }
     let new = NewTopic::new(name, layout.partitions, TopicReplication::Fixed(config.replication));
     let new = layout.settings.iter().fold(new, |new, (key, value)| new.set(key, value));
-    match complaint(config, block_on(connection.admin()?.create_topics([&new], &options(config))))? {
+    match complaint(connection.ask(async |admin| admin.create_topics([&new], &options(config)).await)?) {
         None | Some(Code::TopicAlreadyExists) => {}
         Some(Code::InvalidTopic) => return Err(collision(connection, name)),
         Some(code) => return Err(config.explain_code(code).context(format_args!("creating topic '{name}'"))),
@@ -101,8 +96,8 @@ pub(crate) fn topics(connection: &Connection) -> Result<Vec<String>> {
 /// Whether the broker describes each topic, in one request. It does not for a user who lacks the right.
 pub(crate) fn described(connection: &Connection, names: &[String]) -> Result<Vec<bool>> {
     let topics: Vec<_> = names.iter().map(|name| ResourceSpecifier::Topic(name)).collect();
-    let answer = block_on(connection.admin()?.describe_configs(&topics, &options(&connection.config)));
-    let resources = answer.map_err(|error| connection.config.explain(error))?;
+    let resources =
+        connection.ask(async |admin| admin.describe_configs(&topics, &options(&connection.config)).await)?;
     Ok(resources.iter().map(|topic| topic.as_ref().is_ok_and(|topic| !topic.entries.is_empty())).collect())
 }
 
@@ -136,8 +131,8 @@ fn delete_topic(connection: &Connection, name: &str) -> Result<bool> {
     if look_up(connection, name)?.is_none() {
         return Ok(false);
     }
-    let answer = block_on(connection.admin()?.delete_topics(&[name], &options(config)));
-    if let Some(code) = complaint(config, answer)?.filter(|&code| !is_gone(code)) {
+    let answer = connection.ask(async |admin| admin.delete_topics(&[name], &options(config)).await)?;
+    if let Some(code) = complaint(answer).filter(|&code| !is_gone(code)) {
         return Err(config.explain_code(code).context(format_args!("removing topic '{name}'")));
     }
     // If it stays, someone has made it again.
@@ -154,7 +149,7 @@ fn delete_topic(connection: &Connection, name: &str) -> Result<bool> {
 fn delete_group(connection: &Connection, name: &str, patience: Duration) -> Result<()> {
     let (config, mut last) = (&connection.config, None);
     let outcome = retry(patience, |_| {
-        last = complaint(config, block_on(connection.admin()?.delete_groups(&[name], &options(config))))?;
+        last = complaint(connection.ask(async |admin| admin.delete_groups(&[name], &options(config)).await)?);
         match last {
             None | Some(Code::GroupIdNotFound) => Ok(()),
             Some(_) => Err(config.explain_code(Code::InProgress)),
@@ -165,10 +160,9 @@ fn delete_group(connection: &Connection, name: &str, patience: Duration) -> Resu
 
 /// Deletes the records before these offsets, in a topic that retention leaves alone. A failure only costs space.
 pub(crate) fn trim(connection: &Connection, before: &TopicPartitionList) {
-    let Ok(admin) = connection.admin() else { return };
     let options = AdminOptions::new().request_timeout(Some(SETTLING)).operation_timeout(Some(SETTLING));
     if before.count() > 0
-        && let Err(error) = block_on(admin.delete_records(before, &options))
+        && let Err(error) = connection.ask(async |admin| admin.delete_records(before, &options).await)
     {
         tracing::debug!(%error, "could not delete finished records");
     }
@@ -181,7 +175,7 @@ pub(crate) fn check_message_size(connection: &Connection, metadata: &Metadata) -
         return Ok(());
     };
     let options = AdminOptions::new().request_timeout(Some(config.timeout / 2));
-    let answer = block_on(connection.admin()?.describe_configs([&broker], &options));
+    let answer = connection.ask(async |admin| admin.describe_configs([&broker], &options).await);
     let limit = answer
         .into_iter()
         .flatten()

@@ -3,9 +3,11 @@
 use std::{sync::Arc, thread, time::Duration};
 
 use anymq_core::{QueueMessage, Result, Topic, TopicKind};
+use futures::executor::block_on;
 use parking_lot::Mutex;
 use rdkafka::{
-    admin::AdminClient, client::DefaultClientContext, config::RDKafkaLogLevel, metadata::Metadata,
+    admin::AdminClient, client::DefaultClientContext, config::RDKafkaLogLevel, error::KafkaResult,
+    metadata::Metadata,
 };
 
 use crate::{
@@ -50,8 +52,9 @@ impl Lane {
     }
 }
 
+#[derive(Default)]
 struct Clients {
-    admin: Shared<Admin>,
+    admin: Option<Shared<Admin>>,
     producers: [Option<Shared<Producer>>; Lane::ALL.len()],
 }
 
@@ -64,11 +67,9 @@ pub(crate) struct Connection {
 
 impl Connection {
     pub(crate) fn open(config: Config) -> Result<Self> {
-        // Nothing reads the admin client's log, so its lines would pile up.
-        let admin = config.admin().set_log_level(RDKafkaLogLevel::Emerg).create();
-        let admin = Aside::new(admin.map_err(|error| config.explain(error))?);
-        let clients = Mutex::new(Some(Clients { admin, producers: Default::default() }));
+        let clients = Mutex::new(Some(Clients::default()));
         let connection = Self { config, relays: Relays::default(), clients };
+        connection.admin()?;
         Member::check_settings(&connection.config)?;
         admin::check_message_size(&connection, &connection.ping()?)?;
         Ok(connection)
@@ -84,8 +85,26 @@ impl Connection {
         threads::run(move || work(&connection, &argument)).await
     }
 
-    pub(crate) fn admin(&self) -> Result<Shared<Admin>> {
-        Ok(self.clients.lock().as_ref().ok_or_else(error::closed)?.admin.clone())
+    /// Makes one request of the admin client. A client that gets no answer is not used again, since one that sat idle
+    /// through an outage can go on waiting for the controller for good.
+    pub(crate) fn ask<T>(&self, request: impl AsyncFnOnce(&Admin) -> KafkaResult<T>) -> Result<T> {
+        let admin = self.admin()?;
+        block_on(request(&admin)).map_err(|error| {
+            if let Some(clients) = &mut *self.clients.lock() {
+                clients.admin.take_if(|current| Arc::ptr_eq(current, &admin));
+            }
+            self.config.explain(error)
+        })
+    }
+
+    fn admin(&self) -> Result<Shared<Admin>> {
+        if let Some(admin) = &self.clients.lock().as_ref().ok_or_else(error::closed)?.admin {
+            return Ok(admin.clone());
+        }
+        // Nothing reads the admin client's log, so its lines would pile up.
+        let fresh = self.config.admin().set_log_level(RDKafkaLogLevel::Emerg).create();
+        let fresh = Aside::new(fresh.map_err(|error| self.config.explain(error))?);
+        Ok(self.clients.lock().as_mut().ok_or_else(error::closed)?.admin.get_or_insert(fresh).clone())
     }
 
     /// The lane's producer, if it has one. This does not block.
@@ -98,7 +117,7 @@ impl Connection {
         if let Some(producer) = self.current(lane).filter(|producer| !producer.is_spent()) {
             return Ok(producer);
         }
-        self.admin()?;
+        self.clients.lock().as_ref().ok_or_else(error::closed)?;
         let settings = match lane {
             Lane::Compressed => self.config.compressing_producer(),
             Lane::Messages | Lane::Replies => self.config.producer(),
@@ -125,7 +144,7 @@ impl Connection {
                         producer.drop_here();
                     });
                 }
-                admin.drop_here();
+                admin.into_iter().for_each(Aside::drop_here);
             });
             Ok(())
         });
