@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
-use anymq::{ErrorKind, InvokeQueueMessage, QueueMessage, Request, StreamQueueMessage, codes};
+use anymq::{ErrorKind, InvokeQueueMessage, Mq, QueueMessage, Request, StreamQueueMessage, codes};
 use anymq_core::{Resource, TopicKind};
 use futures::{FutureExt, StreamExt, future::join_all, stream};
 use serde_json::{Value, json};
 
 use super::{services::*, support::*};
-use crate::{Seen, eventually, kit::Kit};
+use crate::{Seen, eventually, kit::Kit, tap::Tap};
 
 pub(super) async fn the_very_first_call_of_a_new_client_is_answered(kit: Kit) {
     let topic = kit.topic();
@@ -93,21 +93,26 @@ pub(super) async fn dropping_calls_cancels_them_on_saturated_and_newly_joined_se
     .await;
 }
 
-pub(super) async fn a_stop_that_overtakes_its_request_keeps_it_from_running(kit: Kit) {
-    let ((mq, tap), (serving, server_tap), topic) = (kit.tapped().await, kit.tapped().await, kit.topic());
-    let (_server, log) = Log::start(&serving, &topic).await;
+/// Opens a stream that hangs and drops it. Gives its request, which is held back, once a server has heard its STOP.
+async fn stopped_request((mq, tap): (&Mq, &Tap), server_tap: &Tap, topic: &str) -> QueueMessage {
     let held = Seen::default();
     let hold = held.clone();
     tap.tamper(TopicKind::Plain, move |batch| {
         batch.into_iter().for_each(|message| hold.push(message));
         Ok(Vec::new())
     });
-    drop(mq.remote(&topic).stream::<u64>(hang("stopped")).await.unwrap());
-    let request = held.at_least(2).await.remove(0);
+    drop(mq.remote(topic).stream::<u64>(hang("stopped")).timeout(HOUR).await.unwrap());
     server_tap
         .received
         .until("the STOP", |received| received.iter().any(|(kind, _)| *kind == TopicKind::Control))
         .await;
+    held.at_least(2).await.remove(0)
+}
+
+pub(super) async fn a_stop_that_overtakes_its_request_keeps_it_from_running(kit: Kit) {
+    let ((mq, tap), (serving, server_tap), topic) = (kit.tapped().await, kit.tapped().await, kit.topic());
+    let (_server, log) = Log::start(&serving, &topic).await;
+    let request = stopped_request((&mq, &tap), &server_tap, &topic).await;
     let key = request.key().unwrap().to_owned();
     send(&serving, &topic, [request]).await;
     // The same key keeps this call behind the stopped one.
@@ -119,23 +124,14 @@ pub(super) async fn a_stop_that_overtakes_its_request_keeps_it_from_running(kit:
 }
 
 pub(super) async fn a_server_that_missed_the_stop_is_told_again(kit: Kit) {
-    let ((mq, tap), topic) = (kit.tapped().await, kit.topic());
-    let (server, log) = Log::start(&kit.mq().await, &topic).await;
-    mq.remote(&topic).invoke::<u32>(1).await.unwrap();
-    server.close().await.unwrap();
-    // No server hears the STOP on the control topic, and the one behind the request is lost.
-    let (lost, is_stop) =
-        (Seen::default(), |message: &QueueMessage| message.decode_text().unwrap().contains("STOP"));
-    let lose = lost.clone();
-    tap.tamper(TopicKind::Plain, move |mut batch| {
-        batch.extract_if(.., |message| is_stop(message)).for_each(|_| lose.push(()));
-        Ok(batch)
-    });
-    drop(mq.remote(&topic).stream::<u64>(hang("late")).timeout(HOUR).await.unwrap());
-    lost.at_least(1).await;
+    let ((mq, tap), (serving, server_tap), topic) = (kit.tapped().await, kit.tapped().await, kit.topic());
+    let (early, log) = Log::start(&serving, &topic).await;
+    let request = stopped_request((&mq, &tap), &server_tap, &topic).await;
+    early.close().await.unwrap();
+    let _late = log.serve(&serving, &topic).start().await.unwrap();
     let joined = tokio::time::Instant::now();
-    let _late = log.serve(&kit.mq().await, &topic).start().await.unwrap();
-    assert_eq!(log.cancelled.at_least(1).await, ["late"]);
+    send(&serving, &topic, [request]).await;
+    assert_eq!(log.cancelled.at_least(1).await, ["stopped"]);
     assert!(joined.elapsed() < 55 * SECOND, "it ended only because the server gave the reader up for dead");
 }
 
