@@ -1,4 +1,9 @@
-//! Looking at JSON text without parsing it.
+//! Writing JSON text, and looking at it without parsing it.
+
+use bytes::Bytes;
+use serde::Serialize;
+
+use crate::{Error, ErrorKind};
 
 /// The deepest nesting that `serde_json` reads into a value.
 const MAX_DEPTH: usize = 127;
@@ -18,8 +23,17 @@ pub fn outside_strings(json: &[u8]) -> impl Iterator<Item = (usize, u8)> {
     })
 }
 
+/// Writes a value that a receiver can decode. `what` names it in an error, as "request" or "value" does.
+pub fn to_json(what: &str, value: &(impl Serialize + ?Sized)) -> Result<Bytes, Error> {
+    let refuse = |why: String| Error::new(ErrorKind::InvalidMessage, format!("the {what} {why}"));
+    let json =
+        serde_json::to_vec(value).map_err(|error| refuse(format!("cannot be written as JSON: {error}")))?;
+    check_depth(&json).map_err(refuse)?;
+    Ok(json.into())
+}
+
 /// Refuses what a receiver could not decode. The error is the end of a sentence about the text.
-pub fn check_depth(json: &[u8]) -> Result<(), String> {
+pub(crate) fn check_depth(json: &[u8]) -> Result<(), String> {
     if memchr::memchr2_iter(b'[', b'{', json).nth(MAX_DEPTH).is_none() {
         return Ok(());
     }

@@ -157,6 +157,7 @@ impl Call {
         // On the topic itself, a call that comes back to it could wait behind requests that wait for its caller.
         let control = via.iter().any(|hop| hop.0 == topic.as_str()).then(|| topic.control());
         let buffer = cx.config.limits().stream_buffer.0;
+        let window = window(buffer);
         let request = DmqMessage {
             body,
             reply_topic: inbox.topic.as_str().into(),
@@ -164,7 +165,7 @@ impl Call {
             expire_at: if is_stream { total.map(in_ms) } else { start_by_ms }
                 .map(|at_ms| at_ms as f64 / 1000.0),
             extension: Some(Extension {
-                window: is_stream.then(|| window(buffer)),
+                window: is_stream.then_some(window),
                 start_by_ms: start_by_ms.filter(|_| is_stream),
                 via,
                 ..Extension::default()
@@ -184,7 +185,7 @@ impl Call {
         let mut call = Self {
             mq: client.mq.clone(),
             state,
-            window: window(buffer),
+            window,
             credited: Amount::default(),
             may_be_running: true,
             watch: None,

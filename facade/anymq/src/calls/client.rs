@@ -2,7 +2,7 @@
 
 use std::{future::poll_fn, marker::PhantomData, sync::Arc, time::Duration};
 
-use anymq_core::{HeaderValue, QueueMessage, Result, Topic};
+use anymq_core::{HeaderValue, QueueMessage, Result, Topic, json_text::to_json};
 use bytes::Bytes;
 use futures::future::BoxFuture;
 use serde::{Serialize, de::DeserializeOwned};
@@ -11,7 +11,7 @@ use tokio::time::timeout_at;
 use super::{
     Agent, Chunks,
     call::{Call, Order},
-    envelope::{from_json, to_json},
+    envelope::from_json,
 };
 use crate::{Mq, time::after};
 

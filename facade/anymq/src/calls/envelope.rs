@@ -2,7 +2,7 @@
 
 use std::{borrow::Cow, fmt};
 
-use anymq_core::{Error, ErrorKind, QueueMessage, Result, json_text::check_depth};
+use anymq_core::{Error, ErrorKind, QueueMessage, Result};
 use bytes::Bytes;
 use compact_str::CompactString;
 use serde::{Deserialize, Serialize};
@@ -343,14 +343,6 @@ impl Object {
 }
 
 /// `what` is "request", "reply" or "chunk".
-pub(super) fn to_json(what: &str, value: &(impl Serialize + ?Sized)) -> Result<Bytes> {
-    let refuse = |why: String| Error::new(ErrorKind::InvalidMessage, format!("the {what} {why}"));
-    let json =
-        serde_json::to_vec(value).map_err(|error| refuse(format!("cannot be written as JSON: {error}")))?;
-    check_depth(&json).map_err(refuse)?;
-    Ok(json.into())
-}
-
 pub(super) fn from_json<'a, T: Deserialize<'a>>(what: &str, json: &'a [u8]) -> Result<T> {
     let unexpected =
         |error| Error::new(ErrorKind::Decode, format!("the {what} is not the expected JSON: {error}"));

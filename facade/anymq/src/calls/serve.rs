@@ -2,12 +2,12 @@
 
 use std::{fmt, time::Duration};
 
-use anymq_core::{Group, GroupSpec, Result};
+use anymq_core::{Group, GroupSpec, Result, json_text::to_json};
 use bytes::Bytes;
 use futures::{FutureExt, Stream, StreamExt, future::BoxFuture, stream::BoxStream};
 use serde::{Serialize, de::DeserializeOwned};
 
-use super::{Agent, Request, envelope::to_json, server::ServerState};
+use super::{Agent, Request, server::ServerState};
 use crate::{
     HandlerResult, Mq,
     context::bad_option,

@@ -14,7 +14,7 @@ pub use lifecycle::{MAX_DELAY, delay_of_level};
 pub use origin::Origin;
 use serde::{Deserialize, Serialize};
 
-use crate::{Error, ErrorKind, Result, json_text::check_depth};
+use crate::{Error, ErrorKind, Result, json_text::to_json};
 
 pub(crate) const JSON: &str = "application/json";
 
@@ -92,12 +92,7 @@ impl QueueMessage {
 
     /// A message with this value as JSON, and the content type `application/json`.
     pub fn json<T: Serialize + ?Sized>(value: &T) -> Result<Self> {
-        let bytes = serde_json::to_vec(value).map_err(|error| {
-            Error::new(ErrorKind::InvalidMessage, format!("the value cannot be written as JSON: {error}"))
-        })?;
-        check_depth(&bytes)
-            .map_err(|why| Error::new(ErrorKind::InvalidMessage, format!("the value {why}")))?;
-        Ok(Self::new(bytes).with_content_type(JSON))
+        Ok(Self::new(to_json("value", value)?).with_content_type(JSON))
     }
 
     /// Reads the payload as JSON, whatever the content type says. In a handler this failure is permanent.
