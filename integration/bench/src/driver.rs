@@ -25,6 +25,9 @@ use crate::{
 
 const HOME: &str = env!("CARGO_MANIFEST_DIR");
 
+/// These take a broker's JVM through the code that all measures use.
+const WARM_UP: [Measure; 2] = [Measure::Bulk, Measure::Calls];
+
 #[derive(clap::Args)]
 pub struct Options {
     /// Only these backends, joined by commas
@@ -39,6 +42,9 @@ pub struct Options {
     /// How often each run is made
     #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u16).range(1..))]
     rounds: u16,
+    /// Leave out round 0, which is short, is not recorded, and warms the brokers up
+    #[arg(long)]
+    no_warm_up: bool,
     /// How long a run publishes or calls
     #[arg(long, default_value_t = 3.0, value_parser = seconds)]
     seconds: f64,
@@ -64,16 +70,20 @@ fn chosen<T: ValueEnum + PartialEq>(wanted: &[T]) -> Vec<T> {
 impl Options {
     /// The contenders of a measure follow each other, and each round starts with another.
     fn round(&self, round: usize) -> Vec<Run> {
-        let mut runs = Vec::new();
+        let (mut runs, warms_up) = (Vec::new(), round == 0);
+        let seconds = if warms_up { self.seconds.min(1.0) } else { self.seconds };
         for backend in chosen(&self.backend) {
             for measure in chosen(&self.measure) {
+                if warms_up && (backend == Backend::Memory || !WARM_UP.contains(&measure)) {
+                    continue;
+                }
                 let mut contenders = chosen(&self.contender);
                 contenders.retain(|&contender| measure.applies(backend, contender));
                 let first = round.checked_rem(contenders.len()).unwrap_or(0);
                 contenders.rotate_left(first);
                 runs.extend(contenders.into_iter().map(|contender| {
                     let topic = format!("bench-{:012x}", fastrand::u64(..1 << 48));
-                    Run { backend, measure, contender, seconds: self.seconds, topic }
+                    Run { backend, measure, contender, seconds, topic }
                 }));
             }
         }
@@ -82,9 +92,9 @@ impl Options {
 }
 
 pub async fn run(options: &Options) -> Result<()> {
-    let rounds = 0..usize::from(options.rounds);
+    let rounds = usize::from(options.no_warm_up)..=usize::from(options.rounds);
     let runs: Vec<_> =
-        rounds.flat_map(|round| options.round(round).into_iter().map(move |run| (round + 1, run))).collect();
+        rounds.flat_map(|round| options.round(round).into_iter().map(move |run| (round, run))).collect();
     ensure!(
         !runs.is_empty(),
         "none of these contenders takes these measures on these backends: drop a filter"
@@ -110,6 +120,10 @@ pub async fn run(options: &Options) -> Result<()> {
         if stop.is_cancelled() {
             eprintln!("interrupted");
             break;
+        }
+        if round == 0 {
+            eprintln!("to warm up");
+            continue;
         }
         failed += usize::from(outcome.is_err());
         let outcome = outcome.map_or_else(|error| Outcome::Error(format!("{error:#}")), Outcome::Figures);

@@ -1,13 +1,8 @@
 //! Measures anymq against the raw clients and its peers. `integration/bench/run` is the way in.
 
-// The RocketMQ client's futures are this deep.
-#![recursion_limit = "256"]
-
 mod clients;
 mod driver;
-mod message;
-mod plan;
-mod process;
+mod ours;
 mod record;
 mod report;
 mod scratch;
@@ -19,6 +14,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::{Parser, Subcommand};
+use rivals::{message, plan, process};
 
 /// Measures anymq against the raw clients and its peers, and reports which targets it meets.
 #[derive(Parser)]

@@ -8,21 +8,9 @@ use anymq::Mq;
 use futures::{StreamExt, stream};
 
 use crate::{
-    clients::{amqp, anymq::factory},
-    plan::{Backend, Contender, Run, Workload},
+    ours::factory,
+    plan::{Backend, Contender, GROUP, Run, Workload},
 };
-
-/// The group that anymq's servers and openJiuwen join.
-pub const GROUP: &str = "default";
-
-/// The queue or consumer group on the broker.
-pub fn group_name(backend: Backend, topic: &str) -> String {
-    match backend {
-        Backend::Amqp | Backend::Kafka => format!("{topic}..{GROUP}"),
-        Backend::Rocketmq => format!("{topic}||{GROUP}"),
-        Backend::Pulsar | Backend::Memory => GROUP.into(),
-    }
-}
 
 pub struct Scratch<'a> {
     run: &'a Run,
@@ -52,7 +40,7 @@ impl<'a> Scratch<'a> {
             match (self.run.contender, self.run.backend) {
                 (Contender::Anymq, _) => {}
                 // A plain queue is faster than anymq's, which has priorities and dead letters.
-                (_, Backend::Amqp) => amqp::declare(topic).await?,
+                (_, Backend::Amqp) => rivals::declare_queue(topic).await?,
                 _ => self.mq.declare(topic, GROUP).await?,
             }
         }

@@ -13,8 +13,8 @@ use anymq::{Mq, Request};
 use futures::{TryStreamExt, future, stream};
 
 use crate::{
-    clients::anymq::factory,
     message::{HEADERS, Payload},
+    ours::factory,
     plan::{Backend, Run},
     process::Stopwatch,
     record::Figures,

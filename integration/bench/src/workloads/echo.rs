@@ -10,10 +10,11 @@ use futures::{
     channel::{mpsc, oneshot},
 };
 use parking_lot::Mutex;
+use rivals::client::Client;
 
 use super::calls;
 use crate::{
-    clients::{self, Client, Consumers},
+    clients::{self, Consumers},
     message::{Message, Payload},
     plan::Run,
     process,

@@ -10,10 +10,11 @@ use std::{
 
 use anyhow::Result;
 use futures::{StreamExt, stream};
+use rivals::client::Client;
 use tokio::time::sleep;
 
 use crate::{
-    clients::{self, Client, Consumers},
+    clients::{self, Consumers},
     message::{Message, Payload},
     plan::{Backend, Measure, Run, Shape},
     process::Stopwatch,

@@ -11,11 +11,10 @@ use shove::{
 };
 use tokio_util::sync::CancellationToken;
 
-use super::{Client, Consuming, Handler, Messages, each};
 use crate::{
+    client::{Client, Consuming, Handler, Messages, each},
     message::{HEADERS, ID, Message},
-    plan::{Backend, Run},
-    scratch::group_name,
+    plan::{Backend, Run, group_name},
 };
 
 /// A topic is a type here, so a process has only this one.

@@ -6,12 +6,11 @@ use async_trait::async_trait;
 use futures::future;
 use tokio_util::sync::CancellationToken;
 
-use super::{Client, Consuming, Handler, Messages, each};
 use crate::{
     message::{HEADERS, Message},
-    plan::{Run, Workload},
-    scratch::GROUP,
+    plan::{GROUP, Run, Workload},
 };
+use rivals::client::{Client, Consuming, Handler, Messages, each};
 
 struct Anymq {
     mq: Mq,

@@ -16,11 +16,10 @@ use rocketmq_runtime::{RuntimeConfig, RuntimeOwner};
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
-use super::{Client, Consuming, Handler, Messages, each};
 use crate::{
+    client::{Client, Consuming, Handler, Messages, each},
     message::{HEADERS, ID, Message},
-    plan::Run,
-    scratch::group_name,
+    plan::{Run, group_name},
 };
 
 /// The crate refuses more than 512 open requests.

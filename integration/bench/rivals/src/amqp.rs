@@ -15,11 +15,10 @@ use lapin::{
 };
 use tokio_util::sync::CancellationToken;
 
-use super::{Client, Consuming, Handler, Messages, each};
 use crate::{
+    client::{Client, Consuming, Handler, Messages, each},
     message::{HEADERS, Message},
-    plan::{Backend, Run, Workload},
-    scratch::group_name,
+    plan::{Backend, Run, Workload, group_name},
 };
 
 const PERSISTENT: u8 = 2;

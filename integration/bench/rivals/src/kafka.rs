@@ -13,11 +13,10 @@ use rdkafka::{
 };
 use tokio_util::sync::CancellationToken;
 
-use super::{Client, Consuming, Handler, Messages, each};
 use crate::{
+    client::{Client, Consuming, Handler, Messages, each},
     message::{HEADERS, ID, Message},
-    plan::{Backend, Run},
-    scratch::group_name,
+    plan::{Backend, Run, group_name},
 };
 
 struct Raw {

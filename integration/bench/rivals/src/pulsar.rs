@@ -15,12 +15,11 @@ use pulsar::{Producer, ProducerOptions, Pulsar, SubType, TokioExecutor, producer
 use tokio::sync::Mutex;
 use tokio_util::sync::CancellationToken;
 
-use super::{Client, Consuming, Handler, Messages};
 use crate::{
+    client::{Client, Consuming, Handler, Messages},
     message::{HEADERS, ID, Message},
-    plan::Run,
+    plan::{GROUP, Run},
     process,
-    scratch::GROUP,
 };
 
 struct Raw {

@@ -205,3 +205,15 @@ impl Run {
         format!("{}-replies", self.topic)
     }
 }
+
+/// The group that anymq's servers and openJiuwen join.
+pub const GROUP: &str = "default";
+
+/// The queue or consumer group on the broker.
+pub fn group_name(backend: Backend, topic: &str) -> String {
+    match backend {
+        Backend::Amqp | Backend::Kafka => format!("{topic}..{GROUP}"),
+        Backend::Rocketmq => format!("{topic}||{GROUP}"),
+        Backend::Pulsar | Backend::Memory => GROUP.into(),
+    }
+}

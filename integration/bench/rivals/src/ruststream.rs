@@ -20,11 +20,10 @@ use ruststream_rdkafka::{
 };
 use tokio_util::sync::CancellationToken;
 
-use super::{Client, Consuming, Handler, Messages, each};
 use crate::{
+    client::{Client, Consuming, Handler, Messages, each},
     message::{HEADERS, ID, Message},
-    plan::{Backend, Run},
-    scratch::{GROUP, group_name},
+    plan::{Backend, GROUP, Run, group_name},
 };
 
 struct Ruststream {
