@@ -1,11 +1,12 @@
 //! Acks in any order, as few frames as possible.
 
-use std::collections::BTreeSet;
+use std::collections::VecDeque;
 
 /// The deliveries of one channel that the broker has no ack for.
 #[derive(Default)]
 pub(crate) struct Acks {
-    unfinished: BTreeSet<u64>,
+    /// In rising order.
+    unfinished: VecDeque<u64>,
     unsent: Vec<u64>,
 }
 
@@ -20,14 +21,13 @@ pub(crate) struct Ack {
 impl Acks {
     /// Notes a delivery. Tags must come in rising order.
     pub(crate) fn deliver(&mut self, tag: u64) {
-        self.unfinished.insert(tag);
+        self.unfinished.push_back(tag);
     }
 
     /// A tag that is not open is ignored, since the broker would close the channel over it.
     pub(crate) fn finish(&mut self, tag: u64) {
-        if self.unfinished.remove(&tag) {
-            self.unsent.push(tag);
-        }
+        self.unsent
+            .extend(self.unfinished.binary_search(&tag).ok().and_then(|at| self.unfinished.remove(at)));
     }
 
     pub(crate) fn unfinished(&self) -> Vec<u64> {
@@ -40,7 +40,7 @@ impl Acks {
 
     /// One ack for all that lies before the oldest unfinished delivery, and one each for the rest.
     pub(crate) fn take(&mut self) -> Vec<Ack> {
-        let oldest = self.unfinished.first().copied().unwrap_or(u64::MAX);
+        let oldest = self.unfinished.front().copied().unwrap_or(u64::MAX);
         let run =
             self.unsent.iter().filter(|&&tag| tag < oldest).max().map(|&tag| Ack { tag, multiple: true });
         let singles =
@@ -51,6 +51,8 @@ impl Acks {
 
 #[cfg(test)]
 mod tests {
+    use std::collections::BTreeSet;
+
     use proptest::prelude::*;
 
     use super::*;

@@ -10,8 +10,8 @@ use anymq_core::{
     Consumer, Error, ErrorKind, GroupSpec, Inbound, Lease, Result, Token, TopicKind, async_trait, now_ms,
 };
 use futures::{
-    StreamExt,
-    future::try_join_all,
+    StreamExt, TryStreamExt,
+    future::{Either, select, try_join_all},
     stream::{self, BoxStream},
 };
 use lapin::{
@@ -22,9 +22,9 @@ use lapin::{
     types::{FieldTable, ShortString},
 };
 use tokio::{
-    sync::{Mutex, mpsc},
+    sync::{Mutex, Notify, mpsc, oneshot},
     task::JoinHandle,
-    time::{Instant, sleep},
+    time::timeout,
 };
 
 use crate::{
@@ -97,29 +97,67 @@ pub(crate) struct Source {
     pub(crate) quorum: Option<Reader>,
 }
 
-enum Command {
-    Ack(u64),
-    Close,
+/// What the consumer shares with its task.
+struct Shared {
+    acks: parking_lot::Mutex<Acks>,
+    /// There is a first ack to send, or a whole batch of them.
+    acked: Notify,
+    /// This many acks go out at once, so that the broker's window never runs dry.
+    ack_batch: usize,
+    failure: OnceLock<Error>,
+}
+
+impl Shared {
+    /// Sends the acks as they come, and the last ones once the consumer is closed.
+    async fn keep_acking(&self, channel: &Channel, mut closed: oneshot::Receiver<()>) -> Result<()> {
+        loop {
+            let due = async {
+                while self.acks.lock().unsent() == 0 {
+                    self.acked.notified().await;
+                }
+                let full = async {
+                    while self.acks.lock().unsent() < self.ack_batch {
+                        self.acked.notified().await;
+                    }
+                };
+                _ = timeout(ACK_LINGER, full).await;
+            };
+            let is_last = tokio::select! {
+                biased;
+                _ = &mut closed => true,
+                () = due => false,
+            };
+            let acks = self.acks.lock().take();
+            let frames =
+                acks.iter().map(|ack| channel.basic_ack(ack.tag, BasicAckOptions { multiple: ack.multiple }));
+            try_join_all(frames).await.map_err(error::interrupted)?;
+            if is_last {
+                return Ok(());
+            }
+        }
+    }
 }
 
 pub(crate) struct AmqpConsumer {
     received: Mutex<mpsc::Receiver<Inbound>>,
-    /// Dropping this closes the consumer too.
-    commands: mpsc::UnboundedSender<Command>,
-    failure: Arc<OnceLock<Error>>,
-    task: parking_lot::Mutex<Option<JoinHandle<Result<()>>>>,
+    shared: Arc<Shared>,
+    /// Dropping the sender closes the consumer.
+    task: parking_lot::Mutex<Option<(oneshot::Sender<()>, JoinHandle<Result<()>>)>>,
 }
 
 impl AmqpConsumer {
     pub(crate) fn start(source: Source, prefetch: usize) -> Self {
         // With one place to spare, the task goes on reading at the limit, and so learns of a lost channel.
-        let (output, received) = mpsc::channel(prefetch + 1);
-        let (commands, orders) = mpsc::unbounded_channel();
-        let failure = Arc::<OnceLock<Error>>::default();
-        let pump =
-            Pump { source, lease: Lease::new(), acks: Acks::default(), ack_batch: (prefetch / 4).max(1) };
-        let task = tokio::spawn(pump.run(output, orders, failure.clone()));
-        Self { received: Mutex::new(received), commands, failure, task: Some(task).into() }
+        let ((output, received), (open, closed)) = (mpsc::channel(prefetch + 1), oneshot::channel());
+        let shared = Arc::new(Shared {
+            acks: Acks::default().into(),
+            acked: Notify::new(),
+            ack_batch: (prefetch / 4).max(1),
+            failure: OnceLock::new(),
+        });
+        let pump = Pump { source, lease: Lease::new(), shared: shared.clone() };
+        let task = tokio::spawn(pump.run(output, closed));
+        Self { received: Mutex::new(received), shared, task: Some((open, task)).into() }
     }
 }
 
@@ -128,17 +166,20 @@ impl Consumer for AmqpConsumer {
     async fn receive(&self, max: usize) -> Result<Vec<Inbound>> {
         let mut batch = Vec::new();
         self.received.lock().await.recv_many(&mut batch, max.max(1)).await;
-        self.failure.get().map_or(Ok(batch), |error| Err(error.clone()))
+        self.shared.failure.get().map_or(Ok(batch), |error| Err(error.clone()))
     }
 
     fn ack(&self, token: Token) {
-        // If the task has ended, the broker has taken the message back.
-        _ = self.commands.send(Command::Ack(token.position()));
+        let mut acks = self.shared.acks.lock();
+        acks.finish(token.position());
+        if [1, self.shared.ack_batch].contains(&acks.unsent()) {
+            self.shared.acked.notify_one();
+        }
     }
 
     async fn close(&self) -> Result<()> {
-        _ = self.commands.send(Command::Close);
-        let Some(task) = self.task.lock().take() else { return Ok(()) };
+        let Some((open, task)) = self.task.lock().take() else { return Ok(()) };
+        drop(open);
         task.await
             .map_err(|error| Error::new(ErrorKind::Closed, "the consumer was stopped").with_source(error))?
     }
@@ -147,23 +188,16 @@ impl Consumer for AmqpConsumer {
 struct Pump {
     source: Source,
     lease: Lease,
-    acks: Acks,
-    /// This many acks go out at once, so that the broker's window never runs dry.
-    ack_batch: usize,
+    shared: Arc<Shared>,
 }
 
 impl Pump {
-    async fn run(
-        mut self,
-        output: mpsc::Sender<Inbound>,
-        mut commands: mpsc::UnboundedReceiver<Command>,
-        failure: Arc<OnceLock<Error>>,
-    ) -> Result<()> {
+    async fn run(mut self, output: mpsc::Sender<Inbound>, closed: oneshot::Receiver<()>) -> Result<()> {
         let mut output = Some(output);
-        let outcome = self.serve(&mut output, &mut commands).await;
+        let outcome = self.serve(&mut output, closed).await;
         self.lease.revoke();
         let closed = Error::new(ErrorKind::Closed, "the consumer is closed");
-        _ = failure.set(outcome.clone().err().unwrap_or(closed));
+        _ = self.shared.failure.set(outcome.clone().err().unwrap_or(closed));
         drop(output);
         let left = self.leave(outcome.is_ok()).await;
         outcome.and(left)
@@ -172,57 +206,44 @@ impl Pump {
     async fn serve(
         &mut self,
         output: &mut Option<mpsc::Sender<Inbound>>,
-        commands: &mut mpsc::UnboundedReceiver<Command>,
+        closed: oneshot::Receiver<()>,
     ) -> Result<()> {
-        let mut linger = pin!(sleep(Duration::ZERO));
-        loop {
-            let is_lingering = self.acks.unsent() > 0;
-            tokio::select! {
-                biased;
-                command = commands.recv() => {
-                    let Some(Command::Ack(tag)) = command else { return self.flush().await };
-                    self.acks.finish(tag);
-                    if self.acks.unsent() >= self.ack_batch && commands.is_empty() {
-                        self.flush().await?;
-                    } else if !is_lingering {
-                        linger.as_mut().reset(Instant::now() + ACK_LINGER);
-                    }
-                }
-                () = &mut linger, if is_lingering => self.flush().await?,
-                Some(more) = self.forward(output.as_ref()) => {
-                    if !more? {
-                        *output = None;
-                    }
-                }
+        let (shared, channel) = (self.shared.clone(), self.source.channel.clone());
+        let forwarding = async {
+            if let Some(sender) = output {
+                self.forward(sender).await?;
             }
+            *output = None;
+            Ok(())
+        };
+        let acking = shared.keep_acking(&channel, closed);
+        // Acks are not given up half written.
+        match select(pin!(acking), pin!(forwarding)).await {
+            Either::Left((acked, _)) => acked,
+            Either::Right((Ok(()), acking)) => acking.await,
+            Either::Right((failed, _)) => failed,
         }
     }
 
-    /// Passes one delivery on, and says whether there may be more. Dropping this future loses nothing.
-    async fn forward(&mut self, output: Option<&mpsc::Sender<Inbound>>) -> Option<Result<bool>> {
-        let place = output?.reserve().await.ok()?;
-        let next = self.source.deliveries.next().await.transpose();
-        Some(next.map(|delivery| {
-            let Some(Delivery { delivery_tag, properties, data, .. }) = delivery else { return false };
-            self.acks.deliver(delivery_tag);
+    /// Passes deliveries on until there are no more. Dropping this future loses nothing.
+    async fn forward(&mut self, output: &mpsc::Sender<Inbound>) -> Result<()> {
+        while let Ok(place) = output.reserve().await
+            && let Some(Delivery { delivery_tag, properties, data, .. }) =
+                self.source.deliveries.try_next().await?
+        {
+            self.shared.acks.lock().deliver(delivery_tag);
             let message = mapping::from_native(&properties, data, now_ms());
             place.send(Inbound::new(message, self.lease.token(delivery_tag)));
-            true
-        }))
-    }
-
-    async fn flush(&mut self) -> Result<()> {
-        let channel = &self.source.channel;
-        let frames = (self.acks.take().into_iter())
-            .map(|ack| channel.basic_ack(ack.tag, BasicAckOptions { multiple: ack.multiple }));
-        try_join_all(frames).await.map(drop).map_err(error::interrupted)
+        }
+        Ok(())
     }
 
     /// Closing the channel gives the unacked messages back and ends the membership in one step. Cancelling the consumer
     /// first would let the next member of an ordered group overtake those messages.
     async fn leave(mut self, is_sound: bool) -> Result<()> {
+        let held = self.shared.acks.lock().unfinished();
         let settled = match self.source.quorum.take().filter(|_| is_sound) {
-            Some(reader) => reader.settle(&mut self.source, self.acks.unfinished()).await,
+            Some(reader) => reader.settle(&mut self.source, held).await,
             None => Ok(None),
         };
         let Source { link, channel, consumer, exclusive, .. } = self.source;

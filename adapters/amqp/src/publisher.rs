@@ -228,7 +228,11 @@ fn write<'a>(
     pending
 }
 
-async fn confirm(pending: Vec<Pending<'_>>, items: &mut [Item<'_>]) {
+async fn confirm(mut pending: Vec<Pending<'_>>, items: &mut [Item<'_>]) {
+    // The others are mostly there by then, so that the batch wakes this task twice, and not each message.
+    if let [_, .., (_, last)] = &mut pending[..] {
+        *last = std::future::ready(last.as_mut().await).boxed();
+    }
     // A return comes with the confirmation of its own message or an earlier one, so it is known in time.
     let mut returned: HashSet<Option<ShortString>> = HashSet::new();
     for (at, confirmation) in pending {

@@ -36,7 +36,7 @@ pub(crate) fn declare(connection: &Connection, what: &Resource) -> Result<()> {
     match what {
         Resource::Group(spec) if spec.group().is_some() => {
             let partitions = open(connection, spec.topic())?;
-            group::fix_start(&Member::of(&connection.config, spec, &[])?, spec, partitions)
+            group::fix_start(&Member::of(&connection.config, spec)?, spec, partitions)
         }
         Resource::Group(spec) => open(connection, spec.topic()).map(drop),
         Resource::Topic(topic) => open(connection, topic).map(drop),

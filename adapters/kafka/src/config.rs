@@ -1,12 +1,11 @@
 //! The tables `[backends.kafka]` and `[topics."<topic>".kafka]`.
 
-use std::{collections::HashMap, num::NonZeroU16, time::Duration};
+use std::{num::NonZeroU16, time::Duration};
 
 use anymq_core::{
     Error, ErrorKind, Result, Settings,
     settings::{Address, Secret, Section, Span, Tls, Url},
 };
-use parking_lot::Mutex;
 use rdkafka::ClientConfig;
 use serde::Deserialize;
 
@@ -44,9 +43,6 @@ pub(crate) struct Config {
     pub(crate) max_batch_bytes: usize,
     publish_timeout: Duration,
     session_timeout: Duration,
-    /// By group, the instance id of a client that was fenced, for the one that replaces it. A broker that wakes up can
-    /// serve a join that the client gave up long ago, and that phantom then has the id until someone else claims it.
-    pub(crate) fenced: Mutex<HashMap<String, String>>,
     /// The address and the login, which every client gets.
     shared: Vec<(&'static str, Secret)>,
     options: Vec<(String, Secret)>,
@@ -82,7 +78,6 @@ impl Config {
             address,
             max_batch_bytes,
             session_timeout,
-            fenced: Mutex::default(),
             shared,
         })
     }
@@ -99,6 +94,12 @@ impl Config {
         self.producer_with(&[])
     }
 
+    /// An idempotent client sends nothing more to a partition that has five records in flight, and spins until it may.
+    /// So a large batch must be whole before its first record leaves.
+    pub(crate) fn bulk_producer(&self) -> ClientConfig {
+        self.producer_with(&[("linger.ms", "1")])
+    }
+
     /// It leaves the size to the broker, which counts compressed bytes. Every client can read gzip.
     pub(crate) fn compressing_producer(&self) -> ClientConfig {
         let most = CLIENT_MAX_BYTES.to_string();
@@ -110,7 +111,6 @@ impl Config {
         let usual = [
             ("enable.idempotence", "true"),
             ("partitioner", "murmur2_random"),
-            // Idempotence allows five requests in flight, and what comes meanwhile forms the next batch.
             ("linger.ms", "0"),
             ("message.timeout.ms", timeout.as_str()),
             // The engine's publish window bounds the queue.
@@ -119,11 +119,19 @@ impl Config {
         self.client(&[&usual[..], tuning].concat())
     }
 
+    /// The milliseconds between the heartbeats, and the fetches, of an idle reader that is one of so many. Each has a
+    /// client of its own, so the later ones are less eager, and are slower to follow a rebalance.
+    pub(crate) fn idle_intervals(&self, readers: usize) -> [String; 2] {
+        let interval = Duration::from_millis((150 * readers as u64).max(500));
+        // A member learns of a rebalance from the answer to a heartbeat.
+        [self.session_timeout / 3, Duration::from_secs(3).min(self.timeout / 2)]
+            .map(|most| millis(interval.min(most)))
+    }
+
     /// `tuning` replaces anymq's settings, but not the user's.
     pub(crate) fn consumer(&self, group: &str, tuning: &[(&str, &str)]) -> ClientConfig {
         let (session, poll) = (self.session_timeout, self.session_timeout.max(Duration::from_secs(300)));
-        // A member learns of a rebalance from the answer to a heartbeat.
-        let heartbeat = millis((session / 3).min(Duration::from_millis(500)));
+        let [heartbeat, _] = self.idle_intervals(1);
         let usual = [
             ("group.id", group),
             ("enable.auto.commit", "false"),

@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, thread, time::Duration};
 
-use anymq_core::{QueueMessage, Result, Topic, TopicKind};
+use anymq_core::{CommitPace, QueueMessage, Result, Topic, TopicKind};
 use futures::executor::block_on;
 use parking_lot::Mutex;
 use rdkafka::{
@@ -15,13 +15,16 @@ use crate::{
     config::Config,
     delay::Relays,
     error,
-    member::Member,
+    member::{Fenced, Member},
     producer::Producer,
     threads::{self, Aside},
 };
 
 /// More than anymq's own headers take in a record. Escaping less than doubles the others.
 const OWN_HEADER_BYTES: usize = 4096;
+
+/// The load from which a millisecond's wait saves more than it costs.
+const BULK: usize = 128;
 
 pub(crate) type Shared<T> = Arc<Aside<T>>;
 type Admin = AdminClient<DefaultClientContext>;
@@ -31,22 +34,26 @@ type Admin = AdminClient<DefaultClientContext>;
 pub(crate) enum Lane {
     Messages,
     Replies,
+    /// Under load. It waits a millisecond for more, and so makes fewer and larger requests.
+    Bulk,
     /// For a message that is passed on, and may have fitted its topic only because its producer compressed it.
     Compressed,
 }
 
 impl Lane {
-    pub(crate) const ALL: [Self; 3] = [Self::Messages, Self::Replies, Self::Compressed];
+    pub(crate) const ALL: [Self; 4] = [Self::Messages, Self::Replies, Self::Bulk, Self::Compressed];
 
-    pub(crate) fn of(config: &Config, topic: &Topic, messages: &[QueueMessage]) -> Self {
+    pub(crate) fn of(config: &Config, topic: &Topic, messages: &[QueueMessage], load: usize) -> Self {
         let is_inflated = |message: &QueueMessage| {
             (message.origin().is_some() || message.only_group().is_some())
                 && message.body().len() + 2 * message.header_bytes() + OWN_HEADER_BYTES
                     > config.max_batch_bytes
         };
         match topic.kind() {
-            TopicKind::Inbox => Self::Replies,
             _ if messages.iter().any(is_inflated) => Self::Compressed,
+            TopicKind::Inbox if messages.len() < BULK => Self::Replies,
+            TopicKind::Control => Self::Messages,
+            _ if load >= BULK => Self::Bulk,
             _ => Self::Messages,
         }
     }
@@ -61,6 +68,10 @@ struct Clients {
 pub(crate) struct Connection {
     pub(crate) config: Config,
     pub(crate) relays: Relays,
+    pub(crate) fenced: Fenced,
+    pub(crate) commits: CommitPace,
+    /// Each reader holds a clone.
+    pub(crate) readers: Arc<()>,
     /// None once closed.
     clients: Mutex<Option<Clients>>,
 }
@@ -68,7 +79,14 @@ pub(crate) struct Connection {
 impl Connection {
     pub(crate) fn open(config: Config) -> Result<Self> {
         let clients = Mutex::new(Some(Clients::default()));
-        let connection = Self { config, relays: Relays::default(), clients };
+        let connection = Self {
+            config,
+            relays: Relays::default(),
+            fenced: Fenced::default(),
+            commits: CommitPace::default(),
+            readers: Arc::default(),
+            clients,
+        };
         connection.admin()?;
         Member::check_settings(&connection.config)?;
         admin::check_message_size(&connection, &connection.ping()?)?;
@@ -120,6 +138,7 @@ impl Connection {
         self.clients.lock().as_ref().ok_or_else(error::closed)?;
         let settings = match lane {
             Lane::Compressed => self.config.compressing_producer(),
+            Lane::Bulk => self.config.bulk_producer(),
             Lane::Messages | Lane::Replies => self.config.producer(),
         };
         let fresh = Aside::new(Producer::new(&self.config, &settings)?);

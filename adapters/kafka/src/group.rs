@@ -118,7 +118,7 @@ pub(crate) fn unread(
 }
 
 pub(crate) fn backlog(connection: &Connection, spec: &GroupSpec) -> Result<u64> {
-    let ranges = unread(connection, &Member::of(&connection.config, spec, &[])?, spec)?;
+    let ranges = unread(connection, &Member::of(&connection.config, spec)?, spec)?;
     Ok(ranges.iter().map(|range| range.end.saturating_sub(range.start)).sum())
 }
 

@@ -6,13 +6,7 @@ use anymq_core::{Error, ErrorKind, GroupSpec, QueueMessage, Result, Topic, now_m
 use futures::executor::block_on;
 use rdkafka::{Message, Offset, TopicPartitionList, consumer::Consumer, message::BorrowedMessage};
 
-use crate::{
-    admin,
-    connection::Connection,
-    mapping,
-    member::{Ledger, Member},
-    publisher,
-};
+use crate::{admin, connection::Connection, ledger::Ledger, mapping, member::Member, publisher};
 
 /// A heartbeat is a record without a value that has this id. A stored format.
 const HEARTBEAT: &str = "anymq..heartbeat";
@@ -49,7 +43,7 @@ pub(crate) fn stale(connection: &Connection) -> Result<Vec<Topic>> {
     let inboxes = names.iter().filter_map(|name| Topic::reply_to(name).ok()).filter(Topic::is_anymq_inbox);
     let inboxes: Vec<_> = inboxes.collect();
     let Some(first) = inboxes.first() else { return Ok(inboxes) };
-    let member = Member::of(&connection.config, &GroupSpec::broadcast(first.clone()), &[])?;
+    let member = Member::of(&connection.config, &GroupSpec::broadcast(first.clone()))?;
     // One request for them all, which spares the client one for each.
     member.explain(member.client.fetch_metadata(None, connection.config.timeout))?;
 

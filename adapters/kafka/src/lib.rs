@@ -11,6 +11,7 @@ mod delay;
 mod error;
 mod group;
 mod inbox;
+mod ledger;
 mod mapping;
 mod member;
 mod names;
@@ -18,6 +19,8 @@ mod options;
 mod producer;
 mod publisher;
 mod reader;
+mod rebalance;
+mod records;
 mod threads;
 
 use std::sync::Arc;
@@ -55,7 +58,7 @@ impl MessageQueue for KafkaQueue {
             .with(Feature::Durability, Support::Native)
             .with(Feature::Replay, Support::Native)
             .with(Feature::Delay, Support::Supplied)
-            .with_publish_window(2)
+            .with_publish_window(4)
     }
 
     async fn publish(&self, batch: Outbound) -> Receipts {

@@ -1,204 +1,41 @@
-//! One consuming client, and the positions that it commits. Everything here but [`Ledger`] blocks.
+//! One consuming client. Everything here blocks.
 
 use std::{
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering},
-    },
+    collections::HashMap,
+    sync::{Arc, atomic::Ordering},
     thread,
     time::{Duration, Instant},
 };
 
-use anymq_core::{ErrorKind, GroupSpec, OffsetTracker, Result, Token};
-use parking_lot::{Condvar, Mutex};
+use anymq_core::{Error, ErrorKind, GroupSpec, OffsetTracker, Result};
+use parking_lot::Mutex;
 use rdkafka::{
-    ClientContext, Message, Offset, TopicPartitionList, bindings,
-    config::RDKafkaLogLevel,
-    consumer::{BaseConsumer, CommitMode, Consumer, ConsumerContext, Rebalance},
+    Offset, TopicPartitionList, bindings,
+    consumer::{BaseConsumer, Consumer, base_consumer::PartitionQueue},
     error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code},
-    message::BorrowedMessage,
 };
 
-use crate::{config::Config, error::is_gone, group};
-
-/// The least time between two commits while acks keep coming.
-const COMMIT_INTERVAL: Duration = Duration::from_millis(100);
+use crate::{
+    config::Config,
+    error::is_gone,
+    group,
+    ledger::Ledger,
+    rebalance::{Context, FUNNEL, Identity, absolute},
+};
 
 /// How long a rebalance waits for handlers to finish, so that their messages do not come again.
 const REVOKE_GRACE: Duration = Duration::from_millis(500);
 
-/// Which messages were handed out and which are finished.
+/// By group, the instance id of a member that was fenced, for the one that replaces it. A broker that wakes up can
+/// serve a join that the client gave up long ago, and that phantom then has the id until someone else claims it.
 #[derive(Default)]
-pub(crate) struct Ledger {
-    book: Mutex<Book>,
-    changed: Condvar,
-}
+pub(crate) struct Fenced(Mutex<HashMap<String, String>>);
 
-#[derive(Default)]
-struct Book {
-    tracker: OffsetTracker<i32>,
-    has_new_acks: bool,
-    is_closed: bool,
-}
-
-impl Ledger {
-    pub(crate) fn ack(&self, token: &Token) {
-        let mut book = self.book.lock();
-        book.tracker.ack(token);
-        if !std::mem::replace(&mut book.has_new_acks, true) {
-            self.changed.notify_all();
-        }
+impl Identity {
+    pub(crate) fn of(config: &Config, spec: &GroupSpec) -> Self {
+        let (topic, group) = (config.names.topic(spec.topic()).into(), config.names.group(spec));
+        Self { topic, group, mark: group::mark(spec.ordered()), grace: REVOKE_GRACE }
     }
-
-    /// The token for a record, unless its partition is not ours.
-    pub(crate) fn deliver(&self, record: &BorrowedMessage<'_>) -> Option<Token> {
-        let (partition, offset) = (record.partition(), record.offset() as u64);
-        let tracker = &mut self.book.lock().tracker;
-        tracker.deliver(&partition, offset).or_else(|| {
-            // An offset comes twice only when the log was cut or made anew, so this is another message.
-            tracker.revoke(&partition)?;
-            tracker.assign(partition);
-            tracker.deliver(&partition, offset)
-        })
-    }
-
-    /// Ends every [`rest`](Self::rest), now and later.
-    pub(crate) fn close(&self) {
-        self.book.lock().is_closed = true;
-        self.changed.notify_all();
-    }
-
-    /// Sleeps, and says whether the ledger is still open.
-    pub(crate) fn rest(&self, duration: Duration) -> bool {
-        let mut book = self.book.lock();
-        self.changed.wait_while_for(&mut book, |book| !book.is_closed, duration);
-        !book.is_closed
-    }
-
-    fn await_acks(&self) -> bool {
-        let mut book = self.book.lock();
-        self.changed.wait_while(&mut book, |book| !book.has_new_acks && !book.is_closed);
-        book.has_new_acks = false;
-        !book.is_closed
-    }
-}
-
-/// Who a client is on the broker.
-pub(crate) struct Identity {
-    pub(crate) topic: String,
-    pub(crate) group: String,
-    /// What every commit carries as its metadata.
-    pub(crate) mark: &'static str,
-    pub(crate) grace: Duration,
-}
-
-pub(crate) struct Context {
-    identity: Identity,
-    ledger: Arc<Ledger>,
-    /// Held from reading the positions until the broker has them, so that no commit overtakes another.
-    committing: Mutex<()>,
-    paused: Mutex<Option<TopicPartitionList>>,
-    has_joined: AtomicBool,
-    /// `poll` gives `None` both for an empty queue and after it ran a callback. This tells them apart.
-    served: AtomicBool,
-}
-
-impl Context {
-    fn list(&self, offsets: impl IntoIterator<Item = (i32, Offset)>) -> KafkaResult<TopicPartitionList> {
-        let mut list = TopicPartitionList::new();
-        for (partition, offset) in offsets {
-            let mut entry = list.add_partition(&self.identity.topic, partition);
-            entry.set_offset(offset)?;
-            entry.set_metadata(self.identity.mark);
-        }
-        Ok(list)
-    }
-
-    fn commit(&self, client: &BaseConsumer<Self>) -> KafkaResult<()> {
-        let _turn = self.committing.lock();
-        let positions = self.ledger.book.lock().tracker.uncommitted();
-        if positions.is_empty() {
-            return Ok(());
-        }
-        if client.assignment_lost() {
-            return Err(KafkaError::ConsumerCommit(Code::AssignmentLost));
-        }
-        client.commit(&self.list(absolute(&positions))?, CommitMode::Sync)?;
-        let tracker = &mut self.ledger.book.lock().tracker;
-        positions.iter().for_each(|(partition, position)| tracker.mark_committed(partition, *position));
-        Ok(())
-    }
-
-    fn resume(&self, client: &BaseConsumer<Self>) -> KafkaResult<()> {
-        self.paused.lock().take().map_or(Ok(()), |paused| client.resume(&paused))
-    }
-
-    fn give_up(&self, client: &BaseConsumer<Self>, partitions: &TopicPartitionList) {
-        let is_idle = || {
-            let book = self.ledger.book.lock();
-            book.is_closed || book.tracker.unacked() == 0
-        };
-        let deadline = Instant::now() + self.identity.grace;
-        while !is_idle() && !client.assignment_lost() && Instant::now() < deadline {
-            thread::sleep(Duration::from_millis(5));
-        }
-        if let Err(error) = self.commit(client) {
-            let group = &self.identity.group;
-            tracing::warn!(%error, group, "could not commit before a rebalance; some messages will come again");
-        }
-        let _turn = self.committing.lock();
-        let tracker = &mut self.ledger.book.lock().tracker;
-        partitions.elements().iter().for_each(|entry| _ = tracker.revoke(&entry.partition()));
-    }
-}
-
-fn absolute(positions: &[(i32, u64)]) -> impl Iterator<Item = (i32, Offset)> {
-    positions.iter().map(|&(partition, position)| (partition, Offset::Offset(position as i64)))
-}
-
-impl ClientContext for Context {
-    fn log(&self, _: RDKafkaLogLevel, facility: &str, text: &str) {
-        self.served.store(true, Ordering::Relaxed);
-        tracing::debug!(facility, "{text}");
-    }
-
-    fn stats_raw(&self, _: &[u8]) {
-        self.served.store(true, Ordering::Relaxed);
-    }
-
-    fn error(&self, error: KafkaError, reason: &str) {
-        tracing::debug!(%error, "{reason}");
-    }
-}
-
-impl ConsumerContext for Context {
-    fn pre_rebalance(&self, client: &BaseConsumer<Self>, rebalance: &Rebalance<'_>) {
-        self.served.store(true, Ordering::Relaxed);
-        // A pause outlasts the assignment, so a partition that came back would stay silent.
-        _ = self.resume(client);
-        match rebalance {
-            Rebalance::Assign(partitions) => {
-                let tracker = &mut self.ledger.book.lock().tracker;
-                partitions.elements().iter().for_each(|entry| tracker.assign(entry.partition()));
-                self.has_joined.store(true, Ordering::Relaxed);
-            }
-            Rebalance::Revoke(partitions) => self.give_up(client, partitions),
-            Rebalance::Error(_) => {}
-        }
-    }
-
-    fn commit_callback(&self, _: KafkaResult<()>, _: &TopicPartitionList) {
-        self.served.store(true, Ordering::Relaxed);
-    }
-}
-
-/// What one poll brought.
-pub(crate) enum Event<'a> {
-    Record(BorrowedMessage<'a>),
-    EndOfPartition(i32),
-    /// Something that was dealt with. There may be more.
-    Other,
-    Nothing,
 }
 
 /// A consuming client of one topic. It wakes the thread that made it when there is something to poll.
@@ -206,38 +43,33 @@ pub(crate) struct Member<'a> {
     pub(crate) config: &'a Config,
     pub(crate) client: Arc<BaseConsumer<Context>>,
     instance: String,
+    /// None for a client that does not join its group.
+    fenced: Option<&'a Fenced>,
 }
 
 impl<'a> Member<'a> {
-    pub(crate) fn of(config: &'a Config, spec: &GroupSpec, tuning: &[(&str, &str)]) -> Result<Self> {
-        let (topic, group) = (config.names.topic(spec.topic()).into(), config.names.group(spec));
-        Self::new(
-            config,
-            Identity { topic, group, mark: group::mark(spec.ordered()), grace: REVOKE_GRACE },
-            tuning,
-        )
+    /// A client that only asks about a group.
+    pub(crate) fn of(config: &'a Config, spec: &GroupSpec) -> Result<Self> {
+        Self::new(config, Identity::of(config, spec), &[], None)
     }
 
-    pub(crate) fn new(config: &'a Config, identity: Identity, tuning: &[(&str, &str)]) -> Result<Self> {
+    pub(crate) fn new(
+        config: &'a Config,
+        identity: Identity,
+        tuning: &[(&str, &str)],
+        fenced: Option<&'a Fenced>,
+    ) -> Result<Self> {
         // After a long outage the client joins as a new member. By this id the broker knows it for the old one, whose
         // session it would otherwise wait out.
-        let heir = config.fenced.lock().remove(&identity.group);
-        let instance = heir.unwrap_or_else(|| format!("anymq-{:032x}", fastrand::u128(..)));
+        let inherited = fenced.and_then(|fenced| fenced.0.lock().remove(&identity.group));
+        let instance = inherited.unwrap_or_else(|| format!("anymq-{:032x}", fastrand::u128(..)));
         let settings =
             config.consumer(&identity.group, &[tuning, &[("group.instance.id", &instance)]].concat());
-        let context = Context {
-            identity,
-            ledger: Arc::default(),
-            committing: Mutex::default(),
-            paused: Mutex::default(),
-            has_joined: false.into(),
-            served: false.into(),
-        };
         let mut client: BaseConsumer<_> =
-            settings.create_with_context(context).map_err(|error| config.explain(error))?;
+            settings.create_with_context(Context::new(identity)).map_err(|error| config.explain(error))?;
         let owner = thread::current();
         client.set_nonempty_callback(move || owner.unpark());
-        Ok(Self { config, client: Arc::new(client), instance })
+        Ok(Self { config, client: Arc::new(client), instance, fenced })
     }
 
     /// Finds options that contradict each other, which librdkafka does only as it makes a client.
@@ -247,7 +79,7 @@ impl<'a> Member<'a> {
         }
         let identity =
             Identity { topic: String::new(), group: "anymq..check".into(), mark: "", grace: Duration::ZERO };
-        Member::new(config, identity, &[]).map(drop)
+        Member::new(config, identity, &[], None).map(drop)
     }
 
     fn context(&self) -> &Context {
@@ -276,7 +108,25 @@ impl<'a> Member<'a> {
 
     /// Where each partition that is ours stands.
     pub(crate) fn positions(&self) -> Result<TopicPartitionList> {
-        self.list(absolute(&self.ledger().book.lock().tracker.positions()))
+        self.list(absolute(&self.ledger().book().tracker.positions()))
+    }
+
+    /// Has one partition's records go to a queue of their own, which calls `wake` when it stops being empty.
+    pub(crate) fn split(
+        &self,
+        partition: i32,
+        wake: impl Fn() + Send + Sync + 'static,
+    ) -> Result<PartitionQueue<Context>> {
+        let mut queue =
+            self.client.split_partition_queue(&self.identity().topic, partition).ok_or_else(no_queue)?;
+        queue.set_nonempty_callback(wake);
+        Ok(queue)
+    }
+
+    /// The same for all partitions together. Polling that queue runs no callback, and so never blocks.
+    pub(crate) fn funnel(&self, wake: impl Fn() + Send + Sync + 'static) -> Result<PartitionQueue<Context>> {
+        self.context().has_funnel.store(true, Ordering::Relaxed);
+        self.split(FUNNEL, wake)
     }
 
     /// Joins the group, and takes the partitions that it deals out.
@@ -290,44 +140,28 @@ impl<'a> Member<'a> {
 
     /// Reads partitions from these offsets, without joining the group.
     pub(crate) fn assign(&self, starts: &[(i32, u64)]) -> Result<()> {
-        starts.iter().for_each(|&(partition, _)| self.ledger().book.lock().tracker.assign(partition));
+        starts.iter().for_each(|&(partition, _)| self.context().take(&self.client, partition));
         self.explain(self.client.assign(&self.list(absolute(starts))?))
     }
 
-    pub(crate) fn pause(&self) -> Result<()> {
-        let mut paused = self.context().paused.lock();
-        if paused.is_none() {
-            self.explain(self.client.pause(paused.insert(self.explain(self.client.assignment())?)))?;
-        }
-        Ok(())
-    }
-
-    pub(crate) fn resume(&self) -> Result<()> {
-        self.explain(self.context().resume(&self.client))
-    }
-
-    pub(crate) fn poll(&self) -> Result<Event<'_>> {
+    /// Serves one rebalance, error or other event, and says whether there was one.
+    pub(crate) fn poll(&self) -> Result<bool> {
         match self.client.poll(Duration::ZERO) {
-            Some(outcome) => self.event(outcome),
-            None if self.context().served.swap(false, Ordering::Relaxed) => Ok(Event::Other),
-            None => Ok(Event::Nothing),
+            // The next commit would skip it.
+            Some(Ok(_)) => Err(no_queue()),
+            Some(Err(error)) => self.bear(&error).map(|()| true),
+            None => Ok(self.context().served.swap(false, Ordering::Relaxed)),
         }
     }
 
     /// Passes over the errors that the client mends by itself, a lost connection among them.
-    pub(crate) fn event<'r>(&self, outcome: KafkaResult<BorrowedMessage<'r>>) -> Result<Event<'r>> {
-        let (code, is_fatal) = match outcome {
-            Ok(record) => return Ok(Event::Record(record)),
-            Err(KafkaError::PartitionEOF(partition)) => return Ok(Event::EndOfPartition(partition)),
-            Err(error) => (
-                error.rdkafka_error_code().unwrap_or(Code::Fail),
-                matches!(error, KafkaError::MessageConsumptionFatal(_)),
-            ),
-        };
+    pub(crate) fn bear(&self, error: &KafkaError) -> Result<()> {
+        let code = error.rdkafka_error_code().unwrap_or(Code::Fail);
+        let is_fatal = matches!(error, KafkaError::MessageConsumptionFatal(_));
         let error =
             self.config.explain_code(code).context(format_args!("reading '{}'", self.identity().topic));
-        if code == Code::FencedInstanceId {
-            self.config.fenced.lock().insert(self.identity().group.clone(), self.instance.clone());
+        if let Some(fenced) = self.fenced.filter(|_| code == Code::FencedInstanceId) {
+            fenced.0.lock().insert(self.identity().group.clone(), self.instance.clone());
         }
         // A login also fails when the broker goes down in the middle of it.
         let is_login = matches!(code, Code::Authentication | Code::SSL);
@@ -337,25 +171,17 @@ impl<'a> Member<'a> {
         if error.kind() == ErrorKind::Auth || matches!(code, Code::BadMessage | Code::BadCompression) {
             tracing::warn!("{error}");
         }
-        Ok(Event::Other)
+        Ok(())
     }
 
     /// Gets every position that has moved to the broker.
     pub(crate) fn commit(&self) -> Result<()> {
         self.explain(self.context().commit(&self.client))
     }
+}
 
-    /// Commits whenever there are acks, until the ledger is closed.
-    pub(crate) fn keep_committing(&self) {
-        let ledger = self.ledger();
-        while ledger.await_acks() {
-            if let Err(error) = self.commit() {
-                tracing::debug!(%error, "a commit failed and will be repeated");
-                ledger.book.lock().has_new_acks = true;
-            }
-            ledger.rest(COMMIT_INTERVAL);
-        }
-    }
+fn no_queue() -> Error {
+    Error::new(ErrorKind::Unavailable, "the Kafka client has no queue for a partition")
 }
 
 impl Member<'_> {
@@ -393,7 +219,7 @@ impl Member<'_> {
 impl Drop for Member<'_> {
     fn drop(&mut self) {
         self.ledger().close();
-        self.ledger().book.lock().tracker = OffsetTracker::default();
+        self.ledger().book().tracker = OffsetTracker::default();
         let can_leave = self.client.client().fatal_error().is_none();
         if can_leave && self.client.subscription().is_ok_and(|topics| topics.count() > 0) {
             self.leave();

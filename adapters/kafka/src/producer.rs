@@ -9,7 +9,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anymq_core::Result;
+use anymq_core::{Result, Turns};
 use parking_lot::{Mutex, RwLock};
 use rdkafka::{
     ClientConfig, ClientContext, Message,
@@ -60,14 +60,14 @@ pub(crate) type Ticket = Box<(Arc<Flight>, usize)>;
 /// A topic that was seen to exist.
 pub(crate) struct Known {
     partitions: i32,
-    turn: AtomicUsize,
+    turns: Turns,
     seen: Instant,
 }
 
 impl Known {
-    /// Each partition in turn. librdkafka would put a whole batch without keys on one, and so on one member.
-    pub(crate) fn next_partition(&self) -> i32 {
-        (self.turn.fetch_add(1, Ordering::Relaxed) % self.partitions as usize) as i32
+    /// For messages without a key. librdkafka would put a whole batch on one partition, and so on one member.
+    pub(crate) fn deal(&self, load: usize) -> impl Iterator<Item = i32> {
+        self.turns.deal(self.partitions as usize, load).map(|partition| partition as i32)
     }
 }
 
@@ -181,9 +181,7 @@ impl Producer {
     }
 
     pub(crate) fn remember(&self, topic: &str, partitions: i32) -> Arc<Known> {
-        // A random start spreads the messages of programs that send only one.
-        let turn = fastrand::usize(..partitions as usize).into();
-        let known = Arc::new(Known { partitions, turn, seen: Instant::now() });
+        let known = Arc::new(Known { partitions, turns: Turns::default(), seen: Instant::now() });
         self.context().known.write().insert(topic.into(), known.clone());
         known
     }

@@ -16,7 +16,7 @@ use crate::{
 };
 
 pub(crate) async fn publish(connection: &Arc<Connection>, batch: Outbound) -> Receipts {
-    let sending = send(connection, batch.topic(), batch.messages());
+    let sending = send_under(connection, batch.topic(), batch.messages(), batch.load());
     tokio::time::timeout_at(batch.deadline(), sending).await.unwrap_or_else(|_| {
         let text = format!(
             "Kafka at {} did not confirm in time, so the message may or may not be stored; check the broker",
@@ -28,11 +28,20 @@ pub(crate) async fn publish(connection: &Arc<Connection>, batch: Outbound) -> Re
 
 /// Sends messages and waits for the broker's word on each. It needs no runtime.
 pub(crate) async fn send(connection: &Arc<Connection>, topic: &Topic, messages: &[QueueMessage]) -> Receipts {
+    send_under(connection, topic, messages, messages.len()).await
+}
+
+async fn send_under(
+    connection: &Arc<Connection>,
+    topic: &Topic,
+    messages: &[QueueMessage],
+    load: usize,
+) -> Receipts {
     let mut receipts = vec![Ok(()); messages.len()];
     let mut pending: Vec<usize> = (0..messages.len()).collect();
     // The second round is for a topic that was deleted since it was last looked up.
     for is_first in [true, false] {
-        let failures = match attempt(connection, topic, messages, &pending).await {
+        let failures = match attempt(connection, topic, messages, &pending, load).await {
             Ok(failures) => failures,
             Err(error) => {
                 pending.into_iter().for_each(|index| receipts[index] = Err(error.clone()));
@@ -62,6 +71,7 @@ async fn attempt(
     topic: &Topic,
     messages: &[QueueMessage],
     indexes: &[usize],
+    load: usize,
 ) -> Result<Failures> {
     let names = &connection.config.names;
     let (name, now) = (names.topic(topic), now_ms());
@@ -69,7 +79,7 @@ async fn attempt(
         && messages.iter().any(|message| delay::tier(message, now).is_some());
     let delay_topic = delays.then(|| names.delay(topic).name);
 
-    let lane = Lane::of(&connection.config, topic, messages);
+    let lane = Lane::of(&connection.config, topic, messages, load);
     let ready = connection.current(lane).and_then(|producer| {
         let known = producer.known(name)?;
         delay_topic.iter().all(|name| producer.known(name).is_some()).then_some((producer, known))
@@ -80,21 +90,25 @@ async fn attempt(
     };
 
     let (flight, report) = Flight::new();
-    let (now, mut failed_keys) = (now_ms(), HashMap::new());
-    for &index in indexes {
-        let message = &messages[index];
-        if let Some(&code) = message.key().and_then(|key| failed_keys.get(key)) {
-            flight.fail(index, code);
-            continue;
-        }
-        let (name, partition) = match delay_topic.as_deref().zip(delay::tier(message, now)) {
-            Some((delay_topic, tier)) => (delay_topic, Some(tier)),
-            None => (name, message.key().is_none().then(|| known.next_partition())),
-        };
-        let record = mapping::to_record(name, partition, message, Box::new((flight.clone(), index)));
-        if let Err(code) = producer.enqueue(record) {
-            flight.fail(index, code);
-            failed_keys.extend(message.key().map(|key| (key, code)));
+    {
+        let (now, mut dealt, mut failed_keys) = (now_ms(), known.deal(load), HashMap::new());
+        // All are made before the first is queued, so that they are queued in time to leave together.
+        let records: Vec<_> = (indexes.iter().map(|&index| (index, &messages[index])))
+            .map(|(index, message)| {
+                let (name, partition) = match delay_topic.as_deref().zip(delay::tier(message, now)) {
+                    Some((delay_topic, tier)) => (delay_topic, Some(tier)),
+                    None => (name, message.key().is_none().then(|| dealt.next()).flatten()),
+                };
+                mapping::to_record(name, partition, message, Box::new((flight.clone(), index)))
+            })
+            .collect();
+        for record in records {
+            let (key, index) = (record.key, record.delivery_opaque.1);
+            let earlier = key.and_then(|key| failed_keys.get(key)).copied();
+            if let Err(code) = earlier.map_or_else(|| producer.enqueue(record), Err) {
+                flight.fail(index, code);
+                failed_keys.extend(key.map(|key| (key, code)));
+            }
         }
     }
     drop(flight);

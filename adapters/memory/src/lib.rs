@@ -11,16 +11,16 @@ mod publisher;
 mod topic;
 
 use std::{
-    collections::HashMap,
     fmt,
     sync::{Arc, OnceLock},
     time::{Duration, SystemTime, UNIX_EPOCH},
 };
 
 use anymq_core::{
-    Backend, Capabilities, Consumer, Feature, GroupSpec, MessageQueue, Outbound, Receipts, Resource, Result,
-    Settings, Support, async_trait,
+    Backend, Capabilities, Consumer, Feature, GroupSpec, MessageQueue, Outbound, QueueMessage, Receipts,
+    Resource, Result, Settings, Support, Topic, async_trait,
 };
+use foldhash::HashMap;
 use parking_lot::RwLock;
 use tokio::time::Instant;
 
@@ -91,6 +91,10 @@ impl MessageQueue for MemoryQueue {
 
     async fn publish(&self, batch: Outbound) -> Receipts {
         publisher::publish(self, batch).await
+    }
+
+    fn try_publish(&self, topic: &Topic, message: &QueueMessage) -> bool {
+        publisher::try_publish(self, topic, message)
     }
 
     async fn subscribe(&self, group: &GroupSpec) -> Result<Box<dyn Consumer>> {

@@ -1,9 +1,24 @@
 //! Publishing, which waits while a group is full.
 
-use anymq_core::{Error, ErrorKind, Outbound, Receipts, TopicKind};
+use anymq_core::{Error, ErrorKind, Outbound, QueueMessage, Receipts, Topic, TopicKind};
 use tokio::time::timeout_at;
 
 use crate::MemoryQueue;
+
+/// Takes a message without a delay for a topic that exists and has room.
+pub(crate) fn try_publish(queue: &MemoryQueue, topic: &Topic, message: &QueueMessage) -> bool {
+    let topics = queue.broker.topics.read();
+    let Some(topic) = topics.get(topic.as_str()).filter(|_| message.deliver_at_ms().is_none()) else {
+        return false;
+    };
+    let mut state = topic.lock();
+    state.release_due(|| queue.clock.now_ms());
+    let has_room = state.groups.iter().all(|group| group.len() < queue.config.capacity);
+    if has_room {
+        state.append(message.clone());
+    }
+    has_room
+}
 
 pub(crate) async fn publish(queue: &MemoryQueue, batch: Outbound) -> Receipts {
     let name = batch.topic().clone();

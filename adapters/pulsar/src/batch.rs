@@ -6,13 +6,12 @@
 use std::collections::HashMap;
 
 use anymq_core::{QueueMessage, Topic, TopicKind};
-use prost::Message;
 use pulsar::{
     Payload,
     proto::{MessageMetadata, SingleMessageMetadata},
 };
 
-use crate::mapping;
+use crate::{frame, mapping};
 
 /// Fewer messages than this at once are no load on the broker, and spread over a group's members best one by one.
 const BURST: usize = 128;
@@ -24,14 +23,14 @@ const MOST_UNSHARED: usize = 512;
 const MOST_BYTES: usize = 256 << 10;
 
 /// The places of the messages that make up each entry. One key's entries are in the order of its messages.
-pub(crate) fn plan(topic: &Topic, messages: &[QueueMessage]) -> Vec<Vec<usize>> {
+pub(crate) fn plan(topic: &Topic, messages: &[QueueMessage], load: usize) -> Vec<Vec<usize>> {
     let is_unshared = topic.is_anymq_inbox();
     let most = match topic.kind() {
         _ if is_unshared => MOST_UNSHARED,
         // A dead letter is counted, redriven and purged on its own.
         TopicKind::DeadLetters => 1,
-        _ if messages.len() < BURST => 1,
-        _ => (messages.len() / 8).min(MOST_SHARED),
+        _ if load < BURST => 1,
+        _ => (load / 8).min(MOST_SHARED),
     };
     let mut entries: Vec<Vec<usize>> = Vec::new();
     // By key: the entry that is being filled, and its bytes.
@@ -75,9 +74,7 @@ pub(crate) fn pack(first: &QueueMessage, others: &[&QueueMessage], now_ms: u64) 
             payload_size,
             ..Default::default()
         };
-        data.extend((member.encoded_len() as u32).to_be_bytes());
-        // A `Vec` always has room.
-        _ = member.encode(&mut data);
+        frame::put_sized(&member, &mut data);
         data.extend_from_slice(message.body());
     }
     let metadata = MessageMetadata {
@@ -108,7 +105,7 @@ mod tests {
     #[test]
     fn only_a_burst_is_batched_and_it_still_spreads() {
         let sizes = |topic: &Topic, count, bytes| {
-            let entries = plan(topic, &vec![QueueMessage::new(vec![0; bytes]); count]);
+            let entries = plan(topic, &vec![QueueMessage::new(vec![0; bytes]); count], count);
             assert!(entries.iter().flatten().copied().eq(0..count));
             entries[0].len()
         };
@@ -127,7 +124,7 @@ mod tests {
         };
         let messages: Vec<_> =
             (0..1000).map(|number| message(number).seal(1, "", "", String::new).unwrap()).collect();
-        let (entries, mut last) = (plan(&topic(), &messages), HashMap::new());
+        let (entries, mut last) = (plan(&topic(), &messages, 1000), HashMap::new());
         for entry in &entries {
             let first = &messages[entry[0]];
             assert!(entry.len() == 1 || entry.iter().all(|&at| messages[at].deliver_at_ms().is_none()));

@@ -30,7 +30,8 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::{
     error::{self, unavailable},
-    transport::{Greeted, command, encode, read_frame},
+    frame::encode,
+    transport::{Greeted, command, read_frame},
 };
 
 /// A broker that has sent nothing for this long is pinged, and after `PINGS` unanswered pings it is given up.
@@ -44,6 +45,9 @@ const ACK_LINGER: Duration = Duration::from_millis(2);
 
 /// How many bytes may await their receipts.
 const SEND_ROOM: usize = 8 << 20;
+
+/// A write buffer up to this size is used again.
+const KEPT_BYTES: usize = 1 << 20;
 
 /// What a consumer hears: an entry for the listener of that index, or that the broker has let go of it.
 pub(crate) type Event = Result<(usize, CommandMessage, Payload)>;
@@ -107,7 +111,7 @@ impl State {
         for (consumer_id, ids) in self.acks.drain() {
             for ids in ids.chunks(4096) {
                 let ack = CommandAck { consumer_id, message_id: ids.into(), ..Default::default() };
-                encode(command!(Ack, ack: ack), None, &mut self.out);
+                encode(&command!(Ack, ack: ack), None, &mut self.out);
             }
         }
     }
@@ -177,7 +181,7 @@ impl Shared {
         if state.failure.is_none() {
             // No command may overtake an ack: closing a consumer would void it.
             state.frame_acks();
-            encode(command, None, &mut state.out);
+            encode(&command, None, &mut state.out);
             self.write_now.notify_one();
         }
     }
@@ -207,6 +211,7 @@ impl Shared {
     }
 
     async fn write(&self, mut socket: impl AsyncWrite + Unpin) -> io::Result<()> {
+        let mut out = BytesMut::new();
         loop {
             let lingered = async {
                 self.write_soon.notified().await;
@@ -216,13 +221,17 @@ impl Shared {
                 () = self.write_now.notified() => {}
                 () = lingered => {}
             }
-            let out = {
+            {
                 let mut state = self.state.lock();
                 state.frame_acks();
-                mem::take(&mut state.out)
-            };
+                mem::swap(&mut state.out, &mut out);
+            }
             socket.write_all(&out).await?;
             socket.flush().await?;
+            out.clear();
+            if out.capacity() > KEPT_BYTES {
+                out = BytesMut::new();
+            }
         }
     }
 
@@ -393,7 +402,7 @@ impl Connection {
                 num_messages: payload.metadata.num_messages_in_batch,
                 ..Default::default()
             };
-            encode(command!(Send, send: send), Some(payload), &mut state.out);
+            encode(&command!(Send, send: send), Some(&payload), &mut state.out);
             self.shared.write_now.notify_one();
             Ok(Receipt(receipt))
         })?

@@ -1,6 +1,6 @@
 //! The Apache Pulsar backend of anymq.
 //!
-//! It speaks Pulsar's binary protocol with the `pulsar` crate's codec and commands, over sockets of its own. That
+//! It speaks Pulsar's binary protocol with the `pulsar` crate's commands, over sockets of its own. That
 //! crate's consumer holds acks back behind unread messages, and its sockets delay small writes by some 40 ms.
 
 mod admin;
@@ -13,6 +13,7 @@ mod connection;
 mod consumer;
 mod entry;
 mod error;
+mod frame;
 mod mapping;
 mod names;
 mod publisher;

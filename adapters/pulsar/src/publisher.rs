@@ -1,15 +1,10 @@
 //! Publishing. Sends are pipelined, and none waits for another to share its entry.
 
-use std::{
-    collections::HashMap,
-    sync::{
-        Arc,
-        atomic::{AtomicUsize, Ordering::Relaxed},
-    },
-    time::Duration,
-};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
-use anymq_core::{Error, ErrorKind, Outbound, QueueMessage, Receipts, Result, Topic, TopicKind, now_ms};
+use anymq_core::{
+    Error, ErrorKind, Outbound, QueueMessage, Receipts, Result, Topic, TopicKind, Turns, now_ms,
+};
 use futures::future::try_join_all;
 use parking_lot::Mutex;
 use prost::Message;
@@ -78,7 +73,8 @@ impl Publisher {
             slot.clone()
         };
         let route = slot.get_or_try_init(|| Box::pin(self.open(batch.topic()))).await?;
-        let (messages, entries) = (batch.messages(), batch::plan(batch.topic(), batch.messages()));
+        let (messages, entries) =
+            (batch.messages(), batch::plan(batch.topic(), batch.messages(), batch.load()));
         let (mut sent, mut failed_keys) = (Vec::with_capacity(entries.len()), HashMap::new());
         for places in &entries {
             let keys = || places.iter().filter_map(|&place| messages[place].key());
@@ -140,7 +136,7 @@ async fn sweep(cluster: Arc<Cluster>, routes: Arc<Routes>) {
 pub(crate) struct Route {
     producers: Vec<Producer>,
     partitioned: bool,
-    turn: AtomicUsize,
+    turns: Turns,
 }
 
 impl Route {
@@ -149,7 +145,7 @@ impl Route {
         let producers = try_join_all(partitions.iter().map(|partition| Producer::open(cluster, partition)))
             .await
             .map_err(|error| error.context(format_args!("cannot publish to {topic}")))?;
-        Ok(Self { producers, partitioned: partitions != [topic], turn: fastrand::usize(..).into() })
+        Ok(Self { producers, partitioned: partitions != [topic], turns: Turns::default() })
     }
 
     fn is_open(&self) -> bool {
@@ -161,7 +157,7 @@ impl Route {
         let count = self.producers.len();
         let index = match message.key() {
             Some(key) => mapping::partition_of(key, count),
-            None => self.turn.fetch_add(1, Relaxed) % count,
+            None => self.turns.next(count),
         };
         let Producer { connection, id, name } = &self.producers[index];
         let mut payload = batch::pack(message, others, now_ms());

@@ -1,34 +1,17 @@
-//! Reading messages that have no checksum, or text that is not UTF-8. The broker takes them, and the codec does not.
+//! Reading metadata whose text is not UTF-8. The broker takes it, and protobuf does not.
 
-use bytes::{Buf, Bytes, BytesMut};
+use bytes::{Buf, Bytes};
 use prost::{Message as _, decode_length_delimiter as varint};
-use pulsar::{
-    Payload,
-    message::Message,
-    proto::{BaseCommand, MessageMetadata, SingleMessageMetadata},
-};
-
-/// The magic number and the checksum, between a frame's command and its metadata.
-const CHECKSUM_BYTES: usize = 6;
-const CHECKSUM_MAGIC: [u8; 2] = [0x0e, 0x01];
+use pulsar::proto::{MessageMetadata, SingleMessageMetadata};
 
 /// The fields of an entry's metadata that are text, from `producer_name` to `uuid`.
 const TEXT_FIELDS: [usize; 6] = [1, 5, 6, 7, 14, 26];
 
-/// Takes the frame that the codec has refused, if one of these is the reason.
-pub(crate) fn frame(unread: &mut BytesMut) -> Option<Message> {
-    let mut after = &unread[..];
-    let mut rest = sized(&mut after)?;
-    let command = BaseCommand::decode(sized(&mut rest)?).ok()?;
-    let has_checksum = rest.starts_with(&CHECKSUM_MAGIC);
-    if has_checksum {
-        rest = rest.get(CHECKSUM_BYTES..)?;
-    }
-    let stored = sized(&mut rest)?;
-    let mended = mend(stored, 4, &TEXT_FIELDS).filter(|mended| !has_checksum || mended != stored)?;
-    let payload = Payload { metadata: MessageMetadata::decode(&*mended).ok()?, data: rest.into() };
-    unread.advance(unread.len() - after.len());
-    Some(Message { command, payload: Some(payload) })
+/// The metadata of an entry.
+pub(crate) fn metadata(stored: &[u8]) -> Option<MessageMetadata> {
+    MessageMetadata::decode(stored)
+        .ok()
+        .or_else(|| MessageMetadata::decode(&*mend(stored, 4, &TEXT_FIELDS)?).ok())
 }
 
 /// Takes the metadata of one message of a batch.
@@ -42,7 +25,7 @@ pub(crate) fn member(rest: &mut Bytes) -> Option<SingleMessageMetadata> {
 }
 
 /// Takes a length and that many bytes.
-fn sized<'a>(rest: &mut &'a [u8]) -> Option<&'a [u8]> {
+pub(crate) fn sized<'a>(rest: &mut &'a [u8]) -> Option<&'a [u8]> {
     let length = rest.try_get_u32().ok()?;
     rest.split_off(..length as usize)
 }
@@ -78,26 +61,4 @@ fn for_each_field(mut message: &mut [u8], mut visit: impl FnMut(usize, &mut [u8]
         }
     }
     Some(())
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn framed(checksum: &[u8], metadata: &[u8]) -> BytesMut {
-        let sized = |bytes: &[u8]| [&(bytes.len() as u32).to_be_bytes()[..], bytes].concat();
-        let command = sized(&BaseCommand::default().encode_to_vec());
-        BytesMut::from(&sized(&[&command[..], checksum, &sized(metadata)[..], &b"body"[..]].concat())[..])
-    }
-
-    #[test]
-    fn a_binary_producer_name_or_a_missing_checksum_loses_no_frame() {
-        let checksum = &[0x0e, 0x01, 0, 0, 0, 0][..];
-        for (checksum, byte, name) in [(checksum, 0xff, "a?"), (&[][..], b'b', "ab")] {
-            let mut unread = framed(checksum, &[0x0a, 2, b'a', byte]);
-            let Payload { metadata, data } = frame(&mut unread).unwrap().payload.unwrap();
-            assert_eq!((metadata.producer_name.as_str(), &data[..], unread.len()), (name, &b"body"[..], 0));
-        }
-        assert!(frame(&mut framed(checksum, &[0x0a, 2, b'a', b'b'])).is_none(), "a wrong checksum is damage");
-    }
 }

@@ -4,19 +4,15 @@ use std::io;
 
 use anymq_core::Result;
 use bytes::BytesMut;
-use pulsar::{
-    message::{Codec, Message},
-    proto::{BaseCommand, CommandConnect},
-};
+use pulsar::{message::Message, proto::CommandConnect};
 use rustls::pki_types::ServerName;
 use tokio::{
     io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt},
     net::TcpStream,
 };
 use tokio_rustls::TlsConnector;
-use tokio_util::codec::{Decoder, Encoder};
 
-use crate::{config::Config, error, salvage};
+use crate::{config::Config, error, frame};
 
 /// The oldest version that has every command used here.
 const PROTOCOL_VERSION: i32 = 12;
@@ -62,7 +58,7 @@ pub(crate) async fn dial(config: &Config, address: &str, behind: Option<&str>) -
             ..Default::default()
         };
         let mut out = BytesMut::new();
-        encode(command!(Connect, connect: hello), None, &mut out);
+        frame::encode(&command!(Connect, connect: hello), None, &mut out);
         socket.write_all(&out).await?;
         socket.flush().await?;
         let answer = read_frame(&mut socket, &mut unread).await?;
@@ -89,22 +85,16 @@ async fn open(config: &Config, address: &str) -> io::Result<Box<dyn Socket>> {
     Ok(Box::new(TlsConnector::from(tls.clone()).connect(name, socket).await?))
 }
 
-pub(crate) fn encode(command: BaseCommand, payload: Option<pulsar::Payload>, out: &mut BytesMut) {
-    // Encoding fails only for want of room, and this buffer grows.
-    _ = Codec.encode(Message { command, payload }, out);
-}
-
 /// Gives the next frame. It loses nothing when dropped.
 pub(crate) async fn read_frame(
     socket: &mut (impl AsyncRead + Unpin),
     unread: &mut BytesMut,
 ) -> io::Result<Message> {
     loop {
-        match Codec.decode(unread) {
-            Ok(Some(frame)) => return Ok(frame),
-            Ok(None) => unread.reserve(64 << 10),
-            Err(why) => return salvage::frame(unread).ok_or_else(|| io::Error::other(why.to_string())),
+        if let Some(frame) = frame::decode(unread)? {
+            return Ok(frame);
         }
+        unread.reserve(64 << 10);
         if socket.read_buf(unread).await? == 0 {
             return Err(io::Error::other("the other side hung up"));
         }

@@ -5,7 +5,7 @@
 
 use std::{net::SocketAddr, sync::Arc, time::Duration};
 
-use anymq_core::{Result, settings::Tls};
+use anymq_core::{Result, now_ms, settings::Tls};
 use cheetah_string::CheetahString;
 use futures::future::BoxFuture;
 use rocketmq_client_rust::{
@@ -24,9 +24,6 @@ use crate::{config::Config, error, request::Response};
 
 /// How long the crate's tasks get to end by themselves.
 pub(crate) const SHUTDOWN_TIMEOUT: Duration = Duration::from_millis(200);
-
-/// How often a waiting request looks whether its socket has closed.
-const WATCH_INTERVAL: Duration = Duration::from_secs(1);
 
 /// The crate refuses more than 512 open requests.
 const MAX_REQUESTS: usize = 500;
@@ -98,7 +95,7 @@ impl Client {
         let _slot = self.slots.acquire().await.map_err(|_| closed())?;
         let failure = async {
             loop {
-                tokio::time::sleep(WATCH_INTERVAL).await;
+                tokio::time::sleep(until_next_look()).await;
                 if self.has_failed() {
                     break;
                 }
@@ -138,6 +135,11 @@ impl Drop for Client {
         // This fails only once the whole connection is shut down, which ends the client too.
         let _ = self.context.spawn_service("close", close);
     }
+}
+
+/// A waiting request looks each second whether its socket has closed. All look at once, so that they wake the runtime once.
+fn until_next_look() -> Duration {
+    Duration::from_millis(1500 - (now_ms() + 500) % 1000)
 }
 
 fn tls_config(tls: &Tls) -> TlsConfig {

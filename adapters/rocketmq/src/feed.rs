@@ -20,9 +20,6 @@ use crate::{
 /// How many pulls' worth of messages wait for `receive`. Each queue may hold one more.
 const BUFFERED_PULLS: usize = 4;
 
-/// Acks are gathered for this long.
-const COMMIT_DELAY: Duration = Duration::from_millis(50);
-
 /// When a held pull checks that a busy queue is still empty. A broker misses a message that comes just as it begins to
 /// hold, and finds it only at its next round, up to 5 s later.
 const SECOND_LOOKS: [Duration; 2] = [Duration::from_millis(20), Duration::from_millis(500)];
@@ -166,7 +163,7 @@ impl Feed {
         }
         loop {
             self.acked.notified().await;
-            sleep(COMMIT_DELAY).await;
+            sleep(self.connection.commits.book()).await;
             let _turn = self.committing.lock().await;
             self.commit().await?;
         }

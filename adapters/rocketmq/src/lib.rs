@@ -50,7 +50,7 @@ impl Backend for RocketMqBackend {
             connection.close().await;
             return Err(error);
         }
-        Ok(Arc::new(RocketMqQueue { connection, publisher: Publisher::new() }))
+        Ok(Arc::new(RocketMqQueue { connection, publisher: Publisher::default() }))
     }
 }
 
@@ -67,8 +67,7 @@ impl MessageQueue for RocketMqQueue {
             .with(Feature::Delay, Support::Native)
             .with(Feature::Replay, Support::Native)
             .with(Feature::TagFilter, Support::Native)
-            // The broker stores concurrent requests to one queue in any order.
-            .with_publish_window(1)
+            .with_publish_window(4)
     }
 
     async fn publish(&self, batch: Outbound) -> Receipts {

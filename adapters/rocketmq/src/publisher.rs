@@ -1,13 +1,6 @@
 //! Sending: each queue's share of a batch goes out in order, one request at a time.
 
-use std::{
-    collections::HashMap,
-    sync::{
-        Arc,
-        atomic::{AtomicUsize, Ordering},
-    },
-    time::Duration,
-};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use anymq_core::{Error, ErrorKind, Outbound, Receipts, Result, Settings, Topic, TopicKind, now_ms};
 use bytes::{BufMut, BytesMut};
@@ -42,21 +35,16 @@ const ROUTE_IDLE: Duration = Duration::from_secs(300);
 /// A request that times out takes its socket with it, so an impatient publisher must not set that timeout.
 const MIN_SEND_TIMEOUT: Duration = Duration::from_secs(3);
 
+#[derive(Default)]
 pub(crate) struct Publisher {
     /// Each route with the time when it is due for a new look.
     routes: Mutex<HashMap<Topic, (Arc<Route>, Instant)>>,
-    turn: AtomicUsize,
 }
 
 /// A record with its place in the batch.
 type Placed = (usize, Record);
 
 impl Publisher {
-    pub(crate) fn new() -> Self {
-        // Short-lived publishers must not all begin with the same queue.
-        Self { routes: Mutex::default(), turn: AtomicUsize::new(now_ms() as usize) }
-    }
-
     pub(crate) async fn publish(&self, connection: &Connection, batch: &Outbound) -> Receipts {
         let mut receipts = batch.fail(&late());
         let mut places: Vec<usize> = (0..receipts.len()).collect();
@@ -113,6 +101,7 @@ impl Publisher {
         let (count, now) = (route.writable.len(), now_ms());
         let mut lanes: Vec<Vec<Placed>> = route.writable.iter().map(|_| Vec::new()).collect();
         let (mut delayed, mut receipts) = (Vec::new(), Vec::with_capacity(places.len()));
+        let mut dealt = route.turns.deal(count, batch.load());
         let mut failed_keys: HashMap<&str, Error> = HashMap::new();
         for (place, message) in places.iter().map(|&place| (place, &batch.messages()[place])) {
             let earlier = message.key().and_then(|key| failed_keys.get(key));
@@ -121,7 +110,7 @@ impl Publisher {
                 None => mapping::to_native(message, now)
                     .inspect_err(|error| failed_keys.extend(message.key().map(|key| (key, error.clone())))),
             };
-            let lane = message.key().map_or_else(|| self.turn.fetch_add(1, Ordering::Relaxed), hash) % count;
+            let lane = message.key().map(hash).or_else(|| dealt.next()).unwrap_or_default() % count;
             match record {
                 Ok(record) if record.delayed => delayed.push((lane, (place, record))),
                 Ok(record) => lanes[lane].push((place, record)),

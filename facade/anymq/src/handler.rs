@@ -97,6 +97,9 @@ impl fmt::Debug for HandlerError {
 }
 
 /// Runs users' code, and turns its panic into a failure.
-pub(crate) async fn guarded<T>(work: impl Future<Output = HandlerResult<T>>) -> HandlerResult<T> {
-    AssertUnwindSafe(work).catch_unwind().await.unwrap_or_else(|panic| Err(HandlerError::panicked(panic)))
+pub(crate) fn guarded<T>(
+    work: impl Future<Output = HandlerResult<T>>,
+) -> impl Future<Output = HandlerResult<T>> {
+    let caught = AssertUnwindSafe(work).catch_unwind();
+    caught.map(|outcome| outcome.unwrap_or_else(|panic| Err(HandlerError::panicked(panic))))
 }

@@ -13,7 +13,9 @@ pub mod json_text;
 mod message;
 mod names;
 mod offsets;
+mod pace;
 pub mod settings;
+mod turns;
 pub mod wire;
 
 pub use async_trait::async_trait;
@@ -26,4 +28,6 @@ pub use error::{Error, ErrorKind, Result, codes};
 pub use message::{HeaderValue, Headers, MAX_DELAY, Origin, QueueMessage, delay_of_level};
 pub use names::{Group, Topic, TopicKind};
 pub use offsets::OffsetTracker;
+pub use pace::CommitPace;
 pub use settings::Settings;
+pub use turns::Turns;

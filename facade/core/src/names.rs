@@ -109,7 +109,7 @@ impl Group {
     /// Checks a group name.
     pub fn new(name: &str) -> Result<Self> {
         // A group's name becomes part of its dead-letter topic, so it shares the topics' other limits.
-        match segment_fault(name, MAX_GROUP, |c| c != '.' && is_name_char(c)) {
+        match segment_fault(name, MAX_GROUP, |byte| byte != b'.' && is_name_byte(byte)) {
             None => Ok(Self(name.into())),
             Some(fault) => {
                 Err(invalid("group", name, &fault, "use letters, digits, `_` and `-`, such as `billing`"))
@@ -133,25 +133,37 @@ impl Group {
     }
 }
 
-fn is_name_char(c: char) -> bool {
-    c.is_ascii_alphanumeric() || matches!(c, '_' | '-' | '.')
+/// A name is checked at each publish, and a table has no branch to mispredict.
+fn is_name_byte(byte: u8) -> bool {
+    const ALLOWED: [bool; 256] = {
+        let (mut allowed, mut byte) = ([false; 256], 0_u8);
+        while byte.is_ascii() {
+            allowed[byte as usize] = byte.is_ascii_alphanumeric() || matches!(byte, b'_' | b'-' | b'.');
+            byte += 1;
+        }
+        allowed
+    };
+    ALLOWED[usize::from(byte)]
 }
 
-fn segment_fault(name: &str, max: usize, allowed: impl Fn(char) -> bool) -> Option<String> {
+fn segment_fault(name: &str, max: usize, allowed: impl Fn(u8) -> bool) -> Option<String> {
     if name.is_empty() {
         Some("it is empty".into())
     } else if name.len() > max {
         Some(format!("it has {} bytes and the limit is {max}", name.len()))
-    } else if let Some(c) = name.chars().find(|&c| !allowed(c)) {
-        Some(format!("it holds {c:?}"))
+    } else if let Some(at) = name.bytes().position(|byte| !allowed(byte)) {
+        name[at..].chars().next().map(|c| format!("it holds {c:?}"))
     } else {
-        name.contains("-partition-").then(|| "it holds `-partition-`, which Pulsar reserves".into())
+        let is_reserved = name.as_bytes().array_windows().any(|bytes| bytes == b"-partition-");
+        is_reserved.then(|| "it holds `-partition-`, which Pulsar reserves".into())
     }
 }
 
 fn topic_fault(name: &str) -> Option<String> {
-    segment_fault(name, MAX_TOPIC, is_name_char)
-        .or_else(|| (name.starts_with('.') || name.contains("..")).then(|| "it has an empty segment".into()))
+    segment_fault(name, MAX_TOPIC, is_name_byte).or_else(|| {
+        let has_gap = name.starts_with('.') || name.as_bytes().array_windows().any(|bytes| bytes == b"..");
+        has_gap.then(|| "it has an empty segment".into())
+    })
 }
 
 fn invalid(what: &str, name: &str, fault: &str, mend: &str) -> Error {

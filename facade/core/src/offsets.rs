@@ -1,9 +1,8 @@
 //! Acks in any order, over brokers that store one position per partition.
 
-use std::{
-    collections::{BTreeSet, HashMap},
-    hash::Hash,
-};
+use std::{collections::VecDeque, hash::Hash};
+
+use foldhash::HashMap;
 
 use crate::{Lease, Token};
 
@@ -22,7 +21,8 @@ pub struct OffsetTracker<P> {
 struct Partition<P> {
     name: P,
     lease: Lease,
-    unacked: BTreeSet<u64>,
+    /// In rising order. Most acks are for the first, or near it.
+    unacked: VecDeque<u64>,
     /// One past the last offset that was delivered or skipped.
     next: Option<u64>,
     committed: Option<u64>,
@@ -30,7 +30,7 @@ struct Partition<P> {
 
 impl<P> Partition<P> {
     fn position(&self) -> Option<u64> {
-        self.unacked.first().copied().or(self.next)
+        self.unacked.front().copied().or(self.next)
     }
 }
 
@@ -42,7 +42,7 @@ impl<P> Drop for Partition<P> {
 
 impl<P> Default for OffsetTracker<P> {
     fn default() -> Self {
-        Self { leases: HashMap::new(), partitions: HashMap::new() }
+        Self { leases: HashMap::default(), partitions: HashMap::default() }
     }
 }
 
@@ -53,7 +53,7 @@ impl<P: Clone + Eq + Hash> OffsetTracker<P> {
             let lease = Lease::new();
             let id = lease.id();
             self.partitions
-                .insert(id, Partition { name, lease, unacked: BTreeSet::new(), next: None, committed: None });
+                .insert(id, Partition { name, lease, unacked: VecDeque::new(), next: None, committed: None });
             id
         });
     }
@@ -72,7 +72,7 @@ impl<P: Clone + Eq + Hash> OffsetTracker<P> {
     /// delivered before under this assignment.
     pub fn deliver(&mut self, name: &P, offset: u64) -> Option<Token> {
         let partition = self.partition(name).filter(|partition| partition.next <= Some(offset))?;
-        partition.unacked.insert(offset);
+        partition.unacked.push_back(offset);
         partition.next = Some(offset + 1);
         Some(partition.lease.token(offset))
     }
@@ -86,8 +86,11 @@ impl<P: Clone + Eq + Hash> OffsetTracker<P> {
 
     /// Spends a token. One from a revoked assignment is ignored.
     pub fn ack(&mut self, token: &Token) {
-        if let Some(partition) = self.partitions.get_mut(&token.lease().id()) {
-            partition.unacked.remove(&token.position());
+        if let Some(Partition { unacked, .. }) = self.partitions.get_mut(&token.lease().id())
+            && unacked.pop_front_if(|first| *first == token.position()).is_none()
+            && let Ok(at) = unacked.binary_search(&token.position())
+        {
+            unacked.remove(at);
         }
     }
 
@@ -125,6 +128,8 @@ impl<P: Clone + Eq + Hash> OffsetTracker<P> {
 
 #[cfg(test)]
 mod tests {
+    use std::collections::BTreeSet;
+
     use proptest::{collection::vec, prelude::*, sample::Index};
 
     use super::*;

@@ -99,21 +99,21 @@ fn properties(f: &Fields, native: Native, mut put: impl FnMut(&str, &str)) {
     let texts = [
         ("anymq-id", Some(f.message_id.as_str()).filter(|id| !id.is_empty() && lacks(P::MessageId))),
         ("anymq-payload", payload),
-        ("anymq-error-msg", Some(f.error_msg.as_str()).filter(|text| !text.is_empty())),
+        ("anymq-error-msg", Some(f.rare.error_msg.as_str()).filter(|text| !text.is_empty())),
         ("anymq-key", f.key.as_deref().filter(|_| lacks(P::Key))),
-        ("anymq-tag", f.tag.as_deref().filter(|_| lacks(P::Tag))),
+        ("anymq-tag", f.rare.tag.as_deref().filter(|_| lacks(P::Tag))),
         ("anymq-content-type", f.content_type.as_deref().filter(|_| lacks(P::ContentType))),
-        ("anymq-correlation-id", f.correlation_id.as_deref().filter(|_| lacks(P::CorrelationId))),
-        ("anymq-reply-to", f.reply_to.as_deref().filter(|_| lacks(P::ReplyTo))),
+        ("anymq-correlation-id", f.rare.correlation_id.as_deref().filter(|_| lacks(P::CorrelationId))),
+        ("anymq-reply-to", f.rare.reply_to.as_deref().filter(|_| lacks(P::ReplyTo))),
         ("anymq-app-id", f.app_id.as_deref().filter(|_| lacks(P::AppId))),
         ("anymq-producer", f.producer.as_deref()),
         ("anymq-persistent", (f.transient && lacks(P::Persistent)).then_some("false")),
-        ("anymq-transaction-id", f.transaction_id.as_deref()),
-        ("anymq-only-group", f.only_group.as_deref()),
+        ("anymq-transaction-id", f.rare.transaction_id.as_deref()),
+        ("anymq-only-group", f.rare.only_group.as_deref()),
     ];
     let unless_zero = |number: i128| (number != 0).then_some(number);
     let numbers = [
-        ("anymq-error-code", unless_zero(f.error_code.into())),
+        ("anymq-error-code", unless_zero(f.rare.error_code.into())),
         ("anymq-timestamp", f.timestamp_ms.filter(|_| lacks(P::Timestamp)).map(Into::into)),
         ("anymq-expires-at", f.expires_at_ms.map(Into::into)),
         ("anymq-deliver-at", f.deliver_at_ms.filter(|_| lacks(P::DeliverAt)).map(Into::into)),
@@ -127,10 +127,10 @@ fn properties(f: &Fields, native: Native, mut put: impl FnMut(&str, &str)) {
     for (name, number) in numbers {
         number.inspect(|number| put(name, &number.to_compact_string()));
     }
-    if !f.index_keys.is_empty() && lacks(P::IndexKeys) {
-        put("anymq-index-keys", &to_json(&f.index_keys));
+    if !f.rare.index_keys.is_empty() && lacks(P::IndexKeys) {
+        put("anymq-index-keys", &to_json(&f.rare.index_keys));
     }
-    if let Some(origin) = &f.origin {
+    if let Some(origin) = &f.rare.origin {
         put("anymq-origin", &to_json(origin));
     }
 }
@@ -180,14 +180,14 @@ fn set_property(f: &mut Fields, name: &str, text: &str) -> Option<()> {
         "id" if !text.is_empty() => f.message_id = text.into(),
         "payload" if text == "absent" => f.payload = None,
         "payload" if text == "empty" => f.payload = Some(Bytes::new()),
-        "error-code" => f.error_code = text.parse().ok()?,
-        "error-msg" => f.error_msg = text.into(),
+        "error-code" => f.rare.error_code = text.parse().ok()?,
+        "error-msg" => f.rare.error_msg = text.into(),
         "key" => f.key = Some(text.into()),
-        "tag" => f.tag = Some(text.into()),
-        "index-keys" => f.index_keys = serde_json::from_str(text).ok()?,
+        "tag" => f.rare.tag = Some(text.into()),
+        "index-keys" => f.rare.index_keys = serde_json::from_str(text).ok()?,
         "content-type" => f.content_type = Some(text.into()),
-        "correlation-id" => f.correlation_id = Some(text.into()),
-        "reply-to" => f.reply_to = Some(text.into()),
+        "correlation-id" => f.rare.correlation_id = Some(text.into()),
+        "reply-to" => f.rare.reply_to = Some(text.into()),
         "app-id" => f.app_id = Some(text.into()),
         "producer" => f.producer = Some(text.into()),
         "timestamp" => f.timestamp_ms = Some(text.parse().ok()?),
@@ -197,9 +197,9 @@ fn set_property(f: &mut Fields, name: &str, text: &str) -> Option<()> {
         "priority" => f.priority = text.parse().ok().filter(|&priority| priority <= 9)?,
         "persistent" => f.transient = !text.parse::<bool>().ok()?,
         "flag" => f.flag = text.parse().ok()?,
-        "transaction-id" => f.transaction_id = Some(text.into()),
-        "origin" => f.origin = Some(serde_json::from_str(text).ok()?),
-        "only-group" => f.only_group = Some(text.into()),
+        "transaction-id" => f.rare.transaction_id = Some(text.into()),
+        "origin" => f.rare.origin = Some(serde_json::from_str(text).ok()?),
+        "only-group" => f.rare.only_group = Some(text.into()),
         _ => return None,
     }
     Some(())
@@ -207,7 +207,7 @@ fn set_property(f: &mut Fields, name: &str, text: &str) -> Option<()> {
 
 /// Sets the read-only [`QueueMessage::transaction_id`] from a broker's native field.
 pub fn with_transaction_id(message: QueueMessage, id: &str) -> QueueMessage {
-    message.edit(|fields| fields.transaction_id = Some(id.into()))
+    message.edit(|fields| fields.rare.transaction_id = Some(id.into()))
 }
 
 #[cfg(test)]

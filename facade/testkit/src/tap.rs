@@ -94,6 +94,11 @@ impl MessageQueue for TappedQueue {
         vec![receipts.into_iter().collect(); batch.messages().len()]
     }
 
+    fn try_publish(&self, topic: &Topic, message: &QueueMessage) -> bool {
+        let is_faulty = self.1.crashed.is_cancelled() || self.1.tamper.lock().is_some();
+        !is_faulty && self.0.try_publish(topic, message)
+    }
+
     async fn subscribe(&self, group: &GroupSpec) -> Result<Box<dyn Consumer>> {
         let consumer = Arc::from(self.0.subscribe(group).await?);
         self.1.created.push(Resource::Group(group.clone()));

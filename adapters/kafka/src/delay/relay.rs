@@ -7,7 +7,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anymq_core::{Error, ErrorKind, QueueMessage, Result, Token, Topic, now_ms};
+use anymq_core::{QueueMessage, Result, Token, Topic, now_ms};
 use futures::executor::block_on;
 use rdkafka::{Message, consumer::base_consumer::PartitionQueue};
 
@@ -16,8 +16,9 @@ use crate::{
     admin,
     connection::Connection,
     mapping,
-    member::{Context, Event, Identity, Member},
+    member::Member,
     publisher,
+    rebalance::{Context, Identity},
     threads::Stop,
 };
 
@@ -51,18 +52,13 @@ fn relay(connection: &Arc<Connection>, topic: &Topic, stop: &Stop) -> Result<()>
     let names = &connection.config.names;
     let (name, group) = (names.delay(topic).name, names.relay_group(topic));
     let identity = Identity { topic: name, group, mark: "anymq:relay", grace: Duration::ZERO };
-    let member = Member::new(&connection.config, identity, TUNING)?;
+    let member = Member::new(&connection.config, identity, TUNING, Some(&connection.fenced))?;
     let mut tiers = (0..TIERS.len()).map(|index| Tier::new(&member, index)).collect::<Result<Vec<_>>>()?;
     member.join()?;
 
     let (mut trimmed, mut has_relayed) = (Instant::now(), false);
     while !stop.is_set() {
-        let mut is_busy = match member.poll()? {
-            Event::Nothing => false,
-            // The next commit would skip it.
-            Event::Record(record) if (record.partition() as usize) < TIERS.len() => return Err(no_queue()),
-            _ => true,
-        };
+        let mut is_busy = member.poll()?;
         let (now, mut due) = (now_ms(), Vec::new());
         for tier in &mut tiers {
             tier.take_due(&member, now, &mut due)?;
@@ -108,10 +104,6 @@ fn forward(
     }
 }
 
-fn no_queue() -> Error {
-    Error::new(ErrorKind::Unavailable, "the Kafka client has no queue for a tier of the delay topic")
-}
-
 struct Held {
     message: QueueMessage,
     token: Token,
@@ -128,9 +120,8 @@ struct Tier {
 
 impl Tier {
     fn new(member: &Member<'_>, index: usize) -> Result<Self> {
-        let queue = member.client.split_partition_queue(&member.identity().topic, index as i32);
-        let (mut queue, owner) = (queue.ok_or_else(no_queue)?, thread::current());
-        queue.set_nonempty_callback(move || owner.unpark());
+        let owner = thread::current();
+        let queue = member.split(index as i32, move || owner.unpark())?;
         Ok(Self { index, queue, held: VecDeque::new() })
     }
 
@@ -151,9 +142,15 @@ impl Tier {
     /// Reads the next record into `held`, and says whether there was one.
     fn read(&mut self, member: &Member<'_>) -> Result<bool> {
         while let Some(outcome) = self.queue.poll(Duration::ZERO) {
-            if let Event::Record(record) = member.event(outcome)?
-                && let Some(token) = member.ledger().deliver(&record)
-            {
+            let record = match outcome {
+                Ok(record) => record,
+                Err(error) => {
+                    member.bear(&error)?;
+                    continue;
+                }
+            };
+            let token = member.ledger().book().deliver(&record);
+            if let Some(token) = token {
                 let message = mapping::from_record(&record);
                 // A publisher whose clock runs ahead must not hold the tier for longer than its time.
                 let entered =

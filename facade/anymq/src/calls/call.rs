@@ -1,6 +1,7 @@
 //! One call in flight, seen from the caller.
 
 use std::{
+    pin::pin,
     sync::Arc,
     task::{Context as Task, Poll},
     time::Duration,
@@ -12,11 +13,7 @@ use compact_str::CompactString;
 use futures::task::AtomicWaker;
 use parking_lot::Mutex;
 use serde::de::IgnoredAny;
-use tokio::{
-    sync::OwnedSemaphorePermit,
-    time::{Instant, timeout_at},
-};
-use tracing::Instrument;
+use tokio::{sync::OwnedSemaphorePermit, time::Instant};
 
 use super::{
     Amount, CALLED_VIA, DmqKind, DmqMessage, MqRemoteClient, agent,
@@ -27,7 +24,7 @@ use super::{
 };
 use crate::{
     Mq, Route,
-    context::{Context, shut_down},
+    context::Context,
     publish::new_id,
     telemetry::Watch,
     time::{after, show},
@@ -109,8 +106,8 @@ impl Call {
     pub(super) async fn start(order: Order, is_stream: bool, deadline: Instant) -> Result<Self> {
         let topic = order.client.topic.clone()?;
         let watch = order.client.mq.context().telemetry.call(&topic);
-        let sending = Self::send(order, topic, is_stream, deadline, &watch).instrument(watch.span.clone());
-        let mut call = sending.await.inspect_err(|error| watch.fail(error))?;
+        let sent = watch.around(pin!(Self::send(order, topic, is_stream, deadline, &watch))).await;
+        let mut call = sent.inspect_err(|error| watch.fail(error))?;
         call.watch = Some(watch);
         Ok(call)
     }
@@ -127,7 +124,7 @@ impl Call {
         let cx = &caller.cx;
         if !cx.middleware.is_empty() {
             let route = Route { topic: cx.config.unprefixed(&topic), group: None, is_call: true };
-            carrier = cx.middleware.outgoing(route, carrier.with_payload(body)).await?;
+            carrier = Box::pin(cx.middleware.outgoing(route, carrier.with_payload(body))).await?;
             body = carrier.payload().cloned().unwrap_or_default();
             from_json::<IgnoredAny>("request that the middleware gave", &body)?;
         }
@@ -135,18 +132,7 @@ impl Call {
             agent::check_nesting(&body)?;
         }
         let via = CALLED_VIA.try_with(Vec::clone).unwrap_or_default();
-        let permit = timeout_at(deadline, caller.permits(via.len()).acquire_owned()).await.map_err(|_| {
-            let limit = cx.config.limits().calls();
-            Error::new(
-                ErrorKind::Overloaded,
-                format!("{limit} calls stayed in flight; call less, or raise `limits.calls`"),
-            )
-        })?;
-        let permit = permit.map_err(|_| shut_down())?;
-        let no_inbox =
-            |_| Error::new(ErrorKind::Timeout, "the reply inbox was not ready in time; check the broker");
-        let inbox = caller.inbox()?;
-        timeout_at(deadline, inbox.ready()).await.map_err(no_inbox)??;
+        let (permit, inbox) = caller.admit(via.len(), deadline).await?;
 
         let id = if client.is_agent && !is_stream { agent::invoke_id(&body) } else { new_id() };
         watch.identify(&id);
@@ -158,29 +144,36 @@ impl Call {
         let control = via.iter().any(|hop| hop.0 == topic.as_str()).then(|| topic.control());
         let buffer = cx.config.limits().stream_buffer.0;
         let window = window(buffer);
-        let request = DmqMessage {
-            body,
-            reply_topic: inbox.topic.as_str().into(),
-            enable_stream: is_stream,
-            expire_at: if is_stream { total.map(in_ms) } else { start_by_ms }
-                .map(|at_ms| at_ms as f64 / 1000.0),
-            extension: Some(Extension {
-                window: is_stream.then_some(window),
-                start_by_ms: start_by_ms.filter(|_| is_stream),
-                via,
-                ..Extension::default()
-            }),
-            ..DmqMessage::bare(DmqKind::Request, &id, inbox.topic.as_str(), &client.receiver)
+        let extension = Extension {
+            window: is_stream.then_some(window),
+            start_by_ms: start_by_ms.filter(|_| is_stream),
+            via,
+            ..Extension::default()
         };
         // A broker may drop an expired request, so a stream's must not expire: a crash could need it again.
         let carrier =
             start_by_ms.into_iter().filter(|_| !is_stream).fold(carrier, QueueMessage::with_expires_at_ms);
-        let message = cx.prepare(request.wrap(carrier))?;
+        let message = DmqMessage {
+            body,
+            reply_topic: inbox.as_str().into(),
+            enable_stream: is_stream,
+            expire_at: if is_stream { total.map(in_ms) } else { start_by_ms }
+                .map(|at_ms| at_ms as f64 / 1000.0),
+            extension: Some(extension),
+            ..DmqMessage::bare(DmqKind::Request, &id, inbox.as_str(), &client.receiver)
+        }
+        .wrap(carrier);
+        let message = cx.prepare(message)?;
 
-        let replies = Mutex::new(Assembler::new(is_stream, buffer));
-        let (receiver, reader, read) = (client.receiver, AtomicWaker::new(), Mutex::default());
-        let state =
-            Arc::new(CallState { id: request.message_id, topic, is_stream, receiver, replies, reader, read });
+        let state = Arc::new(CallState {
+            id: id.into(),
+            topic,
+            is_stream,
+            receiver: client.receiver,
+            replies: Mutex::new(Assembler::new(is_stream, buffer)),
+            reader: AtomicWaker::new(),
+            read: Mutex::default(),
+        });
         caller.register(&state)?;
         let mut call = Self {
             mq: client.mq.clone(),
@@ -195,7 +188,8 @@ impl Call {
             caller.signal(Signal::Streaming);
         }
         let to = control.as_ref().unwrap_or(&call.state.topic);
-        let sent = cx.send_one(to, message, deadline.min(after(cx.config.timeouts().publish.0)), true).await;
+        let sent_by = || deadline.min(after(cx.config.timeouts().publish.0));
+        let sent = cx.send_one(to, message, sent_by, || true).await;
         sent.inspect_err(|error| call.may_be_running = error.is_temporary())?;
         Ok(call)
     }

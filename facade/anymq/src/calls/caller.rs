@@ -1,11 +1,15 @@
 //! The calling side of one `Mq`, and the table that routes replies to its calls.
 
-use std::{collections::HashMap, sync::Arc};
+use std::sync::Arc;
 
-use anymq_core::{Error, QueueMessage, Result};
+use anymq_core::{Error, ErrorKind, QueueMessage, Result, Topic};
 use compact_str::CompactString;
+use foldhash::HashMap;
 use parking_lot::Mutex;
-use tokio::sync::Semaphore;
+use tokio::{
+    sync::{OwnedSemaphorePermit, Semaphore},
+    time::{Instant, timeout_at},
+};
 
 use super::{
     DmqKind, DmqMessage, MAX_DEPTH,
@@ -29,9 +33,37 @@ impl Caller {
         Self { cx, calls: Arc::default(), permits, inbox: Mutex::default() }
     }
 
-    /// Each depth has its own, so that calls do not starve the calls that they wait for.
-    pub(super) fn permits(&self, depth: usize) -> Arc<Semaphore> {
-        self.permits[depth.min(MAX_DEPTH - 1)].clone()
+    /// A place among the calls in flight, and an inbox that is ready. Each depth has its own places, so that calls do
+    /// not starve the calls that they wait for.
+    pub(super) async fn admit(
+        &self,
+        depth: usize,
+        deadline: Instant,
+    ) -> Result<(OwnedSemaphorePermit, Topic)> {
+        let permits = &self.permits[depth.min(MAX_DEPTH - 1)];
+        if let Ok(permit) = permits.clone().try_acquire_owned()
+            && let Some(inbox) = self.inbox.lock().as_ref().filter(|inbox| inbox.is_ready())
+        {
+            return Ok((permit, inbox.topic.clone()));
+        }
+        Box::pin(self.admit_later(permits.clone(), deadline)).await
+    }
+
+    async fn admit_later(
+        &self,
+        permits: Arc<Semaphore>,
+        deadline: Instant,
+    ) -> Result<(OwnedSemaphorePermit, Topic)> {
+        let permit = timeout_at(deadline, permits.acquire_owned()).await.map_err(|_| {
+            let limit = self.cx.config.limits().calls();
+            let text = format!("{limit} calls stayed in flight; call less, or raise `limits.calls`");
+            Error::new(ErrorKind::Overloaded, text)
+        })?;
+        let (permit, inbox) = (permit.map_err(|_| shut_down())?, self.inbox()?);
+        let no_inbox =
+            |_| Error::new(ErrorKind::Timeout, "the reply inbox was not ready in time; check the broker");
+        timeout_at(deadline, inbox.ready()).await.map_err(no_inbox)??;
+        Ok((permit, inbox.topic.clone()))
     }
 
     pub(super) fn in_flight(&self) -> usize {
@@ -39,7 +71,7 @@ impl Caller {
     }
 
     /// The inbox, made on first use and after one has failed.
-    pub(super) fn inbox(&self) -> Result<Arc<Inbox>> {
+    fn inbox(&self) -> Result<Arc<Inbox>> {
         match &mut *self.inbox.lock() {
             _ if self.permits[0].is_closed() => Err(shut_down()),
             Some(inbox) if !inbox.has_failed() => Ok(inbox.clone()),

@@ -74,6 +74,10 @@ impl Inbox {
         known.ok().and_then(|state| state.clone()).unwrap_or_else(|| Err(shut_down()))
     }
 
+    pub(super) fn is_ready(&self) -> bool {
+        matches!(*self.state.borrow(), Some(Ok(())))
+    }
+
     pub(super) fn has_failed(&self) -> bool {
         matches!(*self.state.borrow(), Some(Err(_)))
     }

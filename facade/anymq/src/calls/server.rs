@@ -1,8 +1,8 @@
 //! A running server: which requests it admits, and how cancellations and credits find their calls.
 
 use std::{
-    collections::{HashMap, HashSet},
     convert::Infallible,
+    future::{Ready, ready},
     hash::{BuildHasher, RandomState},
     sync::Arc,
     time::Duration,
@@ -10,7 +10,11 @@ use std::{
 
 use anymq_core::{Error, ErrorKind, GroupSpec, QueueMessage, Result, Topic, codes};
 use compact_str::CompactString;
-use futures::{FutureExt, future::BoxFuture};
+use foldhash::{HashMap, HashSet};
+use futures::{
+    FutureExt,
+    future::{BoxFuture, Either},
+};
 use parking_lot::Mutex;
 use tokio::sync::{AcquireError, OwnedSemaphorePermit, Semaphore, watch};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
@@ -43,13 +47,16 @@ pub(super) struct ServerState {
     places: Vec<Arc<Semaphore>>,
     tasks: TaskTracker,
     table: Mutex<Table>,
+    /// The reply address that was last found valid.
+    last_inbox: Mutex<Option<Topic>>,
 }
 
 /// How the control topic reaches a running call.
 #[derive(Clone)]
 pub(super) struct Controls {
     pub(super) cancel: CancellationToken,
-    pub(super) read: watch::Sender<Amount>,
+    /// Only a stream has credits.
+    pub(super) read: Option<watch::Sender<Amount>>,
 }
 
 #[derive(Default)]
@@ -76,7 +83,8 @@ impl Table {
 }
 
 /// A turn to run, unless the server drains first.
-type Place = BoxFuture<'static, Result<OwnedSemaphorePermit, AcquireError>>;
+type Place = Either<Ready<Turn>, BoxFuture<'static, Turn>>;
+type Turn = Result<OwnedSemaphorePermit, AcquireError>;
 
 /// A request that is not acked yet, with its share of the window. One from the control topic has neither.
 struct Held(Option<(Ack, OwnedSemaphorePermit)>);
@@ -112,6 +120,7 @@ impl ServerState {
             behaviour,
             tasks: TaskTracker::new(),
             table: Mutex::default(),
+            last_inbox: Mutex::default(),
         })
     }
 
@@ -172,8 +181,8 @@ impl ServerState {
             (DmqKind::Stop, Some(call), _) => call.cancel.cancel(),
             // A STOP can overtake its request.
             (DmqKind::Stop, None, _) => table.mark_over(&signal.message_id),
-            (DmqKind::Credit, Some(call), Some(read)) => {
-                call.read.send_modify(|known| *known = Amount(known.0.max(read.0), known.1.max(read.1)));
+            (DmqKind::Credit, Some(Controls { read: Some(credits), .. }), Some(read)) => {
+                credits.send_modify(|known| *known = Amount(known.0.max(read.0), known.1.max(read.1)));
             }
             _ => {}
         }
@@ -197,6 +206,8 @@ impl ServerState {
         let (request, error) = match envelope {
             Ok(request) if request.kind == DmqKind::Request => match self.line_up(&request) {
                 Ok((inbox, place)) => {
+                    // Each future that it passes through would have a copy.
+                    let request = Box::new(request);
                     self.tasks.spawn(async move {
                         if let Ok(_place) = place.await {
                             server.admit(request, message, inbox, held).await;
@@ -240,8 +251,14 @@ impl ServerState {
                 format!("the call has come back to '{}' {MAX_DEPTH} times; end the recursion", self.topic);
             Error::new(ErrorKind::Overloaded, text)
         })?;
+        if let Ok(place) = places.clone().try_acquire_owned() {
+            return Ok((inbox, Either::Left(ready(Ok(place)))));
+        }
         let mut queued = tokio::task::unconstrained(places.clone().acquire_owned()).boxed();
-        Ok((inbox, (&mut queued).now_or_never().map_or(queued, |place| std::future::ready(place).boxed())))
+        Ok((
+            inbox,
+            (&mut queued).now_or_never().map_or(Either::Right(queued), |turn| Either::Left(ready(turn))),
+        ))
     }
 
     /// openJiuwen's callers send STOP to the request topic alone, where it may reach the wrong server.
@@ -252,13 +269,20 @@ impl ServerState {
             let stop =
                 DmqMessage { extension: Some(Extension::default()), ..signal }.wrap(QueueMessage::default());
             if let Ok(stop) = self.cx.prepare(stop) {
-                _ = self.cx.send_one(&self.topic.control(), stop, after(Duration::from_secs(2)), true).await;
+                _ = self
+                    .cx
+                    .send_one(&self.topic.control(), stop, || after(Duration::from_secs(2)), || true)
+                    .await;
             }
         }
     }
 
     /// The reply address is foreign input.
     fn reply_address(&self, request: &DmqMessage) -> Result<Topic> {
+        let mut last = self.last_inbox.lock();
+        if let Some(inbox) = last.as_ref().filter(|inbox| inbox.as_str() == request.reply_topic) {
+            return Ok(inbox.clone());
+        }
         let inbox =
             Topic::reply_to(&request.reply_topic).map_err(|error| error.context("bad `reply_topic`"))?;
         if self.behaviour.inboxes_only && !inbox.is_anymq_inbox() && !agent::is_runner_inbox(inbox.as_str()) {
@@ -267,10 +291,10 @@ impl ServerState {
                 format!("`reply_topic` '{inbox}' is not an inbox"),
             ));
         }
-        Ok(inbox)
+        Ok(last.insert(inbox).clone())
     }
 
-    async fn admit(&self, request: DmqMessage, message: QueueMessage, inbox: Topic, held: Held) {
+    async fn admit(&self, request: Box<DmqMessage>, message: QueueMessage, inbox: Topic, held: Held) {
         if held.is_revoked() {
             return;
         }
@@ -290,7 +314,7 @@ impl ServerState {
         {
             return held.spend();
         }
-        let controls = match self.begin(&id) {
+        let controls = match self.begin(&id, request.enable_stream) {
             Ok(controls) => controls,
             Err(first_copy) => {
                 // This copy stands in for the first, whose ack the broker may no longer accept.
@@ -306,10 +330,15 @@ impl ServerState {
         let mut held = Some(held);
         held.take_if(|_| !self.behaviour.idempotent).into_iter().for_each(Held::spend);
         let deadline = expire_at_ms.map(|at_ms| after(Duration::from_millis(at_ms - now_ms)));
-        let replier = Replier::new(self, inbox, &request);
-        let watch = self.cx.telemetry.serve(&self.topic, &id, &message);
-        let session = Session { server: self, replier, controls: &controls, deadline, watch };
+        let session = Session {
+            server: self,
+            replier: Replier::new(self, inbox, &request),
+            controls: &controls,
+            deadline,
+            watch: self.cx.telemetry.serve(&self.topic, &id, &message),
+        };
         let finished = session.run(request, message).await;
+        drop(session);
         let mut table = self.table.lock();
         table.running.remove(&id);
         table.mark_over(&id);
@@ -319,12 +348,13 @@ impl ServerState {
     }
 
     /// Enters a call in the table. A duplicate gets the first copy's controls, if that still runs.
-    fn begin(&self, id: &CompactString) -> Result<Controls, Option<Controls>> {
+    fn begin(&self, id: &CompactString, is_stream: bool) -> Result<Controls, Option<Controls>> {
         let mut table = self.table.lock();
         if table.is_over(id) || table.running.contains_key(id) {
             return Err(table.running.get(id).cloned());
         }
-        let controls = Controls { cancel: CancellationToken::new(), read: watch::Sender::default() };
+        let controls =
+            Controls { cancel: CancellationToken::new(), read: is_stream.then(watch::Sender::default) };
         table.running.insert(id.clone(), controls.clone());
         Ok(controls)
     }

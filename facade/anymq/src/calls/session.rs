@@ -1,15 +1,14 @@
 //! One call in flight, seen from the server: its handler and its replies.
 
-use std::{convert::Infallible, time::Duration};
+use std::{convert::Infallible, pin::pin, time::Duration};
 
 use anymq_core::{Outbound, QueueMessage, Result, Topic, codes};
 use bytes::Bytes;
 use futures::StreamExt;
 use tokio::{
-    sync::mpsc,
+    sync::{mpsc, watch},
     time::{Instant, sleep, sleep_until, timeout},
 };
-use tracing::Instrument;
 
 use super::{
     Amount, CALLED_VIA, CREDIT_SILENCE, DmqKind, DmqMessage, Request, agent,
@@ -43,7 +42,7 @@ impl<'a> Replier<'a> {
     /// Tells the caller of a failure, without waiting long for a broker that is away.
     pub(super) async fn fail_briefly(&self, code: i32, text: &str) {
         if let Ok(failure) = self.pack(self.blank.clone().into_failure(code, text)) {
-            _ = timeout(Duration::from_secs(2), self.send(vec![failure])).await;
+            _ = timeout(Duration::from_secs(2), self.send(failure)).await;
         }
     }
 
@@ -60,17 +59,29 @@ impl<'a> Replier<'a> {
         packed.map_err(|error| error.context("the reply cannot be sent").into())
     }
 
-    async fn send(&self, mut replies: Vec<QueueMessage>) -> Result<()> {
-        let (cx, deadline) = (&self.server.cx, after(self.server.cx.config.timeouts().publish.0));
-        match replies.len() {
-            1 => cx.send_one(&self.inbox, replies.remove(0), deadline, true).await,
-            _ => cx
-                .send(Outbound::new(self.inbox.clone(), replies, deadline).with_passes_cap(true))
-                .await
-                .into_iter()
-                .collect(),
-        }
+    async fn send(&self, reply: QueueMessage) -> Result<()> {
+        self.server.cx.send_one(&self.inbox, reply, || self.deadline(), || true).await
     }
+
+    async fn send_all(&self, mut replies: Vec<QueueMessage>) -> Result<()> {
+        if replies.len() == 1 {
+            return self.send(replies.remove(0)).await;
+        }
+        let batch = Outbound::new(self.inbox.clone(), replies, self.deadline()).with_passes_cap(true);
+        self.server.cx.send(batch).await.into_iter().collect()
+    }
+
+    fn deadline(&self) -> Instant {
+        after(self.server.cx.config.timeouts().publish.0)
+    }
+}
+
+/// Why a call ends before its handler does.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Interruption {
+    Deadline,
+    Silence,
+    Drain,
 }
 
 pub(super) struct Session<'a> {
@@ -83,44 +94,62 @@ pub(super) struct Session<'a> {
 
 impl Session<'_> {
     /// Runs the call. Gives false if the server's drain cut it off.
-    pub(super) async fn run(self, envelope: DmqMessage, message: QueueMessage) -> bool {
-        let DmqMessage { message_id: id, body: payload, enable_stream, extension, .. } = envelope;
+    pub(super) async fn run(&self, envelope: Box<DmqMessage>, message: QueueMessage) -> bool {
+        let DmqMessage { message_id: id, body: payload, enable_stream, extension, .. } = *envelope;
         let is_anymq = extension.is_some();
         let Extension { window, mut via, .. } = extension.unwrap_or_default();
         via.push(self.server.hop.clone());
         let request = Request { payload, id, deadline: self.deadline, message };
-        let answering = CALLED_VIA.scope(via, async {
-            if enable_stream { self.stream(request, window).await } else { self.invoke(request).await }
-        });
-        let cut_off = tokio::select! {
-            biased;
-            () = self.controls.cancel.cancelled() => return true,
-            sent = answering.instrument(self.watch.span.clone()) => {
-                if let Err(error) = sent {
-                    tracing::debug!(topic = %self.server.topic, %error, "a reply did not reach its caller");
-                    self.watch.fail(&error);
+        // What most calls do without is boxed, since this future is moved with every call.
+        let why = {
+            let answering = pin!(CALLED_VIA.scope(via, async {
+                match enable_stream {
+                    true => Box::pin(self.stream(request, window)).await,
+                    false => self.invoke(request).await,
                 }
-                self.watch.succeed();
-                return true;
+            }));
+            let interruption = pin!(async { Box::pin(self.interruption(window.is_some(), is_anymq)).await });
+            tokio::select! {
+                biased;
+                () = self.controls.cancel.cancelled() => return true,
+                sent = self.watch.around(answering) => {
+                    if let Err(error) = sent {
+                        tracing::debug!(topic = %self.server.topic, %error, "a reply did not reach its caller");
+                        self.watch.fail(&error);
+                    }
+                    self.watch.succeed();
+                    return true;
+                }
+                why = interruption => why,
             }
-            () = async { sleep_until(self.deadline.unwrap_or_else(Instant::now)).await }, if self.deadline.is_some() => return true,
-            () = self.reader_is_silent(), if window.is_some() => false,
-            () = self.server.abort.cancelled() => true,
-            never = self.announce(), if is_anymq => match never {},
         };
-        if !cut_off {
-            self.replier
-                .fail_briefly(
-                    codes::TIMEOUT,
-                    "the server heard nothing from the stream's reader, and gave up",
-                )
-                .await;
-        } else if !self.server.behaviour.idempotent {
-            self.replier
-                .fail_briefly(codes::STOPPED, "the server shut down before the call was finished")
-                .await;
+        Box::pin(self.report(why)).await
+    }
+
+    async fn interruption(&self, has_credits: bool, is_anymq: bool) -> Interruption {
+        tokio::select! {
+            biased;
+            () = sleep_until(self.deadline.unwrap_or_else(Instant::now)), if self.deadline.is_some() => Interruption::Deadline,
+            () = self.reader_is_silent(), if has_credits => Interruption::Silence,
+            () = self.server.abort.cancelled() => Interruption::Drain,
+            never = self.announce(), if is_anymq => match never {},
         }
-        !cut_off
+    }
+
+    async fn report(&self, why: Interruption) -> bool {
+        let failure = match why {
+            Interruption::Silence => {
+                Some((codes::TIMEOUT, "the server heard nothing from the stream's reader, and gave up"))
+            }
+            Interruption::Drain if !self.server.behaviour.idempotent => {
+                Some((codes::STOPPED, "the server shut down before the call was finished"))
+            }
+            Interruption::Drain | Interruption::Deadline => None,
+        };
+        if let Some((code, text)) = failure {
+            self.replier.fail_briefly(code, text).await;
+        }
+        why != Interruption::Drain
     }
 
     /// Tells the caller of a slow call that a server has it, so that a timeout can say which side was missing, and
@@ -135,14 +164,18 @@ impl Session<'_> {
         let mut accepted = DmqMessage { kind: DmqKind::Accepted, ..self.replier.blank.clone() };
         accepted.extension.get_or_insert_default().via.push(self.server.hop.clone());
         if let Ok(accepted) = self.replier.pack(accepted) {
-            _ = self.replier.send(vec![accepted]).await;
+            _ = self.replier.send(accepted).await;
         }
         std::future::pending().await
     }
 
     async fn reader_is_silent(&self) {
-        let mut credits = self.controls.read.subscribe();
+        let Some(mut credits) = self.credits() else { return std::future::pending().await };
         while timeout(CREDIT_SILENCE, credits.changed()).await.is_ok() {}
+    }
+
+    fn credits(&self) -> Option<watch::Receiver<Amount>> {
+        self.controls.read.as_ref().map(watch::Sender::subscribe)
     }
 
     /// Takes a request through the program's middleware, which sees its JSON in place of the envelope.
@@ -155,7 +188,7 @@ impl Session<'_> {
             let route = Route { topic: cx.config.unprefixed(topic), group: None, is_call: true };
             let envelope = request.message.payload().cloned().unwrap_or_default();
             let json = if request.payload.is_empty() { Bytes::from_static(b"null") } else { request.payload };
-            let message = cx.middleware.incoming(route, request.message.with_payload(json)).await?;
+            let message = Box::pin(cx.middleware.incoming(route, request.message.with_payload(json))).await?;
             request.payload = message.payload().cloned().unwrap_or_default();
             request.message = message.with_payload(envelope);
         }
@@ -187,13 +220,13 @@ impl Session<'_> {
             self.replier.value(handler(self.checked(request).await?).await?, 0, true)
         });
         let reply = reply.await.or_else(|error| self.failure(&error, 0))?;
-        self.replier.send(vec![reply]).await
+        self.replier.send(reply).await
     }
 
     async fn stream(&self, request: Request<Bytes>, window: Option<Amount>) -> Result<()> {
         let (queue, mut queued) = mpsc::channel(BATCH);
         let producing = async move {
-            let (mut sent, mut read) = (Amount::default(), self.controls.read.subscribe());
+            let (mut sent, mut flow) = (Amount::default(), window.zip(self.credits()));
             let end = guarded(async {
                 let handler = self
                     .server
@@ -212,8 +245,10 @@ impl Session<'_> {
                         tokio::task::yield_now().await;
                         yielded = Instant::now();
                     }
-                    if let Some(window) = window.filter(|&window| sent.leads(*read.borrow(), window)) {
-                        _ = read.wait_for(|&read| !sent.leads(read, window)).await;
+                    if let Some((window, read)) = &mut flow
+                        && sent.leads(*read.borrow(), *window)
+                    {
+                        _ = read.wait_for(|&read| !sent.leads(read, *window)).await;
                     }
                 }
                 self.replier.value(self.replier.blank.body.clone(), sent.0, true)
@@ -225,7 +260,7 @@ impl Session<'_> {
         let sending = async {
             let mut batch = Vec::new();
             while queued.recv_many(&mut batch, BATCH).await > 0 {
-                self.replier.send(std::mem::take(&mut batch)).await?;
+                self.replier.send_all(std::mem::take(&mut batch)).await?;
             }
             Ok(())
         };

@@ -80,7 +80,7 @@ impl Intake {
         if schedule.is_done() {
             self.stop.cancel();
         }
-        if schedule.running == 0 {
+        if schedule.running == 0 && schedule.is_draining {
             self.idle.notify_one();
         }
         outcome
@@ -191,13 +191,14 @@ impl Intake {
         if !self.cx.middleware.is_empty() {
             let route =
                 Route { topic: &self.source.topic, group: self.source.group.as_deref(), is_call: false };
-            delivery.message = self.cx.middleware.incoming(route, delivery.message.clone()).await?;
+            delivery.message = Box::pin(self.cx.middleware.incoming(route, delivery.message.clone())).await?;
         }
         Ok(())
     }
 
     /// Waits until no attempt is running and no dead letter is being written.
     pub(super) async fn idle(&self) {
+        self.schedule.lock().is_draining = true;
         while self.schedule.lock().running > 0 {
             self.idle.notified().await;
         }

@@ -5,6 +5,7 @@
 //! from there and report back how each attempt ended.
 
 mod intake;
+mod ready;
 mod retry;
 mod schedule;
 mod settle;

@@ -1,15 +1,17 @@
 //! Which of the messages that a subscription holds may be attempted next. Plain state, without I/O or waiting.
 
 use std::{
-    cmp::{Ordering, Reverse},
-    collections::{BTreeMap, BinaryHeap, HashMap, VecDeque},
+    cmp::Reverse,
+    collections::{BTreeMap, VecDeque},
     time::Duration,
 };
 
 use anymq_core::QueueMessage;
 use compact_str::CompactString;
+use foldhash::HashMap;
 use tokio::time::Instant;
 
+use super::ready::Ready;
 use crate::{feed::Ack, time::after};
 
 /// A broker lets go of a delayed message a second or two early at most. The rest is room for clocks that differ.
@@ -25,7 +27,7 @@ pub(super) struct Job {
 /// What the schedule knows about a job.
 pub(super) struct Ticket {
     /// Urgency, then arrival: the greatest goes first.
-    rank: (u8, Reverse<u64>),
+    pub(super) rank: (u8, Reverse<u64>),
     lane: Option<CompactString>,
     /// Whether it has been taken, and so counts against the limit.
     admitted: bool,
@@ -48,7 +50,7 @@ pub(super) struct Schedule {
     by_priority: bool,
     /// How many more messages the limit admits.
     budget: Option<usize>,
-    fresh: BinaryHeap<Job>,
+    fresh: Ready,
     again: VecDeque<Job>,
     lanes: HashMap<CompactString, Lane>,
     timers: BTreeMap<(Instant, u64), Job>,
@@ -57,6 +59,8 @@ pub(super) struct Schedule {
     unfinished: usize,
     pub(super) held: usize,
     pub(super) running: usize,
+    /// Whether anybody waits for nothing to be running.
+    pub(super) is_draining: bool,
 }
 
 impl Schedule {
@@ -206,23 +210,3 @@ impl Schedule {
         self.timers.insert((at, job.ticket.rank.1.0), job);
     }
 }
-
-impl Ord for Job {
-    fn cmp(&self, other: &Self) -> Ordering {
-        self.ticket.rank.cmp(&other.ticket.rank)
-    }
-}
-
-impl PartialOrd for Job {
-    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
-        Some(self.cmp(other))
-    }
-}
-
-impl PartialEq for Job {
-    fn eq(&self, other: &Self) -> bool {
-        self.ticket.rank == other.ticket.rank
-    }
-}
-
-impl Eq for Job {}

@@ -67,7 +67,11 @@ impl Intake {
 
     /// A broker that took the message back would start the count of attempts again, for ever.
     fn bounded(&self, wait: Duration) -> Duration {
-        let longest = self.cx.capabilities.max_hold().map_or(MAX_DELAY, |hold| hold / self.retry.attempts);
+        let longest = self
+            .cx
+            .capabilities
+            .max_hold()
+            .map_or(MAX_DELAY, |hold| MAX_DELAY.min(hold / self.retry.attempts));
         if wait > longest {
             tracing::warn!(source = %self.spec, ?wait, ?longest, "cut a `retry_after` to what the broker lets a consumer hold");
         }
@@ -97,8 +101,8 @@ impl Intake {
     async fn write_dead_letter(&self, to: &GroupSpec, letter: &QueueMessage, job: &Job) -> bool {
         let (id, mut pauses) = (letter.message_id(), Pauses::up_to(Duration::from_secs(5)));
         while !job.ack.is_revoked() {
-            let deadline = after(self.cx.config.timeouts().publish.0);
-            let Err(error) = self.cx.send_one(to.topic(), letter.clone(), deadline, true).await else {
+            let deadline = || after(self.cx.config.timeouts().publish.0);
+            let Err(error) = self.cx.send_one(to.topic(), letter.clone(), deadline, || true).await else {
                 tracing::warn!(source = %self.spec, id, error = letter.error_msg(), "dead-lettered a message");
                 self.cx.telemetry.count(Event::DeadLettered, &self.spec);
                 return true;

@@ -1,10 +1,13 @@
 //! The tasks that run handlers, one message or one batch at a time.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    pin::{Pin, pin},
+    sync::Arc,
+    time::Duration,
+};
 
 use anymq_core::codes;
 use tokio::{sync::Mutex, time::timeout_at};
-use tracing::Instrument;
 
 use super::{Delivery, intake::Intake, schedule::Job};
 use crate::{
@@ -24,11 +27,15 @@ pub(super) async fn work<F>(
     while let Some(mut job) = intake.next().await {
         let mut delivery = intake.begin_attempt(&mut job);
         let watch = intake.watch(std::slice::from_ref(&delivery));
-        let handling = async {
-            intake.admit(&mut delivery).await?;
-            handler(delivery).await
+        let outcome = {
+            let handling = pin!(async {
+                intake.admit(&mut delivery).await?;
+                handler(delivery).await
+            });
+            attempt(limit, &watch, handling).await
         };
-        match attempt(limit, watch, handling).await {
+        drop(watch);
+        match outcome {
             Ok(()) => intake.ack(job, true),
             Err(error) => intake.fail(job, &error, true),
         }
@@ -94,7 +101,9 @@ pub(super) async fn work_in_batches<F>(
             }
             handler(deliveries).await
         };
-        match attempt(limit, watch, handling).await {
+        let outcome = attempt(limit, &watch, pin!(handling)).await;
+        drop(watch);
+        match outcome {
             Ok(()) => batch.into_iter().for_each(|job| intake.ack(job, true)),
             Err(error) => batch.into_iter().rev().for_each(|job| intake.fail(job, &error, alone)),
         }
@@ -103,10 +112,10 @@ pub(super) async fn work_in_batches<F>(
 
 async fn attempt(
     limit: Option<Duration>,
-    watch: Watch,
-    handler: impl Future<Output = HandlerResult>,
+    watch: &Watch,
+    handler: Pin<&mut impl Future<Output = HandlerResult>>,
 ) -> HandlerResult {
-    let handling = guarded(handler).instrument(watch.span.clone());
+    let handling = guarded(watch.around(handler));
     let outcome = match limit {
         Some(limit) => timeout_at(after(limit), handling).await.unwrap_or_else(|_| {
             Err(HandlerError::new(format!("the handler timed out after {}", show(limit))))

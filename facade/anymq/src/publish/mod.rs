@@ -3,14 +3,12 @@
 mod outbox;
 mod send;
 
-use std::time::Duration;
+use std::{pin::pin, time::Duration};
 
 use anymq_core::{Outbound, QueueMessage, Result, Topic};
 use futures::future::BoxFuture;
 pub(crate) use outbox::Outboxes;
 pub(crate) use send::new_id;
-
-use tracing::Instrument;
 
 use crate::{Mq, Route, context::Context, telemetry::Watch, time::after};
 
@@ -93,10 +91,10 @@ impl<'a> IntoFuture for Publish<'a> {
             let watch = cx.telemetry.publish(&topic, 1);
             let publishing = async {
                 let message = cx.admit(&topic, self.message, &watch).await?;
-                cx.send_one(&topic, message.clone(), after(self.timeout), is_own_topic(&topic)).await?;
+                cx.send_one(&topic, message.clone(), || after(self.timeout), || is_own_topic(&topic)).await?;
                 Ok(Receipt(message))
             };
-            let outcome = publishing.instrument(watch.span.clone()).await;
+            let outcome = watch.around(pin!(publishing)).await;
             outcome.inspect(|_| watch.succeed()).inspect_err(|error| watch.fail(error))
         })
     }
@@ -132,7 +130,7 @@ impl<'a> IntoFuture for PublishAll<'a> {
             };
             let watch = cx.telemetry.publish(&topic, self.messages.len());
             let publishing = cx.publish_all(&topic, self.messages, self.timeout, &watch);
-            let results = publishing.instrument(watch.span.clone()).await;
+            let results = watch.around(pin!(publishing)).await;
             let mut errors = results.iter().filter_map(|result| result.as_ref().err());
             match errors.next() {
                 Some(first) => watch.fail_some(1 + errors.count(), first),
@@ -149,7 +147,7 @@ impl Context {
         let mut message = watch.mark(message);
         if !self.middleware.is_empty() {
             let route = Route { topic: self.config.unprefixed(topic), group: None, is_call: false };
-            message = self.middleware.outgoing(route, message).await?;
+            message = Box::pin(self.middleware.outgoing(route, message)).await?;
         }
         self.prepare(message).inspect(|message| watch.identify(message.message_id()))
     }

@@ -68,6 +68,7 @@ impl Context {
 
     /// The same for messages that were admitted before, which a shutdown waits for.
     pub(super) async fn send_admitted(&self, batch: Outbound) -> Receipts {
+        let batch = batch.with_load(self.operations.len());
         let mut receipts = self.try_once(batch.clone()).await;
         let mut pauses = Pauses::for_outage();
         loop {

@@ -6,6 +6,8 @@ mod propagation;
 
 use std::{
     fmt,
+    future::poll_fn,
+    pin::Pin,
     sync::atomic::{AtomicUsize, Ordering},
 };
 
@@ -143,6 +145,11 @@ pub(crate) struct Watch {
 }
 
 impl Watch {
+    /// Runs work inside the span. It is pinned, since moving a large future costs more than most operations do.
+    pub(crate) fn around<F: Future>(&self, mut work: Pin<&mut F>) -> impl Future<Output = F::Output> {
+        poll_fn(move |task| self.span.in_scope(|| work.as_mut().poll(task)))
+    }
+
     /// Has the message carry this operation's trace.
     pub(crate) fn mark(&self, message: QueueMessage) -> QueueMessage {
         propagation::inject(&self.span, message)

@@ -149,8 +149,8 @@ impl Capabilities {
         Self { sparse_acks, ..self }
     }
 
-    /// How many batches per topic the engine keeps in flight. Publishes that come meanwhile are gathered into the
-    /// next batch. Without a window, each publish is a batch of its own.
+    /// How many batches the engine keeps in flight. Busy topics share them, and each has at least one. Publishes that
+    /// come meanwhile are gathered into the next batch. Without a window, each publish is a batch of its own.
     pub fn publish_window(&self) -> Option<usize> {
         self.publish_window
     }

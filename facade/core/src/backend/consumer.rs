@@ -27,8 +27,8 @@ pub trait Consumer: Send + Sync + 'static {
 
     /// Finishes one message. Acks come in any order and from any thread, also while `receive` waits.
     ///
-    /// It must not block. The ack should reach the broker within about 100 ms, and must never cover a message that
-    /// was not acked.
+    /// It must not block. The ack should reach the broker within a second, and must never cover a message that was not
+    /// acked.
     fn ack(&self, token: Token);
 
     /// Gets every ack to the broker, gives back the rest, and leaves the group. It never deletes the group.

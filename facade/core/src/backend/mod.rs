@@ -16,7 +16,7 @@ pub use consumer::{Consumer, Inbound, Lease, Token};
 pub use outbound::{Outbound, Receipts};
 pub use spec::{GroupSpec, Resource, Start};
 
-use crate::{Result, Settings, Topic};
+use crate::{QueueMessage, Result, Settings, Topic};
 
 /// A kind of broker that `backend = "..."` can choose.
 #[async_trait]
@@ -50,6 +50,13 @@ pub trait MessageQueue: Send + Sync + 'static {
     /// - A missing topic is created if [`Settings::create_topics`] allows it, else the result is `NotFound`.
     /// - An inbox is never created. If it is gone, the result is `NotFound` or `Ok`, without a long wait.
     async fn publish(&self, batch: Outbound) -> Receipts;
+
+    /// A short cut for a backend that can store and confirm a message without waiting. `false` means that it has done
+    /// nothing, and the engine then calls [`publish`](Self::publish).
+    fn try_publish(&self, topic: &Topic, message: &QueueMessage) -> bool {
+        _ = (topic, message);
+        false
+    }
 
     /// Joins a group, first doing what [`declare`](Self::declare) does. The consumer gets every message that is
     /// published after this returns, unless another member does.

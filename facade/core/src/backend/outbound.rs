@@ -14,18 +14,26 @@ pub struct Outbound {
     messages: Vec<QueueMessage>,
     deadline: Instant,
     passes_cap: bool,
+    load: usize,
 }
 
 impl Outbound {
     /// A batch that is of no use after `deadline`.
     pub fn new(topic: Topic, messages: Vec<QueueMessage>, deadline: Instant) -> Self {
-        Self { topic, messages, deadline, passes_cap: false }
+        Self { topic, messages, deadline, passes_cap: false, load: 0 }
     }
 
     /// Sets [`passes_cap`](Self::passes_cap).
     #[must_use]
     pub fn with_passes_cap(mut self, passes_cap: bool) -> Self {
         self.passes_cap = passes_cap;
+        self
+    }
+
+    /// Sets [`load`](Self::load).
+    #[must_use]
+    pub fn with_load(mut self, load: usize) -> Self {
+        self.load = load;
         self
     }
 
@@ -52,6 +60,12 @@ impl Outbound {
     /// Whether a backend that caps its groups must take these anyway, because waiting for room could deadlock.
     pub fn passes_cap(&self) -> bool {
         self.passes_cap
+    }
+
+    /// About how many messages the program waits to have confirmed, on all topics and with these. Under a low load,
+    /// favour latency and an even spread over a group's members. Under a high one, favour large requests.
+    pub fn load(&self) -> usize {
+        self.load.max(self.messages.len())
     }
 
     /// The receipts for a batch that failed as a whole.

@@ -2,7 +2,6 @@
 
 use std::{any::Any, fmt, sync::Arc};
 
-use bytes::Bytes;
 use compact_str::CompactString;
 
 /// The value of a header: any bytes, most often text. Two values are equal when their bytes are.
@@ -12,12 +11,13 @@ pub struct HeaderValue(Repr);
 #[derive(Clone)]
 enum Repr {
     Text(CompactString),
-    Binary(Bytes),
+    Binary(Arc<[u8]>),
     Native(Arc<(HeaderValue, Box<dyn Any + Send + Sync>)>),
 }
 
 impl HeaderValue {
     /// The value as text, unless it is not UTF-8.
+    #[inline]
     pub fn as_str(&self) -> Option<&str> {
         match &self.0 {
             Repr::Text(text) => Some(text),
@@ -27,6 +27,7 @@ impl HeaderValue {
     }
 
     /// The bytes of the value.
+    #[inline]
     pub fn as_bytes(&self) -> &[u8] {
         match &self.0 {
             Repr::Text(text) => text.as_bytes(),
@@ -87,7 +88,7 @@ impl From<String> for HeaderValue {
 
 impl From<&[u8]> for HeaderValue {
     fn from(bytes: &[u8]) -> Self {
-        str::from_utf8(bytes).map_or_else(|_| Self(Repr::Binary(Bytes::copy_from_slice(bytes))), Self::from)
+        str::from_utf8(bytes).map_or_else(|_| Self(Repr::Binary(bytes.into())), Self::from)
     }
 }
 
@@ -137,7 +138,11 @@ impl Headers {
     }
 
     fn find(&self, name: &str) -> Result<usize, usize> {
-        self.0.binary_search_by(|(known, _)| known.as_str().cmp(name))
+        // Most names differ in their first byte, which spares a call.
+        let (name, first) = (name.as_bytes(), name.as_bytes().first());
+        self.0.binary_search_by(|(known, _)| {
+            known.as_bytes().first().cmp(&first).then_with(|| known.as_bytes().cmp(name))
+        })
     }
 }
 

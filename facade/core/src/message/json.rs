@@ -7,7 +7,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error as _};
 use serde_json::value::RawValue;
 
-use super::{Fields, HeaderValue, Headers, JSON, Origin, QueueMessage};
+use super::{Fields, HeaderValue, Headers, JSON, Origin, QueueMessage, fields::Rare};
 use crate::json_text::check_depth;
 
 #[derive(Default, Serialize, Deserialize)]
@@ -127,26 +127,26 @@ impl Serialize for QueueMessage {
                 .filter(|&given| payload.is_none() || given != JSON)
                 .map(Into::into),
             payload,
-            error_code: f.error_code,
+            error_code: f.rare.error_code,
             error_msg: self.error_msg().into(),
             key: self.key().map(Into::into),
             tag: self.tag().map(Into::into),
-            index_keys: f.index_keys.clone(),
+            index_keys: f.rare.index_keys.clone(),
             correlation_id: self.correlation_id().map(Into::into),
             reply_to: self.reply_to().map(Into::into),
             app_id: self.app_id().map(Into::into),
             producer: self.producer().map(Into::into),
             timestamp_ms: f.timestamp_ms,
             expires_at_ms: f.expires_at_ms,
-            ttl_ms: f.ttl_ms,
+            ttl_ms: f.rare.ttl_ms,
             deliver_at_ms: f.deliver_at_ms,
-            delay_ms: f.delay_ms,
+            delay_ms: f.rare.delay_ms,
             delay_level: f.delay_level,
             priority: (f.priority != 0).then_some(f.priority),
             persistent: f.transient.then_some(false),
             flag: (f.flag != 0).then_some(f.flag),
             transaction_id: self.transaction_id().map(Into::into),
-            origin: f.origin.clone(),
+            origin: f.rare.origin.clone(),
             headers: f.headers.iter().map(|(name, value)| (name.into(), header(value))).collect(),
         }
         .serialize(serializer)
@@ -208,32 +208,35 @@ impl Form {
             };
             headers.insert(&name, value);
         }
+        let rare = Rare {
+            error_code: self.error_code,
+            error_msg: self.error_msg.into(),
+            tag: self.tag.map(Into::into),
+            index_keys: self.index_keys,
+            correlation_id: self.correlation_id.map(Into::into),
+            reply_to: self.reply_to.map(Into::into),
+            ttl_ms: self.ttl_ms,
+            delay_ms: self.delay_ms,
+            transaction_id: self.transaction_id.map(Into::into),
+            origin: self.origin,
+            only_group: None,
+        };
         Ok(Fields {
             message_id: self.message_id.into(),
             payload,
-            error_code: self.error_code,
-            error_msg: self.error_msg.into(),
             key: self.key.map(Into::into),
-            tag: self.tag.map(Into::into),
-            index_keys: self.index_keys,
             content_type: self.content_type.map(Into::into).or(implied_type),
-            correlation_id: self.correlation_id.map(Into::into),
-            reply_to: self.reply_to.map(Into::into),
             app_id: self.app_id.map(Into::into),
             producer: self.producer.map(Into::into),
             timestamp_ms: self.timestamp_ms,
             expires_at_ms: self.expires_at_ms,
             deliver_at_ms: self.deliver_at_ms,
             delay_level: self.delay_level.filter(|&level| level > 0),
-            ttl_ms: self.ttl_ms,
-            delay_ms: self.delay_ms,
             priority: self.priority.unwrap_or_default(),
             transient: self.persistent == Some(false),
             flag: self.flag.unwrap_or_default(),
-            transaction_id: self.transaction_id.map(Into::into),
-            origin: self.origin,
-            only_group: None,
             headers,
+            rare: rare.into(),
         })
     }
 }

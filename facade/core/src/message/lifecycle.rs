@@ -4,8 +4,10 @@
 
 use std::time::Duration;
 
+use compact_str::CompactString;
+
 use super::{Fields, Origin, QueueMessage};
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, Result, wire::to_json};
 
 /// The longest delay that every backend can hold.
 pub const MAX_DELAY: Duration = Duration::from_secs(72 * 3600);
@@ -44,7 +46,6 @@ impl QueueMessage {
             fields.timestamp_ms.get_or_insert(now_ms);
             fields.app_id.get_or_insert_with(|| app_id.into());
             fields.producer.get_or_insert_with(|| producer.into());
-            fields.only_group = None;
             outcome = fields.resolve(now_ms).map_err(|why| Error::new(ErrorKind::InvalidMessage, why));
         });
         outcome.map(|()| sealed)
@@ -53,16 +54,18 @@ impl QueueMessage {
     /// The bytes of all headers and text properties, as they count against the limit on headers.
     pub fn header_bytes(&self) -> usize {
         let f = &*self.0;
-        let optional =
-            [&f.key, &f.tag, &f.content_type, &f.correlation_id, &f.reply_to, &f.app_id, &f.producer];
-        let texts =
-            optional.into_iter().chain([&f.transaction_id]).flatten().chain([&f.message_id, &f.error_msg]);
-        // The origin and the index keys travel as JSON, where a control character takes six bytes.
-        let origin = f.origin.as_ref().map_or(0, |origin| crate::wire::to_json(origin).len());
-        let index_keys = if f.index_keys.is_empty() { 0 } else { crate::wire::to_json(&f.index_keys).len() };
+        let length = |text: &Option<CompactString>| text.as_ref().map_or(0, CompactString::len);
+        let usual = length(&f.key) + length(&f.content_type) + length(&f.app_id) + length(&f.producer);
+        let rare = f.rare.written().map_or(0, |rare| {
+            let texts = [&rare.tag, &rare.correlation_id, &rare.reply_to, &rare.transaction_id];
+            // The origin and the index keys travel as JSON, where a control character takes six bytes.
+            let origin = rare.origin.as_ref().map_or(0, |origin| to_json(origin).len());
+            let index_keys = if rare.index_keys.is_empty() { 0 } else { to_json(&rare.index_keys).len() };
+            texts.into_iter().map(length).sum::<usize>() + rare.error_msg.len() + origin + index_keys
+        });
         let headers =
             f.headers.iter().map(|(name, value)| name.len() + value.as_bytes().len() + ENTRY_OVERHEAD);
-        texts.map(|text| text.len()).chain(headers).sum::<usize>() + origin + index_keys
+        f.message_id.len() + usual + rare + headers.sum::<usize>()
     }
 
     /// The dead letter for this message: persistent, with the failure, and with its times moved to the origin.
@@ -72,25 +75,25 @@ impl QueueMessage {
         self.with_error(code, kept).edit(|fields| {
             origin.expires_at_ms = fields.expires_at_ms.take();
             origin.deliver_at_ms = fields.deliver_at_ms.take();
-            (fields.delay_level, fields.only_group, fields.transient) = (None, None, false);
-            fields.origin = Some(Box::new(origin));
+            (fields.delay_level, fields.rare.only_group, fields.transient) = (None, None, false);
+            fields.rare.origin = Some(Box::new(origin));
         })
     }
 
     /// A dead letter as a fresh message that only `group` will handle.
     #[must_use]
     pub fn into_redriven(self, group: &str) -> Self {
-        self.with_error(0, "").edit(|fields| fields.origin = None).with_only_group(Some(group))
+        self.with_error(0, "").edit(|fields| fields.rare.origin = None).with_only_group(Some(group))
     }
 
     /// The one group that may handle this message. Other groups skip it.
     pub fn only_group(&self) -> Option<&str> {
-        self.0.only_group.as_deref()
+        self.0.rare.only_group.as_deref()
     }
 
     #[must_use]
     pub fn with_only_group(self, group: Option<&str>) -> Self {
-        self.edit(|fields| fields.only_group = group.map(Into::into))
+        self.edit(|fields| fields.rare.only_group = group.map(Into::into))
     }
 }
 
@@ -99,7 +102,11 @@ impl Fields {
         if self.priority > 9 {
             return Err(format!("priority {} is out of range; use 0 to 9", self.priority));
         }
-        let mut delay_ms = self.delay_ms.take().filter(|&delay| delay > 0);
+        let (delay_ms, ttl_ms) = self.rare.written_mut().map_or((None, None), |rare| {
+            rare.only_group = None;
+            (rare.delay_ms.take(), rare.ttl_ms.take())
+        });
+        let mut delay_ms = delay_ms.filter(|&delay| delay > 0);
         if let Some(level) = self.delay_level {
             let delay = delay_of_level(level)
                 .ok_or_else(|| format!("delay level {level} is out of range; use 1 to 18"))?;
@@ -116,7 +123,7 @@ impl Fields {
                 "the delay is longer than 72 hours, the most that every broker can hold; shorten it".into()
             );
         }
-        if let Some(ttl) = self.ttl_ms.take() {
+        if let Some(ttl) = ttl_ms {
             if ttl == 0 {
                 return Err(
                     "a TTL of zero would expire the message at once; use a longer one, or none".into()

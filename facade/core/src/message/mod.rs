@@ -1,5 +1,6 @@
 //! One message model for every broker.
 
+mod fields;
 mod headers;
 mod json;
 mod lifecycle;
@@ -8,7 +9,7 @@ mod origin;
 use std::{fmt, sync::Arc, time::Duration};
 
 use bytes::Bytes;
-use compact_str::CompactString;
+pub(crate) use fields::Fields;
 pub use headers::{HeaderValue, Headers};
 pub use lifecycle::{MAX_DELAY, delay_of_level};
 pub use origin::Origin;
@@ -34,47 +35,17 @@ pub(crate) const JSON: &str = "application/json";
 #[derive(Clone, Default, PartialEq, Eq)]
 pub struct QueueMessage(pub(crate) Arc<Fields>);
 
-#[derive(Clone, Default, PartialEq, Eq)]
-pub(crate) struct Fields {
-    pub(crate) message_id: CompactString,
-    pub(crate) payload: Option<Bytes>,
-    pub(crate) error_code: i32,
-    pub(crate) error_msg: CompactString,
-    pub(crate) key: Option<CompactString>,
-    pub(crate) tag: Option<CompactString>,
-    pub(crate) index_keys: Vec<String>,
-    pub(crate) content_type: Option<CompactString>,
-    pub(crate) correlation_id: Option<CompactString>,
-    pub(crate) reply_to: Option<CompactString>,
-    pub(crate) app_id: Option<CompactString>,
-    pub(crate) producer: Option<CompactString>,
-    pub(crate) timestamp_ms: Option<u64>,
-    pub(crate) expires_at_ms: Option<u64>,
-    pub(crate) deliver_at_ms: Option<u64>,
-    pub(crate) delay_level: Option<u8>,
-    /// These two count from the publish, which turns them into the absolute times above.
-    pub(crate) ttl_ms: Option<u64>,
-    pub(crate) delay_ms: Option<u64>,
-    pub(crate) priority: u8,
-    pub(crate) transient: bool,
-    pub(crate) flag: i32,
-    pub(crate) transaction_id: Option<CompactString>,
-    pub(crate) origin: Option<Box<Origin>>,
-    pub(crate) only_group: Option<CompactString>,
-    pub(crate) headers: Headers,
-}
-
 macro_rules! text_properties {
-    ($($(#[doc = $doc:literal])+ $name:ident, $with:ident;)*) => {$(
+    ($($(#[doc = $doc:literal])+ $name:ident $(in $part:ident)?, $with:ident;)*) => {$(
         $(#[doc = $doc])+
         pub fn $name(&self) -> Option<&str> {
-            self.0.$name.as_deref()
+            self.0$(.$part)?.$name.as_deref()
         }
 
         #[doc = concat!("Sets [`", stringify!($name), "`](Self::", stringify!($name), ").")]
         #[must_use]
         pub fn $with(self, $name: impl AsRef<str>) -> Self {
-            self.edit(|fields| fields.$name = Some($name.as_ref().into()))
+            self.edit(|fields| fields$(.$part)?.$name = Some($name.as_ref().into()))
         }
     )*};
 }
@@ -136,31 +107,31 @@ impl QueueMessage {
 
     /// 0, or why handling failed.
     pub fn error_code(&self) -> i32 {
-        self.0.error_code
+        self.0.rare.error_code
     }
 
     /// Empty, or why handling failed.
     pub fn error_msg(&self) -> &str {
-        &self.0.error_msg
+        &self.0.rare.error_msg
     }
 
     /// Sets [`error_code`](Self::error_code) and [`error_msg`](Self::error_msg).
     #[must_use]
     pub fn with_error(self, code: i32, text: impl AsRef<str>) -> Self {
-        self.edit(|fields| (fields.error_code, fields.error_msg) = (code, text.as_ref().into()))
+        self.edit(|fields| (fields.rare.error_code, fields.rare.error_msg) = (code, text.as_ref().into()))
     }
 
     text_properties! {
         /// The ordering key. An ordered group handles the messages of one key in publish order.
         key, with_key;
         /// The one tag that subscriptions can filter by.
-        tag, with_tag;
+        tag in rare, with_tag;
         /// The media type of the payload.
         content_type, with_content_type;
         /// The id of the message that this one answers.
-        correlation_id, with_correlation_id;
+        correlation_id in rare, with_correlation_id;
         /// Where an answer should go. anymq carries it and does not act on it.
-        reply_to, with_reply_to;
+        reply_to in rare, with_reply_to;
         /// The application that produced the message. Publishing fills it from the configuration.
         app_id, with_app_id;
         /// The instance that produced the message. Publishing fills it with the `Mq`'s instance name.
@@ -169,13 +140,13 @@ impl QueueMessage {
 
     /// Business keys to look the message up by, which RocketMQ indexes.
     pub fn index_keys(&self) -> &[String] {
-        &self.0.index_keys
+        &self.0.rare.index_keys
     }
 
     /// Replaces [`index_keys`](Self::index_keys).
     #[must_use]
     pub fn with_index_keys(self, keys: impl IntoIterator<Item = impl Into<String>>) -> Self {
-        self.edit(|fields| fields.index_keys = keys.into_iter().map(Into::into).collect())
+        self.edit(|fields| fields.rare.index_keys = keys.into_iter().map(Into::into).collect())
     }
 
     /// When the message was produced, in milliseconds since 1970. Publishing fills it.
@@ -197,13 +168,16 @@ impl QueueMessage {
     /// Sets [`expires_at_ms`](Self::expires_at_ms), in place of any TTL.
     #[must_use]
     pub fn with_expires_at_ms(self, at: u64) -> Self {
-        self.edit(|fields| (fields.expires_at_ms, fields.ttl_ms) = (Some(at), None))
+        self.edit(|fields| {
+            fields.expires_at_ms = Some(at);
+            fields.rare.written_mut().into_iter().for_each(|rare| rare.ttl_ms = None);
+        })
     }
 
     /// Makes the message expire this long after it is published. It must be longer than any delay.
     #[must_use]
     pub fn with_ttl(self, ttl: Duration) -> Self {
-        self.edit(|fields| (fields.expires_at_ms, fields.ttl_ms) = (None, Some(whole_millis(ttl))))
+        self.edit(|fields| (fields.expires_at_ms, fields.rare.ttl_ms) = (None, Some(whole_millis(ttl))))
     }
 
     /// Before when no handler gets the message, in milliseconds since 1970.
@@ -269,12 +243,12 @@ impl QueueMessage {
 
     /// The transaction of a RocketMQ transactional message.
     pub fn transaction_id(&self) -> Option<&str> {
-        self.0.transaction_id.as_deref()
+        self.0.rare.transaction_id.as_deref()
     }
 
     /// Where and when a dead letter failed.
     pub fn origin(&self) -> Option<&Origin> {
-        self.0.origin.as_deref()
+        self.0.rare.origin.as_deref()
     }
 
     /// The application's own headers.
@@ -306,7 +280,7 @@ impl QueueMessage {
 
     fn schedule(self, at_ms: Option<u64>, delay_ms: Option<u64>, level: Option<u8>) -> Self {
         self.edit(|fields| {
-            (fields.deliver_at_ms, fields.delay_ms, fields.delay_level) = (at_ms, delay_ms, level)
+            (fields.deliver_at_ms, fields.rare.delay_ms, fields.delay_level) = (at_ms, delay_ms, level)
         })
     }
 
