@@ -2,10 +2,7 @@
 
 use std::sync::Arc;
 
-use anymq_core::{
-    Backend, MessageQueue, Settings,
-    settings::{Section, Sources},
-};
+use anymq_core::{Backend, MessageQueue, Settings, settings::Section};
 
 /// One of the four real brokers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -70,7 +67,7 @@ impl Broker {
 
     /// Connects an adapter directly, without the engine.
     pub async fn adapter(self, backend: impl Backend) -> Arc<dyn MessageQueue> {
-        let table = Section::new(serde_json::json!({ "url": self.url() }), Sources::new("test"));
+        let table = Section::new(serde_json::json!({ "url": self.url() }));
         backend.connect(&Settings::new(table)).await.expect("the broker is running")
     }
 }

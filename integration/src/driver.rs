@@ -4,8 +4,7 @@ use std::{marker::PhantomData, ops::Range, sync::Arc, time::Duration};
 
 use anymq_core::{
     Backend, Consumer, Error, Group, GroupSpec, MessageQueue, Outbound, QueueMessage, Receipts, Resource,
-    Result, Settings, Token, Topic,
-    settings::{Section, Sources},
+    Result, Settings, Token, Topic, settings::Section,
 };
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep, timeout};
@@ -14,11 +13,6 @@ use crate::{Broker, unique};
 
 /// How long a test waits for what must happen.
 pub const PATIENCE: Duration = Duration::from_secs(90);
-
-/// A table of the configuration.
-pub fn section(table: Value) -> Section {
-    Section::new(table, Sources::new("test"))
-}
 
 /// A new topic.
 pub fn topic(stem: &str) -> Topic {
@@ -48,7 +42,7 @@ impl<B: Backend + Default> Driver<B> {
     pub fn settings(mut table: Value) -> Settings {
         let broker = Broker::ALL.into_iter().find(|broker| broker.name() == B::default().name()).unwrap();
         table.as_object_mut().unwrap().entry("url").or_insert(broker.url().into());
-        Settings::new(section(table))
+        Settings::new(Section::new(table))
     }
 
     /// Connects to the shared broker.

@@ -13,8 +13,8 @@ macro_rules! on {
 }
 
 on! {
-    pulsar: Pulsar, anymq_pulsar::PulsarBackend;
-    amqp: Amqp, anymq_amqp::AmqpBackend;
-    rocketmq: RocketMq, anymq_rocketmq::RocketMqBackend;
-    kafka: Kafka, anymq_kafka::KafkaBackend;
+    pulsar: Pulsar, anymq_pulsar::PulsarBackend::default();
+    amqp: Amqp, anymq_amqp::AmqpBackend::default();
+    rocketmq: RocketMq, anymq_rocketmq::RocketMqBackend::default();
+    kafka: Kafka, anymq_kafka::KafkaBackend::default();
 }

@@ -198,6 +198,7 @@ pub(crate) async fn remove(queue: &AmqpQueue, what: &Resource) -> Result<()> {
             // A routing key is not a thing on the broker, and AMQP cannot list the queues that are bound to it.
             _ => return Ok(()),
         },
+        _ => return Err(what.unsupported()),
     };
     match queue.admin().await?.channel.queue_delete(name, Default::default()).await {
         Err(error) if matches!(error::reply(&error), Some((RESOURCE_LOCKED, _))) => Ok(()),

@@ -104,7 +104,7 @@ impl Config {
             let text = "RabbitMQ carries no message above 512 MiB; lower the limit on the payload's size";
             return Err(Error::new(ErrorKind::Config, text));
         }
-        let heartbeat = table.heartbeat.map_or(10, |span| span.0.as_secs());
+        let heartbeat = table.heartbeat.map_or(10, |span| span.get().as_secs());
         let heartbeat_seconds = u16::try_from(heartbeat).ok().filter(|&seconds| seconds > 0);
         let (username, password) = address.credentials().unzip();
         Ok(Self {
@@ -117,7 +117,7 @@ impl Config {
             connect_timeout: settings.connect_timeout(),
             client_name: settings.client_name().into(),
             queue_type: table.queue_type,
-            consumer_timeout: table.consumer_timeout.map_or(Duration::from_secs(30 * 60), |span| span.0),
+            consumer_timeout: table.consumer_timeout.map_or(Duration::from_secs(30 * 60), Span::get),
             create_topics: settings.create_topics(),
             topics: read_topics(settings)?,
             address,
@@ -161,15 +161,13 @@ fn read_topics(settings: &Settings) -> Result<HashMap<String, TopicTable>> {
 
 #[cfg(test)]
 pub(crate) mod tests {
-    use anymq_core::settings::Sources;
     use serde_json::{Value, json};
 
     use super::*;
 
     /// The configuration with this backend table, and this table for the topic `mapped`.
     pub(crate) fn read(backend: Value, mapped: Value) -> Result<Config> {
-        let section = |table| Section::new(table, Sources::new("mq.toml"));
-        Config::read(&Settings::new(section(backend)).with_topic("mapped", section(mapped)))
+        Config::read(&Settings::new(Section::new(backend)).with_topic("mapped", Section::new(mapped)))
     }
 
     #[test]
@@ -219,7 +217,7 @@ pub(crate) mod tests {
 
     #[test]
     fn a_size_limit_that_no_broker_can_meet_is_refused() {
-        let settings = Settings::new(Section::new(json!({}), Sources::new("mq.toml")));
+        let settings = Settings::new(Section::new(json!({})));
         let error = Config::read(&settings.with_max_message_bytes(600 << 20)).err().unwrap();
         assert!(error.message().contains("512 MiB"), "{error}");
     }

@@ -33,7 +33,8 @@ use crate::{
 };
 
 /// RabbitMQ, as `backend = "amqp"`.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
 pub struct AmqpBackend;
 
 #[async_trait]
@@ -94,6 +95,7 @@ impl MessageQueue for AmqpQueue {
         match what {
             Resource::Topic(topic) => admin.declare_topic(topic).await,
             Resource::Group(group) => admin.declare_group(group).await,
+            _ => Err(what.unsupported()),
         }
     }
 

@@ -40,6 +40,7 @@ pub(crate) fn declare(connection: &Connection, what: &Resource) -> Result<()> {
         }
         Resource::Group(spec) => open(connection, spec.topic()).map(drop),
         Resource::Topic(topic) => open(connection, topic).map(drop),
+        _ => Err(what.unsupported()),
     }
 }
 
@@ -121,6 +122,7 @@ pub(crate) fn remove(connection: &Connection, what: &Resource) -> Result<()> {
             }
         }
         Resource::Group(_) => {}
+        _ => return Err(what.unsupported()),
     }
     Ok(())
 }

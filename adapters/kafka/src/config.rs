@@ -56,7 +56,7 @@ impl Config {
         let address = url.resolve(section, ("kafka", 9092), ("kafka+ssl", 9093), table.tls.is_some())?;
         let address = address.hosts_only(section)?;
 
-        let session_timeout = table.session_timeout.map_or(Duration::from_secs(10), |span| span.0);
+        let session_timeout = table.session_timeout.map_or(Duration::from_secs(10), Span::get);
         if !(1..3600).contains(&session_timeout.as_secs()) {
             return Err(section.error("session_timeout", "must be at least 1s and less than 1h"));
         }
@@ -229,13 +229,12 @@ fn security(table: &Table, address: &Address, section: &Section) -> Result<Vec<(
 
 #[cfg(test)]
 pub(crate) mod tests {
-    use anymq_core::settings::Sources;
     use serde_json::{Value, json};
 
     use super::*;
 
     pub(crate) fn settings(table: Value) -> Settings {
-        Settings::new(Section::new(table, Sources::new("mq.toml")))
+        Settings::new(Section::new(table))
     }
 
     pub(crate) fn refusal(settings: &Settings) -> String {

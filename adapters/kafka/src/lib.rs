@@ -34,6 +34,7 @@ use crate::{config::Config, connection::Connection, consumer::KafkaConsumer, rea
 
 /// Apache Kafka, chosen by `backend = "kafka"`.
 #[derive(Clone, Debug, Default)]
+#[non_exhaustive]
 pub struct KafkaBackend;
 
 #[async_trait]

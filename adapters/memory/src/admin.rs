@@ -22,10 +22,11 @@ impl MemoryQueue {
         }
     }
 
-    pub(crate) fn delete(&self, what: &Resource) {
+    pub(crate) fn delete(&self, what: &Resource) -> Result<()> {
         let (topic, only) = match what {
             Resource::Topic(topic) => (self.broker.topics.write().remove(topic.as_str()), None),
             Resource::Group(group) => (self.find(group.topic()), Some(group.group())),
+            _ => return Err(what.unsupported()),
         };
         if let Some(topic) = topic {
             topic
@@ -34,5 +35,6 @@ impl MemoryQueue {
                 .retain(|group| only.is_some_and(|only| only.is_none() || group.name.as_ref() != only));
             topic.room.notify_waiters();
         }
+        Ok(())
     }
 }

@@ -105,12 +105,12 @@ impl MessageQueue for MemoryQueue {
         match what {
             Resource::Topic(topic) => self.open(topic).map(drop),
             Resource::Group(group) => self.open(group.topic())?.lock().declare(group).map(drop),
+            _ => Err(what.unsupported()),
         }
     }
 
     async fn remove(&self, what: &Resource) -> Result<()> {
-        self.delete(what);
-        Ok(())
+        self.delete(what)
     }
 
     async fn browse(&self, group: &GroupSpec) -> Result<Box<dyn Consumer>> {

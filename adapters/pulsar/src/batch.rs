@@ -92,7 +92,7 @@ pub(crate) fn pack(first: &QueueMessage, others: &[&QueueMessage], now_ms: u64) 
 mod tests {
     use std::time::Duration;
 
-    use anymq_core::{Group, arbitrary};
+    use anymq_core::{Group, arbitrary, engine::Lifecycle};
     use proptest::prelude::*;
 
     use super::*;

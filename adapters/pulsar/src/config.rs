@@ -145,14 +145,12 @@ pub(crate) fn check_message_size(settings: &Settings, most: usize) -> Result<()>
 
 #[cfg(test)]
 mod tests {
-    use anymq_core::settings::Sources;
     use serde_json::{Value, json};
 
     use super::*;
 
     fn read(backend: Value, topic: Value) -> Result<Config> {
-        let section = |table| Section::new(table, Sources::new("mq.toml"));
-        Config::read(&Settings::new(section(backend)).with_topic("a.b", section(topic)))
+        Config::read(&Settings::new(Section::new(backend)).with_topic("a.b", Section::new(topic)))
     }
 
     #[test]

@@ -32,7 +32,8 @@ use anymq_core::{
 use crate::{cluster::Cluster, config::Config, publisher::Publisher};
 
 /// Apache Pulsar, as `backend = "pulsar"`.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
 pub struct PulsarBackend;
 
 #[async_trait]
@@ -61,6 +62,7 @@ impl MessageQueue for PulsarQueue {
             .with(Feature::Delay, Support::Native)
             .with(Feature::Replay, Support::Native)
             .with_sparse_acks(true)
+            .with_delayed_in_backlog(true)
             .with_publish_window(4)
     }
 
@@ -76,6 +78,7 @@ impl MessageQueue for PulsarQueue {
         match what {
             Resource::Topic(topic) => admin::declare_topic(&self.cluster, topic).await,
             Resource::Group(group) => admin::declare_group(&self.cluster, group).await,
+            _ => Err(what.unsupported()),
         }
     }
 
@@ -87,6 +90,7 @@ impl MessageQueue for PulsarQueue {
                 Ok(())
             }
             Resource::Group(group) => admin::remove_group(&self.cluster, group).await,
+            _ => Err(what.unsupported()),
         }
     }
 

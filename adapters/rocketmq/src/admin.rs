@@ -52,5 +52,6 @@ pub(crate) async fn remove(connection: &Connection, what: &Resource) -> Result<(
         Resource::Topic(topic) => topics::delete(connection, &connection.config.topic_name(topic)).await,
         Resource::Group(spec) if spec.group().is_some() => groups::delete(connection, spec).await,
         Resource::Group(_) => Ok(()),
+        _ => Err(what.unsupported()),
     }
 }

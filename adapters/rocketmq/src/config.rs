@@ -173,17 +173,13 @@ fn check_groups(topics: &HashMap<String, TopicTable>) -> Result<()> {
 
 #[cfg(test)]
 mod tests {
-    use anymq_core::{
-        Group,
-        settings::{Section, Sources},
-    };
+    use anymq_core::{Group, settings::Section};
     use serde_json::{Value, json};
 
     use super::*;
 
     fn read(backend: Value, orders: Value) -> Result<Config> {
-        let section = |table| Section::new(table, Sources::new("mq.toml"));
-        Config::read(&Settings::new(section(backend)).with_topic("order.created", section(orders)))
+        Config::read(&Settings::new(Section::new(backend)).with_topic("order.created", Section::new(orders)))
     }
 
     fn spec(topic: &str, group: &str) -> GroupSpec {

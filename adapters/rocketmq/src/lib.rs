@@ -36,6 +36,7 @@ use crate::{config::Config, connection::Connection, publisher::Publisher};
 
 /// Apache RocketMQ, chosen by `backend = "rocketmq"`.
 #[derive(Clone, Debug, Default)]
+#[non_exhaustive]
 pub struct RocketMqBackend;
 
 #[async_trait]
@@ -85,6 +86,7 @@ impl MessageQueue for RocketMqQueue {
         match what {
             Resource::Topic(topic) => topics::open(&self.connection, topic).await.map(drop),
             Resource::Group(group) => groups::declare(&self.connection, group).await.map(drop),
+            _ => Err(what.unsupported()),
         }
     }
 

@@ -171,7 +171,7 @@ fn is_brokers(name: &str) -> bool {
 mod tests {
     use std::time::Duration;
 
-    use anymq_core::arbitrary;
+    use anymq_core::{arbitrary, engine::Lifecycle};
     use proptest::prelude::*;
     use rocketmq_protocol::common::message::message_decoder::str_to_message_properties;
 

@@ -89,7 +89,7 @@ impl Context {
         doing: impl fmt::Display,
         operation: impl Fn() -> F,
     ) -> Result<T> {
-        let limit = self.config.timeouts().admin.0;
+        let limit = self.config.timeouts().admin.get();
         let (mut pauses, mut last) = (Pauses::for_outage(), None);
         let tries = async {
             loop {

@@ -1,19 +1,13 @@
-//! From a configuration to a connected [`Mq`]. The only place that knows the backends by name.
+//! From a configuration to a connected [`Mq`].
 
 use std::{fmt, sync::Arc, time::Duration};
 
-use anymq_core::{Backend, Error, ErrorKind, Result, settings::nearest};
-use anymq_memory::MemoryBackend;
+use anymq_core::{Backend, Error, ErrorKind, Result, engine::nearest};
 
 use crate::{
-    MessageQueueConfig, Middleware, Mq, context::Context, middleware::Stack, telemetry::Telemetry, time::show,
+    MessageQueueConfig, Middleware, Mq, built_in, context::Context, middleware::Stack, telemetry::Telemetry,
+    time::show,
 };
-
-const BUILT_IN: [&str; 5] = ["pulsar", "amqp", "rocketmq", "kafka", "memory"];
-
-pub(crate) fn is_built_in(name: &str) -> bool {
-    BUILT_IN.contains(&name)
-}
 
 /// Creates an [`Mq`] on the backend that a configuration names.
 ///
@@ -28,18 +22,7 @@ pub struct MessageQueueFactory {
 impl MessageQueueFactory {
     /// A factory with the backends that were compiled in.
     pub fn new() -> Self {
-        let backends: Vec<Arc<dyn Backend>> = vec![
-            #[cfg(feature = "pulsar")]
-            Arc::new(anymq_pulsar::PulsarBackend),
-            #[cfg(feature = "amqp")]
-            Arc::new(anymq_amqp::AmqpBackend),
-            #[cfg(feature = "rocketmq")]
-            Arc::new(anymq_rocketmq::RocketMqBackend),
-            #[cfg(feature = "kafka")]
-            Arc::new(anymq_kafka::KafkaBackend),
-            Arc::new(MemoryBackend::default()),
-        ];
-        Self { backends, middleware: Stack::default() }
+        Self { backends: built_in::compiled(), middleware: Stack::default() }
     }
 
     /// Adds a backend, in place of any that has the same name.
@@ -60,7 +43,7 @@ impl MessageQueueFactory {
 
     /// Connects. A broker that is down is an error; there is no falling back to memory.
     pub async fn create(&self, config: &MessageQueueConfig) -> Result<Mq> {
-        let (name, limit) = (config.backend(), config.timeouts().connect.0);
+        let (name, limit) = (config.backend(), config.timeouts().connect.get());
         let backend = self.find(name)?;
         let app_id = config.app_id().map_or_else(executable_name, String::from);
         let instance = instance_name();
@@ -75,7 +58,7 @@ impl MessageQueueFactory {
             );
             Err(Error::new(ErrorKind::Unavailable, text))
         })?;
-        let telemetry = Telemetry::new(name, if name == "amqp" { "rabbitmq" } else { name });
+        let telemetry = Telemetry::new(name, built_in::messaging_system(name));
         let mq = Mq::new(Context::new(
             queue,
             config.clone(),
@@ -97,17 +80,17 @@ impl MessageQueueFactory {
         if let Some(backend) = self.backends.iter().find(|backend| backend.name() == name) {
             return Ok(&**backend);
         }
-        if is_built_in(name) {
+        if built_in::has(name) {
             let text =
                 format!("the {name} backend was not compiled in; build with anymq's cargo feature `{name}`");
             return Err(Error::new(ErrorKind::Unsupported, text));
         }
-        let outside = self.backends.iter().map(|backend| backend.name()).filter(|name| !is_built_in(name));
-        let known: Vec<_> = BUILT_IN.into_iter().chain(outside).collect();
+        let outside = self.backends.iter().map(|backend| backend.name()).filter(|name| !built_in::has(name));
+        let known: Vec<_> = built_in::NAMES.into_iter().chain(outside).collect();
         let known_names = known.join(", ");
         // What does not look like a name may be an address with a password in it.
         let text = if name.chars().all(|c| c.is_alphanumeric() || matches!(c, '-' | '_' | ' ')) {
-            let guess = nearest(name, &[&known[..], &["rabbitmq"]].concat());
+            let guess = nearest(name, &[&known[..], &built_in::ALIASES.map(|(alias, _)| alias)].concat());
             let guess = guess.map(|near| format!(" (did you mean `{near}`?)")).unwrap_or_default();
             format!("unknown backend {name:?}{guess}; set `backend` to one of {known_names}")
         } else {

@@ -69,7 +69,7 @@ impl Feed {
         if self.link.closed.swap(true, Ordering::AcqRel) {
             return Ok(());
         }
-        let closed = timeout(self.cx.config.timeouts().connect.0, self.link.consumer.close()).await;
+        let closed = timeout(self.cx.config.timeouts().connect.get(), self.link.consumer.close()).await;
         closed.unwrap_or_else(|_| Err(Error::new(ErrorKind::Timeout, "the broker did not answer"))).map_err(
             |error| {
                 error.context(format_args!(
@@ -87,7 +87,7 @@ impl Feed {
         _ = self.close().await;
         loop {
             self.pauses.wait().await;
-            match timeout(cx.config.timeouts().admin.0, cx.backend.subscribe(&self.spec)).await {
+            match timeout(cx.config.timeouts().admin.get(), cx.backend.subscribe(&self.spec)).await {
                 Ok(Ok(consumer)) => {
                     tracing::info!(source = %self.spec, "subscribed again");
                     self.link = Link::new(consumer);

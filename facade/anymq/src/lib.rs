@@ -34,6 +34,7 @@
 //! SCRAM for Kafka. `bundled-protoc` (default) builds the Pulsar backend without an installed protoc. `full` is all
 //! of these. `opentelemetry-0-33` carries W3C trace context in headers.
 
+mod built_in;
 mod calls;
 mod config;
 mod context;

@@ -87,7 +87,7 @@ impl Mq {
     /// Handlers can still publish and call while they finish. Afterwards every clone refuses work with `Closed`. A
     /// second shutdown gives the result of the first.
     pub fn shutdown(&self) -> Shutdown<'_> {
-        Shutdown { mq: self, timeout: self.config().timeouts().shutdown.0 }
+        Shutdown { mq: self, timeout: self.config().timeouts().shutdown.get() }
     }
 }
 

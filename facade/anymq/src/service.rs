@@ -97,7 +97,7 @@ impl Slot {
         let services = &self.cx.services;
         let limit = limit.unwrap_or_else(|| match services.draining.is_cancelled() {
             true => Duration::MAX,
-            false => self.cx.config.timeouts().shutdown.0,
+            false => self.cx.config.timeouts().shutdown.get(),
         });
         match tokio::time::timeout_at(after(limit), services.out_of_time.run_until_cancelled(idle)).await {
             Ok(Some(())) => Ok(()),

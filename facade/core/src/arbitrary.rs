@@ -9,7 +9,11 @@ use proptest::{
     test_runner::{Config, RngSeed, TestRunner},
 };
 
-use crate::{HeaderValue, Origin, QueueMessage, wire};
+use crate::{
+    HeaderValue, QueueMessage,
+    engine::{Lifecycle, origin},
+    wire,
+};
 
 /// Names that some broker, or anymq itself, gives a meaning.
 const LOADED_NAMES: &[&str] = &[
@@ -117,7 +121,7 @@ pub fn message() -> impl Strategy<Value = QueueMessage> {
         message = error.into_iter().fold(message, |message, (code, text)| message.with_error(code, text));
         match stage {
             0 => message.into_dead_letter(
-                Origin::new("a.b", "g", "host-2", timestamp, 3),
+                origin("a.b", "g", "host-2", timestamp, 3),
                 110_212,
                 "it \"failed\"\n",
             ),

@@ -7,9 +7,10 @@
 #[cfg(any(test, feature = "arbitrary"))]
 pub mod arbitrary;
 mod backend;
-mod error;
 #[doc(hidden)]
-pub mod json_text;
+pub mod engine;
+mod error;
+mod json_text;
 mod message;
 mod names;
 mod offsets;

@@ -215,7 +215,10 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::{Origin, arbitrary};
+    use crate::{
+        arbitrary,
+        engine::{Lifecycle, origin},
+    };
 
     fn entries(
         message: &QueueMessage,
@@ -263,7 +266,7 @@ mod tests {
         assert_eq!(show(&message.with_only_group(Some("g"))), want.split_whitespace().collect::<Vec<_>>());
 
         let letter = QueueMessage::text("").with_expires_at_ms(3).into_dead_letter(
-            Origin::new("t", "g", "c", 7, 2),
+            origin("t", "g", "c", 7, 2),
             5,
             "no",
         );

@@ -64,6 +64,7 @@ impl Kit {
                     spec.topic()
                 }
                 Resource::Topic(topic) => topic,
+                _ => continue,
             };
             if topic.kind() != TopicKind::Inbox {
                 topics.insert(topic.to_string(), Resource::Topic(topic.clone()));

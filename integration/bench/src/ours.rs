@@ -20,7 +20,7 @@ struct Anymq {
 
 /// The Pulsar adapter is built apart; `pulsar-adapter/Cargo.toml` says why.
 pub fn factory() -> MessageQueueFactory {
-    MessageQueueFactory::new().register(anymq_pulsar::PulsarBackend)
+    MessageQueueFactory::new().register(anymq_pulsar::PulsarBackend::default())
 }
 
 pub async fn connect(run: &Run) -> Result<Box<dyn Client>> {

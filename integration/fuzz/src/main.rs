@@ -4,6 +4,7 @@
 #![no_main]
 
 use anymq::{DmqMessage, HeaderValue, QueueMessage};
+use anymq_core::engine::Lifecycle;
 use anymq_core::wire::{self, Native};
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {

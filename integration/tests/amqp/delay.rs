@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anymq_core::{MAX_DELAY, QueueMessage, now_ms};
+use anymq_core::{MAX_DELAY, QueueMessage, now_ms, settings::Section};
 use anymq_integration::unique;
 use serde_json::json;
 
@@ -59,7 +59,7 @@ async fn a_delay_keeps_the_routing_key_on_a_foreign_exchange_and_on_the_default_
     .await;
     for (exchange, key) in [(exchange.as_str(), "order.created"), ("", queue.as_str())] {
         let spec = group("foreign");
-        let table = section(json!({ "exchange": exchange, "routing_key": key }));
+        let table = Section::new(json!({ "exchange": exchange, "routing_key": key }));
         let client = Client::with(settings(json!({})).with_topic(spec.topic().as_str(), table)).await;
         client.send(spec.topic(), [after(1000)]).await;
         let got = pika(json!([["get", { "queue": queue }]])).await;

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use anymq_core::{
     ErrorKind, GroupSpec, Outbound, QueueMessage, Topic,
+    settings::Section,
     settings::{Address, Url},
 };
 use anymq_integration::{
@@ -21,7 +22,7 @@ use crate::support::*;
 
 fn broker_address() -> Address {
     let url = Url::from(Broker::Amqp.url().as_str());
-    url.resolve(&section(json!({})), ("amqp", 5672), ("amqps", 5671), false).unwrap()
+    url.resolve(&Section::new(json!({})), ("amqp", 5672), ("amqps", 5671), false).unwrap()
 }
 
 /// A proxy in front of the running broker, and the URL through it.

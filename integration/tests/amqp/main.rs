@@ -13,7 +13,7 @@ mod topology;
 mod quorum {
     fn target() -> anymq_testkit::Target {
         let toml = anymq_integration::Broker::Amqp.toml() + "queue_type = \"quorum\"\n";
-        anymq_testkit::Target::new(anymq_amqp::AmqpBackend, toml.parse().unwrap())
+        anymq_testkit::Target::new(anymq_amqp::AmqpBackend::default(), toml.parse().unwrap())
     }
 
     anymq_testkit::conformance!(target());

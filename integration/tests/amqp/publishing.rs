@@ -1,6 +1,6 @@
 //! Confirms, returns, and failures that must stay with their own message or topic.
 
-use anymq_core::{ErrorKind, GroupSpec, QueueMessage, Resource, Topic, arbitrary};
+use anymq_core::{ErrorKind, GroupSpec, QueueMessage, Resource, Topic, arbitrary, settings::Section};
 use anymq_integration::unique;
 use futures::future::join_all;
 use serde_json::json;
@@ -41,7 +41,7 @@ async fn headers_beyond_one_frame_fail_only_their_message_and_its_key() {
 #[tokio::test]
 async fn a_deleted_exchange_fails_no_other_topic() {
     let (spec, doomed, exchange) = (group("survivor"), group("doomed"), unique("x"));
-    let table = section(json!({ "exchange": exchange }));
+    let table = Section::new(json!({ "exchange": exchange }));
     let client = Client::with(settings(json!({})).with_topic(doomed.topic().as_str(), table)).await;
     client.declare(&spec).await.unwrap();
     pika(json!([["exchange_declare", { "exchange": exchange }]])).await;
@@ -68,7 +68,7 @@ async fn each_return_is_blamed_on_its_own_message() {
     .await;
     let strict = settings(json!({})).with_create_topics(false);
     let client =
-        Client::with(strict.with_topic(topic.as_str(), section(json!({ "exchange": exchange })))).await;
+        Client::with(strict.with_topic(topic.as_str(), Section::new(json!({ "exchange": exchange })))).await;
     let batch =
         || (0..100).map(|n| seal(QueueMessage::text("x").with_header("routable", (n % 2 == 0).to_string())));
     for receipts in join_all((0..10).map(|_| client.try_send(&topic, batch().collect()))).await {

@@ -5,8 +5,7 @@ use std::{sync::Arc, time::Duration};
 use anymq_amqp::AmqpBackend;
 use anymq_core::{
     Backend, Consumer, Group, GroupSpec, Inbound, MessageQueue, Outbound, QueueMessage, Receipts, Resource,
-    Result, Settings, Topic, now_ms,
-    settings::{Section, Sources},
+    Result, Settings, Topic, engine::Lifecycle, now_ms, settings::Section,
 };
 use anymq_integration::{Broker, peers, unique};
 use serde_json::{Value, json};
@@ -14,14 +13,10 @@ use tokio::time::{Instant, sleep, timeout};
 
 pub(crate) const PATIENCE: Duration = Duration::from_secs(60);
 
-pub(crate) fn section(table: Value) -> Section {
-    Section::new(table, Sources::new("test"))
-}
-
 /// Settings with these keys. The `url` is the running broker's unless it is among them.
 pub(crate) fn settings(mut table: Value) -> Settings {
     table.as_object_mut().unwrap().entry("url").or_insert(json!(Broker::Amqp.url()));
-    Settings::new(section(table))
+    Settings::new(Section::new(table))
 }
 
 /// A fresh topic with one group.
@@ -49,7 +44,7 @@ pub(crate) struct Client {
 
 impl Client {
     pub(crate) async fn try_with(settings: Settings) -> Result<Self> {
-        Ok(Self { queue: AmqpBackend.connect(&settings).await?, declared: Vec::new().into() })
+        Ok(Self { queue: AmqpBackend::default().connect(&settings).await?, declared: Vec::new().into() })
     }
 
     pub(crate) async fn with(settings: Settings) -> Self {

@@ -1,7 +1,10 @@
 //! Joining what exists, conflicts, and `create_topics = false`.
 
 use anymq::{HandlerError, MessageQueueFactory};
-use anymq_core::{ErrorKind, Group, GroupSpec, QueueMessage, Resource, Settings, now_ms};
+use anymq_core::{
+    ErrorKind, Group, GroupSpec, QueueMessage, Resource, Settings, engine::Lifecycle, now_ms,
+    settings::Section,
+};
 use anymq_integration::{Broker, unique};
 use serde_json::{Value, json};
 use tokio::time::timeout;
@@ -9,7 +12,7 @@ use tokio::time::timeout;
 use crate::support::*;
 
 fn mapped(spec: &GroupSpec, table: Value) -> Settings {
-    settings(json!({})).with_topic(spec.topic().as_str(), section(table))
+    settings(json!({})).with_topic(spec.topic().as_str(), Section::new(table))
 }
 
 #[tokio::test]

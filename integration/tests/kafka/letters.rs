@@ -1,7 +1,10 @@
 //! Dead letters of other producers' records.
 
 use anymq::{HandlerError, MessageQueueFactory};
-use anymq_core::{ErrorKind, Origin, QueueMessage};
+use anymq_core::{
+    ErrorKind, QueueMessage,
+    engine::{Lifecycle, origin},
+};
 use anymq_integration::Broker;
 use serde_json::json;
 use tokio::time::timeout;
@@ -35,7 +38,7 @@ async fn a_letter_that_is_too_large_even_when_compressed_names_its_topic() {
     let (kafka, letters) = (Kafka::new().await, group("noise").dead_letters().unwrap());
     let mut noise = vec![0; 1_200_000];
     fastrand::fill(&mut noise);
-    let letter = QueueMessage::new(noise).into_dead_letter(Origin::new("t", "g", "c", 0, 1), 1, "no");
+    let letter = QueueMessage::new(noise).into_dead_letter(origin("t", "g", "c", 0, 1), 1, "no");
     let error = kafka.try_publish(letters.topic(), vec![letter]).await.remove(0).unwrap_err();
     assert_eq!(error.kind(), ErrorKind::TooLarge);
     let text = error.message();

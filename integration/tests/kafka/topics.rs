@@ -1,6 +1,6 @@
 //! Creating, joining and losing topics.
 
-use anymq_core::{ErrorKind, Group, GroupSpec, QueueMessage, Resource, Start, Topic};
+use anymq_core::{ErrorKind, Group, GroupSpec, QueueMessage, Resource, Start, Topic, settings::Section};
 use anymq_integration::unique;
 use serde_json::json;
 use tokio::time::timeout;
@@ -74,7 +74,7 @@ async fn a_foreign_topic_and_group_are_taken_over_where_they_stand_and_handed_ba
     peer("produce", json!({ "topic": physical, "batches": [{ "records": records }] })).await;
     peer("consume", json!({ "topic": physical, "group": theirs, "count": 2 })).await;
 
-    let table = section(json!({ "topic": physical, "groups": { "billing": theirs } }));
+    let table = Section::new(json!({ "topic": physical, "groups": { "billing": theirs } }));
     let settings = settings(json!({})).with_create_topics(false).with_topic("order.created", table);
     let kafka = Kafka::connect(&settings).await.unwrap();
     let spec = GroupSpec::durable(Topic::new("order.created").unwrap(), Group::new("billing").unwrap());

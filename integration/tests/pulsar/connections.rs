@@ -25,7 +25,7 @@ async fn an_address_that_hangs_up_or_stays_silent_is_named_with_its_key() {
         spoil(&proxy);
         let (address, second) = (proxy.address().to_string(), Duration::from_secs(1));
         let settings = settings(json!({"url": address})).with_timeouts(second, second);
-        let error = failure(PulsarBackend.connect(&settings).await);
+        let error = failure(PulsarBackend::default().connect(&settings).await);
         assert_eq!(error.kind(), ErrorKind::Unavailable);
         assert!(
             error.message().contains(&address) && error.message().contains("`backends.pulsar.url`"),

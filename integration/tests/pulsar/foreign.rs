@@ -2,7 +2,10 @@
 
 use std::process::Stdio;
 
-use anymq_core::{ErrorKind, GroupSpec, HeaderValue, Origin, Outbound, QueueMessage};
+use anymq_core::{
+    ErrorKind, GroupSpec, HeaderValue, Outbound, QueueMessage,
+    engine::{Lifecycle, origin},
+};
 use futures::future::join_all;
 use serde_json::json;
 use tokio::{io::AsyncReadExt, time::Instant};
@@ -161,7 +164,7 @@ async fn a_message_that_inflates_beyond_the_brokers_limit_can_be_dead_lettered_a
             .remove(0)
     };
     let original = take(&*member, 1).await[0].message().clone();
-    pass_on(&letters, original.into_dead_letter(Origin::new("t", "g", "c", 0, 1), 1, "no")).await.unwrap();
+    pass_on(&letters, original.into_dead_letter(origin("t", "g", "c", 0, 1), 1, "no")).await.unwrap();
     let letter = take(&*reader, 1).await[0].message().clone();
     pass_on(&spec, letter.into_redriven("g")).await.unwrap();
     assert!(take(&*member, 1).await[0].message().body() == "abc".repeat(2_000_000).as_bytes());

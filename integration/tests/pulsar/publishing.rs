@@ -1,6 +1,8 @@
 //! Limits, inboxes and producers.
 
-use anymq_core::{Backend, ErrorKind, GroupSpec, QueueMessage, Resource, Topic, arbitrary};
+use anymq_core::{
+    Backend, ErrorKind, GroupSpec, QueueMessage, Resource, Topic, arbitrary, engine::Lifecycle,
+};
 use anymq_integration::unique;
 use anymq_pulsar::PulsarBackend;
 use futures::future::join_all;
@@ -79,7 +81,8 @@ async fn an_oversized_message_fails_with_its_key_and_spares_the_others() {
 
 #[tokio::test]
 async fn a_size_limit_above_the_brokers_is_refused_at_start_up() {
-    let error = failure(PulsarBackend.connect(&settings(json!({})).with_max_message_bytes(6 << 20)).await);
+    let error =
+        failure(PulsarBackend::default().connect(&settings(json!({})).with_max_message_bytes(6 << 20)).await);
     assert_eq!(error.kind(), ErrorKind::Config);
     assert!(error.message().contains("maxMessageSize"), "{error}");
 }

@@ -29,7 +29,7 @@ async fn a_secured_broker_serves_the_right_credentials_and_all_others_are_an_aut
     ] {
         let mut wrong = right.clone();
         wrong[key] = value;
-        let error = failure(PulsarBackend.connect(&settings(wrong)).await);
+        let error = failure(PulsarBackend::default().connect(&settings(wrong)).await);
         assert_eq!(error.kind(), ErrorKind::Auth, "{error}");
         assert!(error.message().contains(says) && !format!("{error:?}").contains("s3cret"), "{error}");
     }

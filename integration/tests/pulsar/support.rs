@@ -4,8 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use anymq_core::{
     Backend, Consumer, Error, Group, GroupSpec, Inbound, MessageQueue, Outbound, QueueMessage, Receipts,
-    Resource, Result, Settings, Topic, now_ms,
-    settings::{Section, Sources},
+    Resource, Result, Settings, Topic, engine::Lifecycle, now_ms, settings::Section,
 };
 use anymq_integration::{Broker, peers, unique};
 use anymq_pulsar::PulsarBackend;
@@ -20,24 +19,20 @@ pub(crate) const PATIENCE: Duration = Duration::from_secs(60);
 
 pub(crate) type Queue = Arc<dyn MessageQueue>;
 
-pub(crate) fn section(table: Value) -> Section {
-    Section::new(table, Sources::new("test"))
-}
-
 /// Settings with this backend table, for the shared broker unless the table has a `url`.
 pub(crate) fn settings(mut table: Value) -> Settings {
     if table["url"].is_null() {
         table["url"] = Broker::Pulsar.url().into();
     }
-    Settings::new(section(table))
+    Settings::new(Section::new(table))
 }
 
 pub(crate) async fn connect_with(settings: Settings) -> Queue {
-    PulsarBackend.connect(&settings).await.unwrap()
+    PulsarBackend::default().connect(&settings).await.unwrap()
 }
 
 pub(crate) async fn connect() -> Queue {
-    Broker::Pulsar.adapter(PulsarBackend).await
+    Broker::Pulsar.adapter(PulsarBackend::default()).await
 }
 
 /// The group `g` of a fresh topic.

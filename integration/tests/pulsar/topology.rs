@@ -1,6 +1,6 @@
 //! Joining what exists: namespaces, physical names and partitions.
 
-use anymq_core::{ErrorKind, QueueMessage, Resource, Topic};
+use anymq_core::{ErrorKind, QueueMessage, Resource, Topic, settings::Section};
 use anymq_integration::unique;
 use serde_json::json;
 
@@ -20,7 +20,7 @@ async fn a_topic_and_its_derived_topics_live_under_the_configured_names() {
     python(&physical, "send", json!({"messages": [{"body": "7"}]})).await;
 
     let table = json!({"namespace": "eu", "topic": "Orders:v2", "groups": {"billing": "legacy.billing"}});
-    let settings = settings(json!({"tenant": tenant})).with_topic("orders", section(table));
+    let settings = settings(json!({"tenant": tenant})).with_topic("orders", Section::new(table));
     let queue = connect_with(settings.with_create_topics(false)).await;
     let spec = group(&Topic::new("orders").unwrap(), "billing");
     assert_eq!(numbers(&take(&*queue.subscribe(&spec).await.unwrap(), 1).await), [7]);

@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use anymq_core::{QueueMessage, Resource, Start, Topic, now_ms};
+use anymq_core::{QueueMessage, Resource, Start, Topic, now_ms, settings::Section};
 use anymq_integration::unique;
 use serde_json::{Value, json};
 
@@ -90,7 +90,7 @@ async fn the_java_client_sees_our_properties_in_its_native_fields() {
 async fn a_group_of_the_java_client_is_shared_and_taken_over() {
     let (their_topic, their_group) = (unique("ORDERS"), unique("GID"));
     let spec = group("order.created").with_ordered(true).with_start(Start::Earliest);
-    let table = section(json!({ "topic": their_topic, "groups": { "g": their_group } }));
+    let table = Section::new(json!({ "topic": their_topic, "groups": { "g": their_group } }));
     let rocket =
         Rocket::connect(&settings(json!({})).with_topic(spec.topic().as_str(), table)).await.unwrap();
     rocket.publish(spec.topic(), numbered(0..8)).await;

@@ -2,8 +2,8 @@
 
 use std::process::Stdio;
 
-use anymq_core::{Consumer, Error, QueueMessage, Settings, Token, now_ms};
-pub(crate) use anymq_integration::driver::{PATIENCE, eventually, group, handle, numbered, section};
+use anymq_core::{Consumer, Error, QueueMessage, Settings, Token, engine::Lifecycle, now_ms};
+pub(crate) use anymq_integration::driver::{PATIENCE, eventually, group, handle, numbered};
 use anymq_integration::{
     Broker,
     driver::{self, Driver},

@@ -1,6 +1,6 @@
 //! Names, and topics that are missing or come and go.
 
-use anymq_core::{ErrorKind, Group, GroupSpec, Resource, Start, Topic};
+use anymq_core::{ErrorKind, Group, GroupSpec, Resource, Start, Topic, settings::Section};
 use anymq_integration::unique;
 use serde_json::json;
 
@@ -58,7 +58,7 @@ async fn one_foreign_group_on_two_topics_is_refused_and_a_group_for_each_reads_e
     let specs = [group("orders"), group("refunds")];
     let mapped = |groups: [&str; 2]| {
         specs.iter().zip(groups).fold(settings(json!({})), |settings, (spec, theirs)| {
-            settings.with_topic(spec.topic().as_str(), section(json!({ "groups": { "g": theirs } })))
+            settings.with_topic(spec.topic().as_str(), Section::new(json!({ "groups": { "g": theirs } })))
         })
     };
     let (first, second) = (unique("GID"), unique("GID"));

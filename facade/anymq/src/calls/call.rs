@@ -142,7 +142,7 @@ impl Call {
         let start_by_ms = (limit < Duration::MAX).then(|| in_ms(deadline.duration_since(Instant::now())));
         // On the topic itself, a call that comes back to it could wait behind requests that wait for its caller.
         let control = via.iter().any(|hop| hop.0 == topic.as_str()).then(|| topic.control());
-        let buffer = cx.config.limits().stream_buffer.0;
+        let buffer = cx.config.limits().stream_buffer.get();
         let window = window(buffer);
         let extension = Extension {
             window: is_stream.then_some(window),
@@ -188,7 +188,7 @@ impl Call {
             caller.signal(Signal::Streaming);
         }
         let to = control.as_ref().unwrap_or(&call.state.topic);
-        let sent_by = || deadline.min(after(cx.config.timeouts().publish.0));
+        let sent_by = || deadline.min(after(cx.config.timeouts().publish.get()));
         let sent = cx.send_one(to, message, sent_by, || true).await;
         sent.inspect_err(|error| call.may_be_running = error.is_temporary())?;
         Ok(call)

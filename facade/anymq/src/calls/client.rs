@@ -2,7 +2,7 @@
 
 use std::{future::poll_fn, marker::PhantomData, sync::Arc, time::Duration};
 
-use anymq_core::{HeaderValue, QueueMessage, Result, Topic, json_text::to_json};
+use anymq_core::{HeaderValue, QueueMessage, Result, Topic, engine::to_json};
 use bytes::Bytes;
 use futures::future::BoxFuture;
 use serde::{Serialize, de::DeserializeOwned};
@@ -65,7 +65,7 @@ impl MqRemoteClient {
             client: self.clone(),
             body,
             carrier,
-            timeout: self.mq.config().timeouts().call.0,
+            timeout: self.mq.config().timeouts().call.get(),
             total: None,
         }
     }

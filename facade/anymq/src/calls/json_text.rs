@@ -1,6 +1,6 @@
 //! Two questions about JSON text that serde cannot answer.
 
-use anymq_core::json_text::outside_strings;
+use anymq_core::engine::outside_strings;
 
 /// The most containers around any value, as openJiuwen counts them: a datetime object is a plain value.
 pub(super) fn nesting(json: &[u8]) -> usize {

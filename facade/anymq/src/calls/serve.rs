@@ -2,7 +2,7 @@
 
 use std::{fmt, time::Duration};
 
-use anymq_core::{Group, GroupSpec, Result, json_text::to_json};
+use anymq_core::{Group, GroupSpec, Result, engine::to_json};
 use bytes::Bytes;
 use futures::{FutureExt, Stream, StreamExt, future::BoxFuture, stream::BoxStream};
 use serde::{Serialize, de::DeserializeOwned};

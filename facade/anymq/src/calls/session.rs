@@ -72,7 +72,7 @@ impl<'a> Replier<'a> {
     }
 
     fn deadline(&self) -> Instant {
-        after(self.server.cx.config.timeouts().publish.0)
+        after(self.server.cx.config.timeouts().publish.get())
     }
 }
 

@@ -7,13 +7,15 @@ use std::{path::Path, str::FromStr};
 
 use anymq_core::{
     Error, Feature, Result, Settings, Topic,
-    settings::{Section, Sources, nearest},
+    engine::{Sources, nearest},
+    settings::Section,
 };
 use serde::{Deserialize, Deserializer};
 use serde_json::{Value, json};
 pub(crate) use tables::{Limits, Timeouts};
 
 use self::tables::Top;
+use crate::built_in::{self, canonical};
 
 /// What errors call a configuration that has no file.
 const INLINE: &str = "the configuration";
@@ -36,7 +38,7 @@ pub struct MessageQueueConfig {
 
 impl Default for MessageQueueConfig {
     fn default() -> Self {
-        Self { top: Top::default(), root: Section::new(json!({}), Sources::new(INLINE)) }
+        Self { top: Top::default(), root: Sources::new(INLINE).into_section(json!({})) }
     }
 }
 
@@ -61,7 +63,7 @@ impl MessageQueueConfig {
 
     /// The memory backend with default settings, whatever the environment says.
     pub fn memory() -> Self {
-        Self::default().with_backend("memory")
+        Self::default().with_backend(built_in::MEMORY)
     }
 
     /// The backend's name, in lower case and with aliases resolved.
@@ -115,17 +117,17 @@ impl MessageQueueConfig {
         let set_in_code =
             json!({ "backend": self.top.backend, "app_id": self.top.app_id, "prefix": self.top.prefix });
         let merged = sources::merge([self.root.parse()?, set_in_code, sources::parse_toml(toml, INLINE)?])?;
-        Self::read(Section::new(merged, Sources::new(INLINE)))
+        Self::read(Sources::new(INLINE).into_section(merged))
     }
 
     /// The most bytes that a payload may have.
     pub fn max_payload(&self) -> usize {
-        self.top.limits.payload.0
+        self.top.limits.payload.get()
     }
 
     /// The most bytes that the headers and text properties of a message may have together.
     pub fn max_headers(&self) -> usize {
-        self.top.limits.headers.0
+        self.top.limits.headers.get()
     }
 
     pub(crate) fn required(&self) -> &[Feature] {
@@ -158,7 +160,7 @@ impl MessageQueueConfig {
         }
         let backends = self.root.child("backends");
         let table = self.own_table(&backends)?.unwrap_or_else(|| {
-            let is_default = self.backend() == Top::default().backend && self.root.keys().all(|key| key != "backend");
+            let is_default = self.backend() == built_in::DEFAULT && self.root.keys().all(|key| key != "backend");
             if let Some(other) = backends.keys().next().filter(|_| is_default) {
                 tracing::warn!(
                     "the configuration has `[backends.{}]` and no `backend`, so the default, {}, is used; set `backend`",
@@ -173,7 +175,7 @@ impl MessageQueueConfig {
         let mut settings = Settings::new(table)
             .with_client_name(client_name)
             .with_create_topics(self.top.create_topics)
-            .with_timeouts(self.top.timeouts.connect.0, self.top.timeouts.publish.0)
+            .with_timeouts(self.top.timeouts.connect.get(), self.top.timeouts.publish.get())
             .with_max_message_bytes(self.max_payload().saturating_add(envelope));
         let topics = self.root.child("topics");
         for name in topics.keys() {
@@ -196,7 +198,7 @@ impl MessageQueueConfig {
                 Err(tables.error(second, format_args!("repeats `{first}`; keep one of them")))
             }
             (None, _) => {
-                let foreign = |key: &&str| !crate::factory::is_built_in(&canonical(key));
+                let foreign = |key: &&str| !built_in::has(&canonical(key));
                 match tables.keys().filter(foreign).find(|key| nearest(key, &[self.backend()]).is_some()) {
                     Some(key) => Err(tables
                         .error(key, format_args!("is not a backend; did you mean `{}`?", self.backend()))),
@@ -219,21 +221,13 @@ impl FromStr for MessageQueueConfig {
     type Err = Error;
 
     fn from_str(toml: &str) -> Result<Self> {
-        Self::read(Section::new(sources::parse_toml(toml, INLINE)?, Sources::new(INLINE)))
+        Self::read(Sources::new(INLINE).into_section(sources::parse_toml(toml, INLINE)?))
     }
 }
 
 impl<'de> Deserialize<'de> for MessageQueueConfig {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let root = Section::new(Value::deserialize(deserializer)?, Sources::new("the anymq configuration"));
+        let root = Sources::new("the anymq configuration").into_section(Value::deserialize(deserializer)?);
         Self::read(root).map_err(serde::de::Error::custom)
-    }
-}
-
-fn canonical(backend: &str) -> String {
-    match backend.trim().to_lowercase().as_str() {
-        "rabbitmq" => "amqp".into(),
-        "fake" | "in-memory" => "memory".into(),
-        name => name.into(),
     }
 }

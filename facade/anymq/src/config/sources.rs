@@ -2,10 +2,7 @@
 
 use std::path::Path;
 
-use anymq_core::{
-    Error, ErrorKind, Result,
-    settings::{Section, Sources},
-};
+use anymq_core::{Error, ErrorKind, Result, engine::Sources, settings::Section};
 use figment::{
     Figment,
     providers::{Format, Serialized, Toml},
@@ -74,7 +71,7 @@ pub(super) fn layer(file: Value, name: &str, variables: Vec<(String, String)>) -
         layers.push(path.iter().rev().fold(Value::String(value), |inner, key| json!({ key: inner })));
         sources.add_variable(path, variable);
     }
-    Ok(Section::new(merge(layers)?, sources))
+    Ok(sources.into_section(merge(layers)?))
 }
 
 /// Later layers win, key by key.

@@ -11,6 +11,8 @@ use anymq_core::{
 };
 use serde::{Deserialize, de::IgnoredAny};
 
+use crate::built_in;
+
 #[derive(Clone, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(super) struct Top {
@@ -30,7 +32,7 @@ pub(super) struct Top {
 impl Default for Top {
     fn default() -> Self {
         Self {
-            backend: "pulsar".into(),
+            backend: built_in::DEFAULT.into(),
             app_id: None,
             prefix: None,
             create_topics: true,
@@ -57,8 +59,8 @@ pub(crate) struct Timeouts {
 
 impl Default for Timeouts {
     fn default() -> Self {
-        let usual = Span(Duration::from_secs(30));
-        let connect = Span(Duration::from_secs(10));
+        let usual = Span::from(Duration::from_secs(30));
+        let connect = Span::from(Duration::from_secs(10));
         Self { connect, publish: usual, admin: usual, call: usual, shutdown: usual, handler: None }
     }
 }
@@ -77,11 +79,11 @@ pub(crate) struct Limits {
 impl Default for Limits {
     fn default() -> Self {
         Self {
-            payload: Size(900_000),
-            headers: Size(16 << 10),
+            payload: Size::from(900_000),
+            headers: Size::from(16 << 10),
             prefetch: None,
             calls: None,
-            stream_buffer: Size(64 << 20),
+            stream_buffer: Size::from(64 << 20),
         }
     }
 }
@@ -114,10 +116,9 @@ pub(super) fn check_shape(root: &Section) -> Result<()> {
         only_tables(&topic, example)?;
         let holds_a_backend = |key: &&str| {
             let table = topic.child(key);
-            table.keys().any(|inner| crate::factory::is_built_in(inner) && table.child(inner).is_table())
+            table.keys().any(|inner| built_in::has(inner) && table.child(inner).is_table())
         };
-        if let Some(key) = topic.keys().filter(|key| !crate::factory::is_built_in(key)).find(holds_a_backend)
-        {
+        if let Some(key) = topic.keys().filter(|key| !built_in::has(key)).find(holds_a_backend) {
             return Err(topic.error(
                 key,
                 format_args!("is not a backend; put a dotted topic in quotes, as in {example}"),

@@ -2,7 +2,7 @@
 
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
-use anymq_core::{Feature, GroupSpec, QueueMessage, Result};
+use anymq_core::{Feature, GroupSpec, QueueMessage, Result, engine::Lifecycle};
 use parking_lot::Mutex;
 use tokio::{
     sync::Notify,

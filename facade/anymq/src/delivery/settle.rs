@@ -2,7 +2,10 @@
 
 use std::{sync::Arc, time::Duration};
 
-use anymq_core::{GroupSpec, MAX_DELAY, Origin, QueueMessage, codes};
+use anymq_core::{
+    GroupSpec, MAX_DELAY, QueueMessage, codes,
+    engine::{self, Lifecycle},
+};
 
 use super::{intake::Intake, schedule::Job};
 use crate::{
@@ -85,7 +88,7 @@ impl Intake {
         };
         let (cx, intake) = (&self.cx, self.clone());
         let origin =
-            Origin::new(&self.source.topic, group, &cx.instance, cx.backend.now_ms(), job.ticket.attempts);
+            engine::origin(&self.source.topic, group, &cx.instance, cx.backend.now_ms(), job.ticket.attempts);
         let letter = job.message.clone().into_dead_letter(origin, code, text);
         cx.runtime.spawn(async move {
             let writing = intake.write_dead_letter(&dead_letters, &letter, &job);
@@ -101,7 +104,7 @@ impl Intake {
     async fn write_dead_letter(&self, to: &GroupSpec, letter: &QueueMessage, job: &Job) -> bool {
         let (id, mut pauses) = (letter.message_id(), Pauses::up_to(Duration::from_secs(5)));
         while !job.ack.is_revoked() {
-            let deadline = || after(self.cx.config.timeouts().publish.0);
+            let deadline = || after(self.cx.config.timeouts().publish.get());
             let Err(error) = self.cx.send_one(to.topic(), letter.clone(), deadline, || true).await else {
                 tracing::warn!(source = %self.spec, id, error = letter.error_msg(), "dead-lettered a message");
                 self.cx.telemetry.count(Event::DeadLettered, &self.spec);

@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use anymq_core::{Feature, GroupSpec, Result, Start};
+use anymq_core::{Feature, GroupSpec, Result, Start, settings::Span};
 use serde::de::DeserializeOwned;
 use tokio::task::JoinSet;
 
@@ -56,7 +56,7 @@ impl Subscribe {
             concurrency: 1,
             ordered: false,
             retry: RetryPolicy::default(),
-            timeout: mq.config().timeouts().handler.map(|span| span.0),
+            timeout: mq.config().timeouts().handler.map(Span::get),
             tags: Vec::new(),
             start: Start::Latest,
             dead_letter_expired: false,

@@ -64,6 +64,6 @@ impl<'a> Browser<'a> {
         let silent = |_| {
             Err(Error::new(ErrorKind::Timeout, "the broker stopped answering; nothing is lost, so try again"))
         };
-        timeout(self.cx.config.timeouts().admin.0, step).await.unwrap_or_else(silent)
+        timeout(self.cx.config.timeouts().admin.get(), step).await.unwrap_or_else(silent)
     }
 }

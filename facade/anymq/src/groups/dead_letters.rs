@@ -1,6 +1,9 @@
 //! Listing, redriving and purging dead letters.
 
-use anymq_core::{Error, ErrorKind, Group, Origin, QueueMessage, Result, Topic, codes};
+use anymq_core::{
+    Error, ErrorKind, Group, QueueMessage, Result, Topic, codes,
+    engine::{self, Lifecycle},
+};
 
 use super::{browse::Browser, or_none};
 use crate::{Mq, delivery::EXPIRED};
@@ -142,7 +145,8 @@ impl DeadLetters {
         if letter.origin().is_some() {
             return letter;
         }
-        let origin = Origin::new(&self.topic, &self.group, "", letter.expires_at_ms().unwrap_or_default(), 0);
+        let origin =
+            engine::origin(&self.topic, &self.group, "", letter.expires_at_ms().unwrap_or_default(), 0);
         letter.into_dead_letter(origin, codes::HANDLER, EXPIRED)
     }
 }

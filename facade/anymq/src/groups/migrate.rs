@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use anymq_core::{ErrorKind, Group, GroupSpec, QueueMessage, Resource, Result};
+use anymq_core::{ErrorKind, Group, GroupSpec, QueueMessage, Resource, Result, engine::Lifecycle};
 use futures::{FutureExt, future::BoxFuture};
 
 use super::browse::Browser;

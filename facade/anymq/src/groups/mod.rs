@@ -135,11 +135,7 @@ impl Context {
     }
 
     pub(crate) async fn remove(&self, what: Resource) -> Result<()> {
-        let doing = match &what {
-            Resource::Topic(topic) => format!("remove topic '{topic}'"),
-            Resource::Group(spec) => format!("remove {spec}"),
-        };
-        self.insist(doing, || self.backend.remove(&what)).await
+        self.insist(format!("remove {what}"), || self.backend.remove(&what)).await
     }
 
     async fn declare(&self, spec: &GroupSpec) -> Result<()> {

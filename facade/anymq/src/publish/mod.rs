@@ -31,7 +31,7 @@ impl Mq {
     /// An outage is waited out until the timeout. After a `Timeout` or `Unavailable` error the message may or may not
     /// be stored. Groups that are declared later do not get it.
     pub fn publish(&self, topic: &str, message: impl Into<QueueMessage>) -> Publish<'_> {
-        let (topic, timeout) = (self.config().topic(topic), self.config().timeouts().publish.0);
+        let (topic, timeout) = (self.config().topic(topic), self.config().timeouts().publish.get());
         Publish { mq: self, topic, message: message.into(), timeout }
     }
 
@@ -43,7 +43,7 @@ impl Mq {
         topic: &str,
         messages: impl IntoIterator<Item = impl Into<QueueMessage>>,
     ) -> PublishAll<'_> {
-        let (topic, timeout) = (self.config().topic(topic), self.config().timeouts().publish.0);
+        let (topic, timeout) = (self.config().topic(topic), self.config().timeouts().publish.get());
         PublishAll { mq: self, topic, messages: messages.into_iter().map(Into::into).collect(), timeout }
     }
 }

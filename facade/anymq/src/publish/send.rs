@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use anymq_core::{Error, ErrorKind, Feature, Outbound, QueueMessage, Receipts, Result, Topic};
+use anymq_core::{
+    Error, ErrorKind, Feature, Outbound, QueueMessage, Receipts, Result, Topic, engine::Lifecycle,
+};
 use tokio::time::{Instant, timeout_at};
 
 use crate::{
@@ -48,7 +50,7 @@ impl Context {
         mut done: impl FnMut(A),
     ) -> Result<()> {
         let (messages, acks): (_, Vec<_>) = page.into_iter().unzip();
-        let batch = Outbound::new(topic.clone(), messages, after(self.config.timeouts().publish.0))
+        let batch = Outbound::new(topic.clone(), messages, after(self.config.timeouts().publish.get()))
             .with_passes_cap(true);
         self.send(batch)
             .await

@@ -81,9 +81,9 @@ impl Args {
         }
         if !self.follow && left.backlog() > 0 {
             output::warning("the source still has a backlog; use --follow for late and delayed messages");
-        } else if source.config().backend() != "pulsar" {
+        } else if !source.capabilities().delayed_in_backlog() {
             output::note(
-                "delayed messages that are not yet due stay on the source, uncounted; --follow moves them when they are",
+                "delayed messages that are not yet due stay on the source, uncounted; a run with --follow moves each when it is",
             );
         }
         Ok(())

@@ -95,6 +95,7 @@ pub struct Capabilities {
     support: [Support; FEATURES.len()],
     max_hold: Option<Duration>,
     sparse_acks: bool,
+    delayed_in_backlog: bool,
     publish_window: Option<usize>,
 }
 
@@ -104,6 +105,7 @@ impl Default for Capabilities {
             support: FEATURES.map(|(.., support)| support),
             max_hold: None,
             sparse_acks: false,
+            delayed_in_backlog: false,
             publish_window: None,
         }
     }
@@ -147,6 +149,17 @@ impl Capabilities {
     #[must_use]
     pub fn with_sparse_acks(self, sparse_acks: bool) -> Self {
         Self { sparse_acks, ..self }
+    }
+
+    /// Whether a message that is not yet due is in its groups' backlogs already, to be counted and migrated.
+    pub fn delayed_in_backlog(&self) -> bool {
+        self.delayed_in_backlog
+    }
+
+    /// Sets [`delayed_in_backlog`](Self::delayed_in_backlog).
+    #[must_use]
+    pub fn with_delayed_in_backlog(self, delayed_in_backlog: bool) -> Self {
+        Self { delayed_in_backlog, ..self }
     }
 
     /// How many batches the engine keeps in flight. Busy topics share them, and each has at least one. Publishes that

@@ -147,9 +147,26 @@ impl std::fmt::Display for GroupSpec {
 
 /// Something that lives on the broker.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub enum Resource {
     /// A topic.
     Topic(Topic),
     /// A durable group.
     Group(GroupSpec),
+}
+
+impl Resource {
+    /// The error for a kind of resource that is newer than the backend.
+    pub fn unsupported(&self) -> Error {
+        Error::new(ErrorKind::Unsupported, format!("this backend does not know {self}; upgrade its crate"))
+    }
+}
+
+impl std::fmt::Display for Resource {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Topic(topic) => write!(f, "topic '{topic}'"),
+            Self::Group(spec) => spec.fmt(f),
+        }
+    }
 }

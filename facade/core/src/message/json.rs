@@ -246,7 +246,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::arbitrary;
+    use crate::{arbitrary, engine::Lifecycle};
 
     fn payload_field(message: &QueueMessage) -> Vec<String> {
         let form: BTreeMap<String, Box<RawValue>> =

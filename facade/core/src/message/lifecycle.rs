@@ -1,13 +1,9 @@
 //! What happens to a message on its way: it is sealed for publishing, dead-lettered, and redriven.
-//!
-//! The engine in `anymq` calls these. They are hidden because programs have no use for them.
 
 use std::time::Duration;
 
-use compact_str::CompactString;
-
 use super::{Fields, Origin, QueueMessage};
-use crate::{Error, ErrorKind, Result, wire::to_json};
+use crate::{Error, ErrorKind, Result};
 
 /// The longest delay that every backend can hold.
 pub const MAX_DELAY: Duration = Duration::from_secs(72 * 3600);
@@ -18,9 +14,6 @@ const END_OF_TIME_MS: u64 = 253_402_300_799_999;
 /// The most bytes of a failure's text that a dead letter keeps.
 const MAX_ERROR_TEXT: usize = 2048;
 
-/// What an entry costs beside its name and value, at most, in any broker's encoding.
-const ENTRY_OVERHEAD: usize = 16;
-
 /// The delay that a RocketMQ level from 1 to 18 stands for.
 pub fn delay_of_level(level: u8) -> Option<Duration> {
     const SECONDS: [u64; 18] =
@@ -28,10 +21,33 @@ pub fn delay_of_level(level: u8) -> Option<Duration> {
     SECONDS.get(usize::from(level).checked_sub(1)?).copied().map(Duration::from_secs)
 }
 
-#[doc(hidden)]
-impl QueueMessage {
+/// A failure in `group` on `topic`, seen by the instance `consumer`.
+pub fn origin(topic: &str, group: &str, consumer: &str, failed_at_ms: u64, attempts: u32) -> Origin {
+    let (topic, group, consumer) = (topic.into(), group.into(), consumer.into());
+    Origin { topic, group, consumer, failed_at_ms, attempts, expires_at_ms: None, deliver_at_ms: None }
+}
+
+/// The changes that only the engine makes to a message.
+pub trait Lifecycle: Sized {
     /// Fills in what publishing supplies, makes times absolute, and checks that they make sense.
-    pub fn seal(
+    fn seal(self, now_ms: u64, app_id: &str, producer: &str, new_id: impl FnOnce() -> String)
+    -> Result<Self>;
+
+    /// The dead letter for this message: persistent, with the failure, and with its times moved to the origin.
+    #[must_use]
+    fn into_dead_letter(self, origin: Origin, code: i32, text: &str) -> Self;
+
+    /// A dead letter as a fresh message that only `group` will handle.
+    #[must_use]
+    fn into_redriven(self, group: &str) -> Self;
+
+    /// Sets [`QueueMessage::only_group`].
+    #[must_use]
+    fn with_only_group(self, group: Option<&str>) -> Self;
+}
+
+impl Lifecycle for QueueMessage {
+    fn seal(
         self,
         now_ms: u64,
         app_id: &str,
@@ -51,26 +67,7 @@ impl QueueMessage {
         outcome.map(|()| sealed)
     }
 
-    /// The bytes of all headers and text properties, as they count against the limit on headers.
-    pub fn header_bytes(&self) -> usize {
-        let f = &*self.0;
-        let length = |text: &Option<CompactString>| text.as_ref().map_or(0, CompactString::len);
-        let usual = length(&f.key) + length(&f.content_type) + length(&f.app_id) + length(&f.producer);
-        let rare = f.rare.written().map_or(0, |rare| {
-            let texts = [&rare.tag, &rare.correlation_id, &rare.reply_to, &rare.transaction_id];
-            // The origin and the index keys travel as JSON, where a control character takes six bytes.
-            let origin = rare.origin.as_ref().map_or(0, |origin| to_json(origin).len());
-            let index_keys = if rare.index_keys.is_empty() { 0 } else { to_json(&rare.index_keys).len() };
-            texts.into_iter().map(length).sum::<usize>() + rare.error_msg.len() + origin + index_keys
-        });
-        let headers =
-            f.headers.iter().map(|(name, value)| name.len() + value.as_bytes().len() + ENTRY_OVERHEAD);
-        f.message_id.len() + usual + rare + headers.sum::<usize>()
-    }
-
-    /// The dead letter for this message: persistent, with the failure, and with its times moved to the origin.
-    #[must_use]
-    pub fn into_dead_letter(self, mut origin: Origin, code: i32, text: &str) -> Self {
+    fn into_dead_letter(self, mut origin: Origin, code: i32, text: &str) -> Self {
         let kept = &text[..text.floor_char_boundary(MAX_ERROR_TEXT)];
         self.with_error(code, kept).edit(|fields| {
             origin.expires_at_ms = fields.expires_at_ms.take();
@@ -80,19 +77,11 @@ impl QueueMessage {
         })
     }
 
-    /// A dead letter as a fresh message that only `group` will handle.
-    #[must_use]
-    pub fn into_redriven(self, group: &str) -> Self {
+    fn into_redriven(self, group: &str) -> Self {
         self.with_error(0, "").edit(|fields| fields.rare.origin = None).with_only_group(Some(group))
     }
 
-    /// The one group that may handle this message. Other groups skip it.
-    pub fn only_group(&self) -> Option<&str> {
-        self.0.rare.only_group.as_deref()
-    }
-
-    #[must_use]
-    pub fn with_only_group(self, group: Option<&str>) -> Self {
+    fn with_only_group(self, group: Option<&str>) -> Self {
         self.edit(|fields| fields.rare.only_group = group.map(Into::into))
     }
 }
@@ -196,7 +185,7 @@ mod tests {
     fn a_dead_letter_is_persistent_timeless_and_bounded() {
         let message =
             QueueMessage::text("x").with_persistent(false).with_expires_at_ms(9).with_deliver_at_ms(3);
-        let letter = message.into_dead_letter(Origin::new("t", "g", "c", 7, 2), 5, &"上".repeat(1000));
+        let letter = message.into_dead_letter(origin("t", "g", "c", 7, 2), 5, &"上".repeat(1000));
         assert_eq!((letter.error_code(), letter.error_msg().len()), (5, 2046));
         assert_eq!((letter.persistent(), letter.expires_at_ms(), letter.deliver_at_ms()), (true, None, None));
         let origin = letter.origin().unwrap();

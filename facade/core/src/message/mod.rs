@@ -3,8 +3,9 @@
 mod fields;
 mod headers;
 mod json;
-mod lifecycle;
+pub(crate) mod lifecycle;
 mod origin;
+mod size;
 
 use std::{fmt, sync::Arc, time::Duration};
 
@@ -249,6 +250,11 @@ impl QueueMessage {
     /// Where and when a dead letter failed.
     pub fn origin(&self) -> Option<&Origin> {
         self.0.rare.origin.as_deref()
+    }
+
+    /// For backends: the one group that a redriven or migrated message is for. The engine has other groups skip it.
+    pub fn only_group(&self) -> Option<&str> {
+        self.0.rare.only_group.as_deref()
     }
 
     /// The application's own headers.

@@ -18,12 +18,6 @@ pub struct Origin {
 }
 
 impl Origin {
-    /// A failure in `group` on `topic`, seen by the instance `consumer`.
-    pub fn new(topic: &str, group: &str, consumer: &str, failed_at_ms: u64, attempts: u32) -> Self {
-        let (topic, group, consumer) = (topic.into(), group.into(), consumer.into());
-        Self { topic, group, consumer, failed_at_ms, attempts, expires_at_ms: None, deliver_at_ms: None }
-    }
-
     /// The topic that the message was published to.
     pub fn topic(&self) -> &str {
         &self.topic

@@ -10,11 +10,13 @@ use crate::Result;
 
 /// The `url` key as people write it: one address, several joined by commas, or a list. `Debug` hides it.
 #[derive(Clone, Deserialize)]
+#[serde(transparent)]
+pub struct Url(Written);
+
+#[derive(Clone, Deserialize)]
 #[serde(untagged, expecting = "must be an address in quotes, or a list of them")]
-pub enum Url {
-    /// One text.
+enum Written {
     One(String),
-    /// A list.
     Many(Vec<String>),
 }
 
@@ -26,7 +28,7 @@ impl fmt::Debug for Url {
 
 impl From<&str> for Url {
     fn from(text: &str) -> Self {
-        Self::One(text.into())
+        Self(Written::One(text.into()))
     }
 }
 
@@ -41,9 +43,9 @@ impl Url {
         secure: (&str, u16),
         tls_table: bool,
     ) -> Result<Address> {
-        let texts = match self {
-            Self::One(text) => std::slice::from_ref(text),
-            Self::Many(texts) => texts,
+        let texts = match &self.0 {
+            Written::One(text) => std::slice::from_ref(text),
+            Written::Many(texts) => texts,
         };
         // No error here repeats the text, which may hold a password.
         let fault = |problem: &str| {
@@ -238,10 +240,9 @@ impl Tls {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::settings::Sources;
 
     fn resolve(text: &str) -> Result<Address> {
-        let section = Section::new(serde_json::json!({}), Sources::new("mq.toml"));
+        let section = Section::new(serde_json::json!({}));
         Url::from(text).resolve(&section, ("amqp", 5672), ("amqps", 5671), false)
     }
 

@@ -2,14 +2,14 @@
 
 mod address;
 mod secret;
-mod section;
+pub(crate) mod section;
 mod units;
 
 use std::{collections::HashMap, time::Duration};
 
 pub use address::{Address, Endpoint, Tls, Url};
 pub use secret::Secret;
-pub use section::{Section, Sources, nearest};
+pub use section::Section;
 use serde::de::DeserializeOwned;
 pub use units::{Size, Span};
 

@@ -26,6 +26,11 @@ impl Sources {
         self.variables.insert(path, name);
     }
 
+    /// The whole of a configuration whose keys came from here.
+    pub fn into_section(self, table: Value) -> Section {
+        Section { table, path: Vec::new(), sources: Arc::new(self) }
+    }
+
     fn of(&self, path: &[String]) -> &str {
         let variable =
             self.variables.iter().find(|(set, _)| set.starts_with(path) && set.len() <= path.len() + 1);
@@ -42,9 +47,9 @@ pub struct Section {
 }
 
 impl Section {
-    /// The whole of a configuration.
-    pub fn new(table: Value, sources: Sources) -> Self {
-        Self { table, path: Vec::new(), sources: Arc::new(sources) }
+    /// A table for a backend's own tests. Its errors name the file `mq.toml`.
+    pub fn new(table: Value) -> Self {
+        Sources::new("mq.toml").into_section(table)
     }
 
     /// The table under one key; an empty one if it is missing.

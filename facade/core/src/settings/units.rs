@@ -6,11 +6,39 @@ use serde::{Deserialize, Deserializer, de};
 
 /// A duration above zero, such as `"30s"` or `"1h 30m"`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Span(pub Duration);
+pub struct Span(Duration);
+
+impl Span {
+    /// The duration.
+    pub fn get(self) -> Duration {
+        self.0
+    }
+}
+
+/// For a default.
+impl From<Duration> for Span {
+    fn from(duration: Duration) -> Self {
+        Self(duration)
+    }
+}
 
 /// A number of bytes above zero, such as `"900KB"` or `"1MiB"`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Size(pub usize);
+pub struct Size(usize);
+
+impl Size {
+    /// The bytes.
+    pub fn get(self) -> usize {
+        self.0
+    }
+}
+
+/// For a default.
+impl From<usize> for Size {
+    fn from(bytes: usize) -> Self {
+        Self(bytes)
+    }
+}
 
 struct WithUnit<T>(&'static str, fn(&str) -> Option<T>);
 

@@ -215,7 +215,7 @@ pub(super) async fn a_shutdown_ends_calls_and_removes_the_inbox_and_late_replies
     log.begun.at_least(1).await;
     let inbox = tap.created.now().into_iter().find_map(|created| match created {
         Resource::Group(spec) => Some(spec.topic().to_string()),
-        Resource::Topic(_) => None,
+        _ => None,
     });
     let inbox = inbox.unwrap();
     assert!(!serving.stale_inboxes().await.unwrap().contains(&inbox));

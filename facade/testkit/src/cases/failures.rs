@@ -4,6 +4,7 @@ use std::future::pending;
 
 use anymq::{Delivery, Error, ErrorKind, HandlerError, Mq, QueueMessage, codes};
 use anymq_core::TopicKind;
+use anymq_core::engine::Lifecycle;
 use futures::{StreamExt, future::ready};
 use tokio::time::Instant;
 
