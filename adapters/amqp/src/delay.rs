@@ -200,5 +200,10 @@ mod tests {
         assert!(names.into_iter().all(steers));
         assert_eq!(Ladder::new(QueueType::Classic).entrance(wait).as_str(), "anymq..delay.512");
         assert_eq!(Ladder::new(QueueType::Quorum).entrance(wait).as_str(), "anymq..delay.quorum.512");
+        let (ladder, longest) = (Ladder::new(QueueType::Classic), Wait::until(Some(u64::MAX), 0).unwrap());
+        assert_eq!(ladder.entrance(longest).as_str(), "anymq..delay.134217728");
+        assert_eq!(ladder.name("exit").as_str(), "anymq..delay.exit");
+        let to_queue = exit_match(&Route { exchange: "".into(), ..route });
+        assert_eq!(to_queue, table("anymq-exit-queue", text("k")));
     }
 }

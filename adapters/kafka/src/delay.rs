@@ -63,6 +63,19 @@ mod tests {
     }
 
     #[test]
+    fn the_tiers_are_frozen() {
+        let delays = "1s 2s 5s 10s 30s 1m 2m 5m 10m 30m 1h 2h 6h 12h 24h".split(' ').map(|delay| {
+            let (number, unit) = delay.split_at(delay.len() - 1);
+            number.parse::<u64>().unwrap() * 1000 * 60_u64.pow("smh".find(unit).unwrap() as u32)
+        });
+        for (partition, delay_ms) in (0..).zip(delays) {
+            let due_in = |delay_ms| tier(&QueueMessage::default().with_deliver_at_ms(delay_ms), 0);
+            assert_eq!(due_in(delay_ms), Some(partition));
+            assert_eq!(journey(delay_ms).0, [delay_ms / 1000]);
+        }
+    }
+
+    #[test]
     fn round_delays_take_few_hops() {
         assert_eq!(journey(400), (vec![], 0));
         assert_eq!(journey(1000), (vec![1], 500));

@@ -136,6 +136,7 @@ mod tests {
         assert_eq!(names.group(&spec), "order.created..billing");
         assert_eq!(names.group(&letters), "order.created..billing.dlq..hold");
         assert_eq!(names.relay_group(topic), "order.created..delay..relay");
+        assert_eq!([true, false].map(crate::group::mark), ["anymq:ordered", "anymq:unordered"]);
     }
 
     #[test]

@@ -12,12 +12,10 @@ use crate::{
     backlog,
     cluster::Cluster,
     consumer::PulsarConsumer,
-    error, names,
+    error,
+    names::{self, MARKER},
     publisher::Route,
 };
-
-/// The subscription that keeps a marker. It is exclusive, so it is the marker's lock too.
-const MARKER: &str = "setting";
 
 /// How long to wait for another client's brief use of a subscription.
 const BRIEF: Duration = Duration::from_millis(500);
@@ -132,7 +130,7 @@ async fn prepare(cluster: &Arc<Cluster>, spec: &GroupSpec) -> Result<(String, Su
 
 /// A group's setting is the one message in its marker topic, which is never acked. The first to come writes it.
 async fn agree_on_order(cluster: &Arc<Cluster>, marker: &str, spec: &GroupSpec) -> Result<()> {
-    let wanted = if spec.ordered() { "ordered" } else { "unordered" };
+    let wanted = names::mark(spec.ordered());
     let lock = Subscription::durable(MARKER, SubType::Exclusive);
     let reader = attach(cluster, marker, &lock, 1, cluster.config.connect_timeout).await?.browse().await?;
     let found = reader.receive(1).await?.pop();

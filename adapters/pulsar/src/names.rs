@@ -5,6 +5,14 @@ use std::collections::HashMap;
 use anymq_core::{Group, Topic, TopicKind};
 use serde::Deserialize;
 
+/// The subscription that keeps a marker. It is exclusive, so it is the marker's lock too.
+pub(crate) const MARKER: &str = "setting";
+
+/// The payload of a marker.
+pub(crate) fn mark(ordered: bool) -> &'static str {
+    if ordered { "ordered" } else { "unordered" }
+}
+
 /// `[topics."<topic>".pulsar]`.
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -87,5 +95,6 @@ mod tests {
         }
         let inbox = Topic::inbox(None, "7f").unwrap();
         assert_eq!(names.topic(&inbox), "persistent://public/default/anymq..inbox.7f");
+        assert_eq!([MARKER, mark(true), mark(false)], ["setting", "ordered", "unordered"]);
     }
 }
