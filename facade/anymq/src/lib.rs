@@ -67,10 +67,3 @@ pub use handler::{HandlerError, HandlerResult};
 pub use middleware::{Middleware, Route};
 pub use mq::{Mq, Shutdown};
 pub use publish::{Publish, PublishAll, Receipt};
-
-/// The samples in the README and the manual are compiled as doctests.
-#[cfg(doctest)]
-#[doc = include_str!("../../../README.md")]
-#[doc = include_str!("../../../docs/calls.md")]
-#[doc = include_str!("../../../docs/telemetry.md")]
-struct Samples;

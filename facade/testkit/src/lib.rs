@@ -80,6 +80,15 @@ async fn caught(work: impl Future<Output = ()>) -> Result<(), String> {
     })
 }
 
+/// The samples in the README and the manual are compiled as doctests.
+#[cfg(doctest)]
+#[doc = include_str!("../../../README.md")]
+#[doc = include_str!("../../../docs/adapters.md")]
+#[doc = include_str!("../../../docs/calls.md")]
+#[doc = include_str!("../../../docs/delivery.md")]
+#[doc = include_str!("../../../docs/telemetry.md")]
+struct Samples;
+
 /// The outcome of [`Target::run`].
 #[derive(Clone, Debug)]
 #[must_use = "check the report, for example with `assert_passed`"]

@@ -23,7 +23,7 @@ async fn the_table_of_backends_and_features_is_true() {
     );
 }
 
-/// The example with TLS names files and variables of the user's own, so it is only loaded, by the library's tests.
+/// The example with TLS names files and variables of the user's own, so it reaches no broker.
 #[tokio::test(flavor = "multi_thread")]
 async fn every_backend_accepts_its_tables_in_the_example_configurations() {
     for entry in std::fs::read_dir(in_repository("config-examples")).unwrap() {

@@ -5,6 +5,7 @@ mod examples;
 mod killed;
 mod migrate;
 mod openjiuwen;
+mod samples;
 mod traces;
 mod unreachable;
 
