@@ -1,7 +1,7 @@
 //! The conformance suite on the four real brokers.
 
 macro_rules! on {
-    ($($module:ident: $broker:ident, $backend:path;)*) => {$(
+    ($($module:ident: $broker:ident, $backend:expr;)*) => {$(
         mod $module {
             fn target() -> anymq_testkit::Target {
                 anymq_testkit::Target::new($backend, anymq_integration::Broker::$broker.toml().parse().unwrap())

@@ -1,16 +1,17 @@
 //! `[backends.amqp]` and `[topics."<topic>".amqp]`.
 
-use std::{collections::HashMap, path::Path, time::Duration};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use anymq_core::{
     Error, ErrorKind, Group, Result, Settings,
-    settings::{Address, Secret, Section, Span, Tls, Url},
+    engine::rustls_config,
+    settings::{Address, Schemes, Secret, Section, Span, Tls, Url},
 };
-use lapin::{
-    tcp::{OwnedIdentity, OwnedTLSConfig},
-    types::{ShortString, is_sendable_short_string},
-};
+use lapin::types::{ShortString, is_sendable_short_string};
+use rustls::ClientConfig;
 use serde::{Deserialize, Deserializer, de::Error as _};
+
+const SCHEMES: Schemes = Schemes::new("amqp", 5672).with_tls("amqps", 5671);
 
 /// RabbitMQ's `max_message_size` cannot be set higher.
 const MAX_MESSAGE_BYTES: usize = 512 << 20;
@@ -44,7 +45,7 @@ pub(crate) struct TopicTable {
     pub(crate) exchange: Option<Name>,
     pub(crate) exchange_type: Option<ExchangeType>,
     pub(crate) routing_key: Option<Name>,
-    pub(crate) queues: HashMap<String, Name>,
+    pub(crate) queues: HashMap<Group, Name>,
 }
 
 #[derive(Clone, Copy, Deserialize)]
@@ -75,7 +76,7 @@ pub(crate) struct Config {
     pub(crate) vhost: String,
     pub(crate) username: String,
     pub(crate) password: Secret,
-    pub(crate) tls: OwnedTLSConfig,
+    pub(crate) tls: Option<Arc<ClientConfig>>,
     pub(crate) heartbeat_seconds: u16,
     pub(crate) connect_timeout: Duration,
     pub(crate) client_name: String,
@@ -90,7 +91,7 @@ impl Config {
         let section = settings.backend();
         let table: Table = section.parse()?;
         let url = table.url.unwrap_or_else(|| "127.0.0.1".into());
-        let address = url.resolve(section, ("amqp", 5672), ("amqps", 5671), table.tls.is_some())?;
+        let address = url.resolve(section, SCHEMES, table.tls)?;
         if address.query().is_some() {
             return Err(
                 section.error("url", "takes no `?` options; `heartbeat` and `tls` are keys of their own")
@@ -111,7 +112,7 @@ impl Config {
             vhost,
             username: table.username.unwrap_or_else(|| username.unwrap_or("guest").into()),
             password: table.password.or(password.cloned()).unwrap_or_else(|| String::from("guest").into()),
-            tls: read_tls(&table.tls.unwrap_or_default(), section)?,
+            tls: address.tls().map(|tls| rustls_config(tls, section)).transpose()?,
             heartbeat_seconds: heartbeat_seconds
                 .ok_or_else(|| section.error("heartbeat", "must be from \"1s\" to \"18h\""))?,
             connect_timeout: settings.connect_timeout(),
@@ -119,44 +120,23 @@ impl Config {
             queue_type: table.queue_type,
             consumer_timeout: table.consumer_timeout.map_or(Duration::from_secs(30 * 60), Span::get),
             create_topics: settings.create_topics(),
-            topics: read_topics(settings)?,
+            topics: settings.topics(read_topic)?,
             address,
         })
     }
 }
 
-fn read_tls(tls: &Tls, section: &Section) -> Result<OwnedTLSConfig> {
-    tls.check(section)?;
-    let read = |path: &Path| {
-        std::fs::read_to_string(path).map_err(|error| {
-            section.error("tls", format_args!("names {path:?}, which cannot be read: {error}"))
-        })
-    };
-    let identity = match tls.identity() {
-        Some((cert, key)) => Some(OwnedIdentity::PKCS8 { pem: read(cert)?.into(), key: read(key)?.into() }),
-        None => None,
-    };
-    Ok(OwnedTLSConfig { identity, cert_chain: tls.ca_file().map(read).transpose()? })
-}
-
-fn read_topics(settings: &Settings) -> Result<HashMap<String, TopicTable>> {
-    let topics = settings.topics::<TopicTable>()?;
-    for (topic, table) in &topics {
-        let fault = |key: &str, problem: &str| {
-            Error::new(ErrorKind::Config, format!("`topics.{topic:?}.amqp.{key}` {problem}"))
-        };
-        if table.exchange_type.is_some() && table.exchange.as_ref().is_none_or(|name| name.0.is_empty()) {
-            return Err(fault("exchange_type", "needs the name of an `exchange` beside it"));
-        }
-        for (group, queue) in &table.queues {
-            Group::new(group)
-                .map_err(|error| fault("queues", &format!("reads group = \"queue\"; {error}")))?;
-            if queue.0.is_empty() {
-                return Err(fault("queues", &format!("has an empty queue name for the group '{group}'")));
-            }
-        }
+fn read_topic(section: &Section) -> Result<TopicTable> {
+    let table: TopicTable = section.parse()?;
+    if table.exchange_type.is_some() && table.exchange.as_ref().is_none_or(|name| name.0.is_empty()) {
+        return Err(section.error("exchange_type", "needs the name of an `exchange` beside it"));
     }
-    Ok(topics)
+    match table.queues.iter().find(|(_, queue)| queue.0.is_empty()) {
+        Some((group, _)) => {
+            Err(section.error("queues", format_args!("has an empty queue name for the group '{group}'")))
+        }
+        None => Ok(table),
+    }
 }
 
 #[cfg(test)]

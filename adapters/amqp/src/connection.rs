@@ -89,7 +89,8 @@ impl Connector {
     async fn dial(&self, host: &Endpoint) -> Result<Link> {
         let config = &*self.config;
         let uri = AMQPUri {
-            scheme: if config.address.tls() { AMQPScheme::AMQPS } else { AMQPScheme::AMQP },
+            // The socket adds TLS, since the client would trust the system's authorities beside `ca_file`.
+            scheme: AMQPScheme::AMQP,
             authority: AMQPAuthority {
                 userinfo: AMQPUserInfo {
                     username: config.username.clone(),

@@ -86,9 +86,6 @@ pub(crate) fn not_connected(config: &Config, at: &Endpoint, error: lapin::Error)
             ErrorKind::Auth,
             format!("failed the TLS handshake ({why}); check the host name and `backends.amqp.tls`"),
         ),
-        _ if io_error.is_some_and(|error| error.kind() == io::ErrorKind::InvalidData) => {
-            (ErrorKind::Config, format!("cannot be reached with the files of `backends.amqp.tls` ({error})"))
-        }
         _ => return unreachable(config, &error.to_string()),
     };
     Error::new(kind, format!("RabbitMQ at {at} {problem}"))

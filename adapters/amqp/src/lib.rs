@@ -4,7 +4,7 @@
 
 mod acks;
 mod admin;
-mod browser;
+mod browse;
 mod config;
 mod connection;
 mod consumer;
@@ -104,7 +104,7 @@ impl MessageQueue for AmqpQueue {
     }
 
     async fn browse(&self, group: &GroupSpec) -> Result<Box<dyn Consumer>> {
-        Ok(Box::new(browser::browse(self, group).await?))
+        Ok(Box::new(browse::browse(self, group).await?))
     }
 
     async fn backlog(&self, group: &GroupSpec) -> Result<u64> {

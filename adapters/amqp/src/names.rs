@@ -42,7 +42,7 @@ impl Config {
     }
 
     pub(crate) fn queue(&self, topic: &Topic, group: &Group) -> Result<GroupQueue> {
-        Ok(match self.table(topic).and_then(|table| table.queues.get(group.as_str())) {
+        Ok(match self.table(topic).and_then(|table| table.queues.get(group)) {
             Some(name) => GroupQueue { name: name.0.clone(), foreign: true },
             None => GroupQueue { name: own_queue(topic.scoped(group))?, foreign: false },
         })

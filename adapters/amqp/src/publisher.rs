@@ -230,8 +230,11 @@ fn write<'a>(
 
 async fn confirm(mut pending: Vec<Pending<'_>>, items: &mut [Item<'_>]) {
     // The others are mostly there by then, so that the batch wakes this task twice, and not each message.
-    if let [_, .., (_, last)] = &mut pending[..] {
-        *last = std::future::ready(last.as_mut().await).boxed();
+    // If the last is late, the others must not share its fate.
+    if let [_, .., (_, last)] = &mut pending[..]
+        && let Ok(outcome) = tokio::time::timeout(Duration::from_millis(50), last.as_mut()).await
+    {
+        *last = std::future::ready(outcome).boxed();
     }
     // A return comes with the confirmation of its own message or an earlier one, so it is known in time.
     let mut returned: HashSet<Option<ShortString>> = HashSet::new();

@@ -4,6 +4,7 @@ use std::{
     io::{self, Read},
     net::SocketAddr,
     pin::Pin,
+    sync::Arc,
     task::{Context, Poll, ready},
     time::{Duration, Instant},
 };
@@ -12,9 +13,10 @@ use async_rs::{Runtime, Tokio, traits::Reactor, util::RuntimeParts};
 use futures::{AsyncRead, AsyncWrite, Stream};
 use lapin::{
     AsyncTcpStream, Connection, ConnectionProperties,
-    tcp::{AMQPUriTcpExt, OwnedTLSConfig},
+    tcp::{AMQPUriTcpExt, TLSConfig},
     uri::AMQPUri,
 };
+use rustls::ClientConfig;
 use tokio_util::sync::{CancellationToken, WaitForCancellationFutureOwned};
 
 use crate::frames;
@@ -24,14 +26,17 @@ const READ_BYTES: usize = 64 * 1024;
 /// Opens a connection whose socket fails as soon as `cut` is cancelled.
 pub(crate) async fn connect(
     uri: AMQPUri,
-    tls: OwnedTLSConfig,
+    tls: Option<Arc<ClientConfig>>,
     properties: ConnectionProperties,
     cut: CancellationToken,
 ) -> lapin::Result<Connection> {
     let tokio = Runtime::tokio_current();
     let runtime = Runtime::new(RuntimeParts::new(Tokio::current(), SocketReactor(Tokio::current())));
     let dial = async move |uri: AMQPUri, _| {
-        let stream = uri.connect_with_config_async(tls.as_ref(), &tokio).await?;
+        let mut stream = uri.connect_with_config_async(TLSConfig::default(), &tokio).await?;
+        if let Some(tls) = &tls {
+            stream = stream.into_rustls(&tls.clone().into(), &uri.authority.host).await?;
+        }
         Ok(AsyncTcpStream::Plain(Socket::new(stream, cut.clone())))
     };
     Connection::connector(uri, runtime, dial, properties).await

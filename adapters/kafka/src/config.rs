@@ -1,15 +1,17 @@
-//! The tables `[backends.kafka]` and `[topics."<topic>".kafka]`.
+//! `[backends.kafka]`.
 
 use std::{num::NonZeroU16, time::Duration};
 
 use anymq_core::{
     Error, ErrorKind, Result, Settings,
-    settings::{Address, Secret, Section, Span, Tls, Url},
+    settings::{Address, Schemes, Secret, Section, Span, Tls, Url},
 };
 use rdkafka::ClientConfig;
 use serde::Deserialize;
 
 use crate::{names::Names, options::Options};
+
+const SCHEMES: Schemes = Schemes::new("kafka", 9092).with_tls("kafka+ssl", 9093);
 
 /// What a batch of one record takes beside the record's key, headers and value, at most.
 const FRAMING_BYTES: usize = 256;
@@ -53,8 +55,7 @@ impl Config {
         let section = settings.backend();
         let table: Table = section.parse()?;
         let url = table.url.clone().unwrap_or_else(|| "127.0.0.1:9092".into());
-        let address = url.resolve(section, ("kafka", 9092), ("kafka+ssl", 9093), table.tls.is_some())?;
-        let address = address.hosts_only(section)?;
+        let address = url.resolve(section, SCHEMES, table.tls.clone())?.hosts_only(section)?;
 
         let session_timeout = table.session_timeout.map_or(Duration::from_secs(10), Span::get);
         if !(1..3600).contains(&session_timeout.as_secs()) {
@@ -192,10 +193,8 @@ fn security(table: &Table, address: &Address, section: &Section) -> Result<Vec<(
     };
     let mut settings = Vec::new();
     let mut set = |key, value: &str| settings.push((key, value.to_owned().into()));
-    if address.tls() {
+    if let Some(tls) = address.tls() {
         needs_openssl(if table.tls.is_some() { "tls" } else { "url" }, "TLS")?;
-        let tls = table.tls.clone().unwrap_or_default();
-        tls.check(section)?;
         if let Some(ca) = tls.ca_file() {
             set("ssl.ca.location", &ca.to_string_lossy());
         }
@@ -205,7 +204,9 @@ fn security(table: &Table, address: &Address, section: &Section) -> Result<Vec<(
         }
     }
     match (&table.username, &table.password, &table.sasl_mechanism) {
-        (None, None, None) => set("security.protocol", if address.tls() { "ssl" } else { "plaintext" }),
+        (None, None, None) => {
+            set("security.protocol", if address.tls().is_some() { "ssl" } else { "plaintext" })
+        }
         (Some(username), Some(password), mechanism) => {
             let mechanism = mechanism.as_deref().unwrap_or("plain").trim().to_uppercase().replace('_', "-");
             match mechanism.as_str() {
@@ -216,7 +217,7 @@ fn security(table: &Table, address: &Address, section: &Section) -> Result<Vec<(
                     return Err(section.error("sasl_mechanism", problem));
                 }
             }
-            set("security.protocol", if address.tls() { "sasl_ssl" } else { "sasl_plaintext" });
+            set("security.protocol", if address.tls().is_some() { "sasl_ssl" } else { "sasl_plaintext" });
             set("sasl.mechanism", &mechanism);
             set("sasl.username", username);
             set("sasl.password", password.expose());

@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, thread, time::Duration};
 
-use anymq_core::{CommitPace, QueueMessage, Result, Topic, TopicKind};
+use anymq_core::{QueueMessage, Result, Topic, TopicKind, engine::CommitPace};
 use futures::executor::block_on;
 use parking_lot::Mutex;
 use rdkafka::{
@@ -29,7 +29,7 @@ const BULK: usize = 128;
 pub(crate) type Shared<T> = Arc<Aside<T>>;
 type Admin = AdminClient<DefaultClientContext>;
 
-/// Which producer serves a batch. Replies have their own, so that they do not wait behind bulk publishes.
+/// Which producer serves a batch. Replies have their own, so that single ones do not wait behind bulk publishes.
 #[derive(Clone, Copy)]
 pub(crate) enum Lane {
     Messages,

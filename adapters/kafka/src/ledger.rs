@@ -65,17 +65,21 @@ impl Ledger {
         !book.is_closed
     }
 
-    /// Runs `commit` a `pause` after each ack, and again until it succeeds. Returns once the ledger is closed.
+    /// Runs `commit` after each ack, and again until it succeeds, with a `pause` in between. Returns once the ledger
+    /// is closed.
     pub(crate) fn keep_committing(&self, pause: impl Fn() -> Duration, commit: impl Fn() -> bool) {
         loop {
-            self.changed.wait_while(&mut self.book(), |book| !book.has_new_acks && !book.is_closed);
-            if !self.rest(pause()) {
+            let mut book = self.book();
+            self.changed.wait_while(&mut book, |book| !book.has_new_acks && !book.is_closed);
+            if book.is_closed {
                 return;
             }
-            self.book().has_new_acks = false;
+            book.has_new_acks = false;
+            drop(book);
             if !commit() {
                 self.book().has_new_acks = true;
             }
+            self.rest(pause());
         }
     }
 }

@@ -10,13 +10,14 @@ use std::{
 use anymq_core::{Error, ErrorKind, GroupSpec, OffsetTracker, Result};
 use parking_lot::Mutex;
 use rdkafka::{
-    Offset, TopicPartitionList, bindings,
+    Message, Offset, TopicPartitionList, bindings,
     consumer::{BaseConsumer, Consumer, base_consumer::PartitionQueue},
     error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code},
 };
 
 use crate::{
     config::Config,
+    delay::TIERS,
     error::is_gone,
     group,
     ledger::Ledger,
@@ -147,6 +148,13 @@ impl<'a> Member<'a> {
     /// Serves one rebalance, error or other event, and says whether there was one.
     pub(crate) fn poll(&self) -> Result<bool> {
         match self.client.poll(Duration::ZERO) {
+            // A delay topic may have more partitions than tiers.
+            Some(Ok(record))
+                if !self.context().has_funnel.load(Ordering::Relaxed)
+                    && record.partition() as usize >= TIERS.len() =>
+            {
+                Ok(true)
+            }
             // The next commit would skip it.
             Some(Ok(_)) => Err(no_queue()),
             Some(Err(error)) => self.bear(&error).map(|()| true),

@@ -2,7 +2,7 @@
 
 use std::{collections::HashMap, num::NonZeroU16};
 
-use anymq_core::{Error, ErrorKind, GroupSpec, Result, Settings, Topic, TopicKind};
+use anymq_core::{Group, GroupSpec, Result, Settings, Topic, TopicKind, settings::Section};
 use serde::{Deserialize, Deserializer, de::Error as _};
 
 use crate::delay::TIERS;
@@ -19,7 +19,7 @@ const SHORT_LIVED: &[(&str, &str)] =
 #[serde(default, deny_unknown_fields)]
 struct TopicTable {
     topic: Option<Physical>,
-    groups: HashMap<String, Physical>,
+    groups: HashMap<Group, Physical>,
     partitions: Option<NonZeroU16>,
 }
 
@@ -34,6 +34,17 @@ impl<'de> Deserialize<'de> for Physical {
         }
         Ok(Self(name))
     }
+}
+
+fn read_topic(section: &Section) -> Result<TopicTable> {
+    let table: TopicTable = section.parse()?;
+    let Some(Physical(name)) = &table.topic else { return Ok(table) };
+    let legal = name.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c));
+    if !legal || name.len() > MAX_NAME || name == "." || name == ".." {
+        let problem = format_args!("must be at most {MAX_NAME} letters, digits, `.`, `_` and `-`");
+        return Err(section.error("topic", problem));
+    }
+    Ok(table)
 }
 
 /// A topic on the broker, and how to create it.
@@ -51,18 +62,7 @@ pub(crate) struct Names {
 
 impl Names {
     pub(crate) fn read(settings: &Settings, partitions: i32) -> Result<Self> {
-        let topics = settings.topics::<TopicTable>()?;
-        for (topic, table) in &topics {
-            let Some(Physical(name)) = &table.topic else { continue };
-            let legal = name.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c));
-            if !legal || name.len() > MAX_NAME || name == "." || name == ".." {
-                let text = format!(
-                    "`topics.{topic:?}.kafka.topic` must be at most {MAX_NAME} letters, digits, `.`, `_` and `-`"
-                );
-                return Err(Error::new(ErrorKind::Config, text));
-            }
-        }
-        Ok(Self { topics, partitions })
+        Ok(Self { topics: settings.topics(read_topic)?, partitions })
     }
 
     pub(crate) fn topic<'a>(&'a self, topic: &'a Topic) -> &'a str {
@@ -97,15 +97,13 @@ impl Names {
     /// A broadcast gets a name too, as the client demands one. It never joins or commits, so no group comes to be.
     pub(crate) fn group(&self, spec: &GroupSpec) -> String {
         let Some(group) = spec.group() else { return format!("{}..broadcast..reader", spec.topic()) };
-        let theirs =
-            self.topics.get(spec.topic().as_str()).and_then(|table| table.groups.get(group.as_str()));
+        let theirs = self.topics.get(spec.topic().as_str()).and_then(|table| table.groups.get(group));
         theirs.map_or_else(|| spec.topic().scoped(group), |name| name.0.clone())
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use anymq_core::Group;
     use serde_json::{Value, json};
 
     use super::*;
@@ -158,5 +156,6 @@ mod tests {
             assert!(refusal(&with_table(json!({ "topic": name }))).contains("topic` must be"), "{name}");
         }
         assert!(refusal(&with_table(json!({ "groups": { "g": "a\0b" } }))).contains("`groups.g` must be"));
+        assert!(refusal(&with_table(json!({ "groups": { "a.b": "g" } }))).contains("not a valid group name"));
     }
 }

@@ -9,7 +9,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anymq_core::{Result, Turns};
+use anymq_core::{Result, engine::Turns};
 use parking_lot::{Mutex, RwLock};
 use rdkafka::{
     ClientConfig, ClientContext, Message,

@@ -2,7 +2,7 @@
 
 use std::num::NonZeroUsize;
 
-use anymq_core::{Result, Settings};
+use anymq_core::{Result, Settings, settings::Section};
 use serde::Deserialize;
 
 #[derive(Default, Deserialize)]
@@ -24,7 +24,7 @@ pub(crate) struct Config {
 impl Config {
     pub(crate) fn read(settings: &Settings) -> Result<Self> {
         let table: Table = settings.backend().parse()?;
-        settings.topics::<TopicTable>()?;
+        settings.topics(Section::parse::<TopicTable>)?;
         Ok(Self {
             capacity: table.capacity.map_or(10_000, NonZeroUsize::get),
             create_topics: settings.create_topics(),

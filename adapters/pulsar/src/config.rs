@@ -1,18 +1,18 @@
-//! `[backends.pulsar]`.
+//! `[backends.pulsar]` and `[topics."<topic>".pulsar]`.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use anymq_core::{
     Error, ErrorKind, Group, Result, Settings,
-    settings::{Address, Secret, Section, Tls, Url},
+    engine::rustls_config,
+    settings::{Address, Schemes, Secret, Section, Tls, Url},
 };
-use rustls::{
-    ClientConfig, RootCertStore,
-    pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
-};
+use rustls::ClientConfig;
 use serde::Deserialize;
 
-use crate::names::{Names, TopicTable};
+use crate::names::Names;
+
+const SCHEMES: Schemes = Schemes::new("pulsar", 6650).with_tls("pulsar+ssl", 6651);
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -22,6 +22,15 @@ struct Table {
     tls: Option<Tls>,
     tenant: Option<String>,
     namespace: Option<String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct TopicTable {
+    pub(crate) tenant: Option<String>,
+    pub(crate) namespace: Option<String>,
+    pub(crate) topic: Option<String>,
+    pub(crate) groups: HashMap<Group, String>,
 }
 
 pub(crate) struct Config {
@@ -40,27 +49,16 @@ impl Config {
         let section = settings.backend();
         let table: Table = section.parse()?;
         let url = table.url.unwrap_or_else(|| "127.0.0.1".into());
-        let address = url
-            .resolve(section, ("pulsar", 6650), ("pulsar+ssl", 6651), table.tls.is_some())?
-            .hosts_only(section)?;
-        let tls = table.tls.unwrap_or_default();
-        let by_certificate = tls.identity().map(|_| ("tls", String::new().into()));
-        if let Some((key, problem)) = place_fault(&table.tenant, &table.namespace) {
-            return Err(section.error(key, problem));
-        }
+        let address = url.resolve(section, SCHEMES, table.tls)?.hosts_only(section)?;
+        let by_certificate = address.tls().and_then(Tls::identity).map(|_| ("tls", String::new().into()));
+        check_place(section, &table.tenant, &table.namespace)?;
         let names = Names {
             tenant: table.tenant.unwrap_or_else(|| "public".into()),
             namespace: table.namespace.unwrap_or_else(|| "default".into()),
-            topics: settings.topics()?,
+            topics: settings.topics(read_topic)?,
         };
-        for (topic, table) in &names.topics {
-            if let Some((key, problem)) = topic_fault(table) {
-                let text = format!("`topics.{topic:?}.pulsar.{key}` {problem}");
-                return Err(Error::new(ErrorKind::Config, text));
-            }
-        }
         Ok(Self {
-            tls: address.tls().then(|| tls_config(&tls, section)).transpose()?,
+            tls: address.tls().map(|tls| rustls_config(tls, section)).transpose()?,
             address,
             login: table.token.map(|token| ("token", token)).or(by_certificate),
             names,
@@ -71,63 +69,27 @@ impl Config {
     }
 }
 
-type Fault = (&'static str, &'static str);
-
-fn place_fault(tenant: &Option<String>, namespace: &Option<String>) -> Option<Fault> {
+fn check_place(section: &Section, tenant: &Option<String>, namespace: &Option<String>) -> Result<()> {
     let allowed = |c: char| c.is_ascii_alphanumeric() || "_-=:.".contains(c);
     [("tenant", tenant), ("namespace", namespace)]
         .into_iter()
         .find(|(_, name)| name.as_ref().is_some_and(|name| name.is_empty() || !name.chars().all(allowed)))
-        .map(|(key, _)| (key, "must be one name of letters, digits and `_-=:.`"))
+        .map_or(Ok(()), |(key, _)| Err(section.error(key, "must be one name of letters, digits and `_-=:.`")))
 }
 
-fn topic_fault(table: &TopicTable) -> Option<Fault> {
+fn read_topic(section: &Section) -> Result<TopicTable> {
+    let table: TopicTable = section.parse()?;
     let unusable = |name: &String| name.trim().is_empty() || name.contains("-partition-");
     if table.topic.as_ref().is_some_and(|name| unusable(name) || name.contains('/')) {
-        Some((
-            "topic",
-            "must be a short name without `/` or `-partition-`; set `tenant` and `namespace` beside it",
-        ))
-    } else if table.groups.iter().any(|(ours, theirs)| Group::new(ours).is_err() || unusable(theirs)) {
-        Some(("groups", "must map group names to subscription names, as in { billing = \"legacy-billing\" }"))
-    } else {
-        place_fault(&table.tenant, &table.namespace)
+        let problem =
+            "must be a short name without `/` or `-partition-`; set `tenant` and `namespace` beside it";
+        return Err(section.error("topic", problem));
     }
-}
-
-fn tls_config(tls: &Tls, section: &Section) -> Result<Arc<ClientConfig>> {
-    tls.check(section)?;
-    let unusable =
-        |key: &str, why: &dyn std::fmt::Display| section.error(key, format_args!("cannot be used: {why}"));
-    let certificates = |key, path| {
-        let found = CertificateDer::pem_file_iter(path).and_then(Iterator::collect::<Result<Vec<_>, _>>);
-        found.ok().filter(|found| !found.is_empty()).ok_or_else(|| unusable(key, &"it holds no certificate"))
-    };
-    let mut roots = RootCertStore::empty();
-    match tls.ca_file() {
-        Some(path) => certificates("tls.ca_file", path)?
-            .into_iter()
-            .try_for_each(|root| roots.add(root))
-            .map_err(|why| unusable("tls.ca_file", &why))?,
-        None => _ = roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs),
+    if table.groups.values().any(unusable) {
+        let problem = "must map group names to subscription names, as in { billing = \"legacy-billing\" }";
+        return Err(section.error("groups", problem));
     }
-    // Naming the provider keeps this working when a program links two of them.
-    #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but builds with a C compiler alone")]
-    let provider = rustls::crypto::ring::default_provider();
-    let builder = ClientConfig::builder_with_provider(provider.into())
-        .with_safe_default_protocol_versions()
-        .map_err(|why| unusable("tls", &why))?
-        .with_root_certificates(roots);
-    Ok(Arc::new(match tls.identity() {
-        Some((chain, key)) => {
-            let key = PrivateKeyDer::from_pem_file(key)
-                .map_err(|_| unusable("tls.key_file", &"it holds no private key"))?;
-            builder
-                .with_client_auth_cert(certificates("tls.cert_file", chain)?, key)
-                .map_err(|why| unusable("tls.key_file", &why))?
-        }
-        None => builder.with_no_client_auth(),
-    }))
+    check_place(section, &table.tenant, &table.namespace).map(|()| table)
 }
 
 /// Refuses a size limit above the one that the broker announces.
@@ -176,9 +138,10 @@ mod tests {
             (json!({"url": "pulsar://me:s3cret@a"}), json!({}), "`url` takes only hosts"),
             (json!({"namespace": "a/b"}), json!({}), "`namespace` must be one name"),
             (json!({"tls": {"ca_file": "missing.pem"}}), json!({}), "`tls.ca_file` names the file"),
-            (json!({}), json!({"tenant": ""}), "`topics.\"a.b\".pulsar.tenant`"),
-            (json!({}), json!({"topic": "persistent://a/b/c"}), "pulsar.topic` must be a short name"),
-            (json!({}), json!({"groups": {"a.b": "c"}}), "pulsar.groups` must map"),
+            (json!({}), json!({"tenant": ""}), "`tenant` must be one name"),
+            (json!({}), json!({"topic": "persistent://a/b/c"}), "`topic` must be a short name"),
+            (json!({}), json!({"groups": {"a.b": "c"}}), "not a valid group name"),
+            (json!({}), json!({"groups": {"a": ""}}), "`groups` must map"),
         ] {
             let error = read(backend, topic).err().unwrap();
             assert_eq!(error.kind(), ErrorKind::Config);

@@ -3,7 +3,8 @@
 use std::collections::HashMap;
 
 use anymq_core::{Group, Topic, TopicKind};
-use serde::Deserialize;
+
+use crate::config::TopicTable;
 
 /// The subscription that keeps a marker. It is exclusive, so it is the marker's lock too.
 pub(crate) const MARKER: &str = "setting";
@@ -11,16 +12,6 @@ pub(crate) const MARKER: &str = "setting";
 /// The payload of a marker.
 pub(crate) fn mark(ordered: bool) -> &'static str {
     if ordered { "ordered" } else { "unordered" }
-}
-
-/// `[topics."<topic>".pulsar]`.
-#[derive(Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub(crate) struct TopicTable {
-    pub(crate) tenant: Option<String>,
-    pub(crate) namespace: Option<String>,
-    pub(crate) topic: Option<String>,
-    pub(crate) groups: HashMap<String, String>,
 }
 
 pub(crate) struct Names {
@@ -47,7 +38,7 @@ impl Names {
 
     pub(crate) fn subscription<'a>(&'a self, topic: &Topic, group: &'a Group) -> &'a str {
         let table = self.topics.get(topic.as_str()).filter(|_| topic.kind() == TopicKind::Plain);
-        table.and_then(|table| table.groups.get(group.as_str())).map_or(group.as_str(), String::as_str)
+        table.and_then(|table| table.groups.get(group)).map_or(group.as_str(), String::as_str)
     }
 
     /// The topic that remembers whether a group is ordered. Groups of derived topics have none.
@@ -71,7 +62,7 @@ mod tests {
             tenant: Some("shop".into()),
             namespace: Some("eu".into()),
             topic: Some("Orders:v2".into()),
-            groups: [("billing".into(), "legacy/bill".into())].into(),
+            groups: [(Group::new("billing").unwrap(), "legacy/bill".into())].into(),
         };
         let names = Names {
             tenant: "public".into(),

@@ -3,7 +3,7 @@
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use anymq_core::{
-    Error, ErrorKind, Outbound, QueueMessage, Receipts, Result, Topic, TopicKind, Turns, now_ms,
+    Error, ErrorKind, Outbound, QueueMessage, Receipts, Result, Topic, TopicKind, engine::Turns, now_ms,
 };
 use futures::future::try_join_all;
 use parking_lot::Mutex;

@@ -59,8 +59,8 @@ impl Client {
         let settings = ClientConfig {
             // Without an address the crate would look for name servers over HTTP.
             namesrv_addr: Some(config.name_servers.to_string().replace(',', ";").into()),
-            use_tls: config.tls.is_some(),
-            tls_config: config.tls.as_ref().map(tls_config).unwrap_or_default(),
+            use_tls: config.name_servers.tls().is_some(),
+            tls_config: config.name_servers.tls().map(tls_config).unwrap_or_default(),
             ..ClientConfig::default()
         };
         let signer = config.credentials.as_ref().map(|(access_key, secret_key)| {

@@ -3,12 +3,14 @@
 use std::{collections::HashMap, num::NonZeroU16, time::Duration};
 
 use anymq_core::{
-    Error, ErrorKind, GroupSpec, Result, Settings, Topic, TopicKind,
-    settings::{Address, Secret, Tls, Url},
+    Error, ErrorKind, Group, GroupSpec, Result, Settings, Topic, TopicKind,
+    settings::{Address, Schemes, Secret, Section, Tls, Url},
 };
 use serde::{Deserialize, Deserializer, de::Error as _};
 
 use crate::names;
+
+const SCHEMES: Schemes = Schemes::new("rocketmq", 9876).with_tls("rocketmq+ssl", 9876);
 
 const DEFAULT_QUEUES: u16 = 4;
 
@@ -29,7 +31,7 @@ struct BackendTable {
 #[serde(default, deny_unknown_fields)]
 struct TopicTable {
     topic: Option<Physical<{ names::MAX_TOPIC }>>,
-    groups: HashMap<String, Physical<{ names::MAX_GROUP }>>,
+    groups: HashMap<Group, Physical<{ names::MAX_GROUP }>>,
     partitions: Option<Queues>,
 }
 
@@ -69,7 +71,6 @@ impl<'de, const MAX: usize> Deserialize<'de> for Physical<MAX> {
 pub(crate) struct Config {
     pub(crate) name_servers: Address,
     pub(crate) credentials: Option<(String, Secret)>,
-    pub(crate) tls: Option<Tls>,
     pub(crate) client_name: String,
     pub(crate) create_topics: bool,
     /// How long the broker may take over an ordinary request.
@@ -83,13 +84,7 @@ impl Config {
         let section = settings.backend();
         let table: BackendTable = section.parse()?;
         let url = table.url.unwrap_or_else(|| "127.0.0.1:9876".into());
-        let name_servers = url
-            .resolve(section, ("rocketmq", 9876), ("rocketmq+ssl", 9876), table.tls.is_some())?
-            .hosts_only(section)?;
-        let tls = name_servers.tls().then(|| table.tls.unwrap_or_default());
-        if let Some(tls) = &tls {
-            tls.check(section)?;
-        }
+        let name_servers = url.resolve(section, SCHEMES, table.tls)?.hosts_only(section)?;
         let username = table.username.filter(|name| !name.is_empty());
         let credentials = match (username, table.password.filter(|secret| !secret.expose().is_empty())) {
             (Some(access_key), Some(secret_key)) => Some((access_key, secret_key)),
@@ -101,12 +96,11 @@ impl Config {
                 return Err(section.error("username", "must hold the access key of `password`"));
             }
         };
-        let topics = settings.topics::<TopicTable>()?;
+        let topics = settings.topics(Section::parse)?;
         check_groups(&topics)?;
         Ok(Self {
             name_servers,
             credentials,
-            tls,
             client_name: settings.client_name().into(),
             create_topics: settings.create_topics(),
             timeout: settings.connect_timeout(),
@@ -131,7 +125,7 @@ impl Config {
 
     /// The name that `groups` gives this group.
     pub(crate) fn foreign_group(&self, spec: &GroupSpec) -> Option<&str> {
-        Some(&self.topics.get(spec.topic().as_str())?.groups.get(spec.group()?.as_str())?.0)
+        Some(&self.topics.get(spec.topic().as_str())?.groups.get(spec.group()?)?.0)
     }
 
     /// How many queues a new topic gets on each broker.
@@ -173,7 +167,6 @@ fn check_groups(topics: &HashMap<String, TopicTable>) -> Result<()> {
 
 #[cfg(test)]
 mod tests {
-    use anymq_core::{Group, settings::Section};
     use serde_json::{Value, json};
 
     use super::*;
@@ -225,6 +218,7 @@ mod tests {
             (json!({ "tls": { "ca_file": "/no/such.pem" } }), json!({}), "`tls.ca_file`"),
             (json!({}), json!({ "topic": "a.b" }), "`topic` must be 1 to 127"),
             (json!({}), json!({ "topic": "TBW102" }), "reserves"),
+            (json!({}), json!({ "groups": { "legacy.billing": "billing" } }), "not a valid group name"),
             (json!({}), json!({ "groups": { "g": "x".repeat(121) } }), "`groups.g` must be 1 to 120"),
         ];
         for (backend, orders, expected) in cases {

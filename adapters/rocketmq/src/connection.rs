@@ -8,7 +8,7 @@ use std::{
     },
 };
 
-use anymq_core::{CommitPace, Error, ErrorKind, Result};
+use anymq_core::{Error, ErrorKind, Result, engine::CommitPace};
 use cheetah_string::CheetahString;
 use parking_lot::Mutex;
 use rocketmq_runtime::{RuntimeConfig, RuntimeOwner, ShutdownDeadline};

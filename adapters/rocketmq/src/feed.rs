@@ -163,9 +163,10 @@ impl Feed {
         }
         loop {
             self.acked.notified().await;
-            sleep(self.connection.commits.book()).await;
-            let _turn = self.committing.lock().await;
+            let turn = self.committing.lock().await;
             self.commit().await?;
+            drop(turn);
+            sleep(self.connection.commits.book()).await;
         }
     }
 

@@ -1,7 +1,8 @@
 //! A message in RocketMQ's fields, and back.
 
 use anymq_core::{
-    Bytes, Error, ErrorKind, HeaderValue, MAX_DELAY, QueueMessage, Result, delay_of_level,
+    Bytes, Error, ErrorKind, HeaderValue, MAX_DELAY, QueueMessage, Result,
+    engine::delay_of_level,
     wire::{self, Native, Property},
 };
 use rocketmq_model::common::{

@@ -1,4 +1,5 @@
-//! Sending: each queue's share of a batch goes out in order, one request at a time.
+//! Sending. Each queue's share of a batch goes out one request at a time, since the broker stores concurrent requests
+//! in any order.
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 

@@ -5,7 +5,7 @@
 
 use std::{collections::HashMap, time::Duration};
 
-use anymq_core::{Result, Settings, Topic, TopicKind, Turns};
+use anymq_core::{Result, Settings, Topic, TopicKind, engine::Turns};
 use cheetah_string::CheetahString;
 use futures::future::{join_all, try_join_all};
 use rocketmq_protocol::{

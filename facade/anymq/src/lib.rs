@@ -28,6 +28,8 @@
 //! # }
 //! ```
 //!
+//! To write a [`Backend`] of your own, depend on `anymq-core` as well.
+//!
 //! # Cargo features
 //!
 //! `pulsar` (default), `amqp`, `rocketmq` and `kafka` each add a backend; memory is always in. `kafka-tls` adds TLS and

@@ -1,8 +1,9 @@
 //! `mq.toml` as people write it, and what they are told when it is wrong.
 
-use std::path::Path;
+use std::{path::Path, sync::Arc};
 
 use anymq::{Error, ErrorKind, MessageQueueConfig, MessageQueueFactory};
+use anymq_core::{Backend, MessageQueue, Settings};
 
 fn load(bytes: impl AsRef<[u8]>) -> anymq::Result<MessageQueueConfig> {
     let folder = tempfile::tempdir().unwrap();
@@ -85,6 +86,33 @@ async fn tables_of_other_backends_are_left_alone() {
     let toml = "backend = 'memory'\n[backends.kafka]\nnonsense = 1\n[backends.nats]\nurl = 2\n[topics.a.amqp]\nx = 3";
     let mq = MessageQueueFactory::new().create(&load(toml).unwrap()).await.unwrap();
     assert_eq!(mq.config().backend(), "memory");
+}
+
+#[tokio::test]
+async fn a_table_without_a_backend_line_is_warned_of() {
+    struct Absent;
+
+    #[anymq::async_trait]
+    impl Backend for Absent {
+        fn name(&self) -> &str {
+            "pulsar"
+        }
+
+        async fn connect(&self, _: &Settings) -> anymq::Result<Arc<dyn MessageQueue>> {
+            Err(Error::new(ErrorKind::Unavailable, "absent"))
+        }
+    }
+
+    for (line, warns) in [("", true), ("backend = 'pulsar'", false)] {
+        let log = tempfile::NamedTempFile::new().unwrap();
+        let _logging = tracing::subscriber::set_default(
+            tracing_subscriber::fmt().with_writer(log.reopen().unwrap()).finish(),
+        );
+        let config = load(format!("{line}\n[backends.kafka]")).unwrap();
+        MessageQueueFactory::new().register(Absent).create(&config).await.unwrap_err();
+        let said = std::fs::read_to_string(log).unwrap();
+        assert_eq!(said.contains("has `[backends.kafka]` and no `backend`"), warns, "{said}");
+    }
 }
 
 #[tokio::test]

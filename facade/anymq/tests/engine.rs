@@ -124,6 +124,17 @@ async fn a_shutdown_keeps_its_deadline_and_gives_back_what_it_cancels() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_subscription_drains_for_as_long_as_it_was_told() {
+    let mq = memory("").await;
+    let subscription = mq.subscribe("t", "g").drain_timeout(HOUR).start(|_| pending()).await.unwrap();
+    mq.publish("t", "x").await.unwrap();
+    sleep(SECOND).await;
+    let start = Instant::now();
+    assert_eq!((subscription.close().await.unwrap_err().kind(), start.elapsed()), (ErrorKind::Timeout, HOUR));
+    assert_eq!(backlog(&mq, "g").await, 1);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_batch_is_handed_over_when_it_is_full_or_has_waited() {
     let (mq, start, (seen, mut batches)) = (memory("").await, Instant::now(), mpsc::unbounded_channel());
     let handler = move |batch: Vec<Delivery>| {
@@ -152,7 +163,7 @@ async fn bad_names_and_options_are_refused_before_anything_is_created() {
         (group().concurrency(usize::MAX), "concurrency"),
         (group().concurrency(8).prefetch(4), "prefetch"),
         (group().retry(RetryPolicy::attempts(0)), "at least 1"),
-        (group().timeout(Duration::ZERO), "timeout"),
+        (group().handler_timeout(Duration::ZERO), "timeout"),
         (mq.broadcast("t").dead_letter_expired(true), "broadcast"),
         (mq.broadcast("t").start_at(Start::Earliest), "broadcast"),
     ] {

@@ -68,12 +68,12 @@ fn the_kinds_and_fields_are_understood() {
     assert_eq!(kinds, [DmqKind::Request, DmqKind::Stop, DmqKind::Reply, DmqKind::Failure]);
     let (request, end) = (decode("stream_request").unwrap(), decode("final_marker").unwrap());
     assert_eq!(
-        (request.enable_stream(), request.receiver_id(), request.body()),
+        (request.enable_stream(), request.receiver_id(), request.payload()),
         (true, "echo", r#"{"count": 2}"#)
     );
     assert_eq!((end.message_id(), end.seq(), end.last_chunk()), (request.message_id(), 2, true));
     assert_eq!(
-        decode("non_ascii").unwrap().decode_body::<BTreeMap<String, String>>().unwrap()["键"],
+        decode("non_ascii").unwrap().decode_payload::<BTreeMap<String, String>>().unwrap()["键"],
         "上海温度多少 é 😀"
     );
 }
@@ -84,10 +84,10 @@ fn what_json_or_rust_cannot_hold_gets_a_clear_error() {
     assert!(error.kind() == ErrorKind::Decode && error.message().contains("NaN or Infinity"), "{error}");
     let surrogate = decode("lone_surrogate").unwrap();
     assert_eq!(
-        (surrogate.body(), surrogate.decode_body::<String>().unwrap_err().kind()),
+        (surrogate.payload(), surrogate.decode_payload::<String>().unwrap_err().kind()),
         (r#""\ud83d""#, ErrorKind::Decode)
     );
-    assert!(decode("big_ints").unwrap().body().ends_with(", -10000000000000000000000000000000000000000]"));
+    assert!(decode("big_ints").unwrap().payload().ends_with(", -10000000000000000000000000000000000000000]"));
 }
 
 #[test]
@@ -95,11 +95,11 @@ fn javas_own_dialect_is_read() {
     let request = r#"{"class":"DmqRequestMessage","message_id":"m","body":{"q":1},"type":"INPUT","reply_topic":"r","error_msg":null}"#;
     let request = DmqMessage::decode(request).unwrap();
     assert_eq!(
-        (request.kind(), request.body(), request.reply_topic()),
+        (request.kind(), request.payload(), request.reply_topic()),
         (DmqKind::Request, r#"{"q":1}"#, "r")
     );
     let reply = DmqMessage::decode(r#"{"class":"DmqResponseMessage","body":[],"seq":3,"more":1}"#).unwrap();
-    assert_eq!((reply.kind(), reply.body(), reply.seq()), (DmqKind::Reply, "[]", 3));
+    assert_eq!((reply.kind(), reply.payload(), reply.seq()), (DmqKind::Reply, "[]", 3));
 }
 
 #[test]
@@ -109,7 +109,7 @@ fn a_very_deep_payload_does_not_overflow_the_stack() {
         "[".repeat(200_000),
         "]".repeat(200_000)
     );
-    let error = DmqMessage::decode(wire).unwrap().decode_body::<serde_json::Value>().unwrap_err();
+    let error = DmqMessage::decode(wire).unwrap().decode_payload::<serde_json::Value>().unwrap_err();
     assert!(error.message().contains("recursion limit"), "{error}");
 }
 

@@ -126,7 +126,7 @@ async fn a_dead_letter_and_its_redrive_are_frozen() {
 fn envelope(message: &QueueMessage, inbox: &Topic) -> Value {
     assert_eq!(message.content_type(), Some("application/json"));
     let text = message.decode_text().unwrap().replace(message.key().unwrap(), "<call>");
-    let varying = ["/expire_at", "/anymq/start_by_ms", "/anymq/run", "/anymq/via/0/1"];
+    let varying = ["/expire_at", "/anymq/start_by_ms", "/anymq/run", "/anymq/via/0/server"];
     masked(serde_json::from_str(&text.replace(inbox.as_str(), "<inbox>")).unwrap(), &varying)
 }
 
@@ -183,13 +183,33 @@ async fn every_kind_of_envelope_is_frozen() {
     let requests = bench.watch(topic).await;
     let mut endless = remote.stream::<String>(true).await.unwrap();
     endless.try_next().await.unwrap();
-    let flow = json!({ "window": [2048, 4_194_304], "start_by_ms": "#" });
+    let flow = json!({ "window": { "chunks": 2048, "bytes": 4_194_304 }, "start_by_ms": "#" });
     let asked = json!({ "payload": true, "reply_topic": "<inbox>", "enable_stream": true, "anymq": flow });
     assert_eq!((next(&requests).await, next(&replies).await), (request(asked), reply(chunk)));
-    let accepted = json!({ "type": "ACCEPTED", "anymq": { "run": "#", "via": [["svc", "#"]] } });
+    let accepted =
+        json!({ "type": "ACCEPTED", "anymq": { "run": "#", "via": [{ "topic": "svc", "server": "#" }] } });
     assert_eq!(next(&replies).await, reply(accepted));
-    assert_eq!(next(&control).await, request(json!({ "type": "CREDIT", "anymq": { "read": [1, 7] } })));
+    assert_eq!(
+        next(&control).await,
+        request(json!({ "type": "CREDIT", "anymq": { "read": { "chunks": 1, "bytes": 7 } } }))
+    );
     drop(endless);
     let stop = request(json!({ "type": "STOP", "expire_at": "#" }));
     assert_eq!([next(&control).await, next(&requests).await], [stop.clone(), stop]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn what_a_later_release_adds_to_the_envelope_is_ignored() {
+    let bench = Bench::new().await;
+    let replies = bench.watch(Topic::new("replies").unwrap()).await;
+    let _server = bench.serve().await;
+    for (id, kind) in [("later", "PING"), ("known", "INPUT")] {
+        let more = json!({ "message_id": id, "type": kind, "payload": true, "reply_topic": "replies", "anymq": { "new": 1 } });
+        bench.mq.publish("svc", QueueMessage::json(&request(more)).unwrap()).await.unwrap();
+    }
+    assert_eq!(replies.next().await.key(), Some("known"));
+
+    let later = reply(json!({ "type": "PONG" })).to_string().into_bytes();
+    let read = anymq::DmqMessage::decode(later.clone()).unwrap();
+    assert_eq!((read.kind(), read.encode()), (anymq::DmqKind::Unknown, later));
 }

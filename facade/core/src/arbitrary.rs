@@ -37,6 +37,7 @@ const LOADED_NAMES: &[&str] = &[
 ];
 
 /// A configuration with a fixed seed, so that every run tries the same cases.
+#[doc(hidden)]
 pub fn config() -> Config {
     Config {
         cases: 512,
@@ -46,7 +47,7 @@ pub fn config() -> Config {
     }
 }
 
-/// The first `count` values of [`message`] under [`config`].
+/// The first `count` values of [`message`], the same on every run.
 pub fn sample(count: usize) -> Vec<QueueMessage> {
     let (mut runner, strategy) = (TestRunner::new(config()), message());
     (0..count).filter_map(|_| strategy.new_tree(&mut runner).ok()).map(|tree| tree.current()).collect()

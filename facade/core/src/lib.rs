@@ -15,6 +15,8 @@ mod message;
 mod names;
 mod offsets;
 mod pace;
+#[cfg(feature = "internal-rustls")]
+mod rustls_config;
 pub mod settings;
 mod turns;
 pub mod wire;
@@ -26,9 +28,7 @@ pub use backend::{
 };
 pub use bytes::Bytes;
 pub use error::{Error, ErrorKind, Result, codes};
-pub use message::{HeaderValue, Headers, MAX_DELAY, Origin, QueueMessage, delay_of_level};
+pub use message::{HeaderValue, Headers, MAX_DELAY, Origin, QueueMessage};
 pub use names::{Group, Topic, TopicKind};
 pub use offsets::OffsetTracker;
-pub use pace::CommitPace;
 pub use settings::Settings;
-pub use turns::Turns;

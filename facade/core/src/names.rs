@@ -4,6 +4,8 @@
 
 use std::{fmt, sync::Arc};
 
+use serde::{Deserialize, Deserializer, de::Error as _};
+
 use crate::{Error, ErrorKind, Result};
 
 const MAX_TOPIC: usize = 200;
@@ -130,6 +132,15 @@ impl Group {
     /// The name.
     pub fn as_str(&self) -> &str {
         &self.0
+    }
+}
+
+impl<'de> Deserialize<'de> for Group {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let checked = Self::new(&String::deserialize(deserializer)?);
+        checked.map_err(|error| {
+            D::Error::custom(format_args!("must name one of this program's groups; {error}"))
+        })
     }
 }
 

@@ -16,7 +16,7 @@ const SPACING: Duration = Duration::from_millis(20);
 pub struct CommitPace(Mutex<Option<Instant>>);
 
 impl CommitPace {
-    /// Books a commit, and says how long to gather acks for it: 50 ms, or up to a second among many others.
+    /// Books a commit, and says how long to gather acks for the next: 50 ms, or up to a second among many others.
     pub fn book(&self) -> Duration {
         self.book_at(Instant::now())
     }

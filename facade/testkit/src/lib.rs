@@ -19,6 +19,7 @@ use std::{fmt, panic::AssertUnwindSafe, sync::Arc, time::Duration};
 
 use anymq::{Backend, MessageQueueConfig};
 use futures::{FutureExt, future::BoxFuture};
+#[doc(hidden)]
 pub use seen::{Seen, eventually};
 
 use crate::kit::Kit;

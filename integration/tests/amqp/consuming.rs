@@ -2,9 +2,11 @@
 
 use std::time::Duration;
 
+use anymq::{HandlerError, MessageQueueConfig, MessageQueueFactory};
 use anymq_core::{ErrorKind, GroupSpec, QueueMessage, Resource, Topic};
-use anymq_integration::unique;
+use anymq_integration::{Broker, unique};
 use serde_json::json;
+use tokio::time::timeout;
 
 use crate::support::*;
 
@@ -187,4 +189,19 @@ async fn a_burst_of_single_acks_just_before_closing_is_not_lost() {
         }
         client.finish().await;
     }
+}
+
+#[tokio::test]
+async fn a_wait_that_a_handler_asks_for_is_cut_to_what_the_broker_allows() {
+    let config: MessageQueueConfig = Broker::Amqp.toml().parse().unwrap();
+    let config = config.with_overrides("backends.amqp.consumer_timeout = '1s'").unwrap();
+    let (mq, topic) = (MessageQueueFactory::new().create(&config).await.unwrap(), unique("held"));
+    let handler = async |_| Err(HandlerError::retry_after(100 * PATIENCE, "busy"));
+    let subscription = mq.subscribe(&topic, "g").limit(1).start(handler).await.unwrap();
+    mq.publish(&topic, "x").await.unwrap();
+    timeout(PATIENCE, subscription.closed()).await.unwrap().unwrap();
+    let letters = mq.dead_letters(&topic, "g").list().await.unwrap();
+    assert_eq!(letters[0].origin().unwrap().attempts(), 3);
+    mq.remove_group(&topic, "g").await.unwrap();
+    mq.shutdown().await.unwrap();
 }

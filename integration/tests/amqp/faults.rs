@@ -4,8 +4,7 @@ use std::time::Duration;
 
 use anymq_core::{
     ErrorKind, GroupSpec, Outbound, QueueMessage, Topic,
-    settings::Section,
-    settings::{Address, Url},
+    settings::{Address, Schemes, Section, Url},
 };
 use anymq_integration::{
     Broker,
@@ -22,7 +21,7 @@ use crate::support::*;
 
 fn broker_address() -> Address {
     let url = Url::from(Broker::Amqp.url().as_str());
-    url.resolve(&Section::new(json!({})), ("amqp", 5672), ("amqps", 5671), false).unwrap()
+    url.resolve(&Section::new(json!({})), Schemes::new("amqp", 5672), None).unwrap()
 }
 
 /// A proxy in front of the running broker, and the URL through it.
@@ -88,7 +87,7 @@ async fn a_host_that_never_answers_is_named_or_passed_over() {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let silent = listener.local_addr().unwrap().to_string();
     let within =
-        |url, millis| settings(json!({ "url": url })).with_timeouts(Duration::from_millis(millis), PATIENCE);
+        |url, millis| settings(json!({ "url": url })).with_connect_timeout(Duration::from_millis(millis));
 
     let error =
         Client::try_with(within(json!(format!("amqp://me:s3cret@{silent}")), 200)).await.err().unwrap();

@@ -26,7 +26,7 @@ async fn a_secured_broker_takes_the_right_secrets_and_each_wrong_one_fails_at_on
         ("/tls/ca_file", json!(secrets.wrong_ca_file), ErrorKind::Auth, "TLS"),
         ("/tls", json!({ "ca_file": secrets.ca_file }), ErrorKind::Auth, "TLS"),
         ("/url", json!(broker.wrong_host_url()), ErrorKind::Auth, "host name"),
-        ("/tls/key_file", json!(secrets.cert_file), ErrorKind::Config, "backends.amqp.tls"),
+        ("/tls/key_file", json!(secrets.cert_file), ErrorKind::Config, "`tls.key_file`"),
         ("/url", json!(broker.url().replace("%2f", "nowhere")), ErrorKind::Config, "virtual host"),
     ] {
         let mut wrong = right.clone();

@@ -17,6 +17,7 @@ on_every_broker!(
     nothing_after_a_bad_line_is_sent,
     a_slow_producers_lines_reach_a_watcher_at_once,
     a_tag_filter_prints_only_its_tags,
+    expired_messages_become_dead_letters_when_asked,
 );
 
 fn append_sources(folder: &Path, text: &mut String) {
@@ -163,4 +164,16 @@ async fn a_tag_filter_prints_only_its_tags(site: &Site) {
         ["x", "y", "z"].map(|tag| format!("{{\"payload_text\": \"{tag}\", \"tag\": \"{tag}\"}}\n")).concat();
     site.pipe("publish t --jsonl --key k", file).await.text();
     assert_eq!(sorted(&site.ok("consume t --group a --tag x --tag z --count 2").await), ["x", "z"]);
+}
+
+async fn expired_messages_become_dead_letters_when_asked(site: &Site) {
+    let consume = "consume t --group a --dead-letter-expired";
+    // RabbitMQ expires messages itself, so the group asks before there is one.
+    stop(Running::ready(&mut site.anymq(consume)).await).await;
+    site.ok("publish t stale --ttl 1ms").await;
+    site.ok("publish t fresh").await;
+    let mut consumer = Running::ready(&mut site.anymq(consume)).await;
+    assert_eq!(consumer.line().await.unwrap(), "fresh");
+    site.expect_counts(0, 1).await;
+    stop(consumer).await;
 }

@@ -16,7 +16,7 @@ use crate::support::*;
 async fn a_broker_that_does_not_answer_is_named_with_the_key_to_change() {
     let silent = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let url = silent.local_addr().unwrap().to_string();
-    let settings = settings(json!({ "url": url })).with_timeouts(Duration::from_secs(1), PATIENCE);
+    let settings = settings(json!({ "url": url })).with_connect_timeout(Duration::from_secs(1));
     let error = Kafka::connect(&settings).await.err().unwrap();
     assert_eq!(error.kind(), ErrorKind::Unavailable);
     assert!(error.message().contains(&url) && error.message().contains("backends.kafka.url"), "{error}");

@@ -24,7 +24,8 @@ async fn an_address_that_hangs_up_or_stays_silent_is_named_with_its_key() {
         let proxy = proxy().await;
         spoil(&proxy);
         let (address, second) = (proxy.address().to_string(), Duration::from_secs(1));
-        let settings = settings(json!({"url": address})).with_timeouts(second, second);
+        let settings =
+            settings(json!({"url": address})).with_connect_timeout(second).with_publish_timeout(second);
         let error = failure(PulsarBackend::default().connect(&settings).await);
         assert_eq!(error.kind(), ErrorKind::Unavailable);
         assert!(

@@ -17,7 +17,7 @@ async fn an_unreachable_name_server_is_named_and_another_stands_in() {
     let address = proxy.address().to_string();
     for fault in [Proxy::cut, Proxy::stall] {
         fault(&proxy);
-        let alone = settings(json!({ "url": address })).with_timeouts(Duration::from_secs(2), PATIENCE);
+        let alone = settings(json!({ "url": address })).with_connect_timeout(Duration::from_secs(2));
         let error = Rocket::refusal(&alone).await;
         assert_eq!(error.kind(), ErrorKind::Unavailable);
         assert!(error.message().contains(&address) && error.message().contains("rocketmq.url"), "{error}");

@@ -141,7 +141,7 @@ impl Call {
         // Nobody waits for a request that no server has taken by the first deadline.
         let start_by_ms = (limit < Duration::MAX).then(|| in_ms(deadline.duration_since(Instant::now())));
         // On the topic itself, a call that comes back to it could wait behind requests that wait for its caller.
-        let control = via.iter().any(|hop| hop.0 == topic.as_str()).then(|| topic.control());
+        let control = via.iter().any(|hop| hop.topic == topic.as_str()).then(|| topic.control());
         let buffer = cx.config.limits().stream_buffer.get();
         let window = window(buffer);
         let extension = Extension {
@@ -245,7 +245,8 @@ impl Call {
         let mut read = self.state.read.lock();
         // `null` is kept as no bytes, and the server counted four.
         read.add_chunk(if chunk.is_empty() { 4 } else { chunk.len() });
-        if read.leads(self.credited, Amount(self.window.0 / 4, self.window.1 / 4)) {
+        if read.leads(self.credited, Amount { chunks: self.window.chunks / 4, bytes: self.window.bytes / 4 })
+        {
             self.credited = *read;
             self.mq.caller().signal(Signal::Credit(Arc::downgrade(&self.state)));
         }

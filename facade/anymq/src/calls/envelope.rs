@@ -30,6 +30,8 @@ pub enum DmqKind {
     Failure,
     /// A server is working on the call. It is sent only to anymq's callers.
     Accepted,
+    /// A `type` from a later release. Servers and callers ignore it. Its payload is the whole envelope.
+    Unknown,
 }
 
 /// What anymq adds under the key `anymq`. openJiuwen ignores it.
@@ -57,12 +59,12 @@ pub(super) struct Extension {
 ///
 /// [`MqRemoteClient`](crate::MqRemoteClient) and servers make and read these; use the type itself to watch or bridge
 /// their traffic. It is written as openJiuwen's Python package writes it. Java's `class`/`body` spelling is read too.
-/// The body stays JSON text, so numbers of any size pass unchanged.
+/// The payload stays JSON text, so numbers of any size pass unchanged.
 ///
 /// ```
 /// let wire = br#"{"__class__": "DmqRequestMessage", "message_id": "m1", "payload": {"n": 1e400}}"#;
 /// let request = anymq::DmqMessage::decode(&wire[..])?;
-/// assert_eq!((request.message_id(), request.body()), ("m1", r#"{"n": 1e400}"#));
+/// assert_eq!((request.message_id(), request.payload()), ("m1", r#"{"n": 1e400}"#));
 /// # Ok::<(), anymq::Error>(())
 /// ```
 #[derive(Clone, Default, PartialEq)]
@@ -163,8 +165,19 @@ impl DmqMessage {
         ) {
             ("DmqRequestMessage", "STOP", _) => DmqKind::Stop,
             ("DmqRequestMessage", "CREDIT", _) => DmqKind::Credit,
-            ("DmqRequestMessage", ..) => DmqKind::Request,
             ("DmqResponseMessage", "ACCEPTED", _) => DmqKind::Accepted,
+            ("DmqRequestMessage" | "DmqResponseMessage", kind, _)
+                if !matches!(kind, "INPUT" | "OUTPUT" | "") =>
+            {
+                let message_id = text(&written.message_id).into();
+                return Ok(Self {
+                    kind: DmqKind::Unknown,
+                    message_id,
+                    body: bytes.clone(),
+                    ..Self::default()
+                });
+            }
+            ("DmqRequestMessage", ..) => DmqKind::Request,
             ("DmqResponseMessage", _, "MESSAGE" | "") => DmqKind::Reply,
             ("DmqResponseMessage", _, "ERROR") => DmqKind::Failure,
             ("DmqResponseMessage", ..) => return Err(bad(&"its `result_type` is neither MESSAGE nor ERROR")),
@@ -203,6 +216,7 @@ impl DmqMessage {
             DmqKind::Credit => ("DmqRequestMessage", "CREDIT"),
             DmqKind::Reply | DmqKind::Failure => ("DmqResponseMessage", "OUTPUT"),
             DmqKind::Accepted => ("DmqResponseMessage", "ACCEPTED"),
+            DmqKind::Unknown => return self.body.to_vec(),
         };
         let is_request = class == "DmqRequestMessage";
         let mut out = Object(Vec::with_capacity(self.body.len() + 400));
@@ -239,12 +253,12 @@ impl DmqMessage {
     }
 
     /// The payload, as JSON text.
-    pub fn body(&self) -> &str {
+    pub fn payload(&self) -> &str {
         str::from_utf8(self.json()).unwrap_or("null")
     }
 
     /// The payload as a value.
-    pub fn decode_body<'a, T: Deserialize<'a>>(&'a self) -> Result<T> {
+    pub fn decode_payload<'a, T: Deserialize<'a>>(&'a self) -> Result<T> {
         from_json("payload", self.json())
     }
 

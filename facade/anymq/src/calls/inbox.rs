@@ -161,7 +161,8 @@ impl InboxTask {
                         by_topic.entry(call.topic.clone()).or_default().push(stop);
                     }
                     Signal::StopAgain(accepted) => {
-                        if let Some(Ok(topic)) = accepted.via().last().map(|server| Topic::new(&server.0)) {
+                        if let Some(Ok(topic)) = accepted.via().last().map(|server| Topic::new(&server.topic))
+                        {
                             let stop = stop_message(
                                 &self.cx,
                                 &accepted.message_id,

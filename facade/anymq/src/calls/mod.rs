@@ -31,25 +31,33 @@ pub use request::Request;
 use serde::{Deserialize, Serialize};
 pub use serve::{Serve, Server};
 
-/// An amount of a stream. On the wire it is `[chunks, bytes]`.
+/// An amount of a stream.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-struct Amount(u64, u64);
+struct Amount {
+    chunks: u64,
+    bytes: u64,
+}
 
 impl Amount {
     fn add_chunk(&mut self, bytes: usize) {
-        *self = Self(self.0 + 1, self.1 + bytes as u64);
+        self.chunks += 1;
+        self.bytes += bytes as u64;
     }
 
     /// Whether this is `window` or more ahead of `other`, in chunks or in bytes.
     fn leads(self, other: Self, window: Self) -> bool {
-        self.0.saturating_sub(other.0) >= window.0 || self.1.saturating_sub(other.1) >= window.1
+        self.chunks.saturating_sub(other.chunks) >= window.chunks
+            || self.bytes.saturating_sub(other.bytes) >= window.bytes
     }
 }
 
 /// How far a server may run ahead of the reader of a stream, who has `buffer` bytes for what is unread.
 fn window(buffer: usize) -> Amount {
     let share = buffer / 4;
-    Amount((share / assembler::CHUNK_OVERHEAD).clamp(1, 2048) as u64, share.clamp(1, 4 << 20) as u64)
+    Amount {
+        chunks: (share / assembler::CHUNK_OVERHEAD).clamp(1, 2048) as u64,
+        bytes: share.clamp(1, 4 << 20) as u64,
+    }
 }
 
 /// How often the reader of a stream repeats its credit. That mends a lost one, and shows that the reader lives.
@@ -58,9 +66,13 @@ const CREDIT_EVERY: Duration = Duration::from_secs(2);
 /// After this long without a credit, a server takes the reader for dead.
 const CREDIT_SILENCE: Duration = Duration::from_secs(60);
 
-/// One server in a chain of calls. On the wire it is `[topic, number]`; each server draws its number at its start.
+/// One server in a chain of calls.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-struct Hop(String, u64);
+struct Hop {
+    topic: String,
+    /// Each server draws a number at its start.
+    server: u64,
+}
 
 /// Calls that come back to one topic more often than this are taken for endless recursion.
 const MAX_DEPTH: usize = 32;

@@ -112,7 +112,10 @@ impl ServerState {
             cx,
             topic: spec.topic().clone(),
             // Below 2^53, so that any JSON reader keeps it.
-            hop: Hop(spec.topic().to_string(), uuid::Uuid::new_v4().as_u64_pair().1 % (1 << 53)),
+            hop: Hop {
+                topic: spec.topic().to_string(),
+                server: uuid::Uuid::new_v4().as_u64_pair().1 % (1 << 53),
+            },
             stop,
             abort: CancellationToken::new(),
             window: Arc::new(Semaphore::new(spec.prefetch())),
@@ -158,7 +161,7 @@ impl ServerState {
                 match DmqMessage::decode(message.payload().cloned().unwrap_or_default()) {
                     Ok(request) if request.kind == DmqKind::Request => {
                         // A nested request is for the server whose call waits for it.
-                        if request.via().iter().rfind(|hop| hop.0 == self.hop.0) == Some(&self.hop) {
+                        if request.via().iter().rfind(|hop| hop.topic == self.hop.topic) == Some(&self.hop) {
                             self.take(Ok(request), message, Held(None));
                         }
                     }
@@ -182,7 +185,10 @@ impl ServerState {
             // A STOP can overtake its request.
             (DmqKind::Stop, None, _) => table.mark_over(&signal.message_id),
             (DmqKind::Credit, Some(Controls { read: Some(credits), .. }), Some(read)) => {
-                credits.send_modify(|known| *known = Amount(known.0.max(read.0), known.1.max(read.1)));
+                credits.send_modify(|known| {
+                    *known =
+                        Amount { chunks: known.chunks.max(read.chunks), bytes: known.bytes.max(read.bytes) }
+                });
             }
             _ => {}
         }
@@ -245,7 +251,7 @@ impl ServerState {
     /// offsets would deliver one again that was acked ahead of its turn.
     fn line_up(&self, request: &DmqMessage) -> Result<(Topic, Place)> {
         let inbox = self.reply_address(request)?;
-        let depth = request.via().iter().filter(|hop| hop.0 == self.hop.0).count();
+        let depth = request.via().iter().filter(|hop| hop.topic == self.hop.topic).count();
         let places = self.places.get(depth).ok_or_else(|| {
             let text =
                 format!("the call has come back to '{}' {MAX_DEPTH} times; end the recursion", self.topic);

@@ -238,7 +238,7 @@ impl Session<'_> {
                     (handler(self.checked(request).await?).await?, Instant::now());
                 while let Some(chunk) = chunks.next().await.transpose()? {
                     let bytes = chunk.len();
-                    _ = queue.send(self.replier.value(chunk, sent.0, false)?).await;
+                    _ = queue.send(self.replier.value(chunk, sent.chunks, false)?).await;
                     sent.add_chunk(bytes);
                     // A handler that computes without waiting must not keep its chunks from being sent.
                     if yielded.elapsed() > Duration::from_millis(2) {
@@ -251,10 +251,10 @@ impl Session<'_> {
                         _ = read.wait_for(|&read| !sent.leads(read, *window)).await;
                     }
                 }
-                self.replier.value(self.replier.blank.body.clone(), sent.0, true)
+                self.replier.value(self.replier.blank.body.clone(), sent.chunks, true)
             });
             let end = end.await;
-            _ = queue.send(end.or_else(|error| self.failure(&error, sent.0))?).await;
+            _ = queue.send(end.or_else(|error| self.failure(&error, sent.chunks))?).await;
             Ok(())
         };
         let sending = async {

@@ -45,8 +45,8 @@ impl Default for MessageQueueConfig {
 impl MessageQueueConfig {
     /// Layers the defaults, this file, and the environment. The file must exist.
     ///
-    /// The variables are `ANYMQ_BACKEND`, `ANYMQ_APP_ID`, and `ANYMQ_` names with `__` between the keys, such as
-    /// `ANYMQ_BACKENDS__KAFKA__URL`.
+    /// The variables are `ANYMQ_BACKEND`, `ANYMQ_APP_ID`, `ANYMQ_PREFIX`, `ANYMQ_CREATE_TOPICS`, and `ANYMQ_` names with
+    /// `__` between the keys, such as `ANYMQ_BACKENDS__KAFKA__URL`.
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
         Self::read(sources::file(path.as_ref(), sources::variables()?)?)
     }
@@ -175,7 +175,8 @@ impl MessageQueueConfig {
         let mut settings = Settings::new(table)
             .with_client_name(client_name)
             .with_create_topics(self.top.create_topics)
-            .with_timeouts(self.top.timeouts.connect.get(), self.top.timeouts.publish.get())
+            .with_connect_timeout(self.top.timeouts.connect.get())
+            .with_publish_timeout(self.top.timeouts.publish.get())
             .with_max_message_bytes(self.max_payload().saturating_add(envelope));
         let topics = self.root.child("topics");
         for name in topics.keys() {

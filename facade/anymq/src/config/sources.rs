@@ -49,8 +49,9 @@ fn line_of(text: &str, at: usize) -> usize {
 /// The variables that belong to the configuration. The CLI uses other `ANYMQ_` names itself.
 pub(super) fn variables() -> Result<Vec<(String, String)>> {
     let ours = |name: &String| {
-        name.strip_prefix("ANYMQ_")
-            .is_some_and(|key| key.contains("__") || matches!(key, "BACKEND" | "APP_ID"))
+        name.strip_prefix("ANYMQ_").is_some_and(|key| {
+            key.contains("__") || matches!(key, "BACKEND" | "APP_ID" | "PREFIX" | "CREATE_TOPICS")
+        })
     };
     std::env::vars_os()
         .filter_map(|(name, value)| Some((name.into_string().ok().filter(ours)?, value)))

@@ -41,6 +41,7 @@ pub struct Subscribe {
     ordered: bool,
     retry: RetryPolicy,
     timeout: Option<Duration>,
+    drain_timeout: Option<Duration>,
     tags: Vec<String>,
     start: Start,
     dead_letter_expired: bool,
@@ -57,6 +58,7 @@ impl Subscribe {
             ordered: false,
             retry: RetryPolicy::default(),
             timeout: mq.config().timeouts().handler.map(Span::get),
+            drain_timeout: None,
             tags: Vec::new(),
             start: Start::Latest,
             dead_letter_expired: false,
@@ -83,8 +85,13 @@ impl Subscribe {
     }
 
     /// Cancels a handler that runs longer, which counts as a failure. The default is `timeouts.handler`, or no limit.
-    pub fn timeout(self, timeout: Duration) -> Self {
+    pub fn handler_timeout(self, timeout: Duration) -> Self {
         Self { timeout: Some(timeout), ..self }
+    }
+
+    /// How long running handlers get to finish when the subscription closes, in place of `timeouts.shutdown`.
+    pub fn drain_timeout(self, timeout: Duration) -> Self {
+        Self { drain_timeout: Some(timeout), ..self }
     }
 
     /// Adds a wanted tag. Once there is one, all other messages are acked unseen, so a group's members must agree.
@@ -152,17 +159,21 @@ impl Subscribe {
     }
 
     /// Starts as a stream of deliveries that the program acks itself. The reader sets the pace, so `concurrency` and
-    /// `timeout` do not apply.
+    /// `handler_timeout` do not apply.
     pub async fn start_stream(self) -> Result<Deliveries> {
+        let drain_timeout = self.drain_timeout;
         let (slot, intake, feed) = self.open(1).await?;
-        Ok(Deliveries::new(intake.clone(), Subscription::run(slot, intake, feed, JoinSet::new())))
+        Ok(Deliveries::new(
+            intake.clone(),
+            Subscription::run(slot, intake, feed, JoinSet::new(), drain_timeout),
+        ))
     }
 
     async fn start_workers<W>(self, batch: usize, worker: impl Fn(Arc<Intake>) -> W) -> Result<Subscription>
     where
         W: Future<Output = ()> + Send + 'static,
     {
-        let concurrency = self.concurrency;
+        let (concurrency, drain_timeout) = (self.concurrency, self.drain_timeout);
         let (slot, intake, feed) = self.open(batch).await?;
         let mut workers = JoinSet::new();
         for _ in 0..concurrency {
@@ -171,7 +182,7 @@ impl Subscribe {
                 &intake.cx.runtime,
             );
         }
-        Ok(Subscription::run(slot, intake, feed, workers))
+        Ok(Subscription::run(slot, intake, feed, workers, drain_timeout))
     }
 
     async fn open(self, batch: usize) -> Result<(Slot, Arc<Intake>, Feed)> {

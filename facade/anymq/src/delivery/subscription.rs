@@ -1,6 +1,6 @@
 //! A running subscription.
 
-use std::{fmt, sync::Arc};
+use std::{fmt, sync::Arc, time::Duration};
 
 use anymq_core::Result;
 use tokio::task::JoinSet;
@@ -19,7 +19,13 @@ use crate::{
 pub struct Subscription(pub(super) Service);
 
 impl Subscription {
-    pub(super) fn run(slot: Slot, intake: Arc<Intake>, mut feed: Feed, mut workers: JoinSet<()>) -> Self {
+    pub(super) fn run(
+        slot: Slot,
+        intake: Arc<Intake>,
+        mut feed: Feed,
+        mut workers: JoinSet<()>,
+        drain_timeout: Option<Duration>,
+    ) -> Self {
         Self(slot.run(|slot| async move {
             let received = tokio::select! {
                 biased;
@@ -27,7 +33,7 @@ impl Subscription {
                 Err(error) = intake.receive(&mut feed) => Err(error),
                 never = intake.run_timers() => match never {},
             };
-            let drained = slot.drain(None, intake.idle()).await;
+            let drained = slot.drain(drain_timeout, intake.idle()).await;
             intake.ended.cancel();
             workers.shutdown().await;
             received.and(drained).and(feed.close().await)
@@ -36,7 +42,7 @@ impl Subscription {
 
     /// Drains, and waits until the broker has every ack.
     ///
-    /// Handlers that still run after `timeouts.shutdown` are cancelled, and the result is a `Timeout`.
+    /// Handlers that still run after the [`drain_timeout`](crate::Subscribe::drain_timeout) are cancelled, and the result is a `Timeout`.
     pub async fn close(self) -> Result<()> {
         self.0.close().await
     }

@@ -26,10 +26,13 @@ impl<'a> Browser<'a> {
     }
 
     /// Runs the pass, and then gives back whatever it did not ack, also after an error.
-    pub(super) async fn close_after<T>(&self, pass: impl Future<Output = Result<T>>) -> Result<T> {
+    pub(super) async fn close_after<T, E: From<Error>>(
+        &self,
+        pass: impl Future<Output = Result<T, E>>,
+    ) -> Result<T, E> {
         let outcome = pass.await;
         let closed = self.in_time(self.consumer.close()).await;
-        outcome.and_then(|value| closed.map(|()| value))
+        outcome.and_then(|value| closed.map(|()| value).map_err(E::from))
     }
 
     /// The next messages; none at the end.

@@ -1,5 +1,7 @@
 //! Listing, redriving and purging dead letters.
 
+use std::future::ready;
+
 use anymq_core::{
     Error, ErrorKind, Group, QueueMessage, Result, Topic, codes,
     engine::{self, Lifecycle},
@@ -38,22 +40,30 @@ impl DeadLetters {
     /// Reads the letters without consuming them.
     pub async fn list(&self) -> Result<Vec<QueueMessage>> {
         let mut letters = Vec::new();
-        self.for_each(|letter| letters.push(letter)).await?;
+        let keep = |letter| {
+            letters.push(letter);
+            ready(Result::<()>::Ok(()))
+        };
+        self.try_for_each(keep).await?;
         Ok(letters)
     }
 
-    /// Reads the letters one by one, without consuming them or keeping them all in memory.
-    pub async fn for_each(&self, mut visit: impl FnMut(QueueMessage) + Send) -> Result<()> {
+    /// Reads the letters one by one, without consuming them or keeping them all in memory. The first error ends it.
+    pub async fn try_for_each<F, E>(&self, mut visit: impl FnMut(QueueMessage) -> F) -> Result<(), E>
+    where
+        F: Future<Output = Result<(), E>>,
+        E: From<Error>,
+    {
         let mut missing: Vec<_> = self.ids.iter().collect();
         if let Some(browser) = self.browser().await? {
             let pass = async {
                 while let Some(page) = browser.page().await? {
                     for (letter, _) in page.into_iter().filter(|(letter, _)| self.chooses(letter)) {
                         missing.retain(|id| *id != letter.message_id());
-                        visit(self.completed(letter));
+                        visit(self.completed(letter)).await?;
                     }
                 }
-                Ok(())
+                Ok::<_, E>(())
             };
             browser.close_after(pass).await?;
         }
@@ -62,7 +72,7 @@ impl DeadLetters {
                 "group '{}' has no dead letter with the id {id:?}; list them to see the ids",
                 self.group
             );
-            Err(Error::new(ErrorKind::NotFound, text))
+            Err(Error::new(ErrorKind::NotFound, text).into())
         })
     }
 
@@ -94,7 +104,7 @@ impl DeadLetters {
 
     async fn take_out(&self, redrive: bool) -> Result<u64> {
         if !self.ids.is_empty() {
-            self.for_each(drop).await?;
+            self.try_for_each(|_| ready(Result::<()>::Ok(()))).await?;
         }
         let (cx, topic, own_topic) =
             (self.mq.context(), self.mq.config().topic(&self.topic)?, self.topic_on(&self.mq)?);

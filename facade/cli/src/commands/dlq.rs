@@ -92,30 +92,18 @@ impl Choice {
 }
 
 async fn print_forms(letters: &DeadLetters) -> Outcome {
-    let (failed, mut failure) = tokio::sync::mpsc::channel(1);
-    let listing = letters.for_each(|letter| {
-        let mut line = Vec::new();
-        if let Err(failure) = json::push_line(&mut line, &letter).and_then(|()| output::data_blocking(&line))
-        {
-            _ = failed.try_send(failure);
-        }
-    });
-    tokio::select! {
-        Some(failure) = failure.recv() => return Err(failure),
-        listed = listing => listed?,
-    }
-    failure.try_recv().map_or(Ok(()), Err)
+    letters.try_for_each(|letter| async move { json::print(&letter).await }).await
 }
 
 async fn print_table(letters: &DeadLetters) -> Outcome {
     let mut table = Table::new(["ID", "FAILED AT", "ATTEMPTS", "PAYLOAD", "ERROR"]);
     let counter = progress::counter("read");
-    letters
-        .for_each(|letter| {
-            table.push(row(&letter));
-            counter.inc(1);
-        })
-        .await?;
+    let add = |letter| {
+        table.push(row(&letter));
+        counter.inc(1);
+        std::future::ready(Outcome::Ok(()))
+    };
+    letters.try_for_each(add).await?;
     let total = counter.position();
     drop(counter);
     if total > 0 {

@@ -30,6 +30,14 @@ fn without_a_file_the_environment_applies() {
 }
 
 #[test]
+fn the_environment_sets_the_prefix_and_whether_topics_are_created() {
+    let folder = Folder::memory();
+    let mut command = folder.command(&["publish", "t", "x"]);
+    command.env("ANYMQ_PREFIX", "test").env("ANYMQ_CREATE_TOPICS", "false");
+    Ran::of(&mut command, io::empty()).ends(1, &["topic 'test.t' does not exist"]);
+}
+
+#[test]
 fn a_bad_configuration_is_status_2() {
     Folder::memory().run(&["check", "--config", "missing.toml"]).ends(2, &["missing.toml"]);
     Folder::with_config("bakend = 'memory'").run(&["check"]).ends(2, &["mq.toml", "`backend`"]);

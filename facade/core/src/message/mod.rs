@@ -12,7 +12,7 @@ use std::{fmt, sync::Arc, time::Duration};
 use bytes::Bytes;
 pub(crate) use fields::Fields;
 pub use headers::{HeaderValue, Headers};
-pub use lifecycle::{MAX_DELAY, delay_of_level};
+pub use lifecycle::MAX_DELAY;
 pub use origin::Origin;
 use serde::{Deserialize, Serialize};
 

@@ -1,11 +1,11 @@
-//! Where a broker is, and how to trust it.
+//! Where a broker is.
 
-use std::{fmt, path::PathBuf};
+use std::fmt;
 
 use percent_encoding::percent_decode_str;
 use serde::Deserialize;
 
-use super::{Secret, Section};
+use super::{Secret, Section, Tls};
 use crate::Result;
 
 /// The `url` key as people write it: one address, several joined by commas, or a list. `Debug` hides it.
@@ -32,17 +32,36 @@ impl From<&str> for Url {
     }
 }
 
+/// How a broker's addresses begin, and its usual ports.
+#[derive(Clone, Copy, Debug)]
+pub struct Schemes {
+    plain: (&'static str, u16),
+    secure: Option<(&'static str, u16)>,
+}
+
+impl Schemes {
+    /// The scheme and the port without TLS.
+    pub const fn new(scheme: &'static str, port: u16) -> Self {
+        Self { plain: (scheme, port), secure: None }
+    }
+
+    /// The scheme and the port with TLS. Without them, asking for TLS is an error.
+    #[must_use]
+    pub const fn with_tls(self, scheme: &'static str, port: u16) -> Self {
+        Self { secure: Some((scheme, port)), ..self }
+    }
+}
+
 impl Url {
-    /// Reads the addresses. `plain` and `secure` are the broker's scheme and default port without and with TLS.
+    /// Reads the addresses, whose scheme and port may be left out.
     ///
-    /// The scheme and the port may be left out. A `tls` table, or the secure scheme, turns TLS on.
-    pub fn resolve(
-        &self,
-        section: &Section,
-        plain: (&str, u16),
-        secure: (&str, u16),
-        tls_table: bool,
-    ) -> Result<Address> {
+    /// The secure scheme turns TLS on, and so does the backend's `tls` table, whose files are checked here.
+    pub fn resolve(&self, section: &Section, schemes: Schemes, tls: Option<Tls>) -> Result<Address> {
+        let Schemes { plain, secure } = schemes;
+        if let Some(tls) = &tls {
+            secure.ok_or_else(|| section.error("tls", "cannot be used, as this backend has no TLS"))?;
+            tls.check(section)?;
+        }
         let texts = match &self.0 {
             Written::One(text) => std::slice::from_ref(text),
             Written::Many(texts) => texts,
@@ -54,17 +73,17 @@ impl Url {
                 format_args!("{problem}; write it like \"{}://127.0.0.1:{}\"", plain.0, plain.1),
             )
         };
-        let mut address =
-            Address { endpoints: Vec::new(), tls: tls_table, credentials: None, path: None, query: None };
+        let mut address = Address { endpoints: Vec::new(), tls, credentials: None, path: None, query: None };
         let (mut hosts, mut says_plain) = (Vec::new(), false);
         for part in texts.iter().flat_map(|text| split_hosts(text)) {
             let (scheme, rest) = part.split_once("://").unwrap_or(("", part));
-            if scheme.eq_ignore_ascii_case(secure.0) {
-                address.tls = true;
+            if secure.is_some_and(|secure| scheme.eq_ignore_ascii_case(secure.0)) {
+                address.tls.get_or_insert_default();
             } else if scheme.eq_ignore_ascii_case(plain.0) {
                 says_plain = true;
             } else if !scheme.is_empty() {
-                return Err(fault(&format!("must start with {}:// or {}://", plain.0, secure.0)));
+                let or_secure = secure.map(|secure| format!(" or {}://", secure.0)).unwrap_or_default();
+                return Err(fault(&format!("must start with {}://{or_secure}", plain.0)));
             }
             let url = url::Url::parse(&format!("mq://{rest}"))
                 .map_err(|error| fault(&format!("is not valid: {error}")))?;
@@ -89,11 +108,12 @@ impl Url {
         if hosts.is_empty() {
             return Err(fault("is empty"));
         }
-        if says_plain && address.tls {
+        let secure = secure.filter(|_| address.tls.is_some());
+        if let Some(secure) = secure.filter(|_| says_plain) {
             let problem = format!("starts with {}://, yet TLS is asked for; use {}://", plain.0, secure.0);
             return Err(section.error("url", problem));
         }
-        let default_port = if address.tls { secure.1 } else { plain.1 };
+        let default_port = secure.unwrap_or(plain).1;
         let endpoint =
             |(host, port): (String, Option<u16>)| Endpoint { host, port: port.unwrap_or(default_port) };
         address.endpoints = hosts.into_iter().map(endpoint).collect();
@@ -145,7 +165,7 @@ impl fmt::Display for Endpoint {
 #[derive(Clone, Debug)]
 pub struct Address {
     endpoints: Vec<Endpoint>,
-    tls: bool,
+    tls: Option<Tls>,
     credentials: Option<(String, Secret)>,
     path: Option<String>,
     query: Option<String>,
@@ -157,9 +177,9 @@ impl Address {
         &self.endpoints
     }
 
-    /// Whether to use TLS.
-    pub fn tls(&self) -> bool {
-        self.tls
+    /// How to use TLS, if it is to be used.
+    pub fn tls(&self) -> Option<&Tls> {
+        self.tls.as_ref()
     }
 
     /// The user and password in front of the host.
@@ -194,56 +214,22 @@ impl fmt::Display for Address {
     }
 }
 
-/// The `tls` table of a backend. The broker's certificate and host name are always verified.
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct Tls {
-    ca_file: Option<PathBuf>,
-    cert_file: Option<PathBuf>,
-    key_file: Option<PathBuf>,
-}
-
-impl Tls {
-    /// Checks that the files can be read, and that a client certificate comes with its key.
-    pub fn check(&self, section: &Section) -> Result<()> {
-        if self.cert_file.is_some() != self.key_file.is_some() {
-            return Err(section.error("tls", "needs both `cert_file` and `key_file`, or neither"));
-        }
-        let files = [
-            ("tls.ca_file", &self.ca_file),
-            ("tls.cert_file", &self.cert_file),
-            ("tls.key_file", &self.key_file),
-        ];
-        for (key, path) in files.into_iter().filter_map(|(key, path)| Some((key, path.as_ref()?))) {
-            let fault =
-                |why: &dyn fmt::Display| section.error(key, format_args!("names the file {path:?}, {why}"));
-            let bytes =
-                std::fs::read(path).map_err(|error| fault(&format_args!("which cannot be read: {error}")))?;
-            if !String::from_utf8_lossy(&bytes).contains("-----BEGIN ") {
-                return Err(fault(&"which is not in PEM format"));
-            }
-        }
-        Ok(())
-    }
-
-    /// A PEM file with the certificates of a private CA.
-    pub fn ca_file(&self) -> Option<&std::path::Path> {
-        self.ca_file.as_deref()
-    }
-
-    /// The PEM files of the client's certificate and of its key.
-    pub fn identity(&self) -> Option<(&std::path::Path, &std::path::Path)> {
-        self.cert_file.as_deref().zip(self.key_file.as_deref())
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
 
     fn resolve(text: &str) -> Result<Address> {
         let section = Section::new(serde_json::json!({}));
-        Url::from(text).resolve(&section, ("amqp", 5672), ("amqps", 5671), false)
+        Url::from(text).resolve(&section, Schemes::new("amqp", 5672).with_tls("amqps", 5671), None)
+    }
+
+    #[test]
+    fn a_backend_without_tls_refuses_it() {
+        let (section, plain) = (Section::new(serde_json::json!({})), Schemes::new("mq", 1));
+        for (url, tls, why) in [("a", Some(Tls::default()), "no TLS"), ("mqs://a", None, "start with mq://;")]
+        {
+            assert!(Url::from(url).resolve(&section, plain, tls).unwrap_err().message().contains(why));
+        }
     }
 
     #[test]
@@ -251,7 +237,7 @@ mod tests {
         for text in ["amqp://a:5672", " a:5672 ", "a", "AMQP://a/", "amqp://a:5672/"] {
             let address = resolve(text).unwrap();
             assert_eq!(
-                (address.to_string().as_str(), address.path(), address.tls()),
+                (address.to_string().as_str(), address.path(), address.tls().is_some()),
                 ("a:5672", None, false),
                 "{text}"
             );

@@ -3,14 +3,15 @@
 mod address;
 mod secret;
 pub(crate) mod section;
+mod tls;
 mod units;
 
 use std::{collections::HashMap, time::Duration};
 
-pub use address::{Address, Endpoint, Tls, Url};
+pub use address::{Address, Endpoint, Schemes, Url};
 pub use secret::Secret;
 pub use section::Section;
-use serde::de::DeserializeOwned;
+pub use tls::Tls;
 pub use units::{Size, Span};
 
 use crate::{Error, ErrorKind, Result};
@@ -46,10 +47,10 @@ impl Settings {
         &self.backend
     }
 
-    /// Reads every table `[topics."<topic>".<name>]`. Look one up by [`Topic::as_str`](crate::Topic::as_str) or
-    /// [`Topic::base`](crate::Topic::base).
-    pub fn topics<T: DeserializeOwned>(&self) -> Result<HashMap<String, T>> {
-        self.topics.iter().map(|(topic, section)| Ok((topic.clone(), section.parse()?))).collect()
+    /// Gives `read` every table `[topics."<topic>".<name>]`; [`Section::parse`] will do, if nothing more is to be
+    /// checked. Look a result up by [`Topic::as_str`](crate::Topic::as_str) or [`Topic::base`](crate::Topic::base).
+    pub fn topics<T>(&self, read: impl Fn(&Section) -> Result<T>) -> Result<HashMap<String, T>> {
+        self.topics.iter().map(|(topic, section)| Ok((topic.clone(), read(section)?))).collect()
     }
 
     /// Adds the table of one topic.
@@ -87,15 +88,21 @@ impl Settings {
         self.connect_timeout
     }
 
+    /// Sets [`connect_timeout`](Self::connect_timeout).
+    #[must_use]
+    pub fn with_connect_timeout(self, connect_timeout: Duration) -> Self {
+        Self { connect_timeout, ..self }
+    }
+
     /// How long a publish waits for its confirmation, unless it has a timeout of its own.
     pub fn publish_timeout(&self) -> Duration {
         self.publish_timeout
     }
 
-    /// Sets [`connect_timeout`](Self::connect_timeout) and [`publish_timeout`](Self::publish_timeout).
+    /// Sets [`publish_timeout`](Self::publish_timeout).
     #[must_use]
-    pub fn with_timeouts(self, connect_timeout: Duration, publish_timeout: Duration) -> Self {
-        Self { connect_timeout, publish_timeout, ..self }
+    pub fn with_publish_timeout(self, publish_timeout: Duration) -> Self {
+        Self { publish_timeout, ..self }
     }
 
     /// The largest message that the engine may send, with its encoded headers, as a dead letter too.

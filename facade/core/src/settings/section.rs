@@ -64,11 +64,13 @@ impl Section {
     }
 
     /// Whether there is a table here, and not a plain value.
+    #[doc(hidden)]
     pub fn is_table(&self) -> bool {
         self.table.is_object()
     }
 
     /// Refuses a plain value where this table should be.
+    #[doc(hidden)]
     pub fn check_table(&self) -> Result<()> {
         if self.is_table() { Ok(()) } else { Err(self.fault(&[], "must be a table")) }
     }

@@ -61,7 +61,7 @@ pub(super) async fn panics_timeouts_and_bad_payloads_are_failures_like_any_other
         "later" if delivery.attempt() == 1 => Err(HandlerError::retry_after(SECOND / 10, "busy")),
         _ => Ok(()),
     };
-    let options = mq.subscribe(&topic, "g").retry(brisk(2)).timeout(SECOND / 10).limit(6);
+    let options = mq.subscribe(&topic, "g").retry(brisk(2)).handler_timeout(SECOND / 10).limit(6);
     let subscription = options.start_json(handler).await.unwrap();
     let json = |what| named(what).with_payload(format!("\"{what}\""));
     send(

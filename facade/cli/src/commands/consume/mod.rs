@@ -117,7 +117,7 @@ impl Args {
             }
             None => {
                 // `timeouts.handler` would make dead letters of what a pager has not read yet.
-                let options = options.timeout(Duration::MAX);
+                let options = options.handler_timeout(Duration::MAX);
                 // An ordered batch would gather by key, and print out of the order of arrival.
                 let size = if self.ordered { 1 } else { PRINT_AT_ONCE.div_ceil(concurrency) };
                 options
