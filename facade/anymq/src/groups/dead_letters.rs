@@ -1,6 +1,6 @@
 //! Listing, redriving and purging dead letters.
 
-use std::future::ready;
+use std::{collections::BTreeSet, future::ready};
 
 use anymq_core::{
     Error, ErrorKind, Group, QueueMessage, Result, Topic, codes,
@@ -13,7 +13,7 @@ use crate::{Mq, delivery::EXPIRED};
 impl Mq {
     /// The dead letters of one group.
     pub fn dead_letters(&self, topic: &str, group: &str) -> DeadLetters {
-        DeadLetters { mq: self.clone(), topic: topic.into(), group: group.into(), ids: Vec::new() }
+        DeadLetters { mq: self.clone(), topic: topic.into(), group: group.into(), ids: None }
     }
 }
 
@@ -27,13 +27,15 @@ pub struct DeadLetters {
     mq: Mq,
     topic: String,
     group: String,
-    ids: Vec<String>,
+    /// None chooses all.
+    ids: Option<BTreeSet<String>>,
 }
 
 impl DeadLetters {
-    /// Narrows the choice to this message id, and any other given so. If one has no letter, the result is `NotFound`.
-    pub fn id(mut self, id: impl Into<String>) -> Self {
-        self.ids.push(id.into());
+    /// Narrows the choice to these message ids, and any others given so. An empty list chooses no letter. If an id has
+    /// no letter, the result is `NotFound`, and nothing is changed.
+    pub fn ids(mut self, ids: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.ids.get_or_insert_default().extend(ids.into_iter().map(Into::into));
         self
     }
 
@@ -54,12 +56,12 @@ impl DeadLetters {
         F: Future<Output = Result<(), E>>,
         E: From<Error>,
     {
-        let mut missing: Vec<_> = self.ids.iter().collect();
+        let mut missing = self.ids.clone().unwrap_or_default();
         if let Some(browser) = self.browser().await? {
             let pass = async {
                 while let Some(page) = browser.page().await? {
                     for (letter, _) in page.into_iter().filter(|(letter, _)| self.chooses(letter)) {
-                        missing.retain(|id| *id != letter.message_id());
+                        missing.remove(letter.message_id());
                         visit(self.completed(letter)).await?;
                     }
                 }
@@ -103,8 +105,11 @@ impl DeadLetters {
     }
 
     async fn take_out(&self, redrive: bool) -> Result<u64> {
-        if !self.ids.is_empty() {
+        if let Some(ids) = &self.ids {
             self.try_for_each(|_| ready(Result::<()>::Ok(()))).await?;
+            if ids.is_empty() {
+                return Ok(0);
+            }
         }
         let (cx, topic, own_topic) =
             (self.mq.context(), self.mq.config().topic(&self.topic)?, self.topic_on(&self.mq)?);
@@ -147,7 +152,7 @@ impl DeadLetters {
     }
 
     fn chooses(&self, letter: &QueueMessage) -> bool {
-        self.ids.is_empty() || self.ids.iter().any(|id| id == letter.message_id())
+        self.ids.as_ref().is_none_or(|ids| ids.contains(letter.message_id()))
     }
 
     /// A broker that expires a message moves it here as it was.

@@ -58,7 +58,7 @@ impl Args {
         let session = choice.name.session(global).await?;
         let done = session.connected(async |mq| {
             let all = mq.dead_letters(&choice.name.topic, &choice.name.group);
-            let letters = choice.ids.iter().fold(all, DeadLetters::id);
+            let letters = if choice.ids.is_empty() { all } else { all.ids(&choice.ids) };
             let acting = async {
                 match self.action {
                     Action::List(_) if choice.json => print_forms(&letters).await,

@@ -158,9 +158,10 @@ pub(super) async fn single_dead_letters_can_be_redriven_and_purged(kit: Kit) {
     let mut left = letters().list().await.unwrap();
     assert_eq!(set(ids(&left)).len(), 700);
 
-    refused(letters().id("3").id("none").purge().await, ErrorKind::NotFound, "\"none\"");
-    assert_eq!(letters().id("3").id("650").purge().await.unwrap(), 2);
-    assert_eq!(letters().id("300").redrive().await.unwrap(), 1);
+    refused(letters().ids(["3", "none"]).purge().await, ErrorKind::NotFound, "\"none\"");
+    assert_eq!(letters().ids([""; 0]).purge().await.unwrap(), 0);
+    assert_eq!(letters().ids(["3"]).ids(["650"]).purge().await.unwrap(), 2);
+    assert_eq!(letters().ids(["300"]).redrive().await.unwrap(), 1);
     assert_eq!(ids(&take(mq.subscribe(&topic, "g"), 1).await), ["300"]);
     left.retain(|letter| !["3", "300", "650"].contains(&letter.message_id()));
     assert_eq!(ids(&letters().list().await.unwrap()), ids(&left));
