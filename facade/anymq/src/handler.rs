@@ -10,8 +10,9 @@ pub type HandlerResult<T = ()> = Result<T, HandlerError>;
 
 /// Why a handler failed, and what should happen to its message.
 ///
-/// `?` builds one from any error. The message is then retried, and dead-lettered after the last attempt. A failure to
-/// decode, from anymq or `serde_json`, is permanent, and the failure of a nested call keeps its code.
+/// `?` builds one from text, or from any error that is `Send` and `Sync`. The message is then retried, and dead-lettered
+/// after the last attempt. A failure to decode, from anymq or `serde_json`, is permanent, and the failure of a nested
+/// call keeps its code.
 pub struct HandlerError {
     cause: Box<dyn StdError + Send + Sync>,
     code: Option<i32>,
@@ -61,6 +62,11 @@ impl HandlerError {
     /// The error that this was built from.
     pub fn cause(&self) -> &(dyn StdError + Send + Sync + 'static) {
         &*self.cause
+    }
+
+    /// The error that this was built from, for a function whose own errors are boxed.
+    pub fn into_cause(self) -> Box<dyn StdError + Send + Sync> {
+        self.cause
     }
 
     fn panicked(panic: Box<dyn Any + Send>) -> Self {

@@ -71,7 +71,7 @@ impl Kit {
             }
         }
         let (janitor, tap) = self.tapped().await;
-        let backend = tap.backend.lock().clone().expect("it is connected");
+        let backend = tap.backend();
         for resources in [groups, topics] {
             // A member that was made to crash may keep its group busy for a while. That leaves litter, no more.
             join_all(resources.values().map(|resource| backend.remove(resource))).await;

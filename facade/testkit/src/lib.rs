@@ -24,9 +24,6 @@ pub use seen::{Seen, eventually};
 
 use crate::kit::Kit;
 
-/// How long a case may take before it counts as hanging. It is far above what any needs on a busy machine.
-const CASE_LIMIT: Duration = Duration::from_secs(240);
-
 type Case = (&'static str, fn(Kit) -> BoxFuture<'static, ()>);
 
 /// A backend, and the configuration that reaches its broker.
@@ -34,12 +31,21 @@ type Case = (&'static str, fn(Kit) -> BoxFuture<'static, ()>);
 pub struct Target {
     backend: Arc<dyn Backend>,
     config: MessageQueueConfig,
+    case_timeout: Duration,
 }
 
 impl Target {
     /// The configuration's `backend` key does not matter: this backend is used.
     pub fn new(backend: impl Backend, config: MessageQueueConfig) -> Self {
-        Self { config: config.with_backend(backend.name()), backend: Arc::new(backend) }
+        let config = config.with_backend(backend.name());
+        Self { config, backend: Arc::new(backend), case_timeout: Duration::from_secs(240) }
+    }
+
+    /// How long a case may take before it fails as hanging. The default, 4 minutes, is far above what any needs on a
+    /// busy machine, and leaves time for a case to give up by itself, after 90 s, and say what it waited for.
+    #[must_use]
+    pub fn with_case_timeout(self, case_timeout: Duration) -> Self {
+        Self { case_timeout, ..self }
     }
 
     /// Runs every case, one after another.
@@ -55,8 +61,8 @@ impl Target {
     pub async fn run_case(&self, name: &str) -> Result<(), String> {
         let (_, case) = cases::ALL.iter().find(|case| case.0 == name).ok_or("there is no such case")?;
         let kit = Kit::new(self.clone());
-        let outcome = caught(case(kit.clone())).await;
-        outcome.and(caught(kit.clean_up()).await)
+        let outcome = caught(self.case_timeout, case(kit.clone())).await;
+        outcome.and(caught(self.case_timeout, kit.clean_up()).await)
     }
 
     #[doc(hidden)]
@@ -72,9 +78,9 @@ impl fmt::Debug for Target {
     }
 }
 
-async fn caught(work: impl Future<Output = ()>) -> Result<(), String> {
-    let ended = tokio::time::timeout(CASE_LIMIT, AssertUnwindSafe(work).catch_unwind()).await;
-    ended.map_err(|_| "it hangs")?.map_err(|panic| {
+async fn caught(limit: Duration, work: impl Future<Output = ()>) -> Result<(), String> {
+    let ended = tokio::time::timeout(limit, AssertUnwindSafe(work).catch_unwind()).await;
+    ended.map_err(|_| format!("it did not end within {limit:?}"))?.map_err(|panic| {
         let text =
             panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
         text.unwrap_or("it panicked").to_owned()

@@ -20,12 +20,17 @@ pub(crate) struct Tap {
     pub(crate) removed: Seen<Resource>,
     /// Every message that the backend handed to the engine.
     pub(crate) received: Seen<(TopicKind, String)>,
-    pub(crate) backend: Mutex<Option<Arc<dyn MessageQueue>>>,
+    backend: Mutex<Option<Arc<dyn MessageQueue>>>,
     crashed: CancellationToken,
     tamper: Mutex<Option<(TopicKind, Tamper)>>,
 }
 
 impl Tap {
+    /// The connection itself, with nothing in between.
+    pub(crate) fn backend(&self) -> Arc<dyn MessageQueue> {
+        self.backend.lock().clone().expect("it is connected")
+    }
+
     /// From now on nothing is sent or acked, and consumers are dropped without being closed.
     pub(crate) fn crash(&self) {
         self.crashed.cancel();

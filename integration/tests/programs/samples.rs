@@ -51,7 +51,7 @@ fn every_rust_sample_is_a_doctest() {
 fn cargo_reads_every_sample_of_a_manifest() {
     for (path, _, sample) in samples("toml").into_iter().filter(|(.., code)| code.starts_with(MANIFEST)) {
         let (folder, clone) = (tempfile::tempdir().unwrap(), in_repository(""));
-        let sample = sample.replace("<clone>", clone.to_str().unwrap());
+        let sample = sample.replace("<clone>", clone.to_str().unwrap()).replace("<URL>", "file:///anymq");
         for named in sample.split("path = \"").skip(1).filter_map(|rest| rest.split('"').next()) {
             assert!(Path::new(named).join("Cargo.toml").exists(), "{path:?} names {named}");
         }

@@ -71,7 +71,8 @@ impl MqRemoteClient {
     }
 }
 
-/// A call that is made when it is awaited.
+/// A call that is made when it is awaited. To spawn it or to join it with others, take its
+/// [`into_future`](IntoFuture::into_future).
 #[derive(Debug)]
 #[must_use = "nothing is called until this is awaited"]
 pub struct Invoke<R>(Order, PhantomData<fn() -> R>);
@@ -112,6 +113,8 @@ impl<R: DeserializeOwned> IntoFuture for Invoke<R> {
 }
 
 /// A stream that is asked for when this is awaited.
+///
+/// That waits for no server: a failure of the handler, or a timeout, comes when the [`Chunks`] are read.
 #[derive(Debug)]
 #[must_use = "nothing is called until this is awaited"]
 pub struct OpenStream<C>(Order, PhantomData<fn() -> C>);

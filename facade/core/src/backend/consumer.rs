@@ -22,7 +22,8 @@ pub trait Consumer: Send + Sync + 'static {
     /// its membership, keeps sending acks, and buffers a bounded amount. A message that cannot be fully mapped is still
     /// delivered.
     ///
-    /// After an error the engine closes this consumer. If the error is temporary, it subscribes again.
+    /// After an error the engine closes this consumer. If the error is temporary, it subscribes again. A group that
+    /// was removed meanwhile gives `Unavailable`, and so is made anew.
     async fn receive(&self, max: usize) -> Result<Vec<Inbound>>;
 
     /// Finishes one message. Acks come in any order and from any thread, also while `receive` waits.

@@ -59,7 +59,8 @@ pub trait MessageQueue: Send + Sync + 'static {
     }
 
     /// Joins a group, first doing what [`declare`](Self::declare) does. The consumer gets every message that is
-    /// published after this returns, unless another member does.
+    /// published after this returns, unless another member does. Members must share the work: soon after they have
+    /// joined, each gets a part of the messages that have no key.
     ///
     /// A spec without a group is a broadcast: this consumer gets its own copy, and nothing stays on the broker when it
     /// closes. On an inbox, that also creates the inbox and reads it from its first message.
@@ -81,7 +82,8 @@ pub trait MessageQueue: Send + Sync + 'static {
     /// members, or a reader that would hide messages from this one, is [`GroupSpec::busy`].
     async fn browse(&self, group: &GroupSpec) -> Result<Box<dyn Consumer>>;
 
-    /// How many messages wait for a group. A missing group is `NotFound`, and is not created.
+    /// How many messages wait for a group. Those that members hold count too, if the broker tells of them. A missing
+    /// group is `NotFound`, and is not created.
     async fn backlog(&self, group: &GroupSpec) -> Result<u64>;
 
     /// Inboxes whose owners are gone. A broker that removes them by itself has none.

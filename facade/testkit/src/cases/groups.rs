@@ -2,10 +2,11 @@
 
 use anymq::{Delivery, ErrorKind, Feature, HandlerError, MessageQueueFactory, Mq, Start};
 use futures::future::join_all;
+use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
 use super::support::*;
-use crate::{Seen, eventually, kit::Kit, tap::TappedBackend};
+use crate::{Seen, eventually, kit::Kit, seen::PATIENCE, tap::TappedBackend};
 
 pub(super) async fn a_message_published_straight_after_subscribing_is_received(kit: Kit) {
     let (publisher, subscriber, topic) = (kit.mq().await, kit.mq().await, kit.topic());
@@ -30,13 +31,10 @@ pub(super) async fn each_group_gets_every_message_even_while_another_is_stuck(ki
     let (mq, topic, all) = (kit.mq().await, kit.topic(), names(0..300));
     let (slow, go_on) = (Seen::default(), CancellationToken::new());
     let (note, wait) = (slow.clone(), go_on.clone());
-    let stuck = move |delivery: Delivery| {
-        let (note, wait) = (note.clone(), wait.clone());
-        async move {
-            wait.cancelled().await;
-            note.push(id(&delivery));
-            Ok(())
-        }
+    let stuck = async move |delivery: Delivery| {
+        wait.cancelled().await;
+        note.push(id(&delivery));
+        Ok(())
     };
     let _slow = mq.subscribe(&topic, "slow").prefetch(10).start(stuck).await.unwrap();
     let (_fast, fast) = listen(mq.subscribe(&topic, "fast")).await;
@@ -49,11 +47,10 @@ pub(super) async fn each_group_gets_every_message_even_while_another_is_stuck(ki
 pub(super) async fn members_share_the_messages_of_a_group(kit: Kit) {
     let (publisher, topic) = (kit.mq().await, kit.topic());
     let members = join_all((0..3).map(async |_| listen(kit.mq().await.subscribe(&topic, "g")).await)).await;
-    let mut published = 0;
+    let began = Instant::now();
     // A broker may take a while to spread the work. From then on it gives each message to one member.
-    loop {
-        let round = names(published..published + 120);
-        published += 120;
+    for first in (0..).step_by(120) {
+        let round = names(first..first + 120);
         send(&publisher, &topic, round.iter().map(unkeyed)).await;
         let shares = || {
             members
@@ -61,9 +58,16 @@ pub(super) async fn members_share_the_messages_of_a_group(kit: Kit) {
                 .map(|(_, seen)| seen.now().into_iter().filter(|id| round.contains(id)).collect::<Vec<_>>())
         };
         eventually("the round to be handled", || async { set(shares().flatten()).len() == 120 }).await;
-        if shares().all(|share| !share.is_empty()) && shares().flatten().count() == 120 {
+        let counts: Vec<_> = shares().map(|share| share.len()).collect();
+        if !counts.contains(&0) && counts.iter().sum::<usize>() == 120 {
             return;
         }
+        assert!(
+            began.elapsed() < PATIENCE,
+            "each member must get a part of 120 messages; they got {counts:?}"
+        );
+        // A broker that never spreads it is not flooded meanwhile.
+        sleep(began.elapsed().min(SECOND) + SECOND / 100).await;
     }
 }
 
@@ -106,16 +110,13 @@ pub(super) async fn a_drain_finishes_running_attempts_and_gives_back_the_rest(ki
     let (mq, topic) = (kit.mq().await, kit.topic());
     let (begun, finish) = (Seen::default(), CancellationToken::new());
     let (note, wait) = (begun.clone(), finish.clone());
-    let handler = move |delivery: Delivery| {
+    let handler = async move |delivery: Delivery| {
         note.push(id(&delivery));
-        let wait = wait.clone();
-        async move {
-            if id(&delivery) == "backoff" {
-                return Err("later".into());
-            }
-            wait.cancelled().await;
-            Ok(())
+        if id(&delivery) == "backoff" {
+            return Err("later".into());
         }
+        wait.cancelled().await;
+        Ok(())
     };
     let subscription =
         mq.subscribe(&topic, "g").concurrency(2).retry(sluggish()).start(handler).await.unwrap();

@@ -1,6 +1,7 @@
 //! The cases, by subject. One that is missing from the list below is dead code, which the compiler reports.
 
 mod calls;
+mod contract;
 mod failures;
 mod groups;
 mod messages;
@@ -48,6 +49,10 @@ macro_rules! with_cases {
                 priority_reorders_only_unordered_groups_and_only_where_declared,
                 a_tag_filter_passes_its_tags_and_acks_the_rest,
                 status_counts_a_group_until_it_is_removed,
+            }
+            contract {
+                a_publish_creates_no_inbox,
+                a_group_that_has_a_member_cannot_be_browsed,
             }
             failures {
                 a_failing_message_is_retried_then_dead_lettered_whole,

@@ -8,6 +8,9 @@ use futures::future::{join_all, ready};
 use super::support::*;
 use crate::{Seen, kit::Kit};
 
+const ONE_MEMBER_A_KEY: &str =
+    "all unacked messages of a key must be with one member, and what it gives back must come again first";
+
 /// The ids of each key, in the order in which each was first handled. An id is `<key>/<number>`.
 fn first_handlings(ids: &[String]) -> BTreeMap<&str, Vec<usize>> {
     let mut by_key: BTreeMap<_, Vec<_>> = BTreeMap::new();
@@ -35,12 +38,9 @@ async fn member(
     judge: fn(&Delivery) -> HandlerResult,
 ) -> Subscription {
     let handled = handled.clone();
-    let handler = move |delivery: Delivery| {
-        let handled = handled.clone();
-        async move {
-            tokio::task::yield_now().await;
-            judge(&delivery).map(|()| handled.push(id(&delivery)))
-        }
+    let handler = async move |delivery: Delivery| {
+        tokio::task::yield_now().await;
+        judge(&delivery).map(|()| handled.push(id(&delivery)))
     };
     let options =
         mq.subscribe(topic, "g").ordered(true).concurrency(8).retry(brisk(3)).dead_letter_expired(true);
@@ -59,7 +59,7 @@ pub(super) async fn a_failing_message_holds_up_its_own_key_and_no_other(kit: Kit
     send(&mq, &topic, numbered(10, 100)).await;
     let begun = begun.at_least(901).await;
     for (key, numbers) in first_handlings(&begun) {
-        assert_eq!(numbers, Vec::from_iter(0..if key == "k0" { 1 } else { 100 }), "{key}");
+        assert_eq!(numbers, Vec::from_iter(0..if key == "k0" { 1 } else { 100 }), "what began of key {key}");
     }
 }
 
@@ -85,7 +85,7 @@ pub(super) async fn keys_keep_their_order_while_members_retry_join_and_leave(kit
     }
     all_of(&handled, &ids(&messages).into_iter().map(String::from).collect::<Vec<_>>()).await;
     for (key, numbers) in first_handlings(&handled.now()) {
-        assert_eq!(numbers, Vec::from_iter(0..64), "{key}");
+        assert_eq!(numbers, Vec::from_iter(0..64), "{key} is out of order: {ONE_MEMBER_A_KEY}");
     }
 }
 
@@ -104,7 +104,9 @@ pub(super) async fn a_member_that_joins_during_a_retry_does_not_overtake_it(kit:
     send(&mq, &topic, messages[16..].to_vec()).await;
     first.close().await.unwrap();
     let handled = handled.until("every message", |ids| set(ids).len() == 32).await;
-    assert!(first_handlings(&handled).values().all(|numbers| numbers == &[0, 1, 2, 3]), "{handled:?}");
+    for (key, numbers) in first_handlings(&handled) {
+        assert_eq!(numbers, [0, 1, 2, 3], "{key} is out of order: {ONE_MEMBER_A_KEY}");
+    }
 }
 
 /// Its expectations name no backend, so all that pass it give the same handled set, order and dead letters.
