@@ -120,10 +120,12 @@ async fn run(mq: &Mq, events: Vec<Event>) -> Result<(), Box<dyn Error>> {
     // An order's events must be billed in the order they happened. Different orders go side by side.
     let (pricing, books) = (mq.remote("pricing.quote"), database.clone());
     let billing = mq.subscribe("order.events", "billing").ordered(true).concurrency(16);
-    let _billing = billing.start_json(move |event, _| bill(event, pricing, books)).await?;
+    let _billing = billing.start_json(move |event, _| bill(event, pricing.clone(), books.clone())).await?;
     let books = database.clone();
-    let _warehouse =
-        mq.subscribe("order.events", "warehouse").start_json(move |event, _| count(event, books)).await?;
+    let _warehouse = mq
+        .subscribe("order.events", "warehouse")
+        .start_json(move |event, _| count(event, books.clone()))
+        .await?;
 
     let message = |event: &Event| {
         Ok(QueueMessage::json(event)?.with_message_id(&event.event_id).with_key(&event.order))

@@ -76,7 +76,10 @@ async fn a_full_group_makes_the_publisher_wait_and_then_no_group_gets_a_copy() {
 async fn a_handler_that_publishes_to_its_own_full_topic_does_not_wait() {
     let (mq, start) = (memory("backends.memory.capacity = 1").await, Instant::now());
     let again = mq.clone();
-    let handler = async move |_| Ok(again.publish("t", "x").await.map(drop)?);
+    let handler = move |_| {
+        let mq = again.clone();
+        async move { Ok(mq.publish("t", "x").await.map(drop)?) }
+    };
     let subscription = mq.subscribe("t", "g").limit(50).start(handler).await.unwrap();
     mq.publish("t", "x").await.unwrap();
     subscription.closed().await.unwrap();
@@ -104,9 +107,12 @@ async fn a_shutdown_keeps_its_deadline_and_gives_back_what_it_cancels() {
     let (factory, config) = (MessageQueueFactory::new(), MessageQueueConfig::memory());
     let mq = factory.create(&config).await.unwrap();
     let publisher = mq.clone();
-    let handler = async move |delivery: Delivery| {
-        sleep(delivery.message().decode_json::<u32>()? * SECOND).await;
-        Ok(publisher.publish("done", "x").await.map(drop)?)
+    let handler = move |delivery: Delivery| {
+        let mq = publisher.clone();
+        async move {
+            sleep(delivery.message().decode_json::<u32>()? * SECOND).await;
+            Ok(mq.publish("done", "x").await.map(drop)?)
+        }
     };
     let _subscription = mq.subscribe("t", "g").concurrency(2).start(handler).await.unwrap();
     mq.publish_all("t", ["50", "500"]).await;
@@ -229,6 +235,7 @@ async fn large_chunks_are_held_back_by_their_bytes() {
     let (mq, made) = (memory("").await, Arc::new(AtomicUsize::new(0)));
     let count = made.clone();
     let handler = move |_: Request<()>| {
+        let count = count.clone();
         ready(Ok(stream::repeat_with(move || {
             Ok((count.fetch_add(1, Ordering::Relaxed), "x".repeat(1 << 19)))
         })))

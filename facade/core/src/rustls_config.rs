@@ -39,9 +39,15 @@ pub fn rustls_config(tls: &Tls, section: &Section) -> Result<Arc<ClientConfig>> 
         Some((chain, key)) => {
             let key = PrivateKeyDer::from_pem_file(key)
                 .map_err(|_| unusable("tls.key_file", &"it holds no private key"))?;
-            builder
-                .with_client_auth_cert(certificates("tls.cert_file", chain)?, key)
-                .map_err(|why| unusable("tls.key_file", &why))?
+            builder.with_client_auth_cert(certificates("tls.cert_file", chain)?, key).map_err(
+                |why| match why {
+                    rustls::Error::InvalidCertificate(_) => unusable(
+                        "tls.cert_file",
+                        &format_args!("{why}; give an X.509 certificate of version 3"),
+                    ),
+                    _ => unusable("tls.key_file", &why),
+                },
+            )?
         }
         None => builder.with_no_client_auth(),
     }))

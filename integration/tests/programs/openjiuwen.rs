@@ -60,17 +60,19 @@ impl Stage {
     async fn rust_server(&self) -> (Server, Seen<String>) {
         let (stopped, invoked) = (Seen::default(), Seen::default());
         let (stopped_streams, note) = (stopped.clone(), invoked.clone());
-        let echo = async move |request: Request<Value>| {
+        let echo = move |request: Request<Value>| {
             note.push(request.id().to_owned());
-            let order = request.into_payload();
-            if let Some(tag) = order.get("stopped") {
-                return Ok(json!({"stopped": stopped.now().contains(tag)}));
+            let (order, stopped) = (request.into_payload(), stopped.clone());
+            async move {
+                if let Some(tag) = order.get("stopped") {
+                    return Ok(json!({"stopped": stopped.now().contains(tag)}));
+                }
+                pause(&order, "sleep", stopped).await;
+                order["fail"].as_str().map_or(Ok(order.clone()), |text| Err(text.into()))
             }
-            pause(&order, "sleep", stopped).await;
-            order["fail"].as_str().map_or(Ok(order.clone()), |text| Err(text.into()))
         };
         let count = move |request: Request<Value>| {
-            let (order, stopped) = (request.into_payload(), stopped_streams);
+            let (order, stopped) = (request.into_payload(), stopped_streams.clone());
             let numbers = stream::iter(0..order["count"].as_u64().unwrap_or(3));
             std::future::ready(Ok(numbers.then(move |number| chunk(number, order.clone(), stopped.clone()))))
         };

@@ -68,8 +68,8 @@ fn cargo_reads_every_sample_of_a_manifest() {
 async fn every_sample_of_a_configuration_is_accepted() {
     let (folder, closed) = (tempfile::tempdir().unwrap(), TcpSocket::new_v4().unwrap());
     closed.bind("127.0.0.1:0".parse().unwrap()).unwrap();
-    let certify = "req -x509 -config /dev/null -subj /CN=sample -nodes -newkey ec \
-                   -pkeyopt ec_paramgen_curve:P-256 -keyout client.key -out client.pem";
+    let certify = "req -x509 -config /dev/null -subj /CN=sample -addext subjectAltName=DNS:sample -nodes \
+                   -newkey ec -pkeyopt ec_paramgen_curve:P-256 -keyout client.key -out client.pem";
     let made = Command::new("openssl").args(certify.split(' ')).current_dir(&folder).output().unwrap();
     assert!(made.status.success(), "{made:?}");
     fs::copy(folder.path().join("client.pem"), folder.path().join("ca.pem")).unwrap();

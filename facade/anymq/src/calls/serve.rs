@@ -54,7 +54,6 @@ impl Mq {
 /// The handlers and options of a server.
 ///
 /// A handler's error or panic reaches the caller with its code (110213 if it has none) and text. Calls are not retried.
-/// Each call runs a clone of its handler, so what calls share belongs in an `Arc`.
 #[must_use = "nothing is served until the server is started"]
 pub struct Serve {
     mq: Mq,
@@ -68,11 +67,11 @@ impl Serve {
     where
         T: DeserializeOwned,
         R: Serialize,
-        H: FnOnce(Request<T>) -> F + Clone + Send + Sync + 'static,
+        H: Fn(Request<T>) -> F + Send + Sync + 'static,
         F: Future<Output = HandlerResult<R>> + Send + 'static,
     {
         self.behaviour.invoke = Some(Box::new(move |request| {
-            let handling = request.typed().map(handler.clone());
+            let handling = request.typed().map(&handler);
             async { Ok(to_json("reply", &handling?.await?)?) }.boxed()
         }));
         self
@@ -84,11 +83,11 @@ impl Serve {
         T: DeserializeOwned,
         C: Serialize,
         S: Stream<Item = HandlerResult<C>> + Send + 'static,
-        H: FnOnce(Request<T>) -> F + Clone + Send + Sync + 'static,
+        H: Fn(Request<T>) -> F + Send + Sync + 'static,
         F: Future<Output = HandlerResult<S>> + Send + 'static,
     {
         self.behaviour.stream = Some(Box::new(move |request| {
-            let handling = request.typed().map(handler.clone());
+            let handling = request.typed().map(&handler);
             async { Ok(handling?.await?.map(|chunk| Ok(to_json("chunk", &chunk?)?)).boxed()) }.boxed()
         }));
         self

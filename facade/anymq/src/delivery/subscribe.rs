@@ -122,23 +122,20 @@ impl Subscribe {
     }
 
     /// Starts with a handler for each message. `Ok` acks; an error or a panic retries, then dead-letters.
-    ///
-    /// Each attempt runs a clone of the handler. So a closure can use what it captures as it likes, and what attempts
-    /// share belongs in an `Arc`.
     pub async fn start<H, F>(self, handler: H) -> Result<Subscription>
     where
-        H: FnOnce(Delivery) -> F + Clone + Send + Sync + 'static,
+        H: Fn(Delivery) -> F + Send + Sync + 'static,
         F: Future<Output = HandlerResult> + Send + 'static,
     {
-        let timeout = self.timeout;
-        self.start_workers(1, move |intake| workers::work(intake, timeout, handler.clone())).await
+        let (handler, timeout) = (Arc::new(handler), self.timeout);
+        self.start_workers(1, |intake| workers::work(intake, timeout, handler.clone())).await
     }
 
     /// Starts with a handler for JSON payloads. A payload that is no `T` becomes a dead letter at once.
     pub async fn start_json<T, H, F>(self, handler: H) -> Result<Subscription>
     where
         T: DeserializeOwned,
-        H: FnOnce(T, Delivery) -> F + Clone + Send + Sync + 'static,
+        H: Fn(T, Delivery) -> F + Send + Sync + 'static,
         F: Future<Output = HandlerResult> + Send + 'static,
     {
         self.start(move |delivery| {
@@ -154,13 +151,11 @@ impl Subscribe {
     /// alone become dead letters.
     pub async fn start_batch<H, F>(self, size: usize, wait: Duration, handler: H) -> Result<Subscription>
     where
-        H: FnOnce(Vec<Delivery>) -> F + Clone + Send + Sync + 'static,
+        H: Fn(Vec<Delivery>) -> F + Send + Sync + 'static,
         F: Future<Output = HandlerResult> + Send + 'static,
     {
-        let (batching, timeout) = (Arc::new(Batching::new(size, wait)), self.timeout);
-        let worker =
-            move |intake| workers::work_in_batches(intake, timeout, batching.clone(), handler.clone());
-        self.start_workers(size, worker).await
+        let (handler, timeout) = (Arc::new((Batching::new(size, wait), handler)), self.timeout);
+        self.start_workers(size, |intake| workers::work_in_batches(intake, timeout, handler.clone())).await
     }
 
     /// Starts as a stream of deliveries that the program acks itself. The reader sets the pace, so `concurrency` and

@@ -20,7 +20,7 @@ use crate::{
 pub(super) async fn work<F>(
     intake: Arc<Intake>,
     limit: Option<Duration>,
-    handler: impl FnOnce(Delivery) -> F + Clone,
+    handler: Arc<impl Fn(Delivery) -> F>,
 ) where
     F: Future<Output = HandlerResult>,
 {
@@ -30,7 +30,7 @@ pub(super) async fn work<F>(
         let outcome = {
             let handling = pin!(async {
                 intake.admit(&mut delivery).await?;
-                handler.clone()(delivery).await
+                handler(delivery).await
             });
             attempt(limit, &watch, handling).await
         };
@@ -84,11 +84,11 @@ impl Batching {
 pub(super) async fn work_in_batches<F>(
     intake: Arc<Intake>,
     limit: Option<Duration>,
-    batching: Arc<Batching>,
-    handler: impl FnOnce(Vec<Delivery>) -> F + Clone,
+    handler: Arc<(Batching, impl Fn(Vec<Delivery>) -> F)>,
 ) where
     F: Future<Output = HandlerResult>,
 {
+    let (batching, handler) = &*handler;
     while let Some(mut batch) = batching.gather(&intake).await {
         if batch.is_empty() {
             continue;
@@ -99,7 +99,7 @@ pub(super) async fn work_in_batches<F>(
             for delivery in &mut deliveries {
                 intake.admit(delivery).await?;
             }
-            handler.clone()(deliveries).await
+            handler(deliveries).await
         };
         let outcome = attempt(limit, &watch, pin!(handling)).await;
         drop(watch);

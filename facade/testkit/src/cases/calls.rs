@@ -284,11 +284,14 @@ pub(super) async fn nested_calls_on_one_topic_do_not_deadlock(kit: Kit) {
     // The burst is more than the server holds, and takes all of the caller's permits.
     let ((mq, _), topic) = (kit.configured("limits.prefetch = 4\nlimits.calls = 20").await, kit.topic());
     let inner = mq.remote(&topic);
-    let handler = async move |request: Request<String>| {
-        Ok(match request.payload().split_at(1) {
-            (name, "") => name.to_owned(),
-            (name, rest) => format!("{name}({})", inner.invoke::<String>(rest).await?),
-        })
+    let handler = move |request: Request<String>| {
+        let inner = inner.clone();
+        async move {
+            Ok(match request.payload().split_at(1) {
+                (name, "") => name.to_owned(),
+                (name, rest) => format!("{name}({})", inner.invoke::<String>(rest).await?),
+            })
+        }
     };
     let _server = mq.serve(&topic).concurrency(1).on_invoke(handler).start().await.unwrap();
     let call = |names: &str| mq.remote(&topic).invoke::<String>(names).timeout(HOUR).into_future();

@@ -31,9 +31,11 @@ impl Log {
         let (invoking, streaming, max_payload) = (self.clone(), self.clone(), mq.config().max_payload());
         mq.serve(topic)
             .drain_timeout(SECOND / 10)
-            .on_invoke(move |request: Request<Value>| invoking.end(request.into_payload(), max_payload))
+            .on_invoke(move |request: Request<Value>| {
+                invoking.clone().end(request.into_payload(), max_payload)
+            })
             .on_stream(move |request: Request<Value>| {
-                let (log, order) = (streaming, request.into_payload());
+                let (log, order) = (streaming.clone(), request.into_payload());
                 let (made, pause) = (log.chunks.clone(), order["pause_ms"].as_u64());
                 let chunks = stream::iter(0..order["count"].as_u64().unwrap_or(0)).then(move |number| {
                     made.fetch_add(1, Ordering::Relaxed);

@@ -64,7 +64,7 @@ pub(super) async fn send(
 pub(super) fn noting<T: Clone + Debug>(
     seen: &Seen<T>,
     note: fn(&Delivery) -> T,
-) -> impl FnOnce(Delivery) -> Ready<HandlerResult> + Clone + use<T> {
+) -> impl Fn(Delivery) -> Ready<HandlerResult> + use<T> {
     let seen = seen.clone();
     move |delivery| {
         seen.push(note(&delivery));

@@ -88,7 +88,7 @@ pub async fn stream(run: &Run) -> Result<Figures> {
     let (payload, sent) = (Arc::new(Payload::new(run.shape().bytes)), Arc::new(AtomicU64::new(0)));
     let shared = (payload.clone(), sent.clone());
     let chunks_for = move |request: Request<Duration>| {
-        let ((payload, sent), end) = (shared, Instant::now() + request.into_payload());
+        let ((payload, sent), end) = (shared.clone(), Instant::now() + request.into_payload());
         let ids = (0..).take_while(move |&id| id == 0 || Instant::now() < end);
         future::ok(stream::iter(ids.map(move |id| {
             sent.store(id + 1, Relaxed);

@@ -112,13 +112,17 @@ impl Args {
         let options = self.tags.iter().fold(options, |options, tag| options.tag(tag));
         let options = self.count.into_iter().fold(options, |options, count| options.limit(count));
         match self.exec.as_deref().map(Arc::<str>::from) {
-            Some(script) => options.start(move |delivery| handlers.exec(script, delivery)).await,
+            Some(script) => {
+                options.start(move |delivery| handlers.clone().exec(script.clone(), delivery)).await
+            }
             None => {
                 // `timeouts.handler` would make dead letters of what a pager has not read yet.
                 let options = options.handler_timeout(Duration::MAX);
                 // An ordered batch would gather by key, and print out of the order of arrival.
                 let size = if self.ordered { 1 } else { PRINT_AT_ONCE.div_ceil(concurrency) };
-                options.start_batch(size, Duration::ZERO, move |batch| handlers.print(batch, json)).await
+                options
+                    .start_batch(size, Duration::ZERO, move |batch| handlers.clone().print(batch, json))
+                    .await
             }
         }
     }

@@ -20,11 +20,15 @@ pub(super) fn answer(options: Serve, script: &str, limit: usize) -> Serve {
             .map_err(|error| HandlerError::new(format!("cannot run sh: {error}")))
     };
     let spawn_for_stream = spawn.clone();
-    options.on_invoke(async move |request| reply(spawn(request)?, limit).await).on_stream(
-        async move |request| {
-            Ok(stream::try_unfold(spawn_for_stream(request)?, move |child| next_chunk(child, limit)))
-        },
-    )
+    options
+        .on_invoke(move |request| {
+            let child = spawn(request);
+            async move { reply(child?, limit).await }
+        })
+        .on_stream(move |request| {
+            let child = spawn_for_stream(request);
+            async move { Ok(stream::try_unfold(child?, move |child| next_chunk(child, limit))) }
+        })
 }
 
 async fn reply(mut child: Child, limit: usize) -> HandlerResult<Json> {
