@@ -26,13 +26,13 @@ async fn a_broker_that_does_not_answer_is_named_with_the_key_to_change() {
 async fn closing_sends_what_is_still_queued() {
     let (kafka, spec) = (Kafka::with(json!({ "options": { "linger.ms": 500 } })).await, group("flush"));
     kafka.declare(&spec).await.unwrap();
-    kafka.publish(spec.topic(), numbered(0..1)).await;
-    // The topic is known now, so the first poll queues the whole batch.
-    let unconfirmed = Box::pin(kafka.try_publish(spec.topic(), numbered(1..1000)));
+    kafka.publish(spec.topic(), numbered(0..1000)).await;
+    // The client for large batches knows the topic now, so the first poll queues the whole batch.
+    let unconfirmed = Box::pin(kafka.try_publish(spec.topic(), numbered(1000..2000)));
     _ = futures::future::poll_immediate(unconfirmed).await;
     kafka.0.close().await.unwrap();
     assert_eq!(kafka.0.ping().await.unwrap_err().kind(), ErrorKind::Closed);
-    Kafka::new().await.await_backlog(&spec, 1000).await;
+    Kafka::new().await.await_backlog(&spec, 2000).await;
 }
 
 /// One broker serves three scenes, since starting it is what takes the time.
