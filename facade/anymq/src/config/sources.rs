@@ -9,6 +9,8 @@ use figment::{
 };
 use serde_json::{Value, json};
 
+use crate::built_in::canonical;
+
 fn bad(text: String) -> Error {
     Error::new(ErrorKind::Config, text)
 }
@@ -68,7 +70,15 @@ pub(super) fn layer(file: Value, name: &str, variables: Vec<(String, String)>) -
     let mut sources = Sources::new(name);
     let mut layers = vec![file];
     for (variable, value) in variables {
-        let path: Vec<_> = variable.trim_start_matches("ANYMQ_").split("__").map(str::to_lowercase).collect();
+        let mut path: Vec<_> =
+            variable.trim_start_matches("ANYMQ_").split("__").map(str::to_lowercase).collect();
+        // The file may know a backend by another of its names.
+        if let [table, backend, ..] = &mut path[..]
+            && let Some(tables) = layers[0]["backends"].as_object().filter(|_| table == "backends")
+            && let Some(written) = tables.keys().find(|written| canonical(written) == canonical(backend))
+        {
+            backend.clone_from(written);
+        }
         layers.push(path.iter().rev().fold(Value::String(value), |inner, key| json!({ key: inner })));
         sources.add_variable(path, variable);
     }
@@ -103,6 +113,14 @@ mod tests {
         assert_eq!((config.backend(), config.max_payload(), config.limits().prefetch()), ("kafka", 1024, 7));
         let table: Value = config.settings("test").unwrap().backend().parse().unwrap();
         assert_eq!(table, json!({"url": "a", "password": "007"}));
+    }
+
+    #[test]
+    fn a_variable_finds_the_table_of_a_backend_under_its_alias() {
+        let toml = "backend = 'amqp'\n[backends.rabbitmq]\nurl = 'a'\nusername = 'u'";
+        let config = load(toml, &[("ANYMQ_BACKENDS__AMQP__URL", "b")]).unwrap();
+        let table: Value = config.settings("test").unwrap().backend().parse().unwrap();
+        assert_eq!(table, json!({"url": "b", "username": "u"}));
     }
 
     #[test]
