@@ -100,6 +100,8 @@ impl Migrate {
         let destination =
             own_settings_or_new(to, to.group(&topic, &group)?.with_ordered(spec.ordered())).await?;
         refuse_same_broker(&source, &target, &topic).await?;
+        // Browsing is refused beside a member, so nothing is moved from a group that has one.
+        Browser::open(from, &spec).await?.close_after(async { Ok(()) }).await?;
         source.dead_letters(&topic, &group).move_to(&target, |letters| progress.add(0, letters)).await?;
 
         let route = Route { from, to, spec: &spec, destination: &destination, group: &group };
@@ -108,8 +110,6 @@ impl Migrate {
             route.move_backlog(&mut until, &mut progress).await?;
             return Ok(progress.moved);
         }
-        // Following joins the group, which would share it with any consumer. Browsing is refused beside one.
-        Browser::open(from, &spec).await?.close_after(async { Ok(()) }).await?;
         let mut feed = Feed::open(from, spec.clone()).await?;
         let followed: Result<()> = async {
             loop {

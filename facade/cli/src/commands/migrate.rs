@@ -67,8 +67,10 @@ impl Args {
         let moved = migration
             .on_progress(move |moved| shown.set_position(moved.messages() + moved.dead_letters()))
             .await;
+        // Finishing moves the bar to its end.
+        let done = bar.position();
         bar.finish_and_clear();
-        let moved = moved.map_err(|error| match bar.position() {
+        let moved = moved.map_err(|error| match done {
             0 => Failure::from(error),
             done => Failure::from(error)
                 .reword(|why| format!("{why}\n{} moved before that; {GO_ON}", count(done, "message"))),
