@@ -34,7 +34,7 @@ async fn measure(broker: Broker) -> anymq::Result<()> {
     for backlog in [0, 100_000, 1_000_000] {
         while published < backlog {
             let receipts = mq.publish_all(&topic, vec![QueueMessage::new(vec![b'x'; 256]); 10_000]).await;
-            published += receipts.into_iter().collect::<anymq::Result<Vec<_>>>()?.len();
+            published += receipts.into_result()?.len();
         }
         // Time for the consumer to fetch all that it is going to.
         tokio::time::sleep(Duration::from_secs(3)).await;

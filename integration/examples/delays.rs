@@ -15,10 +15,7 @@ async fn lateness(mq: &Mq, topic: &str, arrivals: &Seen<(u64, Instant)>, delays:
     let (before, sent) = (arrivals.now().len(), Instant::now());
     let message =
         |&millis: &u64| QueueMessage::text(millis.to_string()).with_delay(Duration::from_millis(millis));
-    mq.publish_all(topic, delays.iter().map(message))
-        .await
-        .into_iter()
-        .for_each(|receipt| drop(receipt.unwrap()));
+    mq.publish_all(topic, delays.iter().map(message)).await.into_result().unwrap();
     let arrived = arrivals.at_least(before + delays.len()).await;
     let late = arrived[before..].iter().map(|(millis, at)| (*at - sent).as_millis() as i64 - *millis as i64);
     (late.clone().min().unwrap(), late.max().unwrap())
@@ -39,10 +36,7 @@ async fn measure(broker: Broker) -> anymq::Result<()> {
     let before = resident_mib(std::process::id());
     let far = QueueMessage::new(vec![b' '; 1024]).with_delay(Duration::from_secs(3600));
     for _ in 0..WAITING / 500 {
-        mq.publish_all(&topic, vec![far.clone(); 500])
-            .await
-            .into_iter()
-            .try_for_each(|receipt| receipt.map(drop))?;
+        mq.publish_all(&topic, vec![far.clone(); 500]).await.into_result()?;
     }
     let (_, immediate) = lateness(&mq, &topic, &arrivals, &[0]).await;
     let (_, second) = lateness(&mq, &topic, &arrivals, &[1000]).await;

@@ -187,6 +187,16 @@ pub(crate) async fn remove(queue: &AmqpQueue, what: &Resource) -> Result<()> {
                     format!("{spec} reads a queue that the configuration names; delete that on the broker");
                 return Err(Error::new(ErrorKind::Unsupported, text));
             }
+            // A quorum queue refuses `if_unused`.
+            if queue
+                .admin()
+                .await?
+                .find_queue(&found.name)
+                .await?
+                .is_some_and(|queue| queue.consumer_count() > 0)
+            {
+                return Err(spec.busy());
+            }
             found.name
         }
         Resource::Topic(topic) => match topic.kind() {

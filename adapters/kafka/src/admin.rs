@@ -115,8 +115,10 @@ pub(crate) fn remove(connection: &Connection, what: &Resource) -> Result<()> {
         }
         Resource::Group(spec) if spec.group().is_some() => {
             connection.ping()?;
-            delete_group(connection, &names.group(spec), SETTLING)
-                .map_err(|error| error.context(format_args!("removing {spec}")))?;
+            delete_group(connection, &names.group(spec), SETTLING).map_err(|error| match error.kind() {
+                ErrorKind::Conflict => spec.busy().with_source(error),
+                _ => error.context(format_args!("removing {spec}")),
+            })?;
             if group::holds_letters(spec) {
                 delete_topic(connection, names.topic(spec.topic()))?;
             }

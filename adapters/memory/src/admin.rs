@@ -29,8 +29,13 @@ impl MemoryQueue {
             _ => return Err(what.unsupported()),
         };
         if let Some(topic) = topic {
-            topic
-                .lock()
+            let mut state = topic.lock();
+            if let Resource::Group(spec) = what
+                && state.existing(spec).is_ok_and(|group| group.has_members())
+            {
+                return Err(spec.busy());
+            }
+            state
                 .groups
                 .retain(|group| only.is_some_and(|only| only.is_none() || group.name.as_ref() != only));
             topic.room.notify_waiters();

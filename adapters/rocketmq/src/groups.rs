@@ -87,6 +87,9 @@ pub(crate) async fn delete(connection: &Connection, spec: &GroupSpec) -> Result<
     let request =
         Request::new(RequestCode::DeleteSubscriptionGroup).with("groupName", &name).with("cleanOffset", true);
     for broker in topics::brokers(connection).await? {
+        if !members(&connection.link, &broker, &name).await?.is_empty() {
+            return Err(spec.busy());
+        }
         connection.link.call(&broker.address, request.clone()).await?;
     }
     connection.reached.lock().retain(|(group, _), _| *group != name);

@@ -131,7 +131,7 @@ async fn run(mq: &Mq, events: Vec<Event>) -> Result<(), Box<dyn Error>> {
         Ok(QueueMessage::json(event)?.with_message_id(&event.event_id).with_key(&event.order))
     };
     let messages = events.iter().map(message).collect::<anymq::Result<Vec<_>>>()?;
-    mq.publish_all("order.events", messages).await.into_iter().try_for_each(|receipt| receipt.map(drop))?;
+    mq.publish_all("order.events", messages).await.into_result()?;
 
     let applied = |books: &Books| {
         events

@@ -5,7 +5,7 @@ use std::sync::{
     atomic::{AtomicBool, Ordering},
 };
 
-use anymq_core::{Consumer, Error, ErrorKind, GroupSpec, QueueMessage, Result, Token};
+use anymq_core::{Consumer, Error, ErrorKind, GroupSpec, QueueMessage, Resource, Result, Token};
 use tokio::time::timeout;
 
 use crate::{context::Context, time::Pauses};
@@ -37,6 +37,8 @@ impl Ack {
 pub(crate) struct Feed {
     cx: Arc<Context>,
     spec: GroupSpec,
+    /// The group that holds the dead letters, if any are written.
+    holding: Option<Resource>,
     link: Arc<Link>,
     pauses: Pauses,
 }
@@ -44,7 +46,19 @@ pub(crate) struct Feed {
 impl Feed {
     pub(crate) async fn open(cx: &Arc<Context>, spec: GroupSpec) -> Result<Self> {
         let consumer = cx.insist(format!("subscribe to {spec}"), || cx.backend.subscribe(&spec)).await?;
-        Ok(Self { cx: cx.clone(), spec, link: Link::new(consumer), pauses: Pauses::for_outage() })
+        Ok(Self {
+            cx: cx.clone(),
+            spec,
+            holding: None,
+            link: Link::new(consumer),
+            pauses: Pauses::for_outage(),
+        })
+    }
+
+    /// Also declares the dead letters, now and at each reconnect: a broker that has lost the group has lost them too.
+    pub(crate) async fn with_dead_letters(cx: &Arc<Context>, spec: GroupSpec) -> Result<Self> {
+        cx.declare_dead_letters(&spec).await?;
+        Ok(Self { holding: spec.dead_letters().map(Resource::Group), ..Self::open(cx, spec).await? })
     }
 
     /// The next messages, after as many reconnects as it takes. An error is final. Drop this future only to close.
@@ -87,7 +101,7 @@ impl Feed {
         _ = self.close().await;
         loop {
             self.pauses.wait().await;
-            match timeout(cx.config.timeouts().admin.get(), cx.backend.subscribe(&self.spec)).await {
+            match timeout(cx.config.timeouts().admin.get(), self.join_again()).await {
                 Ok(Ok(consumer)) => {
                     tracing::info!(source = %self.spec, "subscribed again");
                     self.link = Link::new(consumer);
@@ -100,6 +114,13 @@ impl Feed {
                 Err(_) => tracing::debug!(source = %self.spec, "the broker is still silent"),
             }
         }
+    }
+
+    async fn join_again(&self) -> Result<Box<dyn Consumer>> {
+        if let Some(holding) = &self.holding {
+            self.cx.backend.declare(holding).await?;
+        }
+        self.cx.backend.subscribe(&self.spec).await
     }
 }
 

@@ -28,9 +28,10 @@ pub(crate) enum Verdict {
 }
 
 impl HandlerError {
-    /// A failure that another attempt may mend. Give it an error, or just text.
+    /// A failure that another attempt may mend. Give it an error, or just text. Unlike `?`, it makes even a failure to
+    /// decode worth a retry.
     pub fn new(cause: impl Into<Self>) -> Self {
-        cause.into()
+        Self { verdict: Verdict::Retry, ..cause.into() }
     }
 
     /// A failure that no attempt will mend: the message is dead-lettered at once.
@@ -44,14 +45,15 @@ impl HandlerError {
     }
 
     /// Stops the subscription and gives the message back to its group, without counting a failure.
+    /// [`Mq::health`](crate::Mq::health) then fails until the subscription is dropped.
     pub fn release(cause: impl Into<Self>) -> Self {
         Self { verdict: Verdict::Release, ..cause.into() }
     }
 
-    /// Sets the `error_code` that the dead letter or the caller gets.
+    /// Sets the `error_code` that the dead letter or the caller gets. Zero, which means success on the wire, sets none.
     #[must_use]
     pub fn with_code(self, code: i32) -> Self {
-        Self { code: Some(code), ..self }
+        Self { code: Some(code).filter(|&code| code != 0), ..self }
     }
 
     /// The code, if one was set.

@@ -68,4 +68,4 @@ pub use groups::{DeadLetters, Declare, GroupStatus, Migrate, Migrated};
 pub use handler::{HandlerError, HandlerResult};
 pub use middleware::{Middleware, Route};
 pub use mq::{Mq, Shutdown};
-pub use publish::{Publish, PublishAll, Receipt};
+pub use publish::{Publish, PublishAll, Published, Receipt};

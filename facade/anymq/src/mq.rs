@@ -63,8 +63,8 @@ impl Mq {
     }
 
     /// For a readiness probe: `Ok` when the broker answers within two seconds, every subscription, server and inbox
-    /// is connected, and no shutdown has begun. A subscription or server that has ended with an error counts against it
-    /// until its handle is dropped.
+    /// is connected, and no shutdown has begun. A subscription or server that has ended with an error, or by a
+    /// handler's [release](crate::HandlerError::release), counts against it until its handle is dropped.
     pub async fn health(&self) -> Result<()> {
         let cx = &self.0.cx;
         if cx.services.draining.is_cancelled() {
@@ -86,8 +86,8 @@ impl Mq {
     ///
     /// Handlers can still publish and call while they finish. Afterwards every clone refuses work with `Closed`. A
     /// second shutdown gives the result of the first.
-    pub fn shutdown(&self) -> Shutdown<'_> {
-        Shutdown { mq: self, timeout: self.config().timeouts().shutdown.get() }
+    pub fn shutdown(&self) -> Shutdown {
+        Shutdown { mq: self.clone(), timeout: self.config().timeouts().shutdown.get() }
     }
 }
 
@@ -103,12 +103,12 @@ impl fmt::Debug for Mq {
 /// A shutdown that happens when it is awaited.
 #[derive(Debug)]
 #[must_use = "nothing is shut down until this is awaited"]
-pub struct Shutdown<'a> {
-    mq: &'a Mq,
+pub struct Shutdown {
+    mq: Mq,
     timeout: Duration,
 }
 
-impl Shutdown<'_> {
+impl Shutdown {
     /// How long the whole shutdown may take, in place of `timeouts.shutdown`. Shortly before then, handlers that
     /// still run are cancelled and their messages given back, and the result is a `Timeout`.
     pub fn timeout(self, timeout: Duration) -> Self {
@@ -146,9 +146,9 @@ impl Shutdown<'_> {
     }
 }
 
-impl<'a> IntoFuture for Shutdown<'a> {
+impl IntoFuture for Shutdown {
     type Output = Result<()>;
-    type IntoFuture = BoxFuture<'a, Self::Output>;
+    type IntoFuture = BoxFuture<'static, Self::Output>;
 
     fn into_future(self) -> Self::IntoFuture {
         Box::pin(async move { self.mq.0.shutdown.get_or_init(|| self.run()).await.clone() })

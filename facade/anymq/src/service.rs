@@ -43,13 +43,6 @@ impl Services {
     pub(crate) fn failure(&self) -> Option<Error> {
         self.failures.lock().iter().find_map(|failure| failure.upgrade()?.get().cloned())
     }
-
-    fn note_failure(&self, failure: &Arc<OnceLock<Error>>, error: &Error) {
-        _ = failure.set(error.clone());
-        let mut failures = self.failures.lock();
-        failures.retain(|earlier| earlier.strong_count() > 0);
-        failures.push(Arc::downgrade(failure));
-    }
 }
 
 /// A service's place in its `Mq`, from before it subscribes until it has closed.
@@ -59,6 +52,8 @@ pub(crate) struct Slot {
     /// Cancelled to start the drain.
     pub(crate) stop: CancellationToken,
     ended: CancellationToken,
+    /// The [`Service`] holds it.
+    failure: Weak<OnceLock<Error>>,
     _counted: TaskTrackerToken,
 }
 
@@ -66,7 +61,14 @@ impl Slot {
     /// Waits for an earlier member of the same group only if that one is draining already.
     pub(crate) async fn claim(cx: &Arc<Context>, name: &str, spec: &GroupSpec) -> Result<Self> {
         let (stop, ended) = (cx.services.draining.child_token(), CancellationToken::new());
-        let mut slot = Self { cx: cx.clone(), group: None, stop, ended, _counted: cx.services.tasks.token() };
+        let mut slot = Self {
+            cx: cx.clone(),
+            group: None,
+            stop,
+            ended,
+            failure: Weak::new(),
+            _counted: cx.services.tasks.token(),
+        };
         if slot.stop.is_cancelled() {
             return Err(shut_down());
         }
@@ -109,20 +111,29 @@ impl Slot {
         }
     }
 
+    /// Makes the `Mq` unhealthy for as long as the program holds the service.
+    pub(crate) fn note_failure(&self, error: &Error) {
+        let Some(failure) = self.failure.upgrade() else { return };
+        _ = failure.set(error.clone());
+        let mut failures = self.cx.services.failures.lock();
+        failures.retain(|earlier| earlier.strong_count() > 0);
+        failures.push(self.failure.clone());
+    }
+
     /// Runs the service in the background.
-    pub(crate) fn run<F>(self, service: impl FnOnce(Arc<Self>) -> F) -> Service
+    pub(crate) fn run<F>(mut self, service: impl FnOnce(Arc<Self>) -> F) -> Service
     where
         F: Future<Output = Result<()>> + Send + 'static,
     {
+        let failure = Arc::<OnceLock<Error>>::default();
+        self.failure = Arc::downgrade(&failure);
         let (runtime, stop, slot) = (self.cx.runtime.clone(), self.stop.clone(), Arc::new(self));
         let running = service(slot.clone());
-        let failure = Arc::<OnceLock<Error>>::default();
-        let while_held = Arc::downgrade(&failure);
         let task = runtime.spawn(async move {
             let outcome = running.await;
             if let Err(error) = &outcome {
                 tracing::warn!(group = slot.group, %error, "a subscription ended badly");
-                while_held.upgrade().inspect(|failure| slot.cx.services.note_failure(failure, error));
+                slot.note_failure(error);
                 if slot.cx.services.draining.is_cancelled() {
                     slot.cx.services.drain_error.lock().get_or_insert_with(|| error.clone());
                 }

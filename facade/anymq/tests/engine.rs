@@ -97,7 +97,7 @@ async fn a_stuck_member_holds_no_more_than_its_prefetch_and_runs_no_more_than_it
         pending()
     };
     let _stuck = stuck.subscribe("t", "g").concurrency(3).prefetch(10).start(handler).await.unwrap();
-    stuck.publish_all("t", vec!["x"; 1000]).await;
+    stuck.publish_all("t", vec!["x"; 1000]).await.into_result().unwrap();
     other.subscribe("t", "g").limit(990).start(async |_| Ok(())).await.unwrap().closed().await.unwrap();
     assert_eq!((running.load(Ordering::Relaxed), backlog(&other, "g").await), (3, 10));
 }
@@ -115,7 +115,7 @@ async fn a_shutdown_keeps_its_deadline_and_gives_back_what_it_cancels() {
         }
     };
     let _subscription = mq.subscribe("t", "g").concurrency(2).start(handler).await.unwrap();
-    mq.publish_all("t", ["50", "500"]).await;
+    mq.publish_all("t", ["50", "500"]).await.into_result().unwrap();
     sleep(SECOND).await;
     let start = Instant::now();
     assert_eq!(mq.shutdown().timeout(60 * SECOND).await.unwrap_err().kind(), ErrorKind::Timeout);
@@ -290,7 +290,10 @@ async fn a_saturated_server_starts_requests_in_the_order_they_came() {
     let (mq, (seen, mut started)) = (memory("").await, mpsc::unbounded_channel());
     mq.declare("t", "default").await.unwrap();
     let request = |n| json!({"__class__": "DmqRequestMessage", "message_id": format!("m{n}"), "reply_topic": "r", "payload": n});
-    mq.publish_all("t", (0..400).map(|n| QueueMessage::json(&request(n)).unwrap())).await;
+    mq.publish_all("t", (0..400).map(|n| QueueMessage::json(&request(n)).unwrap()))
+        .await
+        .into_result()
+        .unwrap();
     let handler = move |request: Request<u32>| ready(seen.send(request.into_payload()).map_err(Into::into));
     let _server = mq.serve("t").concurrency(1).on_invoke(handler).start().await.unwrap();
     for n in 0..400 {
@@ -306,7 +309,7 @@ async fn a_subscription_that_has_died_fails_the_health_check_while_it_is_held() 
     let mq = factory.create(&config.with_overrides("create_topics = false").unwrap()).await.unwrap();
     let subscription = mq.subscribe("t", "g").start(async |_| Ok(())).await.unwrap();
     mq.health().await.unwrap();
-    owner.remove_group("t", "g").await.and(owner.remove_topic("t").await).unwrap();
+    owner.remove_topic("t").await.unwrap();
     assert_eq!(subscription.closed().await.unwrap_err().kind(), ErrorKind::NotFound);
     assert!(mq.health().await.unwrap_err().message().contains("has ended"));
     drop(subscription);

@@ -38,7 +38,8 @@ async fn messages_are_counted_and_timed_on_their_whole_way() {
 
         mq.publish("t", "good").await.unwrap();
         let short_lived = QueueMessage::text("late").with_ttl(SECOND);
-        mq.publish_all("t", [short_lived, QueueMessage::default().with_priority(10), "bad".into()]).await;
+        let one_invalid = [short_lived, QueueMessage::default().with_priority(10), "bad".into()];
+        mq.publish_all("t", one_invalid).await.into_result().unwrap_err();
         sleep(SECOND).await;
         assert_has(&prometheus, &["handle_in_flight{topic=t,group=g} 1"]);
         subscription.closed().await.unwrap();
@@ -102,7 +103,7 @@ async fn calls_are_counted_at_both_ends_and_no_label_names_an_inbox() {
 async fn a_lost_consumer_counts_as_a_reconnect() {
     recorded(async |mq, prometheus| {
         let _subscription = mq.subscribe("t", "g").start(async |_| Ok(())).await.unwrap();
-        mq.remove_group("t", "g").await.unwrap();
+        mq.remove_topic("t").await.unwrap();
         sleep(Duration::from_millis(1)).await;
         assert_has(&prometheus, &["reconnects_total{} 1", "reconnecting{} 1"]);
         sleep(SECOND).await;

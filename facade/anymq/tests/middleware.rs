@@ -60,7 +60,7 @@ async fn every_shape_of_handler_gets_only_what_the_middleware_lets_through() {
     let keyed = |payload: &str| QueueMessage::text(payload).with_key("k");
     mq.publish("t", keyed("1")).await.unwrap();
     plain.publish("t", keyed("2")).await.unwrap();
-    mq.publish_all("t", [keyed("3")]).await.remove(0).unwrap();
+    mq.publish_all("t", [keyed("3")]).await.into_result().unwrap();
 
     assert_eq!(text(&raw.next().await.unwrap().unwrap()), r#"{"outer":{"inner":1}}"#);
     let streamed = stream.map_ok(|pending| (text(&pending), pending.ack()).0);

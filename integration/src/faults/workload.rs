@@ -60,7 +60,7 @@ impl Client {
             due_ms.into_iter().fold(message, QueueMessage::with_deliver_at_ms)
         });
         let publish = self.mq.publish_all(TOPIC, messages).timeout(DEADLINE);
-        let receipts = self.history.timed("publish", DEADLINE, publish).await.unwrap_or_default();
+        let receipts = self.history.timed("publish", DEADLINE, publish).await.into_iter().flatten();
         let confirmed = ids.into_iter().zip(receipts).filter_map(|(id, receipt)| receipt.ok().map(|_| id));
         confirmed.inspect(|&id| self.history.confirm(id)).collect()
     }

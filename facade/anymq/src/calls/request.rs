@@ -41,9 +41,10 @@ impl<T> Request<T> {
         self.deadline
     }
 
-    /// The time left until the [`deadline`](Self::deadline).
+    /// The time left until the [`deadline`](Self::deadline). It is never zero, which as a call's timeout would mean no
+    /// limit.
     pub fn remaining(&self) -> Option<Duration> {
-        self.deadline.map(|deadline| deadline.duration_since(Instant::now()))
+        self.deadline.map(|deadline| deadline.duration_since(Instant::now()).max(Duration::from_millis(1)))
     }
 
     /// The message that carried the request, for its headers and properties. Its payload is the whole envelope.

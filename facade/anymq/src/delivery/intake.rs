@@ -1,6 +1,10 @@
 //! The shared heart of one subscription: it takes messages in from the feed and hands attempts out.
 
-use std::{convert::Infallible, sync::Arc, time::Duration};
+use std::{
+    convert::Infallible,
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
 
 use anymq_core::{Feature, GroupSpec, QueueMessage, Result, engine::Lifecycle};
 use parking_lot::Mutex;
@@ -31,6 +35,8 @@ pub(super) struct Intake {
     pub(super) stop: CancellationToken,
     /// Cancelled when the drain is over.
     pub(super) ended: CancellationToken,
+    /// Why a handler stopped the subscription.
+    pub(super) released: OnceLock<String>,
     schedule: Mutex<Schedule>,
     /// A job may be ready.
     work: Notify,
@@ -56,8 +62,20 @@ impl Intake {
         let schedule = Mutex::new(Schedule::new(spec.ordered(), by_priority, limit));
         let (source, ended) = (Arc::new(source), CancellationToken::new());
         let [work, room, timer, idle] = std::array::from_fn(|_| Notify::new());
-        let intake =
-            Arc::new(Self { cx, spec, source, retry, stop, ended, schedule, work, room, timer, idle });
+        let intake = Arc::new(Self {
+            cx,
+            spec,
+            source,
+            retry,
+            stop,
+            ended,
+            released: OnceLock::new(),
+            schedule,
+            work,
+            room,
+            timer,
+            idle,
+        });
         // A limit of none is reached already.
         intake.update(|_| ());
         intake

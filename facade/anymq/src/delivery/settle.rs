@@ -48,13 +48,14 @@ impl Intake {
         self.update(|schedule| schedule.finish(job.ticket, counts));
     }
 
-    /// When a job failed together with others, the fault may be theirs, so it always gets an attempt alone.
+    /// When a job failed together with others, the fault may be theirs, so in a group it always gets an attempt alone.
     pub(super) fn fail(self: &Arc<Self>, job: Job, error: &HandlerError, alone: bool) {
-        let attempts = job.ticket.attempts;
+        let (attempts, alone) = (job.ticket.attempts, alone || self.source.group.is_none());
         let may_retry = !alone || attempts < self.retry.attempts;
         let wait = match error.verdict {
             Verdict::Release => {
-                tracing::debug!(source = %self.spec, %error, "a handler stopped the subscription");
+                tracing::info!(source = %self.spec, %error, "a handler stopped the subscription");
+                _ = self.released.set(error.to_string());
                 self.stop.cancel();
                 return self.update(|schedule| schedule.abandon());
             }

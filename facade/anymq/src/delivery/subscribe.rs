@@ -188,8 +188,7 @@ impl Subscribe {
     async fn open(self, batch: usize) -> Result<(Slot, Arc<Intake>, Feed)> {
         let (cx, spec) = (self.mq.context(), self.spec(batch)?);
         let slot = Slot::claim(cx, &self.source.topic, &spec).await?;
-        cx.declare_dead_letters(&spec).await?;
-        let feed = Feed::open(cx, spec.clone()).await?;
+        let feed = Feed::with_dead_letters(cx, spec.clone()).await?;
         let intake = Intake::new(cx.clone(), spec, self.source, self.retry, self.limit, slot.stop.clone());
         Ok((slot, intake, feed))
     }

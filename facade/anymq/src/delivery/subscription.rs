@@ -2,7 +2,7 @@
 
 use std::{fmt, sync::Arc, time::Duration};
 
-use anymq_core::Result;
+use anymq_core::{Error, ErrorKind, Result};
 use tokio::task::JoinSet;
 
 use super::intake::Intake;
@@ -33,6 +33,12 @@ impl Subscription {
                 Err(error) = intake.receive(&mut feed) => Err(error),
                 never = intake.run_timers() => match never {},
             };
+            if let Some(why) = intake.released.get() {
+                slot.note_failure(&Error::new(
+                    ErrorKind::Closed,
+                    format!("a handler of {} gave up: {why}", intake.spec),
+                ));
+            }
             let drained = slot.drain(drain_timeout, intake.idle()).await;
             intake.ended.cancel();
             workers.shutdown().await;

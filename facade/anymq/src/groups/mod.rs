@@ -15,8 +15,8 @@ impl Mq {
     /// Prepares a durable group without consuming: it keeps all that is published from now on.
     ///
     /// Declaring again changes nothing. A group that exists with another `ordered` setting is a `Conflict`.
-    pub fn declare(&self, topic: &str, group: &str) -> Declare<'_> {
-        Declare { mq: self, spec: self.context().group(topic, group) }
+    pub fn declare(&self, topic: &str, group: &str) -> Declare {
+        Declare { mq: self.clone(), spec: self.context().group(topic, group) }
     }
 
     /// How many messages wait for a group, and how many dead letters it has.
@@ -31,16 +31,16 @@ impl Mq {
         Ok(GroupStatus { backlog, dead_letters: dead_letters.unwrap_or(0) })
     }
 
-    /// Deletes a group with its backlog and its dead letters. Close its members first.
+    /// Deletes a group with its backlog and its dead letters. One that still has members after `timeouts.admin` is
+    /// refused, and stays whole.
     pub async fn remove_group(&self, topic: &str, group: &str) -> Result<()> {
         let (cx, spec) = (self.context(), self.context().group(topic, group)?);
         let _operation = cx.begin()?;
-        if let Some(holding) = spec.dead_letters() {
-            let topic = holding.topic().clone();
-            cx.remove(Resource::Group(holding)).await?;
-            cx.remove(Resource::Topic(topic)).await?;
-        }
-        cx.remove(Resource::Group(spec)).await
+        cx.remove(Resource::Group(spec.clone())).await?;
+        let Some(holding) = spec.dead_letters() else { return Ok(()) };
+        let topic = holding.topic().clone();
+        cx.remove(Resource::Group(holding)).await?;
+        cx.remove(Resource::Topic(topic)).await
     }
 
     /// Deletes a topic, and the control topic of its servers. Remove its groups first. Pulsar deletes an unused topic
@@ -91,12 +91,12 @@ impl GroupStatus {
 /// A declaration that happens when it is awaited.
 #[derive(Debug)]
 #[must_use = "nothing is declared until this is awaited"]
-pub struct Declare<'a> {
-    mq: &'a Mq,
+pub struct Declare {
+    mq: Mq,
     spec: Result<GroupSpec>,
 }
 
-impl Declare<'_> {
+impl Declare {
     /// Whether the group is [ordered](crate::Subscribe::ordered).
     pub fn ordered(self, ordered: bool) -> Self {
         Self { spec: self.spec.map(|spec| spec.with_ordered(ordered)), ..self }
@@ -108,9 +108,9 @@ impl Declare<'_> {
     }
 }
 
-impl<'a> IntoFuture for Declare<'a> {
+impl IntoFuture for Declare {
     type Output = Result<()>;
-    type IntoFuture = BoxFuture<'a, Self::Output>;
+    type IntoFuture = BoxFuture<'static, Self::Output>;
 
     fn into_future(self) -> Self::IntoFuture {
         Box::pin(async move {

@@ -1,6 +1,7 @@
 //! Confirmed publishing.
 
 mod outbox;
+mod receipt;
 mod send;
 
 use std::{pin::pin, time::Duration};
@@ -8,6 +9,7 @@ use std::{pin::pin, time::Duration};
 use anymq_core::{Outbound, QueueMessage, Result, Topic};
 use futures::future::BoxFuture;
 pub(crate) use outbox::Outboxes;
+pub use receipt::{Published, Receipt};
 pub(crate) use send::new_id;
 
 use crate::{Mq, Route, context::Context, telemetry::Watch, time::after};
@@ -30,9 +32,9 @@ impl Mq {
     ///
     /// An outage is waited out until the timeout. After a `Timeout` or `Unavailable` error the message may or may not
     /// be stored. Groups that are declared later do not get it.
-    pub fn publish(&self, topic: &str, message: impl Into<QueueMessage>) -> Publish<'_> {
+    pub fn publish(&self, topic: &str, message: impl Into<QueueMessage>) -> Publish {
         let (topic, timeout) = (self.config().topic(topic), self.config().timeouts().publish.get());
-        Publish { mq: self, topic, message: message.into(), timeout }
+        Publish { mq: self.clone(), topic, message: message.into(), timeout }
     }
 
     /// Publishes many messages without waiting for each, in order, and gives a result for each.
@@ -42,48 +44,37 @@ impl Mq {
         &self,
         topic: &str,
         messages: impl IntoIterator<Item = impl Into<QueueMessage>>,
-    ) -> PublishAll<'_> {
+    ) -> PublishAll {
         let (topic, timeout) = (self.config().topic(topic), self.config().timeouts().publish.get());
-        PublishAll { mq: self, topic, messages: messages.into_iter().map(Into::into).collect(), timeout }
-    }
-}
-
-/// Proof that the broker has a message.
-#[derive(Clone, Debug)]
-pub struct Receipt(QueueMessage);
-
-impl Receipt {
-    /// The id that the message had, or was given.
-    pub fn message_id(&self) -> &str {
-        self.0.message_id()
-    }
-
-    /// The message as it was sent: with its id, timestamp and producer, and with absolute times.
-    pub fn message(&self) -> &QueueMessage {
-        &self.0
+        PublishAll {
+            mq: self.clone(),
+            topic,
+            messages: messages.into_iter().map(Into::into).collect(),
+            timeout,
+        }
     }
 }
 
 /// A publish that happens when it is awaited.
 #[derive(Debug)]
 #[must_use = "nothing is published until this is awaited"]
-pub struct Publish<'a> {
-    mq: &'a Mq,
+pub struct Publish {
+    mq: Mq,
     topic: Result<Topic>,
     message: QueueMessage,
     timeout: Duration,
 }
 
-impl Publish<'_> {
+impl Publish {
     /// How long to wait for the confirmation, in place of `timeouts.publish`.
     pub fn timeout(self, timeout: Duration) -> Self {
         Self { timeout, ..self }
     }
 }
 
-impl<'a> IntoFuture for Publish<'a> {
+impl IntoFuture for Publish {
     type Output = Result<Receipt>;
-    type IntoFuture = BoxFuture<'a, Self::Output>;
+    type IntoFuture = BoxFuture<'static, Self::Output>;
 
     fn into_future(self) -> Self::IntoFuture {
         Box::pin(async move {
@@ -103,30 +94,30 @@ impl<'a> IntoFuture for Publish<'a> {
 /// Many publishes that happen when this is awaited.
 #[derive(Debug)]
 #[must_use = "nothing is published until this is awaited"]
-pub struct PublishAll<'a> {
-    mq: &'a Mq,
+pub struct PublishAll {
+    mq: Mq,
     topic: Result<Topic>,
     messages: Vec<QueueMessage>,
     timeout: Duration,
 }
 
-impl PublishAll<'_> {
+impl PublishAll {
     /// How long each message may wait for its confirmation once it is sent, in place of `timeouts.publish`.
     pub fn timeout(self, timeout: Duration) -> Self {
         Self { timeout, ..self }
     }
 }
 
-impl<'a> IntoFuture for PublishAll<'a> {
-    type Output = Vec<Result<Receipt>>;
-    type IntoFuture = BoxFuture<'a, Self::Output>;
+impl IntoFuture for PublishAll {
+    type Output = Published;
+    type IntoFuture = BoxFuture<'static, Self::Output>;
 
     fn into_future(self) -> Self::IntoFuture {
         Box::pin(async move {
             let cx = self.mq.context();
             let topic = match self.topic {
                 Ok(topic) => topic,
-                Err(error) => return vec![Err(error); self.messages.len()],
+                Err(error) => return Published(vec![Err(error); self.messages.len()]),
             };
             let watch = cx.telemetry.publish(&topic, self.messages.len());
             let publishing = cx.publish_all(&topic, self.messages, self.timeout, &watch);
@@ -136,7 +127,7 @@ impl<'a> IntoFuture for PublishAll<'a> {
                 Some(first) => watch.fail_some(1 + errors.count(), first),
                 None => watch.succeed(),
             }
-            results
+            Published(results)
         })
     }
 }

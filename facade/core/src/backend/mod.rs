@@ -73,6 +73,7 @@ pub trait MessageQueue: Send + Sync + 'static {
     async fn declare(&self, what: &Resource) -> Result<()>;
 
     /// Deletes a group with its backlog, or a topic, as far as the broker lets a client. What is missing is no error.
+    /// A group that has members is [`GroupSpec::busy`], and stays.
     async fn remove(&self, what: &Resource) -> Result<()>;
 
     /// Reads what a group without members has not acked, oldest first, up to the last message that is there now.

@@ -119,7 +119,7 @@ impl GroupSpec {
         Error::new(ErrorKind::Conflict, text)
     }
 
-    /// The error for a group that cannot be browsed, since it has members or another reader.
+    /// The error for a group that cannot be browsed or removed, since it has members or another reader.
     pub fn busy(&self) -> Error {
         Error::new(
             ErrorKind::Unavailable,

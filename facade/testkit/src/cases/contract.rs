@@ -29,12 +29,15 @@ pub(super) async fn a_publish_creates_no_inbox(kit: Kit) {
     assert_eq!(first[0].message().message_id(), "once it was there");
 }
 
-pub(super) async fn a_group_that_has_a_member_cannot_be_browsed(kit: Kit) {
+pub(super) async fn a_group_that_has_a_member_is_neither_browsed_nor_removed(kit: Kit) {
     let ((mq, tap), topic) = (kit.tapped().await, kit.topic());
     let (_member, seen) = listen(kit.mq().await.subscribe(&topic, "g")).await;
     send(&mq, &topic, [named(0)]).await;
     seen.at_least(1).await;
     let whole_name = mq.config().prefix().map_or(topic.clone(), |prefix| format!("{prefix}.{topic}"));
     let group = GroupSpec::durable(Topic::new(&whole_name).unwrap(), Group::new("g").unwrap());
-    refused(tap.backend().browse(&group).await.map(drop), ErrorKind::Unavailable, group.busy().message());
+    refused(tap.backend().browse(&group).await.map(drop), ErrorKind::Unavailable, "someone else");
+    refused(tap.backend().remove(&Resource::Group(group)).await, ErrorKind::Unavailable, "someone else");
+    send(&mq, &topic, [named(1)]).await;
+    all_of(&seen, &names(0..2)).await;
 }

@@ -31,10 +31,13 @@ pub(super) async fn each_group_gets_every_message_even_while_another_is_stuck(ki
     let (mq, topic, all) = (kit.mq().await, kit.topic(), names(0..300));
     let (slow, go_on) = (Seen::default(), CancellationToken::new());
     let (note, wait) = (slow.clone(), go_on.clone());
-    let stuck = async move |delivery: Delivery| {
-        wait.cancelled().await;
-        note.push(id(&delivery));
-        Ok(())
+    let stuck = move |delivery: Delivery| {
+        let (note, wait) = (note.clone(), wait.clone());
+        async move {
+            wait.cancelled().await;
+            note.push(id(&delivery));
+            Ok(())
+        }
     };
     let _slow = mq.subscribe(&topic, "slow").prefetch(10).start(stuck).await.unwrap();
     let (_fast, fast) = listen(mq.subscribe(&topic, "fast")).await;
@@ -110,13 +113,16 @@ pub(super) async fn a_drain_finishes_running_attempts_and_gives_back_the_rest(ki
     let (mq, topic) = (kit.mq().await, kit.topic());
     let (begun, finish) = (Seen::default(), CancellationToken::new());
     let (note, wait) = (begun.clone(), finish.clone());
-    let handler = async move |delivery: Delivery| {
+    let handler = move |delivery: Delivery| {
         note.push(id(&delivery));
-        if id(&delivery) == "backoff" {
-            return Err("later".into());
+        let wait = wait.clone();
+        async move {
+            if id(&delivery) == "backoff" {
+                return Err("later".into());
+            }
+            wait.cancelled().await;
+            Ok(())
         }
-        wait.cancelled().await;
-        Ok(())
     };
     let subscription =
         mq.subscribe(&topic, "g").concurrency(2).retry(sluggish()).start(handler).await.unwrap();

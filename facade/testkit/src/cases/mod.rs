@@ -52,7 +52,7 @@ macro_rules! with_cases {
             }
             contract {
                 a_publish_creates_no_inbox,
-                a_group_that_has_a_member_cannot_be_browsed,
+                a_group_that_has_a_member_is_neither_browsed_nor_removed,
             }
             failures {
                 a_failing_message_is_retried_then_dead_lettered_whole,

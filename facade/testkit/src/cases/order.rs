@@ -38,9 +38,12 @@ async fn member(
     judge: fn(&Delivery) -> HandlerResult,
 ) -> Subscription {
     let handled = handled.clone();
-    let handler = async move |delivery: Delivery| {
-        tokio::task::yield_now().await;
-        judge(&delivery).map(|()| handled.push(id(&delivery)))
+    let handler = move |delivery: Delivery| {
+        let handled = handled.clone();
+        async move {
+            tokio::task::yield_now().await;
+            judge(&delivery).map(|()| handled.push(id(&delivery)))
+        }
     };
     let options =
         mq.subscribe(topic, "g").ordered(true).concurrency(8).retry(brisk(3)).dead_letter_expired(true);

@@ -142,6 +142,6 @@ impl Bulk<'_> {
     }
 }
 
-fn first_error<T>(results: Vec<anymq::Result<T>>) -> Option<(usize, anymq::Error)> {
+fn first_error(results: anymq::Published) -> Option<(usize, anymq::Error)> {
     results.into_iter().enumerate().find_map(|(at, result)| Some((at, result.err()?)))
 }
