@@ -138,11 +138,13 @@ impl Shared {
     }
 }
 
+/// A pump's task. Dropping the sender closes the consumer.
+type Running = (oneshot::Sender<()>, JoinHandle<Result<()>>);
+
 pub(crate) struct AmqpConsumer {
     received: Mutex<mpsc::Receiver<Inbound>>,
     shared: Arc<Shared>,
-    /// Dropping the sender closes the consumer.
-    task: parking_lot::Mutex<Option<(oneshot::Sender<()>, JoinHandle<Result<()>>)>>,
+    task: parking_lot::Mutex<Option<Running>>,
 }
 
 impl AmqpConsumer {
