@@ -1,6 +1,7 @@
 //! `rdkafka`, with `acks=all` and no idempotence, as are its defaults. An offset is stored once it is handled.
 //!
-//! Tuned, `linger.ms` is 1 for bulk and otherwise 0, and `fetch.queue.backoff.ms` is 10.
+//! Tuned, `linger.ms` is 0 with one in flight and otherwise 1, and `fetch.queue.backoff.ms` is 10. For a backlog,
+//! `fetch.wait.max.ms` is 10 too.
 
 use anyhow::Result;
 use async_trait::async_trait;
@@ -16,13 +17,13 @@ use tokio_util::sync::CancellationToken;
 use crate::{
     client::{Client, Consuming, Handler, Messages, each},
     message::{HEADERS, ID, Message},
-    plan::{Backend, Run, group_name},
+    plan::{Backend, Run, Workload, group_name},
 };
 
 struct Raw {
     producer: FutureProducer,
     topic: String,
-    tuned: bool,
+    run: Run,
 }
 
 fn config() -> ClientConfig {
@@ -34,9 +35,9 @@ fn config() -> ClientConfig {
 pub fn connect(run: &Run, topic: &str) -> Result<Box<dyn Client>> {
     let mut config = config();
     if run.is_tuned() {
-        config.set("linger.ms", if run.shape().in_flight >= 1000 { "1" } else { "0" });
+        config.set("linger.ms", if run.shape().in_flight > 1 { "1" } else { "0" });
     }
-    Ok(Box::new(Raw { producer: config.create()?, topic: topic.into(), tuned: run.is_tuned() }))
+    Ok(Box::new(Raw { producer: config.create()?, topic: topic.into(), run: run.clone() }))
 }
 
 impl Raw {
@@ -77,8 +78,11 @@ impl Client for Raw {
     async fn consume(&self, topic: &str, handler: Handler, stop: CancellationToken) -> Result<Consuming> {
         let mut config = config();
         config.set("group.id", group_name(Backend::Kafka, topic)).set("enable.auto.offset.store", "false");
-        if self.tuned {
+        if self.run.is_tuned() {
             config.set("fetch.queue.backoff.ms", "10");
+            if self.run.shape().workload == Workload::Backlog {
+                config.set("fetch.wait.max.ms", "10");
+            }
         }
         let consumer: StreamConsumer = config.create()?;
         consumer.subscribe(&[topic])?;

@@ -136,8 +136,8 @@ impl Measure {
         };
         has_backend
             && match self {
-                Bulk | Single => on_broker && contender != Openjiuwen,
-                BulkSmall | BulkLarge | BulkKeys => on_broker && matches!(contender, Anymq | Tuned),
+                Bulk | BulkSmall | BulkLarge | Single => on_broker && contender != Openjiuwen,
+                BulkKeys => on_broker && matches!(contender, Anymq | Raw | Tuned),
                 BulkTenth => on_broker && contender == Anymq,
                 Calls if !on_broker => contender == Anymq,
                 Call | Calls => on_broker && contender != Shove,

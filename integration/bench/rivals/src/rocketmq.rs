@@ -102,11 +102,13 @@ impl Client for Raw {
             entrances.push(entrance);
             lanes.push(self.lane(queue, messages, room));
         }
+        // Runs of messages make full batches. A key is the id modulo a multiple of the number of queues, so dealing
+        // one by one keeps it to one queue.
+        let run = if self.run.shape().keys == 0 { window.div_ceil(entrances.len()) } else { 1 };
         let dealing = async move {
             while let Some(message) = messages.next().await {
                 room.acquire().await?.forget();
-                // The key is the id modulo a multiple of the number of queues, so it keeps to one queue.
-                entrances[message.id as usize % entrances.len()].unbounded_send(message)?;
+                entrances[message.id as usize / run % entrances.len()].unbounded_send(message)?;
             }
             anyhow::Ok(())
         };

@@ -52,7 +52,7 @@ fn markdown(results: &Results, targets: &str) -> Result<String> {
     };
     let minutes = results.0.iter().map(|record| record.took_s).sum::<f64>() / 60.0;
     let mut out = format!(
-        "# Benchmark\n\n{} runs of {} s, in {minutes:.1} minutes, on {}.\n\n## Targets\n\n\
+        "# Benchmark\n\n{} runs of up to {} s, in {minutes:.1} minutes, on {}.\n\n## Targets\n\n\
          Each ratio is one of medians. For a time it is the other's over anymq's, so more is faster.\n\n\
          {targets}\n![The ratios](ratios.svg)\n\n## Figures\n\n\
          The spread is from the least to the most. CPU is the whole client process's, for each message or call, and \

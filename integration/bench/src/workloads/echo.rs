@@ -1,6 +1,7 @@
 //! Calls by clients that have none with anymq's guarantees: a topic for requests, and an inbox for replies.
 //!
-//! As in anymq, both messages are confirmed, and a request's ack does not wait for its reply.
+//! As in anymq, both messages are confirmed, and a request's ack does not wait for its reply. Unlike there, a call
+//! returns with its reply even if the request's confirmation is still to come.
 
 use std::{collections::HashMap, sync::Arc};
 
