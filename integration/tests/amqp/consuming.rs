@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anymq::{HandlerError, MessageQueueConfig, MessageQueueFactory};
-use anymq_core::{ErrorKind, GroupSpec, QueueMessage, Resource, Topic};
+use anymq_core::{ErrorKind, GroupSpec, QueueMessage, Topic};
 use anymq_integration::{Broker, unique};
 use serde_json::json;
 use tokio::time::timeout;
@@ -80,7 +80,7 @@ async fn a_deleted_queue_is_a_temporary_error_and_revokes_what_was_handed_out() 
     let consumer = client.subscribe(&spec).await;
     client.send(spec.topic(), ["held"]).await;
     let (_, token) = take(&*consumer, 1).await.remove(0).into_parts();
-    client.queue.remove(&Resource::Group(spec.clone())).await.unwrap();
+    pika(json!([["queue_delete", { "queue": queue_of(&spec) }]])).await;
     until(async || token.lease().is_revoked()).await;
     assert!(consumer.receive(1).await.unwrap_err().is_temporary());
 

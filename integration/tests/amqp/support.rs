@@ -39,12 +39,14 @@ pub(crate) fn numbers(range: std::ops::Range<usize>) -> Vec<String> {
 /// The adapter, and the groups to remove when it is finished.
 pub(crate) struct Client {
     pub(crate) queue: Arc<dyn MessageQueue>,
+    settings: Settings,
     declared: parking_lot::Mutex<Vec<GroupSpec>>,
 }
 
 impl Client {
     pub(crate) async fn try_with(settings: Settings) -> Result<Self> {
-        Ok(Self { queue: AmqpBackend::default().connect(&settings).await?, declared: Vec::new().into() })
+        let queue = AmqpBackend::default().connect(&settings).await?;
+        Ok(Self { queue, settings, declared: Vec::new().into() })
     }
 
     pub(crate) async fn with(settings: Settings) -> Self {
@@ -90,11 +92,18 @@ impl Client {
         until(async || self.queue.backlog(spec).await.is_ok_and(|backlog| backlog == wanted)).await;
     }
 
+    /// A group with members cannot be removed, so they go first, with their connection.
     pub(crate) async fn finish(self) {
-        for spec in self.declared.into_inner() {
-            self.queue.remove(&Resource::Group(spec)).await.unwrap();
-        }
         self.queue.close().await.unwrap();
+        let cleaner = Self::with(self.settings).await.queue;
+        for group in self.declared.into_inner().into_iter().map(Resource::Group) {
+            until(async || match cleaner.remove(&group).await {
+                Err(error) if error.is_temporary() => false,
+                removal => removal.map(|()| true).unwrap(),
+            })
+            .await;
+        }
+        cleaner.close().await.unwrap();
     }
 }
 

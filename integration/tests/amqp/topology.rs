@@ -85,6 +85,7 @@ async fn without_topic_creation_whatever_is_missing_is_not_found() {
     let consumer = client.subscribe(&spec).await;
     client.send(spec.topic(), ["declared"]).await;
     assert_eq!(texts(&*consumer, 1).await, ["declared"]);
+    client.finish().await;
     creator.finish().await;
 }
 

@@ -182,7 +182,8 @@ async fn a_group_with_members_can_be_neither_browsed_nor_removed() {
     let (kafka, spec) = (Kafka::new().await, group("attended"));
     let member = kafka.subscribe(&spec).await;
     assert_eq!(kafka.0.browse(&spec).await.err().unwrap().kind(), ErrorKind::Unavailable);
-    assert_eq!(kafka.0.remove(&Resource::Group(spec.clone())).await.unwrap_err().kind(), ErrorKind::Conflict);
+    let refused = kafka.0.remove(&Resource::Group(spec.clone())).await.unwrap_err();
+    assert_eq!(refused.kind(), ErrorKind::Unavailable, "{refused}");
     member.close().await.unwrap();
     let browser = kafka.0.browse(&spec).await.unwrap();
     assert!(timeout(PATIENCE, browser.receive(1)).await.unwrap().unwrap().is_empty());

@@ -87,6 +87,21 @@ async fn a_backlog_and_its_dead_letters_move_whole_to_one_group_even_when_interr
     (source.shutdown().await.and(target.shutdown().await)).unwrap();
 }
 
+on_each_broker!(nothing_moves_from_a_group_that_has_a_member);
+async fn nothing_moves_from_a_group_that_has_a_member(broker: Broker) {
+    let (source, target, topic) = source_and_target(broker).await;
+    let failing = source.subscribe(&topic, "g").ordered(true).limit(1);
+    let failing = failing.start(async |_| Err(HandlerError::permanent("no"))).await.unwrap();
+    publish(&source, &topic, 0..1).await;
+    failing.closed().await.unwrap();
+    let _member = consume(&source, &topic, "g").await;
+
+    let refused = source.migrate(&topic, "g", &target).await.unwrap_err();
+    assert_eq!(refused.kind(), ErrorKind::Unavailable, "{refused}");
+    assert_eq!(source.dead_letters(&topic, "g").list().await.unwrap().len(), 1);
+    (source.shutdown().await.and(target.shutdown().await)).unwrap();
+}
+
 on_each_broker!(a_cut_over_and_the_way_back_lose_nothing_under_live_traffic);
 async fn a_cut_over_and_the_way_back_lose_nothing_under_live_traffic(broker: Broker) {
     let (old, new, topic) = source_and_target(broker).await;
