@@ -27,7 +27,7 @@ async fn check_bench_and_prune_report_on_the_broker(site: &Site) {
     {
         assert!(figures[key].as_u64() > Some(0), "{figures}");
     }
-    assert_eq!(site.json("prune --dry-run --json").await, json!({ "inboxes": [], "removed": false }));
+    assert_eq!(site.json("prune --dry-run --json").await, json!({ "inboxes": [], "dry_run": true }));
 }
 
 async fn a_group_keeps_the_settings_it_was_declared_with(site: &Site) {

@@ -38,7 +38,7 @@ impl Args {
         });
         let inboxes = inboxes.await?;
         if self.json {
-            return json::print(&json!({ "inboxes": inboxes, "removed": !self.dry_run })).await;
+            return json::print(&json!({ "inboxes": inboxes, "dry_run": self.dry_run })).await;
         }
         output::data(inboxes.iter().flat_map(|name| [name, "\n"]).collect::<String>().into()).await?;
         let done = if self.dry_run { "found" } else { "removed" };
