@@ -5,12 +5,12 @@
 
 use anymq_core::{GroupSpec, Result};
 use futures::{StreamExt, stream};
-use lapin::{options::BasicConsumeOptions, types::FieldTable};
+use lapin::options::BasicConsumeOptions;
 
 use crate::{
     AmqpQueue, admin,
     config::QueueType,
-    consumer::{AmqpConsumer, Source},
+    consumer::{AmqpConsumer, Source, consume},
     error, names,
     quorum::Reader,
 };
@@ -28,8 +28,7 @@ pub(crate) async fn browse(queue: &AmqpQueue, spec: &GroupSpec) -> Result<AmqpCo
         admin::declare_exclusive(&lock_channel, &lock).await?;
         // The queue keeps other connections out, and its exclusive consumer this one.
         let options = BasicConsumeOptions { exclusive: true, ..Default::default() };
-        let holder = lock_channel.basic_consume(lock.clone(), "anymq".into(), options, FieldTable::default());
-        holder.await.map_err(error::interrupted)
+        consume(&lock_channel, &lock, options).await
     };
     let holder = locking
         .await

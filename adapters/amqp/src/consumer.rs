@@ -17,7 +17,7 @@ use futures::{
 use lapin::{
     Channel,
     message::Delivery,
-    options::BasicAckOptions,
+    options::{BasicAckOptions, BasicConsumeOptions},
     protocol::constants::REPLY_SUCCESS,
     types::{FieldTable, ShortString},
 };
@@ -62,11 +62,9 @@ pub(crate) async fn subscribe(queue: &AmqpQueue, spec: &GroupSpec) -> Result<Amq
     // The client buffers without limit, so this is the only bound.
     let prefetch = spec.prefetch().try_into().unwrap_or(u16::MAX);
     channel.basic_qos(prefetch, Default::default()).await.map_err(error::failed)?;
-    let consuming =
-        channel.basic_consume(name.clone(), "anymq".into(), Default::default(), FieldTable::default());
+    let consumer = consume(&channel, &name, BasicConsumeOptions::default()).await?;
     let cancelled =
         Error::new(ErrorKind::Unavailable, format!("the queue of {spec} was deleted, or has moved"));
-    let consumer = consuming.await.map_err(error::interrupted)?;
     let deliveries = (consumer.clone())
         .map(|delivery| delivery.map_err(error::interrupted))
         .chain(stream::iter([Err(cancelled)]))
@@ -82,6 +80,19 @@ pub(crate) async fn subscribe(queue: &AmqpQueue, spec: &GroupSpec) -> Result<Amq
         admin.bind(name, route.exchange, route.key).await?;
     }
     Ok(member)
+}
+
+/// The client keeps a consumer, and its channel, for ever if nobody awaits the broker's answer. So a task does that.
+pub(crate) async fn consume(
+    channel: &Channel,
+    queue: &ShortString,
+    options: BasicConsumeOptions,
+) -> Result<lapin::Consumer> {
+    let (channel, queue) = (channel.clone(), queue.clone());
+    let asking =
+        async move { channel.basic_consume(queue, "anymq".into(), options, FieldTable::default()).await };
+    let stopped = |error| Error::new(ErrorKind::Closed, "the runtime has stopped").with_source(error);
+    tokio::spawn(asking).await.map_err(stopped)?.map_err(error::interrupted)
 }
 
 /// Where a consumer's messages come from.

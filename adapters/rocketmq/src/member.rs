@@ -48,7 +48,12 @@ pub(crate) async fn join(connection: &Arc<Connection>, spec: &GroupSpec) -> Resu
     let id = format!("{}@{}", connection.config.client_name, MessageClientIDSetter::create_uniq_id());
     let former = connection.member_ids.lock().insert(feed.group.clone(), id.clone());
     let membership = Arc::new(Membership { feed: feed.clone(), id, route });
-    membership.announce().await?;
+    // A task keeps the socket open until the broker has answered, even if this is given up. A member whose socket
+    // closed sooner would be listed, and own queues, for two minutes.
+    let joining = membership.clone();
+    let announced = tokio::spawn(async move { joining.announce().await }).await;
+    announced
+        .map_err(|error| error::unavailable("joining the group was interrupted").with_source(error))??;
     let mut member = Member {
         membership: membership.clone(),
         members: Vec::from_iter(former),

@@ -5,6 +5,7 @@ use futures::future::OptionFuture;
 
 use crate::{
     failure::Outcome,
+    output,
     session::{Session, first_failure},
 };
 
@@ -33,10 +34,14 @@ impl Scratch {
         let mut scratch =
             Self { calls: format!("{messages}-calls"), messages, subscription: None, server: None };
         let outcome = session.stop.interruptible(work(&mut scratch)).await;
-        first_failure(outcome, scratch.remove(mq).await)
+        let removed = scratch.remove(mq).await;
+        if let (Err(_), Err(error)) = (&outcome, &removed) {
+            output::warning(error);
+        }
+        first_failure(outcome, removed.map_err(Into::into))
     }
 
-    async fn remove(self, mq: &Mq) -> Outcome {
+    async fn remove(self, mq: &Mq) -> anymq::Result<()> {
         let remove = async |topic: &str, group| {
             let removed = mq.remove_group(topic, group).await.and(mq.remove_topic(topic).await);
             removed.map_err(|error| error.context(format!("the temporary topic '{topic}' is left behind")))
@@ -50,6 +55,6 @@ impl Scratch {
             remove(&self.calls, SERVERS).await.and(closed.unwrap_or(Ok(())))
         };
         let (messages, calls) = tokio::join!(messages, calls);
-        Ok(messages.and(calls)?)
+        messages.and(calls)
     }
 }

@@ -1,5 +1,6 @@
 //! Whole programs on real brokers: the examples, killed servers, openJiuwen, migrations, traces, the docs' claims.
 
+mod abandoned;
 mod docs;
 mod examples;
 mod killed;
