@@ -49,7 +49,8 @@ pub fn svg(verdicts: &[Verdict]) -> Result<String, fmt::Error> {
             length(ratio)
         )?;
         writeln!(body, r#"<path d="M{:.1} {}v17" stroke="black"/>"#, x + length(goal), top - 2.0)?;
-        writeln!(body, r#"<text x="{}" y="{y}" fill="{colour}">{ratio:.2}</text>"#, x + BAR + 4.0)?;
+        let shown = verdict.goal.show(ratio);
+        writeln!(body, r#"<text x="{}" y="{y}" fill="{colour}">{shown}</text>"#, x + BAR + 4.0)?;
     }
     let (width, legend, height) = (LABELS + COLUMN * backends.len() as f64, y + LINE * 1.5, y + LINE * 2.0);
     Ok(format!(

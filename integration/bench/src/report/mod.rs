@@ -81,7 +81,7 @@ fn targets_table(verdicts: &[Verdict]) -> Result<String> {
     for verdict in verdicts {
         let Verdict { title, backend, against, value, goal, .. } = verdict;
         let unit = if matches!(goal, Goal::UnderPercent(_)) { "%" } else { "" };
-        let value = value.map(|value| format!("{value:.2}{unit}")).unwrap_or_default();
+        let value = value.map(|value| goal.show(value) + unit).unwrap_or_default();
         let result = verdict.met().map_or("**a run failed**", |met| if met { "met" } else { "**missed**" });
         writeln!(out, "| {title} | {backend} | {against} | {value} | {goal} | {result} |")?;
     }

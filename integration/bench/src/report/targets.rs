@@ -15,6 +15,14 @@ pub enum Goal {
     UnderPercent(f64),
 }
 
+impl Goal {
+    /// Two decimals, or three where two would make a miss look like the goal.
+    pub fn show(self, value: f64) -> String {
+        let (Self::AtLeast(limit) | Self::AtMost(limit) | Self::UnderPercent(limit)) = self;
+        format!("{value:.*}", if (value - limit).abs() < 0.005 { 3 } else { 2 })
+    }
+}
+
 impl fmt::Display for Goal {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
@@ -98,7 +106,7 @@ impl Judge<'_> {
     /// Where the raw client is faster at its defaults than tuned, those are the mark.
     fn against_raw(self, row: &Row) -> Option<Verdict> {
         let goal = if row.is_time() { 1.0 / 1.1 } else { 0.9 };
-        let verdict = self.against_best("Speed over the tuned raw client", row, &[Tuned, Raw], goal);
+        let verdict = self.against_best("Speed over the faster raw client", row, &[Tuned, Raw], goal);
         verdict.filter(|_| self.has_run(row.measure, Tuned))
     }
 
