@@ -4,7 +4,7 @@ use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use anymq_core::{
     Error, ErrorKind, Group, Result, Settings,
-    engine::rustls_config,
+    adapter::rustls_config,
     settings::{Address, Schemes, Secret, Section, Span, Tls, Url},
 };
 use lapin::types::{ShortString, is_sendable_short_string};

@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, thread, time::Duration};
 
-use anymq_core::{QueueMessage, Result, Topic, TopicKind, engine::CommitPace};
+use anymq_core::{QueueMessage, Result, Topic, TopicKind, adapter::CommitThrottle};
 use futures::executor::block_on;
 use parking_lot::Mutex;
 use rdkafka::{
@@ -69,7 +69,7 @@ pub(crate) struct Connection {
     pub(crate) config: Config,
     pub(crate) relays: Relays,
     pub(crate) fenced: Fenced,
-    pub(crate) commits: CommitPace,
+    pub(crate) commits: CommitThrottle,
     /// Each reader holds a clone.
     pub(crate) readers: Arc<()>,
     /// None once closed.
@@ -83,7 +83,7 @@ impl Connection {
             config,
             relays: Relays::default(),
             fenced: Fenced::default(),
-            commits: CommitPace::default(),
+            commits: CommitThrottle::default(),
             readers: Arc::default(),
             clients,
         };

@@ -9,7 +9,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anymq_core::{Result, engine::Turns};
+use anymq_core::{Result, adapter::RoundRobin};
 use parking_lot::{Mutex, RwLock};
 use rdkafka::{
     ClientConfig, ClientContext, Message,
@@ -60,14 +60,14 @@ pub(crate) type Ticket = Box<(Arc<Flight>, usize)>;
 /// A topic that was seen to exist.
 pub(crate) struct Known {
     partitions: i32,
-    turns: Turns,
+    turns: RoundRobin,
     seen: Instant,
 }
 
 impl Known {
     /// For messages without a key. librdkafka would put a whole batch on one partition, and so on one member.
     pub(crate) fn deal(&self, load: usize) -> impl Iterator<Item = i32> {
-        self.turns.deal(self.partitions as usize, load).map(|partition| partition as i32)
+        self.turns.assign(self.partitions as usize, load).map(|partition| partition as i32)
     }
 }
 
@@ -181,7 +181,7 @@ impl Producer {
     }
 
     pub(crate) fn remember(&self, topic: &str, partitions: i32) -> Arc<Known> {
-        let known = Arc::new(Known { partitions, turns: Turns::default(), seen: Instant::now() });
+        let known = Arc::new(Known { partitions, turns: RoundRobin::default(), seen: Instant::now() });
         self.context().known.write().insert(topic.into(), known.clone());
         known
     }

@@ -163,7 +163,7 @@ impl Job {
                     let failed = |error: &_| tracing::debug!(%error, "a commit failed and will be repeated");
                     member.commit().inspect_err(failed).is_ok()
                 };
-                member.ledger().keep_committing(|| self.connection.commits.book(), commit);
+                member.ledger().keep_committing(|| self.connection.commits.next_delay(), commit);
             }),
             Mode::Broadcast if topic.is_anymq_inbox() => {
                 // It is not waited for: a heartbeat may hang for as long as the broker is down.

@@ -3,7 +3,7 @@
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use anymq_core::{
-    Error, ErrorKind, Outbound, QueueMessage, Receipts, Result, Topic, TopicKind, engine::Turns, now_ms,
+    Error, ErrorKind, Outbound, QueueMessage, Receipts, Result, Topic, TopicKind, adapter::RoundRobin, now_ms,
 };
 use futures::future::try_join_all;
 use parking_lot::Mutex;
@@ -136,7 +136,7 @@ async fn sweep(cluster: Arc<Cluster>, routes: Arc<Routes>) {
 pub(crate) struct Route {
     producers: Vec<Producer>,
     partitioned: bool,
-    turns: Turns,
+    turns: RoundRobin,
 }
 
 impl Route {
@@ -145,7 +145,7 @@ impl Route {
         let producers = try_join_all(partitions.iter().map(|partition| Producer::open(cluster, partition)))
             .await
             .map_err(|error| error.context(format_args!("cannot publish to {topic}")))?;
-        Ok(Self { producers, partitioned: partitions != [topic], turns: Turns::default() })
+        Ok(Self { producers, partitioned: partitions != [topic], turns: RoundRobin::default() })
     }
 
     fn is_open(&self) -> bool {

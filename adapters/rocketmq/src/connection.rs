@@ -8,7 +8,7 @@ use std::{
     },
 };
 
-use anymq_core::{Error, ErrorKind, Result, engine::CommitPace};
+use anymq_core::{Error, ErrorKind, Result, adapter::CommitThrottle};
 use cheetah_string::CheetahString;
 use parking_lot::Mutex;
 use rocketmq_runtime::{RuntimeConfig, RuntimeOwner, ShutdownDeadline};
@@ -34,7 +34,7 @@ pub(crate) struct Connection {
     pub(crate) reached: Mutex<HashMap<(String, Queue), u64>>,
     /// The id under which each group was last joined. A member that lost its broker has left locks behind.
     pub(crate) member_ids: Mutex<HashMap<String, String>>,
-    pub(crate) commits: CommitPace,
+    pub(crate) commits: CommitThrottle,
     name_servers: Vec<CheetahString>,
     /// The name server that is asked first.
     preferred: AtomicUsize,
@@ -55,7 +55,7 @@ impl Connection {
             })),
             member_ids: Mutex::default(),
             reached: Mutex::default(),
-            commits: CommitPace::default(),
+            commits: CommitThrottle::default(),
             name_servers: config
                 .name_servers
                 .endpoints()

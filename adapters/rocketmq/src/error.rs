@@ -77,7 +77,7 @@ pub(crate) fn cannot_start(source: impl StdError + Send + Sync + 'static) -> Err
     Error::new(ErrorKind::Backend, "cannot start the RocketMQ client").with_source(source)
 }
 
-/// Turns `NotFound` into `None`.
+/// RoundRobin `NotFound` into `None`.
 pub(crate) fn optional<T>(result: Result<T>) -> Result<Option<T>> {
     match result {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),

@@ -166,7 +166,7 @@ impl Feed {
             let turn = self.committing.lock().await;
             self.commit().await?;
             drop(turn);
-            sleep(self.connection.commits.book()).await;
+            sleep(self.connection.commits.next_delay()).await;
         }
     }
 

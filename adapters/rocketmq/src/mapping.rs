@@ -2,7 +2,7 @@
 
 use anymq_core::{
     Bytes, Error, ErrorKind, HeaderValue, MAX_DELAY, QueueMessage, Result,
-    engine::delay_of_level,
+    adapter::delay_of_level,
     wire::{self, Native, Property},
 };
 use rocketmq_model::common::{

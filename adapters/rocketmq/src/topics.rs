@@ -5,7 +5,7 @@
 
 use std::{collections::HashMap, time::Duration};
 
-use anymq_core::{Result, Settings, Topic, TopicKind, engine::Turns};
+use anymq_core::{Result, Settings, Topic, TopicKind, adapter::RoundRobin};
 use cheetah_string::CheetahString;
 use futures::future::{join_all, try_join_all};
 use rocketmq_protocol::{
@@ -42,7 +42,7 @@ pub(crate) struct Route {
     pub(crate) brokers: Vec<Broker>,
     pub(crate) readable: Vec<Queue>,
     pub(crate) writable: Vec<Queue>,
-    pub(crate) turns: Turns,
+    pub(crate) turns: RoundRobin,
 }
 
 #[derive(Deserialize)]

@@ -10,8 +10,8 @@ use proptest::{
 };
 
 use crate::{
-    HeaderValue, QueueMessage,
-    engine::{Lifecycle, origin},
+    HeaderValue, QueueMessage, Result,
+    message::lifecycle::{Lifecycle, origin},
     wire,
 };
 
@@ -36,8 +36,7 @@ const LOADED_NAMES: &[&str] = &[
     "anymq-payload",
 ];
 
-/// A configuration with a fixed seed, so that every run tries the same cases.
-#[doc(hidden)]
+/// A configuration for `proptest!` with a fixed seed, so that every run tries the same cases.
 pub fn config() -> Config {
     Config {
         cases: 512,
@@ -51,6 +50,11 @@ pub fn config() -> Config {
 pub fn sample(count: usize) -> Vec<QueueMessage> {
     let (mut runner, strategy) = (TestRunner::new(config()), message());
     (0..count).filter_map(|_| strategy.new_tree(&mut runner).ok()).map(|tree| tree.current()).collect()
+}
+
+/// A message as the engine would hand it to a backend at `now_ms`: with an id, a timestamp and absolute times.
+pub fn sealed(message: QueueMessage, now_ms: u64) -> Result<QueueMessage> {
+    message.seal(now_ms, "app", "host", || "id".into())
 }
 
 fn text() -> impl Strategy<Value = String> {
@@ -115,11 +119,16 @@ pub fn message() -> impl Strategy<Value = QueueMessage> {
                 fields.delay_level = deliver_at.map(|_| level).filter(|level| level % 3 == 1);
             });
         for (set, text) in setters.into_iter().zip(texts) {
-            message = text.into_iter().fold(message, set);
+            if let Some(text) = text {
+                message = set(message, text);
+            }
         }
-        message =
-            headers.into_iter().fold(message, |message, (name, value)| message.with_header(name, value));
-        message = error.into_iter().fold(message, |message, (code, text)| message.with_error(code, text));
+        for (name, value) in headers {
+            message = message.with_header(name, value);
+        }
+        if let Some((code, text)) = error {
+            message = message.with_error(code, text);
+        }
         match stage {
             0 => message.into_dead_letter(
                 origin("a.b", "g", "host-2", timestamp, 3),

@@ -69,7 +69,7 @@ pub enum ErrorKind {
     Backend,
 }
 
-/// An error from any part of anymq. Its text names the cause and the mend, and never holds a secret.
+/// An error from any part of anymq. Its text names the cause and what to change, and never holds a secret.
 #[derive(Clone)]
 pub struct Error(Box<Inner>);
 
@@ -78,13 +78,15 @@ struct Inner {
     kind: ErrorKind,
     message: String,
     code: Option<i32>,
+    may_be_stored: bool,
     source: Option<Arc<dyn StdError + Send + Sync>>,
 }
 
 impl Error {
     /// An error of this kind. The message should say what to change.
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self(Box::new(Inner { kind, message: message.into(), code: None, source: None }))
+        let may_be_stored = matches!(kind, ErrorKind::Unavailable | ErrorKind::Timeout);
+        Self(Box::new(Inner { kind, message: message.into(), code: None, may_be_stored, source: None }))
     }
 
     /// Attaches the underlying error. It must not print a secret.
@@ -98,6 +100,13 @@ impl Error {
     #[must_use]
     pub fn with_code(mut self, code: i32) -> Self {
         self.0.code = Some(code);
+        self
+    }
+
+    /// Marks the failure of a message that had been sent, so that the broker [may have it](Self::may_be_stored).
+    #[must_use]
+    pub fn with_may_be_stored(mut self) -> Self {
+        self.0.may_be_stored = true;
         self
     }
 
@@ -122,6 +131,13 @@ impl Error {
     pub fn is_temporary(&self) -> bool {
         use ErrorKind::{Incomplete, Overloaded, QueueFull, Timeout, Unavailable};
         matches!(self.0.kind, Unavailable | Timeout | QueueFull | Overloaded | Incomplete)
+    }
+
+    /// For a failed publish: whether the broker may have the message all the same. If not, it was never stored.
+    ///
+    /// It is true of every `Unavailable` and `Timeout`, and of any other error that follows a try without an answer.
+    pub fn may_be_stored(&self) -> bool {
+        self.0.may_be_stored
     }
 
     /// The handler's own code for a failed call, else one of [`codes`].

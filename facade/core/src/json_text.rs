@@ -32,6 +32,11 @@ pub fn to_json(what: &str, value: &(impl Serialize + ?Sized)) -> Result<Bytes, E
     Ok(json.into())
 }
 
+/// A property of a message as JSON. Only strings and numbers come here, and those always serialize.
+pub(crate) fn property_json(value: &impl Serialize) -> String {
+    serde_json::to_string(value).unwrap_or_default()
+}
+
 /// Refuses what a receiver could not decode. The error is the end of a sentence about the text.
 pub(crate) fn check_depth(json: &[u8]) -> Result<(), String> {
     if memchr::memchr2_iter(b'[', b'{', json).nth(MAX_DEPTH).is_none() {

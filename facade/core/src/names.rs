@@ -65,6 +65,11 @@ impl Topic {
         self.name.contains(INBOX)
     }
 
+    /// The error for publishing to an inbox that no longer exists.
+    pub fn gone(&self) -> Error {
+        Error::new(ErrorKind::NotFound, format!("the inbox '{self}' is gone, as is its owner"))
+    }
+
     /// Where the dead letters of one group go: `<topic>..<group>.dlq`.
     pub fn dead_letters(&self, group: &Group) -> Self {
         Self { name: format!("{self}..{group}.dlq").into(), kind: TopicKind::DeadLetters }
@@ -177,10 +182,10 @@ fn topic_fault(name: &str) -> Option<String> {
     })
 }
 
-fn invalid(what: &str, name: &str, fault: &str, mend: &str) -> Error {
+fn invalid(what: &str, name: &str, fault: &str, hint: &str) -> Error {
     let shown: String = name.chars().take(60).collect();
     let more = if shown.len() < name.len() { "..." } else { "" };
-    Error::new(ErrorKind::InvalidName, format!("{shown:?}{more} is not a valid {what} name: {fault}; {mend}"))
+    Error::new(ErrorKind::InvalidName, format!("{shown:?}{more} is not a valid {what} name: {fault}; {hint}"))
 }
 
 macro_rules! print_as_text {

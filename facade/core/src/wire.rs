@@ -12,7 +12,7 @@ use base64::prelude::{BASE64_URL_SAFE_NO_PAD as BASE64, Engine};
 use bytes::Bytes;
 use compact_str::{ToCompactString, format_compact};
 
-use crate::{HeaderValue, QueueMessage, message::Fields};
+use crate::{HeaderValue, QueueMessage, json_text::property_json, message::Fields};
 
 const RESERVED: &str = "anymq-";
 const ESCAPED: &str = "anymq-esc-";
@@ -122,22 +122,21 @@ fn properties(f: &Fields, native: Native, mut put: impl FnMut(&str, &str)) {
         ("anymq-flag", unless_zero(f.flag.into()).filter(|_| lacks(P::Flag))),
     ];
     for (name, text) in texts {
-        text.inspect(|text| put(name, text));
+        if let Some(text) = text {
+            put(name, text);
+        }
     }
     for (name, number) in numbers {
-        number.inspect(|number| put(name, &number.to_compact_string()));
+        if let Some(number) = number {
+            put(name, &number.to_compact_string());
+        }
     }
     if !f.rare.index_keys.is_empty() && lacks(P::IndexKeys) {
-        put("anymq-index-keys", &to_json(&f.rare.index_keys));
+        put("anymq-index-keys", &property_json(&f.rare.index_keys));
     }
     if let Some(origin) = &f.rare.origin {
-        put("anymq-origin", &to_json(origin));
+        put("anymq-origin", &property_json(origin));
     }
-}
-
-pub(crate) fn to_json(value: &impl serde::Serialize) -> String {
-    // Only strings and numbers come here, and those always serialize.
-    serde_json::to_string(value).unwrap_or_default()
 }
 
 /// Adds a broker's headers to the message that was read from its native fields.

@@ -58,6 +58,7 @@ impl Outbound {
     }
 
     /// Whether a backend that caps its groups must take these anyway, because waiting for room could deadlock.
+    #[doc(alias("ignores_capacity", "bypasses_limit"))]
     pub fn passes_cap(&self) -> bool {
         self.passes_cap
     }

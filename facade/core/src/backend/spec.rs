@@ -113,9 +113,9 @@ impl GroupSpec {
 
     /// The error for a group that exists with the other value of [`ordered`](Self::ordered).
     pub fn conflict(&self) -> Error {
-        let (has, mend) = if self.ordered { ("unordered", "without") } else { ("ordered", "with") };
+        let (has, hint) = if self.ordered { ("unordered", "without") } else { ("ordered", "with") };
         let text =
-            format!("{self} exists as an {has} group; subscribe {mend} `ordered`, or use another group name");
+            format!("{self} exists as an {has} group; subscribe {hint} `ordered`, or use another group name");
         Error::new(ErrorKind::Conflict, text)
     }
 

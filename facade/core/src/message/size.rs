@@ -3,7 +3,7 @@
 use compact_str::CompactString;
 
 use super::QueueMessage;
-use crate::wire::to_json;
+use crate::json_text::property_json;
 
 /// What an entry costs beside its name and value, at most, in any broker's encoding.
 const ENTRY_OVERHEAD: usize = 16;
@@ -17,8 +17,9 @@ impl QueueMessage {
         let rare = f.rare.written().map_or(0, |rare| {
             let texts = [&rare.tag, &rare.correlation_id, &rare.reply_to, &rare.transaction_id];
             // The origin and the index keys travel as JSON, where a control character takes six bytes.
-            let origin = rare.origin.as_ref().map_or(0, |origin| to_json(origin).len());
-            let index_keys = if rare.index_keys.is_empty() { 0 } else { to_json(&rare.index_keys).len() };
+            let origin = rare.origin.as_ref().map_or(0, |origin| property_json(origin).len());
+            let index_keys =
+                if rare.index_keys.is_empty() { 0 } else { property_json(&rare.index_keys).len() };
             texts.into_iter().map(length).sum::<usize>() + rare.error_msg.len() + origin + index_keys
         });
         let headers =

@@ -14,7 +14,7 @@ pub use section::Section;
 pub use tls::Tls;
 pub use units::{Size, Span};
 
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, Result, Topic, TopicKind};
 
 /// The part of the configuration that concerns one backend.
 #[derive(Clone, Debug)]
@@ -48,7 +48,7 @@ impl Settings {
     }
 
     /// Gives `read` every table `[topics."<topic>".<name>]`; [`Section::parse`] will do, if nothing more is to be
-    /// checked. Look a result up by [`Topic::as_str`](crate::Topic::as_str) or [`Topic::base`](crate::Topic::base).
+    /// checked. Look a result up by [`Topic::as_str`] or [`Topic::base`].
     pub fn topics<T>(&self, read: impl Fn(&Section) -> Result<T>) -> Result<HashMap<String, T>> {
         self.topics.iter().map(|(topic, section)| Ok((topic.clone(), read(section)?))).collect()
     }
@@ -75,6 +75,13 @@ impl Settings {
     /// Whether a user's missing topic may be created. Dead-letter, control, delay and inbox topics always may.
     pub fn create_topics(&self) -> bool {
         self.create_topics
+    }
+
+    /// Whether this topic may be created if it is missing. If not, the error is [`missing_topic`](Self::missing_topic).
+    ///
+    /// An inbox may be created only by subscribing to it. Publishing to a missing one is [`Topic::gone`].
+    pub fn may_create(&self, topic: &Topic) -> bool {
+        self.create_topics || topic.kind() != TopicKind::Plain
     }
 
     /// Sets [`create_topics`](Self::create_topics).

@@ -6,6 +6,7 @@ use serde::{Deserialize, Deserializer, de};
 
 /// A duration above zero, such as `"30s"` or `"1h 30m"`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[doc(alias = "Duration")]
 pub struct Span(Duration);
 
 impl Span {

@@ -6,17 +6,17 @@ use std::{
     sync::atomic::{AtomicUsize, Ordering},
 };
 
-/// Whose turn it is among a topic's partitions. The first is random, for the sake of programs that send one message.
+/// Goes round a topic's partitions. It starts at a random one, for the sake of programs that send one message.
 #[derive(Debug)]
-pub struct Turns(AtomicUsize);
+pub struct RoundRobin(AtomicUsize);
 
-impl Default for Turns {
+impl Default for RoundRobin {
     fn default() -> Self {
         Self((RandomState::new().hash_one(()) as usize).into())
     }
 }
 
-impl Turns {
+impl RoundRobin {
     /// The next of so many partitions.
     pub fn next(&self, partitions: usize) -> usize {
         self.0.fetch_add(1, Ordering::Relaxed) % partitions.max(1)
@@ -24,7 +24,7 @@ impl Turns {
 
     /// A partition for each message of a batch, without end. Each gets its share of the
     /// [`load`](crate::Outbound::load) in one run, so that requests are large and a group's members all get work.
-    pub fn deal(&self, partitions: usize, load: usize) -> impl Iterator<Item = usize> {
+    pub fn assign(&self, partitions: usize, load: usize) -> impl Iterator<Item = usize> {
         let run = (load / partitions.max(1)).max(1);
         iter::repeat_with(move || self.next(partitions)).flat_map(move |next| iter::repeat_n(next, run))
     }
@@ -38,7 +38,9 @@ mod tests {
     fn a_batch_alone_reaches_every_partition_and_one_under_load_few() {
         let shares = |messages, load| {
             let mut shares = [0; 4];
-            Turns::default().deal(4, load).take(messages).for_each(|partition| shares[partition] += 1);
+            for partition in RoundRobin::default().assign(4, load).take(messages) {
+                shares[partition] += 1;
+            }
             shares.sort_unstable();
             shares
         };

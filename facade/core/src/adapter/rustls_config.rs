@@ -12,7 +12,9 @@ use crate::{
     settings::{Section, Tls},
 };
 
-/// Reads the files. Errors point into `section`.
+/// The settings of a rustls client, from the files that the `tls` table names. Errors point into `section`.
+///
+/// It uses the ring provider, and installs none for the process.
 pub fn rustls_config(tls: &Tls, section: &Section) -> Result<Arc<ClientConfig>> {
     let unusable =
         |key: &str, why: &dyn std::fmt::Display| section.error(key, format_args!("cannot be used: {why}"));

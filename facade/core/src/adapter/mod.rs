@@ -1,0 +1,45 @@
+//! A toolkit for writing a backend. Nothing in it is required, and anymq's own backends use nothing else.
+//!
+//! | To | Use |
+//! |---|---|
+//! | Give one result per message, and stop a key at its first failure | [`BatchResults`] |
+//! | Keep a producer, a channel or a route for each topic | [`TopicCache`] |
+//! | Choose a partition | [`RoundRobin`] without a key, [`java_string_hash`] with one |
+//! | Turn acks into stored positions | [`OffsetTracker`], [`Committer`] and [`CommitThrottle`] |
+//! | Tell a live reply inbox from an abandoned one | [`heartbeat`] |
+//! | Try again, or finish a request that the engine gave up | [`Backoff`], [`run_to_completion`] |
+//! | Treat a missing topic or group as `None` | [`OptionalExt`] |
+//! | Read what other producers compressed | `compression`, with the Cargo feature of that name |
+//! | Turn the `tls` table into a client's settings | `rustls_config`, with the Cargo feature `rustls-0-23` |
+//!
+//! [`Settings::may_create`](crate::Settings::may_create) says whether a missing topic may be created, and
+//! [`wire`](crate::wire) carries what a broker has no field for.
+
+mod backoff;
+mod batch_results;
+mod committer;
+#[cfg(feature = "compression")]
+pub mod compression;
+pub mod heartbeat;
+mod java;
+mod offsets;
+mod optional;
+mod round_robin;
+#[cfg(feature = "rustls-0-23")]
+mod rustls_config;
+mod task;
+mod topic_cache;
+
+pub use backoff::Backoff;
+pub use batch_results::BatchResults;
+pub use committer::{CommitThrottle, Committer};
+pub use java::java_string_hash;
+pub use offsets::OffsetTracker;
+pub use optional::OptionalExt;
+pub use round_robin::RoundRobin;
+#[cfg(feature = "rustls-0-23")]
+pub use rustls_config::rustls_config;
+pub use task::run_to_completion;
+pub use topic_cache::TopicCache;
+
+pub use crate::message::lifecycle::delay_of_level;

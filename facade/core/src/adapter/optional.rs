@@ -1,0 +1,19 @@
+//! Results for things that may be missing.
+
+use crate::{ErrorKind, Result};
+
+/// Adds [`optional`](Self::optional) to anymq's results.
+pub trait OptionalExt<T> {
+    /// Turns a `NotFound` error into `None`, and keeps any other error.
+    fn optional(self) -> Result<Option<T>>;
+}
+
+impl<T> OptionalExt<T> for Result<T> {
+    fn optional(self) -> Result<Option<T>> {
+        match self {
+            Ok(found) => Ok(Some(found)),
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+            Err(error) => Err(error),
+        }
+    }
+}
