@@ -102,7 +102,7 @@ impl Publisher {
         let (count, now) = (route.writable.len(), now_ms());
         let mut lanes: Vec<Vec<Placed>> = route.writable.iter().map(|_| Vec::new()).collect();
         let (mut delayed, mut receipts) = (Vec::new(), Vec::with_capacity(places.len()));
-        let mut dealt = route.turns.deal(count, batch.load());
+        let mut dealt = route.turns.assign(count, batch.load());
         let mut failed_keys: HashMap<&str, Error> = HashMap::new();
         for (place, message) in places.iter().map(|&place| (place, &batch.messages()[place])) {
             let earlier = message.key().and_then(|key| failed_keys.get(key));
