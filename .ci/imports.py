@@ -17,6 +17,7 @@ Module = tuple[str, ...]
 
 COMMENT_OR_STRING = re.compile(r'//[^\n]*|r(#+)".*?"\1|\'\\?"\'|"(?:\\.|[^"\\])*"', re.DOTALL)
 UNIT_TESTS = re.compile(r"#\[cfg\(test\)\]\s*mod \w+ \{.*", re.DOTALL)
+VISIBILITY = re.compile(r"pub\(in [^)]+\)")
 USE = re.compile(r"\buse ([^;]+);")
 PATH = re.compile(r"(?<![\w:$])\w+(?:::\w+)+")
 
@@ -48,7 +49,9 @@ def paths_of_use(tree: str) -> Iterator[list[str]]:
 
 
 def imports_of(module: Module, modules: dict[Module, Path]) -> Iterator[Module]:
-    code = UNIT_TESTS.sub("", COMMENT_OR_STRING.sub("", modules[module].read_text(encoding="utf-8")))
+    code = modules[module].read_text(encoding="utf-8")
+    for ignored in (COMMENT_OR_STRING, UNIT_TESTS, VISIBILITY):
+        code = ignored.sub("", code)
     paths = [path for tree in USE.findall(code) for path in paths_of_use(tree)]
     paths += [path.split("::") for path in PATH.findall(USE.sub("", code))]
     for path in paths:
