@@ -10,8 +10,11 @@ use proptest::{
 };
 
 use crate::{
-    HeaderValue, QueueMessage, Result,
-    message::lifecycle::{Lifecycle, origin},
+    error::Result,
+    message::{
+        HeaderValue, QueueMessage,
+        lifecycle::{Lifecycle, origin},
+    },
     wire,
 };
 

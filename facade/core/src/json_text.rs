@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use serde::Serialize;
 
-use crate::{Error, ErrorKind};
+use crate::error::{Error, ErrorKind};
 
 /// The deepest nesting that `serde_json` reads into a value.
 const MAX_DEPTH: usize = 127;

@@ -6,11 +6,12 @@ use std::{fmt, sync::Arc};
 
 use serde::{Deserialize, Deserializer, de::Error as _};
 
-use crate::{Error, ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result};
 
 const MAX_TOPIC: usize = 200;
 const MAX_GROUP: usize = 32;
 const INBOX: &str = "anymq..inbox.";
+const DEAD_LETTERS: &str = "dlq";
 
 /// What a topic is for. A backend lays each kind out differently.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -56,13 +57,21 @@ impl Topic {
 
     /// Checks the reply address of a request: one of anymq's inboxes, or any valid topic name.
     pub fn reply_to(name: &str) -> Result<Self> {
-        Self::new(&name.replacen(INBOX, "anymq.inbox.", 1))?;
+        match inbox_id(name) {
+            Some(_) => Self::new(&name.replacen(INBOX, "anymq.inbox.", 1))?,
+            None => Self::new(name)?,
+        };
         Ok(Self { name: name.into(), kind: TopicKind::Inbox })
     }
 
     /// Whether this is the name of an inbox made by anymq.
     pub fn is_anymq_inbox(&self) -> bool {
-        self.name.contains(INBOX)
+        self.inbox_id().is_some()
+    }
+
+    /// The id that was given to [`inbox`](Self::inbox), if this is such a name.
+    pub fn inbox_id(&self) -> Option<&str> {
+        if self.kind == TopicKind::Inbox { inbox_id(&self.name) } else { None }
     }
 
     /// The error for publishing to an inbox that no longer exists.
@@ -72,7 +81,7 @@ impl Topic {
 
     /// Where the dead letters of one group go: `<topic>..<group>.dlq`.
     pub fn dead_letters(&self, group: &Group) -> Self {
-        Self { name: format!("{self}..{group}.dlq").into(), kind: TopicKind::DeadLetters }
+        Self { name: format!("{self}..{group}.{DEAD_LETTERS}").into(), kind: TopicKind::DeadLetters }
     }
 
     /// Where callers reach every server of this topic: `<topic>..ctl`.
@@ -106,6 +115,13 @@ impl Topic {
     pub fn as_str(&self) -> &str {
         &self.name
     }
+}
+
+/// What follows the mark of an inbox in a name, unless the name belongs to a group.
+fn inbox_id(name: &str) -> Option<&str> {
+    let (_, id) = name.split_once(INBOX)?;
+    // The dead letters of a group `inbox` on a topic `logs.anymq` are `logs.anymq..inbox.dlq`.
+    (id != DEAD_LETTERS).then_some(id)
 }
 
 /// A valid group name: at most 32 bytes of `A-Z a-z 0-9 _ -`.
@@ -246,6 +262,13 @@ mod tests {
         let topic = Topic::new("agent.").unwrap();
         assert_eq!(topic.control().base(), "agent.");
         assert_eq!(topic.dead_letters(&Group::servers()).base(), "agent.");
+    }
+
+    #[test]
+    fn dead_letters_are_never_taken_for_an_inbox() {
+        let letters = Topic::new("logs.anymq").unwrap().dead_letters(&Group::new("inbox").unwrap());
+        assert!(!letters.is_anymq_inbox() && Topic::reply_to(letters.as_str()).is_err());
+        assert_eq!(Topic::inbox(Some("logs"), "7f").unwrap().inbox_id(), Some("7f"));
     }
 
     #[test]

@@ -12,7 +12,10 @@ use base64::prelude::{BASE64_URL_SAFE_NO_PAD as BASE64, Engine};
 use bytes::Bytes;
 use compact_str::{ToCompactString, format_compact};
 
-use crate::{HeaderValue, QueueMessage, json_text::property_json, message::Fields};
+use crate::{
+    json_text::property_json,
+    message::{Fields, HeaderValue, QueueMessage},
+};
 
 const RESERVED: &str = "anymq-";
 const ESCAPED: &str = "anymq-esc-";

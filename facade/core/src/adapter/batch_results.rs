@@ -2,7 +2,11 @@
 
 use foldhash::HashMap;
 
-use crate::{Error, QueueMessage, Receipts, Result};
+use crate::{
+    backend::Receipts,
+    error::{Error, Result},
+    message::QueueMessage,
+};
 
 /// Collects one result per message of a batch, and keeps a key's order: once a message fails, later ones of its key are
 /// not to be sent.

@@ -9,7 +9,7 @@ use async_trait::async_trait;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use tokio::time::sleep;
 
-use crate::{Result, Topic, now_ms};
+use crate::{backend::now_ms, error::Result, names::Topic};
 
 const INTERVAL: Duration = Duration::from_secs(3);
 

@@ -4,7 +4,7 @@ use std::{collections::VecDeque, hash::Hash};
 
 use foldhash::HashMap;
 
-use crate::{Lease, Token};
+use crate::backend::{Lease, Token};
 
 /// Turns acks that come in any order into positions that never pass an unacked message.
 ///

@@ -1,6 +1,6 @@
 //! Results for things that may be missing.
 
-use crate::{ErrorKind, Result};
+use crate::error::{ErrorKind, Result};
 
 /// Adds [`optional`](Self::optional) to anymq's results.
 pub trait OptionalExt<T> {

@@ -8,7 +8,7 @@ use rustls::{
 };
 
 use crate::{
-    Result,
+    error::Result,
     settings::{Section, Tls},
 };
 

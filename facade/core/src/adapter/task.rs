@@ -1,6 +1,6 @@
 //! Requests that must not be cut off.
 
-use crate::{Error, ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result};
 
 /// Runs `request` in a task of its own, which goes on when the returned future is dropped.
 ///

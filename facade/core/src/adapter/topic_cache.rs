@@ -5,7 +5,7 @@ use std::{borrow::Borrow, hash::Hash, time::Duration};
 use hashlink::LinkedHashMap;
 use tokio::time::Instant;
 
-use crate::Topic;
+use crate::names::Topic;
 
 /// A value for each topic that was used lately, such as a producer, a channel or a route.
 ///

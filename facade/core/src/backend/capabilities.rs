@@ -90,6 +90,9 @@ impl fmt::Display for Support {
 ///
 /// The default has what the engine supplies and what every backend must do. It lacks durability, delay, priority and
 /// replay.
+///
+/// The engine refuses a program that asks for what is unavailable: broadcasts, order, delays, replay, calls or streams. Calls
+/// also need broadcasts. Retries, dead letters, expiry and tag filters ask nothing of a backend, and always work.
 #[derive(Clone, Debug)]
 pub struct Capabilities {
     support: [Support; FEATURES.len()],

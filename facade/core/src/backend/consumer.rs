@@ -7,7 +7,7 @@ use std::sync::{
 
 use async_trait::async_trait;
 
-use crate::{QueueMessage, Result};
+use crate::{error::Result, message::QueueMessage};
 
 /// One member of a group.
 ///

@@ -16,7 +16,7 @@ pub use consumer::{Consumer, Inbound, Lease, Token};
 pub use outbound::{Outbound, Receipts};
 pub use spec::{GroupSpec, Resource, Start};
 
-use crate::{QueueMessage, Result, Settings, Topic};
+use crate::{error::Result, message::QueueMessage, names::Topic, settings::Settings};
 
 /// A kind of broker that `backend = "..."` can choose.
 #[async_trait]

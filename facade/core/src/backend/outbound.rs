@@ -2,7 +2,11 @@
 
 use tokio::time::Instant;
 
-use crate::{Error, QueueMessage, Result, Topic};
+use crate::{
+    error::{Error, Result},
+    message::QueueMessage,
+    names::Topic,
+};
 
 /// One result per message of an [`Outbound`], in its order.
 pub type Receipts = Vec<Result<()>>;

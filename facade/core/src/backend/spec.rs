@@ -1,6 +1,9 @@
 //! Descriptions of what a backend subscribes to, creates and removes.
 
-use crate::{Error, ErrorKind, Group, Topic};
+use crate::{
+    error::{Error, ErrorKind},
+    names::{Group, Topic},
+};
 
 /// Where a new group begins. An existing group always goes on from its own position.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -33,8 +36,15 @@ impl GroupSpec {
 
     /// A subscriber that gets its own copy while it is connected.
     pub fn broadcast(topic: Topic) -> Self {
-        let (start, tags) = (Start::Latest, Vec::new());
-        Self { topic, group: None, ordered: false, start, prefetch: 500, tags, dead_letter_expired: false }
+        Self {
+            topic,
+            group: None,
+            ordered: false,
+            start: Start::Latest,
+            prefetch: 500,
+            tags: Vec::new(),
+            dead_letter_expired: false,
+        }
     }
 
     /// The group that holds this group's dead letters. It is ordered, so that they stay in the order they failed.

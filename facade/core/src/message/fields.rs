@@ -5,7 +5,7 @@ use std::ops::{Deref, DerefMut};
 use bytes::Bytes;
 use compact_str::CompactString;
 
-use super::{Headers, Origin};
+use super::{headers::Headers, origin::Origin};
 
 #[derive(Clone, Default, PartialEq, Eq)]
 pub(crate) struct Fields {

@@ -1,13 +1,18 @@
 //! The JSON form of a message, which serde and the CLI use.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, fmt, sync::Arc};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error as _};
 use serde_json::value::RawValue;
 
-use super::{Fields, HeaderValue, Headers, JSON, Origin, QueueMessage, fields::Rare};
+use super::{
+    fields::{Fields, Rare},
+    headers::{HeaderValue, Headers},
+    origin::Origin,
+    queue_message::{JSON, QueueMessage},
+};
 use crate::json_text::check_depth;
 
 #[derive(Default, Serialize, Deserialize)]
@@ -169,7 +174,7 @@ impl<'de> Deserialize<'de> for Object {
         impl<'de> serde::de::Visitor<'de> for Visitor {
             type Value = Object;
 
-            fn expecting(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
                 f.write_str("a JSON object such as {\"payload\": ...}")
             }
 
@@ -238,6 +243,12 @@ impl Form {
             headers,
             rare: rare.into(),
         })
+    }
+}
+
+impl fmt::Debug for QueueMessage {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "QueueMessage{}", serde_json::to_string(self).map_err(|_| fmt::Error)?)
     }
 }
 

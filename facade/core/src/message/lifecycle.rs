@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use super::{Fields, Origin, QueueMessage};
-use crate::{Error, ErrorKind, Result};
+use super::{fields::Fields, origin::Origin, queue_message::QueueMessage};
+use crate::error::{Error, ErrorKind, Result};
 
 /// The longest delay that every backend can hold.
 pub const MAX_DELAY: Duration = Duration::from_secs(72 * 3600);
@@ -23,8 +23,14 @@ pub fn delay_of_level(level: u8) -> Option<Duration> {
 
 /// A failure in `group` on `topic`, seen by the instance `consumer`.
 pub fn origin(topic: &str, group: &str, consumer: &str, failed_at_ms: u64, attempts: u32) -> Origin {
-    let (topic, group, consumer) = (topic.into(), group.into(), consumer.into());
-    Origin { topic, group, consumer, failed_at_ms, attempts, expires_at_ms: None, deliver_at_ms: None }
+    Origin {
+        topic: topic.into(),
+        group: group.into(),
+        consumer: consumer.into(),
+        failed_at_ms,
+        attempts,
+        ..Origin::default()
+    }
 }
 
 /// The changes that only the engine makes to a message.
@@ -72,7 +78,9 @@ impl Lifecycle for QueueMessage {
         self.with_error(code, kept).edit(|fields| {
             origin.expires_at_ms = fields.expires_at_ms.take();
             origin.deliver_at_ms = fields.deliver_at_ms.take();
-            (fields.delay_level, fields.rare.only_group, fields.transient) = (None, None, false);
+            fields.delay_level = None;
+            fields.transient = false;
+            fields.rare.only_group = None;
             fields.rare.origin = Some(Box::new(origin));
         })
     }

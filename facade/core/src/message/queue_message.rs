@@ -1,22 +1,19 @@
-//! One message model for every broker.
-
-mod fields;
-mod headers;
-mod json;
-pub(crate) mod lifecycle;
-mod origin;
-mod size;
+//! The message, with a getter and a setter for each property.
 
 use std::{fmt, sync::Arc, time::Duration};
 
 use bytes::Bytes;
-pub(crate) use fields::Fields;
-pub use headers::{HeaderValue, Headers};
-pub use lifecycle::MAX_DELAY;
-pub use origin::Origin;
 use serde::{Deserialize, Serialize};
 
-use crate::{Error, ErrorKind, Result, json_text::to_json};
+use super::{
+    fields::Fields,
+    headers::{HeaderValue, Headers},
+    origin::Origin,
+};
+use crate::{
+    error::{Error, ErrorKind, Result},
+    json_text::to_json,
+};
 
 pub(crate) const JSON: &str = "application/json";
 
@@ -119,7 +116,10 @@ impl QueueMessage {
     /// Sets [`error_code`](Self::error_code) and [`error_msg`](Self::error_msg).
     #[must_use]
     pub fn with_error(self, code: i32, text: impl AsRef<str>) -> Self {
-        self.edit(|fields| (fields.rare.error_code, fields.rare.error_msg) = (code, text.as_ref().into()))
+        self.edit(|fields| {
+            fields.rare.error_code = code;
+            fields.rare.error_msg = text.as_ref().into();
+        })
     }
 
     text_properties! {
@@ -171,14 +171,19 @@ impl QueueMessage {
     pub fn with_expires_at_ms(self, at: u64) -> Self {
         self.edit(|fields| {
             fields.expires_at_ms = Some(at);
-            fields.rare.written_mut().into_iter().for_each(|rare| rare.ttl_ms = None);
+            if let Some(rare) = fields.rare.written_mut() {
+                rare.ttl_ms = None;
+            }
         })
     }
 
     /// Makes the message expire this long after it is published. It must be longer than any delay.
     #[must_use]
     pub fn with_ttl(self, ttl: Duration) -> Self {
-        self.edit(|fields| (fields.expires_at_ms, fields.rare.ttl_ms) = (None, Some(whole_millis(ttl))))
+        self.edit(|fields| {
+            fields.expires_at_ms = None;
+            fields.rare.ttl_ms = Some(whole_millis(ttl));
+        })
     }
 
     /// Before when no handler gets the message, in milliseconds since 1970.
@@ -192,7 +197,7 @@ impl QueueMessage {
         self.schedule(Some(at), None, None)
     }
 
-    /// Has the broker hold the message this long after it is published, at most [`MAX_DELAY`].
+    /// Has the broker hold the message this long after it is published, at most [`MAX_DELAY`](crate::MAX_DELAY).
     #[must_use]
     pub fn with_delay(self, delay: Duration) -> Self {
         self.schedule(None, Some(whole_millis(delay)), None)
@@ -286,7 +291,9 @@ impl QueueMessage {
 
     fn schedule(self, at_ms: Option<u64>, delay_ms: Option<u64>, level: Option<u8>) -> Self {
         self.edit(|fields| {
-            (fields.deliver_at_ms, fields.rare.delay_ms, fields.delay_level) = (at_ms, delay_ms, level)
+            fields.deliver_at_ms = at_ms;
+            fields.rare.delay_ms = delay_ms;
+            fields.delay_level = level;
         })
     }
 
@@ -302,12 +309,6 @@ impl QueueMessage {
 /// Rounds up, so that a delay is never short.
 fn whole_millis(duration: Duration) -> u64 {
     duration.as_nanos().div_ceil(1_000_000).try_into().unwrap_or(u64::MAX)
-}
-
-impl fmt::Debug for QueueMessage {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "QueueMessage{}", serde_json::to_string(self).map_err(|_| fmt::Error)?)
-    }
 }
 
 macro_rules! from_payload {

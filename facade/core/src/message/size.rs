@@ -2,7 +2,7 @@
 
 use compact_str::CompactString;
 
-use super::QueueMessage;
+use super::queue_message::QueueMessage;
 use crate::json_text::property_json;
 
 /// What an entry costs beside its name and value, at most, in any broker's encoding.

@@ -5,8 +5,8 @@ use std::fmt;
 use percent_encoding::percent_decode_str;
 use serde::Deserialize;
 
-use super::{Secret, Section, Tls};
-use crate::Result;
+use super::{secret::Secret, section::Section, tls::Tls};
+use crate::error::Result;
 
 /// The `url` key as people write it: one address, several joined by commas, or a list. `Debug` hides it.
 #[derive(Clone, Deserialize)]
@@ -74,7 +74,8 @@ impl Url {
             )
         };
         let mut address = Address { endpoints: Vec::new(), tls, credentials: None, path: None, query: None };
-        let (mut hosts, mut says_plain) = (Vec::new(), false);
+        let mut hosts = Vec::new();
+        let mut says_plain = false;
         for part in texts.iter().flat_map(|text| split_hosts(text)) {
             let (scheme, rest) = part.split_once("://").unwrap_or(("", part));
             if secure.is_some_and(|secure| scheme.eq_ignore_ascii_case(secure.0)) {

@@ -1,20 +1,12 @@
-//! What a backend is given from `mq.toml`, and the kinds of value that all backends read alike.
-
-mod address;
-mod secret;
-pub(crate) mod section;
-mod tls;
-mod units;
+//! What one backend is given from `mq.toml`.
 
 use std::{collections::HashMap, time::Duration};
 
-pub use address::{Address, Endpoint, Schemes, Url};
-pub use secret::Secret;
-pub use section::Section;
-pub use tls::Tls;
-pub use units::{Size, Span};
-
-use crate::{Error, ErrorKind, Result, Topic, TopicKind};
+use super::section::Section;
+use crate::{
+    error::{Error, ErrorKind, Result},
+    names::{Topic, TopicKind},
+};
 
 /// The part of the configuration that concerns one backend.
 #[derive(Clone, Debug)]

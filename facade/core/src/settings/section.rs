@@ -6,7 +6,7 @@ use figment::{Figment, error::Kind, providers::Serialized};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use crate::{Error, ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result};
 
 /// Where the keys of a configuration came from.
 #[derive(Clone, Debug)]

@@ -7,8 +7,8 @@ use std::{
 
 use serde::Deserialize;
 
-use super::Section;
-use crate::Result;
+use super::section::Section;
+use crate::error::Result;
 
 /// The `tls` table of a backend. The broker's certificate and host name are always verified.
 #[derive(Clone, Debug, Default, Deserialize)]
