@@ -5,7 +5,14 @@ use std::{fmt, sync::Arc, time::Duration};
 use anymq_core::{Backend, Error, ErrorKind, Result, engine::nearest};
 
 use crate::{
-    MessageQueueConfig, Middleware, Mq, built_in, context::Context, middleware::Stack, telemetry::Telemetry,
+    built_in,
+    config::MessageQueueConfig,
+    connection::Connection,
+    context::Context,
+    middleware::{Middleware, Stack},
+    mq::Mq,
+    publish::Identity,
+    telemetry::Telemetry,
     time::show,
 };
 
@@ -43,11 +50,11 @@ impl MessageQueueFactory {
 
     /// Connects. A broker that is down is an error; there is no falling back to memory.
     pub async fn create(&self, config: &MessageQueueConfig) -> Result<Mq> {
-        let (name, limit) = (config.backend(), config.timeouts().connect.get());
+        let name = config.backend();
         let backend = self.find(name)?;
-        let app_id = config.app_id().map_or_else(executable_name, String::from);
-        let instance = instance_name();
-        let settings = config.settings(&format!("{app_id}-{instance}"))?;
+        let identity = Identity::new(config.app_id());
+        let settings = config.settings(&format!("{}-{}", identity.app_id, identity.instance))?;
+        let limit = settings.connect_timeout();
         // The backend has the same limit and a better error, so it gets a head start.
         let connected =
             tokio::time::timeout(limit + Duration::from_millis(500), backend.connect(&settings)).await;
@@ -58,22 +65,15 @@ impl MessageQueueFactory {
             );
             Err(Error::new(ErrorKind::Unavailable, text))
         })?;
-        let telemetry = Telemetry::new(name, built_in::messaging_system(name));
-        let mq = Mq::new(Context::new(
-            queue,
-            config.clone(),
-            app_id,
-            instance,
-            self.middleware.clone(),
-            telemetry,
-        ));
+        let connection = Connection::new(queue, config.clone());
         for &feature in config.required() {
-            if let Err(error) = mq.context().require(feature) {
-                _ = mq.shutdown().await;
+            if let Err(error) = connection.require(feature) {
+                _ = tokio::time::timeout(config.timeouts().shutdown.get(), connection.close()).await;
                 return Err(error.context("`require` in the configuration is not met"));
             }
         }
-        Ok(mq)
+        let telemetry = Telemetry::new(name, built_in::messaging_system(name));
+        Ok(Mq::new(Context::new(connection, identity, self.middleware.clone(), telemetry)))
     }
 
     fn find(&self, name: &str) -> Result<&dyn Backend> {
@@ -113,15 +113,4 @@ impl fmt::Debug for MessageQueueFactory {
         f.write_str("MessageQueueFactory")?;
         f.debug_list().entries(self.backends.iter().map(|backend| backend.name())).finish()
     }
-}
-
-fn executable_name() -> String {
-    let path = std::env::current_exe().unwrap_or_default();
-    path.file_stem().map_or("anymq".into(), |stem| stem.to_string_lossy().into_owned())
-}
-
-/// `<host>-<process id>-<random>`
-fn instance_name() -> String {
-    let host = hostname::get().unwrap_or_default();
-    format!("{}-{}-{:06x}", host.to_string_lossy(), std::process::id(), fastrand::u32(..1 << 24))
 }

@@ -28,13 +28,13 @@ pub(crate) enum Verdict {
 }
 
 impl HandlerError {
-    /// A failure that another attempt may mend. Give it an error, or just text. Unlike `?`, it makes even a failure to
+    /// A failure that another attempt may overcome. Give it an error, or just text. Unlike `?`, it makes even a failure to
     /// decode worth a retry.
     pub fn new(cause: impl Into<Self>) -> Self {
         Self { verdict: Verdict::Retry, ..cause.into() }
     }
 
-    /// A failure that no attempt will mend: the message is dead-lettered at once.
+    /// A failure that no attempt will overcome: the message is dead-lettered at once.
     pub fn permanent(cause: impl Into<Self>) -> Self {
         Self { verdict: Verdict::Permanent, ..cause.into() }
     }
@@ -105,7 +105,7 @@ impl fmt::Debug for HandlerError {
 }
 
 /// Runs users' code, and turns its panic into a failure.
-pub(crate) fn guarded<T>(
+pub(crate) fn catch_panic<T>(
     work: impl Future<Output = HandlerResult<T>>,
 ) -> impl Future<Output = HandlerResult<T>> {
     let caught = AssertUnwindSafe(work).catch_unwind();

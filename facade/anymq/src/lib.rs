@@ -36,19 +36,24 @@
 //! SCRAM for Kafka. `bundled-protoc` (default) builds the Pulsar backend without an installed protoc. `full` is all
 //! of these. `opentelemetry-0-33` carries W3C trace context in headers.
 
+mod admin;
 mod built_in;
 mod calls;
 mod config;
+mod connection;
+mod consumer;
 mod context;
 mod delivery;
+mod error;
 mod factory;
-mod feed;
 mod groups;
 mod handler;
 mod middleware;
 mod mq;
+mod openjiuwen;
 mod publish;
 mod service;
+mod shutdown;
 mod telemetry;
 mod time;
 
@@ -57,15 +62,14 @@ pub use anymq_core::{
     Origin, QueueMessage, Result, Start, Support, codes,
 };
 pub use async_trait::async_trait;
-pub use calls::{
-    Agent, Chunks, DmqKind, DmqMessage, Invoke, InvokeQueueMessage, MqRemoteClient, OpenStream, Request,
-    Serve, Server, StreamQueueMessage,
-};
+pub use calls::{Chunks, DmqKind, DmqMessage, Invoke, MqRemoteClient, OpenStream, Request, Serve, Server};
 pub use config::MessageQueueConfig;
 pub use delivery::{Deliveries, Delivery, PendingDelivery, RetryPolicy, Subscribe, Subscription};
 pub use factory::MessageQueueFactory;
 pub use groups::{DeadLetters, Declare, GroupStatus, Migrate, Migrated};
 pub use handler::{HandlerError, HandlerResult};
 pub use middleware::{Middleware, Route};
-pub use mq::{Mq, Shutdown};
+pub use mq::Mq;
+pub use openjiuwen::{Agent, InvokeQueueMessage, StreamQueueMessage};
 pub use publish::{Publish, PublishAll, Published, Receipt};
+pub use shutdown::Shutdown;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use anymq_core::{Error, ErrorKind, QueueMessage, Result};
 use async_trait::async_trait;
 
-use crate::{HandlerResult, handler::guarded};
+use crate::handler::{HandlerResult, catch_panic};
 
 /// Checks or changes every message that a program publishes or handles, and every request that it makes or serves.
 ///
@@ -77,7 +77,7 @@ impl<'a> Route<'a> {
     }
 }
 
-/// The first is nearest to the program, and the last to the broker.
+/// All of a program's middleware. The first is nearest to the program, and the last to the broker.
 #[derive(Clone, Default)]
 pub(crate) struct Stack(pub(crate) Vec<Arc<dyn Middleware>>);
 
@@ -88,9 +88,13 @@ impl Stack {
 
     pub(crate) async fn outgoing(&self, route: Route<'_>, mut message: QueueMessage) -> Result<QueueMessage> {
         for middleware in &self.0 {
-            message = guarded(middleware.outgoing(route, message)).await.map_err(|error| {
+            message = catch_panic(middleware.outgoing(route, message)).await.map_err(|error| {
                 let text = format!("middleware refused a message for topic '{}': {error}", route.topic);
-                error.code().into_iter().fold(Error::new(ErrorKind::Rejected, text), Error::with_code)
+                let rejected = Error::new(ErrorKind::Rejected, text);
+                match error.code() {
+                    Some(code) => rejected.with_code(code),
+                    None => rejected,
+                }
             })?;
         }
         Ok(message)

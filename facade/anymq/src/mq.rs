@@ -1,23 +1,19 @@
-//! The handle that programs hold. Each subject adds its own methods to it.
+//! The handle that programs hold. Each method checks its names and hands over to the part that does the work.
 
-use std::{
-    fmt,
-    sync::{Arc, atomic::Ordering},
-    time::Duration,
-};
+use std::{fmt, sync::Arc, time::Duration};
 
-use anymq_core::{Capabilities, Error, ErrorKind, Result};
-use futures::future::BoxFuture;
-use tokio::{
-    sync::OnceCell,
-    time::{timeout, timeout_at},
-};
+use anymq_core::{Capabilities, Error, ErrorKind, QueueMessage, Result, Topic};
+use tokio::{sync::OnceCell, time::timeout};
 
 use crate::{
-    MessageQueueConfig,
-    calls::Caller,
+    calls::{Dialect, MqRemoteClient, Plain, Serve, client::Caller},
+    config::MessageQueueConfig,
     context::Context,
-    time::{after, show},
+    delivery::{RetryPolicy, Subscribe},
+    error::shut_down,
+    groups::{DeadLetters, Declare, GroupStatus, Migrate, remove},
+    publish::{Publish, PublishAll},
+    shutdown::Shutdown,
 };
 
 /// A connection to a broker: publish, subscribe, call and serve through it. Clones are cheap and share it.
@@ -29,37 +25,150 @@ pub struct Mq(Arc<Inner>);
 
 struct Inner {
     cx: Arc<Context>,
-    caller: Caller,
-    shutdown: OnceCell<Result<()>>,
+    caller: Arc<Caller>,
+    shutdown_result: Arc<OnceCell<Result<()>>>,
 }
 
+/// Publishing and subscribing.
+impl Mq {
+    /// Publishes one message, and succeeds once the broker has confirmed it.
+    ///
+    /// An outage is waited out until the timeout. After an error, [`Error::may_be_stored`] says whether the broker may
+    /// have the message all the same. Groups that are declared later do not get it.
+    pub fn publish(&self, topic: &str, message: impl Into<QueueMessage>) -> Publish {
+        Publish::new(self.0.cx.publisher.clone(), self.config().topic(topic), message.into())
+    }
+
+    /// Publishes many messages without waiting for each, in order, and gives a result for each.
+    ///
+    /// An invalid message fails alone. Once the broker fails one, those not yet sent fail with the same error.
+    pub fn publish_all(
+        &self,
+        topic: &str,
+        messages: impl IntoIterator<Item = impl Into<QueueMessage>>,
+    ) -> PublishAll {
+        let messages = messages.into_iter().map(Into::into).collect();
+        PublishAll::new(self.0.cx.publisher.clone(), self.config().topic(topic), messages)
+    }
+
+    /// Joins a durable group, which is created if it is new. Each group gets every message; its members share them.
+    ///
+    /// Delivery is at least once. One `Mq` is one member: it can subscribe to a topic and group only once at a time.
+    pub fn subscribe(&self, topic: &str, group: &str) -> Subscribe {
+        Subscribe::new(&self.0.cx, topic, Some(group))
+    }
+
+    /// Gets a copy of every message while connected: at most once, with one attempt and no dead letters. Nothing stays
+    /// on the broker afterwards.
+    pub fn broadcast(&self, topic: &str) -> Subscribe {
+        Subscribe::new(&self.0.cx, topic, None).retry(RetryPolicy::attempts(1))
+    }
+}
+
+/// Calls and streams.
+impl Mq {
+    /// A client for the servers of a topic.
+    pub fn remote(&self, topic: &str) -> MqRemoteClient {
+        self.remote_in_dialect(topic, Arc::new(Plain { topic: topic.into() }))
+    }
+
+    /// Answers the calls on a topic. All servers of a topic share them, as the group `default`.
+    pub fn serve(&self, topic: &str) -> Serve {
+        // A bad name is reported when the server starts.
+        let prefixed = self.config().topic(topic).map(|topic| topic.to_string()).unwrap_or_default();
+        self.serve_in_dialect(topic, Arc::new(Plain { topic: prefixed }))
+    }
+
+    /// How many of this `Mq`'s calls and streams wait for replies. At `limits.calls`, a new one waits for its turn.
+    pub fn calls_in_flight(&self) -> usize {
+        self.0.caller.in_flight()
+    }
+
+    pub(crate) fn remote_in_dialect(&self, topic: &str, dialect: Arc<dyn Dialect>) -> MqRemoteClient {
+        MqRemoteClient::new(&self.0.caller, topic, dialect)
+    }
+
+    pub(crate) fn serve_in_dialect(&self, topic: &str, dialect: Arc<dyn Dialect>) -> Serve {
+        Serve::new(&self.0.cx, topic, dialect)
+    }
+}
+
+/// Looking after groups and topics.
+impl Mq {
+    /// Prepares a durable group without consuming: it keeps all that is published from now on.
+    ///
+    /// Declaring again changes nothing. A group that exists with another `ordered` setting is a `Conflict`.
+    pub fn declare(&self, topic: &str, group: &str) -> Declare {
+        Declare::new(&self.0.cx, topic, group)
+    }
+
+    /// How many messages wait for a group, and how many dead letters it has.
+    pub async fn status(&self, topic: &str, group: &str) -> Result<GroupStatus> {
+        GroupStatus::read(&self.0.cx, &self.config().group(topic, group)?).await
+    }
+
+    /// The dead letters of one group.
+    pub fn dead_letters(&self, topic: &str, group: &str) -> DeadLetters {
+        DeadLetters::new(&self.0.cx, topic, group)
+    }
+
+    /// Moves a group's backlog and dead letters to the same group, and only that group, on `target`.
+    ///
+    /// Every property and the order of each key are kept. A message is acked here only after the target confirms it,
+    /// so an interrupted migration loses nothing and can be run again. Stop the group's consumers here first. If the
+    /// group is new on the target, it gets this one's `ordered` setting.
+    pub fn migrate(&self, topic: &str, group: &str, target: &Mq) -> Migrate {
+        Migrate::new(&self.0.cx, &target.0.cx, topic, group)
+    }
+
+    /// Deletes a group with its backlog and its dead letters. One that still has members after `timeouts.admin` is
+    /// refused, and stays whole.
+    pub async fn remove_group(&self, topic: &str, group: &str) -> Result<()> {
+        remove::group(&self.0.cx, self.config().group(topic, group)?).await
+    }
+
+    /// Deletes a topic, and the control topic of its servers. Remove its groups first. Pulsar deletes an unused topic
+    /// by itself, a little later.
+    pub async fn remove_topic(&self, topic: &str) -> Result<()> {
+        remove::topic(&self.0.cx, self.config().topic(topic)?).await
+    }
+
+    /// The reply inboxes that crashed processes left on the broker. A live inbox is never among them: where the broker
+    /// cannot tell, its owner writes heartbeats, and it is stale after 30 s without one.
+    pub async fn stale_inboxes(&self) -> Result<Vec<String>> {
+        Ok(remove::stale_inboxes(&self.0.cx).await?.iter().map(Topic::to_string).collect())
+    }
+
+    /// Deletes the [`stale_inboxes`](Self::stale_inboxes), and gives their names.
+    pub async fn prune(&self) -> Result<Vec<String>> {
+        Ok(remove::prune(&self.0.cx).await?.iter().map(Topic::to_string).collect())
+    }
+}
+
+/// The connection itself.
 impl Mq {
     pub(crate) fn new(cx: Context) -> Self {
         let cx = Arc::new(cx);
-        Self(Arc::new(Inner { caller: Caller::new(cx.clone()), cx, shutdown: OnceCell::new() }))
-    }
-
-    pub(crate) fn context(&self) -> &Arc<Context> {
-        &self.0.cx
-    }
-
-    pub(crate) fn caller(&self) -> &Caller {
-        &self.0.caller
+        Self(Arc::new(Inner {
+            caller: Arc::new(Caller::new(cx.clone())),
+            cx,
+            shutdown_result: Arc::default(),
+        }))
     }
 
     /// The configuration that this was created from.
     pub fn config(&self) -> &MessageQueueConfig {
-        &self.0.cx.config
+        self.0.cx.config()
     }
 
     /// What the backend can do.
     pub fn capabilities(&self) -> &Capabilities {
-        &self.0.cx.capabilities
+        &self.0.cx.connection.capabilities
     }
 
     /// The name that this `Mq` writes as the `producer` of its messages: `<host>-<process id>-<random>`.
     pub fn instance(&self) -> &str {
-        &self.0.cx.instance
+        self.0.cx.publisher.instance()
     }
 
     /// For a readiness probe: `Ok` when the broker answers within two seconds, every subscription, server and inbox
@@ -67,16 +176,16 @@ impl Mq {
     /// handler's [release](crate::HandlerError::release), counts against it until its handle is dropped.
     pub async fn health(&self) -> Result<()> {
         let cx = &self.0.cx;
-        if cx.services.draining.is_cancelled() {
-            return Err(crate::context::shut_down());
+        if cx.services.is_shutting_down() {
+            return Err(shut_down());
         }
         if let Some(error) = cx.services.failure() {
             return Err(error.context("a subscription or server has ended"));
         }
         let unavailable = |text: String| Err(Error::new(ErrorKind::Unavailable, text));
-        let pinged = timeout(Duration::from_secs(2), cx.backend.ping()).await;
+        let pinged = timeout(Duration::from_secs(2), cx.connection.backend.ping()).await;
         pinged.unwrap_or_else(|_| unavailable("the broker did not answer within 2s".into()))?;
-        match cx.reconnecting.load(Ordering::Relaxed) {
+        match cx.services.reconnecting() {
             0 => Ok(()),
             consumers => unavailable(format!("{consumers} of this Mq's consumers are still reconnecting")),
         }
@@ -87,70 +196,12 @@ impl Mq {
     /// Handlers can still publish and call while they finish. Afterwards every clone refuses work with `Closed`. A
     /// second shutdown gives the result of the first.
     pub fn shutdown(&self) -> Shutdown {
-        Shutdown { mq: self.clone(), timeout: self.config().timeouts().shutdown.get() }
+        Shutdown::new(self.0.cx.clone(), self.0.caller.clone(), self.0.shutdown_result.clone())
     }
 }
 
 impl fmt::Debug for Mq {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Mq")
-            .field("backend", &self.config().backend())
-            .field("instance", &self.instance())
-            .finish()
-    }
-}
-
-/// A shutdown that happens when it is awaited.
-#[derive(Debug)]
-#[must_use = "nothing is shut down until this is awaited"]
-pub struct Shutdown {
-    mq: Mq,
-    timeout: Duration,
-}
-
-impl Shutdown {
-    /// How long the whole shutdown may take, in place of `timeouts.shutdown`. Shortly before then, handlers that
-    /// still run are cancelled and their messages given back, and the result is a `Timeout`.
-    pub fn timeout(self, timeout: Duration) -> Self {
-        Self { timeout, ..self }
-    }
-
-    async fn run(&self) -> Result<()> {
-        let Inner { cx, caller, .. } = &*self.mq.0;
-        let services = &cx.services;
-        let for_closing = (self.timeout / 4).min(Duration::from_secs(3));
-        let (handlers_end, end) = (after(self.timeout - for_closing), after(self.timeout));
-        services.draining.cancel();
-        services.tasks.close();
-        let steps = async {
-            if timeout_at(handlers_end, services.tasks.wait()).await.is_err() {
-                services.out_of_time.cancel();
-                services.tasks.wait().await;
-            }
-            let inbox = caller.close().await;
-            cx.operations.close();
-            cx.operations.wait().await;
-            cx.backend.close().await.and(inbox)
-        };
-        let closed = timeout_at(end, steps).await.unwrap_or_else(|_| {
-            let (cx, limit) = (cx.clone(), show(self.timeout));
-            caller.refuse_calls();
-            cx.operations.close();
-            cx.runtime.clone().spawn(async move { cx.backend.close().await });
-            let text = format!(
-                "the broker did not confirm the shutdown within {limit}; unacked messages will come again"
-            );
-            Err(Error::new(ErrorKind::Timeout, text))
-        });
-        services.drain_error.lock().take().map_or(closed, Err)
-    }
-}
-
-impl IntoFuture for Shutdown {
-    type Output = Result<()>;
-    type IntoFuture = BoxFuture<'static, Self::Output>;
-
-    fn into_future(self) -> Self::IntoFuture {
-        Box::pin(async move { self.mq.0.shutdown.get_or_init(|| self.run()).await.clone() })
+        self.0.cx.fmt(f)
     }
 }

@@ -2,7 +2,10 @@
 
 use std::{
     collections::HashMap,
-    sync::{Arc, OnceLock, Weak},
+    sync::{
+        Arc, OnceLock, Weak,
+        atomic::{AtomicUsize, Ordering},
+    },
     time::Duration,
 };
 
@@ -12,96 +15,161 @@ use futures::{
     future::{BoxFuture, Shared},
 };
 use parking_lot::Mutex;
+use tokio::{
+    runtime::Handle,
+    time::{Instant, timeout_at},
+};
 use tokio_util::{
     sync::{CancellationToken, DropGuard},
     task::{TaskTracker, task_tracker::TaskTrackerToken},
 };
 
-use crate::{
-    context::{Context, shut_down},
-    time::after,
-};
+use crate::{error::shut_down, time::after};
 
 /// The subscriptions and servers of one `Mq`.
-#[derive(Default)]
 pub(crate) struct Services {
+    runtime: Handle,
+    /// How long a drain may take, unless the service has a limit of its own or the whole `Mq` shuts down.
+    drain_timeout: Duration,
     /// Cancelled when the `Mq` starts to shut down.
-    pub(crate) draining: CancellationToken,
+    shutting_down: CancellationToken,
     /// Cancelled when that shutdown can wait no longer for handlers.
-    pub(crate) out_of_time: CancellationToken,
-    pub(crate) tasks: TaskTracker,
+    out_of_time: CancellationToken,
+    registered: TaskTracker,
     /// The first failure of a drain that the shutdown started.
-    pub(crate) drain_error: Mutex<Option<Error>>,
+    drain_error: Mutex<Option<Error>>,
     /// Why services have ended by themselves. An entry lives as long as the program holds that service's handle.
     failures: Mutex<Vec<Weak<OnceLock<Error>>>>,
-    /// By topic and group: the `stop` token, and one that is cancelled at the end.
-    groups: Mutex<HashMap<String, (CancellationToken, CancellationToken)>>,
+    /// This `Mq`'s member of each group, by `<topic>..<group>`.
+    members: Mutex<HashMap<String, Lifetime>>,
+    /// How many consumers have lost the broker and have not got it back.
+    reconnecting: AtomicUsize,
+}
+
+#[derive(Clone)]
+struct Lifetime {
+    /// Cancelled to start the drain.
+    stop: CancellationToken,
+    /// Cancelled when the service has closed.
+    ended: CancellationToken,
 }
 
 impl Services {
+    pub(crate) fn new(runtime: Handle, drain_timeout: Duration) -> Self {
+        Self {
+            runtime,
+            drain_timeout,
+            shutting_down: CancellationToken::new(),
+            out_of_time: CancellationToken::new(),
+            registered: TaskTracker::new(),
+            drain_error: Mutex::default(),
+            failures: Mutex::default(),
+            members: Mutex::default(),
+            reconnecting: AtomicUsize::new(0),
+        }
+    }
+
+    /// Enters a service that is about to subscribe. `topic` is the program's name for the topic.
+    ///
+    /// An `Mq` is one member of a group. If it has that member already this fails, unless the member is draining: then
+    /// it waits for the drain to end.
+    pub(crate) async fn register(self: &Arc<Self>, topic: &str, spec: &GroupSpec) -> Result<Registration> {
+        let mut registration = Registration {
+            services: self.clone(),
+            group: None,
+            lifetime: Lifetime { stop: self.shutting_down.child_token(), ended: CancellationToken::new() },
+            failure: Weak::new(),
+            _counted: self.registered.token(),
+        };
+        if registration.lifetime.stop.is_cancelled() {
+            return Err(shut_down());
+        }
+        let Some(group) = spec.group() else { return Ok(registration) };
+        let key = spec.topic().scoped(group);
+        loop {
+            let earlier = {
+                let mut members = self.members.lock();
+                let Some(earlier) = members.get(&key) else {
+                    members.insert(key.clone(), registration.lifetime.clone());
+                    registration.group = Some(key);
+                    return Ok(registration);
+                };
+                earlier.clone()
+            };
+            if !earlier.stop.is_cancelled() {
+                let text = format!("Topic '{topic}' is already subscribed.");
+                return Err(Error::new(ErrorKind::AlreadySubscribed, text));
+            }
+            earlier.ended.cancelled().await;
+        }
+    }
+
+    /// Drains every service and refuses new ones. Handlers that still run at `deadline` are cancelled.
+    pub(crate) async fn drain_all(&self, deadline: Instant) {
+        self.shutting_down.cancel();
+        self.registered.close();
+        if timeout_at(deadline, self.registered.wait()).await.is_err() {
+            self.out_of_time.cancel();
+            self.registered.wait().await;
+        }
+    }
+
+    pub(crate) fn is_shutting_down(&self) -> bool {
+        self.shutting_down.is_cancelled()
+    }
+
+    pub(crate) fn drain_error(&self) -> Option<Error> {
+        self.drain_error.lock().clone()
+    }
+
     /// The error of a service that has ended, though the program still holds it.
     pub(crate) fn failure(&self) -> Option<Error> {
         self.failures.lock().iter().find_map(|failure| failure.upgrade()?.get().cloned())
     }
+
+    /// Counts a consumer as [`reconnecting`](Self::reconnecting) until the guard is dropped.
+    pub(crate) fn begin_reconnect(&self) -> ReconnectGuard<'_> {
+        self.reconnecting.fetch_add(1, Ordering::Relaxed);
+        ReconnectGuard(self)
+    }
+
+    pub(crate) fn reconnecting(&self) -> usize {
+        self.reconnecting.load(Ordering::Relaxed)
+    }
 }
 
-/// A service's place in its `Mq`, from before it subscribes until it has closed.
-pub(crate) struct Slot {
-    cx: Arc<Context>,
+pub(crate) struct ReconnectGuard<'a>(&'a Services);
+
+impl Drop for ReconnectGuard<'_> {
+    fn drop(&mut self) {
+        self.0.reconnecting.fetch_sub(1, Ordering::Relaxed);
+    }
+}
+
+/// A service's entry in its `Mq`, from before it subscribes until it has closed.
+pub(crate) struct Registration {
+    services: Arc<Services>,
+    /// Its key among the members, unless it is a broadcast.
     group: Option<String>,
-    /// Cancelled to start the drain.
-    pub(crate) stop: CancellationToken,
-    ended: CancellationToken,
-    /// The [`Service`] holds it.
+    lifetime: Lifetime,
+    /// The [`ServiceHandle`] owns it.
     failure: Weak<OnceLock<Error>>,
     _counted: TaskTrackerToken,
 }
 
-impl Slot {
-    /// Waits for an earlier member of the same group only if that one is draining already.
-    pub(crate) async fn claim(cx: &Arc<Context>, name: &str, spec: &GroupSpec) -> Result<Self> {
-        let (stop, ended) = (cx.services.draining.child_token(), CancellationToken::new());
-        let mut slot = Self {
-            cx: cx.clone(),
-            group: None,
-            stop,
-            ended,
-            failure: Weak::new(),
-            _counted: cx.services.tasks.token(),
-        };
-        if slot.stop.is_cancelled() {
-            return Err(shut_down());
-        }
-        let Some(key) = spec.group().map(|group| spec.topic().scoped(group)) else { return Ok(slot) };
-        loop {
-            let (stopping, ended) = {
-                let mut groups = cx.services.groups.lock();
-                let Some(holder) = groups.get(&key) else {
-                    groups.insert(key.clone(), (slot.stop.clone(), slot.ended.clone()));
-                    slot.group = Some(key);
-                    return Ok(slot);
-                };
-                holder.clone()
-            };
-            if !stopping.is_cancelled() {
-                return Err(Error::new(
-                    ErrorKind::AlreadySubscribed,
-                    format!("Topic '{name}' is already subscribed."),
-                ));
-            }
-            ended.cancelled().await;
-        }
+impl Registration {
+    /// The token that is cancelled to start the drain.
+    pub(crate) fn stop_token(&self) -> CancellationToken {
+        self.lifetime.stop.clone()
     }
 
     /// Waits until `idle`, or until the drain's time is up. A shutdown's own timeout replaces the configured one.
     pub(crate) async fn drain(&self, limit: Option<Duration>, idle: impl Future<Output = ()>) -> Result<()> {
-        self.stop.cancel();
-        let services = &self.cx.services;
-        let limit = limit.unwrap_or_else(|| match services.draining.is_cancelled() {
-            true => Duration::MAX,
-            false => self.cx.config.timeouts().shutdown.get(),
-        });
-        match tokio::time::timeout_at(after(limit), services.out_of_time.run_until_cancelled(idle)).await {
+        self.lifetime.stop.cancel();
+        let services = &self.services;
+        let default = if services.is_shutting_down() { Duration::MAX } else { services.drain_timeout };
+        let deadline = after(limit.unwrap_or(default));
+        match timeout_at(deadline, services.out_of_time.run_until_cancelled(idle)).await {
             Ok(Some(())) => Ok(()),
             _ => Err(Error::new(
                 ErrorKind::Timeout,
@@ -115,58 +183,65 @@ impl Slot {
     pub(crate) fn note_failure(&self, error: &Error) {
         let Some(failure) = self.failure.upgrade() else { return };
         _ = failure.set(error.clone());
-        let mut failures = self.cx.services.failures.lock();
+        let mut failures = self.services.failures.lock();
         failures.retain(|earlier| earlier.strong_count() > 0);
         failures.push(self.failure.clone());
     }
 
     /// Runs the service in the background.
-    pub(crate) fn run<F>(mut self, service: impl FnOnce(Arc<Self>) -> F) -> Service
+    pub(crate) fn spawn<F>(mut self, service: impl FnOnce(Arc<Self>) -> F) -> ServiceHandle
     where
         F: Future<Output = Result<()>> + Send + 'static,
     {
         let failure = Arc::<OnceLock<Error>>::default();
         self.failure = Arc::downgrade(&failure);
-        let (runtime, stop, slot) = (self.cx.runtime.clone(), self.stop.clone(), Arc::new(self));
-        let running = service(slot.clone());
-        let task = runtime.spawn(async move {
-            let outcome = running.await;
-            if let Err(error) = &outcome {
-                tracing::warn!(group = slot.group, %error, "a subscription ended badly");
-                slot.note_failure(error);
-                if slot.cx.services.draining.is_cancelled() {
-                    slot.cx.services.drain_error.lock().get_or_insert_with(|| error.clone());
-                }
-            }
-            outcome
-        });
+        let runtime = self.services.runtime.clone();
+        let stop = self.stop_token();
+        let registration = Arc::new(self);
+        let running = service(registration.clone());
+        let task =
+            runtime.spawn(async move { running.await.inspect_err(|error| registration.report(error)) });
         let lost =
             |error| Err(Error::new(ErrorKind::Closed, format!("the subscription's task ended: {error}")));
-        Service {
+        ServiceHandle {
             ended: task.map(move |joined| joined.unwrap_or_else(lost)).boxed().shared(),
             stop: stop.drop_guard(),
             _failure: failure,
         }
     }
-}
 
-impl Drop for Slot {
-    fn drop(&mut self) {
-        if let Some(key) = &self.group {
-            self.cx.services.groups.lock().remove(key);
+    /// Reports the error that ended the service: in the log, in `health`, and as the result of a shutdown.
+    fn report(&self, error: &Error) {
+        tracing::warn!(group = self.group, %error, "a subscription ended badly");
+        self.note_failure(error);
+        if self.services.is_shutting_down() {
+            self.services.drain_error.lock().get_or_insert_with(|| error.clone());
         }
-        self.ended.cancel();
     }
 }
 
-/// The user's end of a running service. Dropping it starts the drain.
-pub(crate) struct Service {
-    pub(crate) ended: Shared<BoxFuture<'static, Result<()>>>,
+impl Drop for Registration {
+    fn drop(&mut self) {
+        if let Some(key) = &self.group {
+            self.services.members.lock().remove(key);
+        }
+        self.lifetime.ended.cancel();
+    }
+}
+
+/// The program's end of a running service. Dropping it starts the drain.
+pub(crate) struct ServiceHandle {
+    ended: Shared<BoxFuture<'static, Result<()>>>,
     stop: DropGuard,
     _failure: Arc<OnceLock<Error>>,
 }
 
-impl Service {
+impl ServiceHandle {
+    /// The outcome of the service, once it has ended.
+    pub(crate) fn ended(&self) -> Shared<BoxFuture<'static, Result<()>>> {
+        self.ended.clone()
+    }
+
     pub(crate) async fn close(self) -> Result<()> {
         drop(self.stop);
         self.ended.await

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use anymq_core::adapter::Backoff;
 use tokio::time::Instant;
 
 /// The deadline that far ahead. Any duration will do, `Duration::MAX` too.
@@ -14,25 +15,12 @@ pub(crate) fn show(duration: Duration) -> humantime::FormattedDuration {
     humantime::format_duration(Duration::new(duration.as_secs(), duration.subsec_millis() * 1_000_000))
 }
 
-/// Growing, jittered pauses between tries to reach a broker.
-pub(crate) struct Pauses {
-    next: Duration,
-    longest: Duration,
+/// The pauses between tries to reach a broker, up to `longest`.
+pub(crate) fn backoff_up_to(longest: Duration) -> Backoff {
+    Backoff::new(Duration::from_millis(25), longest)
 }
 
-impl Pauses {
-    pub(crate) fn up_to(longest: Duration) -> Self {
-        Self { next: Duration::from_millis(25), longest }
-    }
-
-    /// For an outage: short enough that work resumes soon after the broker does.
-    pub(crate) fn for_outage() -> Self {
-        Self::up_to(Duration::from_secs(1))
-    }
-
-    pub(crate) async fn wait(&mut self) {
-        let pause = self.next.mul_f64(0.5 + fastrand::f64() / 2.0);
-        self.next = (self.next * 2).min(self.longest);
-        tokio::time::sleep(pause).await;
-    }
+/// The pauses during an outage. They stay short, so that work resumes soon after the broker does.
+pub(crate) fn outage_backoff() -> Backoff {
+    backoff_up_to(Duration::from_secs(1))
 }

@@ -6,7 +6,7 @@ mod tables;
 use std::{path::Path, str::FromStr};
 
 use anymq_core::{
-    Error, Feature, Result, Settings, Topic,
+    Error, Feature, Group, GroupSpec, Result, Settings, Topic,
     engine::{Sources, nearest},
     settings::Section,
 };
@@ -145,7 +145,16 @@ impl MessageQueueConfig {
     /// Checks a user's topic name and puts the prefix in front.
     pub(crate) fn topic(&self, name: &str) -> Result<Topic> {
         let plain = Topic::new(name)?;
-        self.prefix().map_or(Ok(plain), |prefix| Topic::new(&format!("{prefix}.{name}")))
+        match self.prefix() {
+            Some(prefix) => Topic::new(&format!("{prefix}.{name}")),
+            None => Ok(plain),
+        }
+    }
+
+    /// Checks a user's names for a durable group.
+    pub(crate) fn group(&self, topic: &str, group: &str) -> Result<GroupSpec> {
+        let spec = GroupSpec::durable(self.topic(topic)?, Group::new(group)?);
+        Ok(spec.with_prefetch(self.limits().prefetch()))
     }
 
     /// The name from which [`topic`](Self::topic) made this topic.
@@ -161,7 +170,7 @@ impl MessageQueueConfig {
         let backends = self.root.child("backends");
         let table = self.own_table(&backends)?.unwrap_or_else(|| {
             let is_default = self.backend() == built_in::DEFAULT && self.root.keys().all(|key| key != "backend");
-            if let Some(other) = backends.keys().next().filter(|_| is_default) {
+            if is_default && let Some(other) = backends.keys().next() {
                 tracing::warn!(
                     "the configuration has `[backends.{}]` and no `backend`, so the default, {}, is used; set `backend`",
                     other.escape_debug(),

@@ -2,18 +2,14 @@
 
 use std::path::Path;
 
-use anymq_core::{Error, ErrorKind, Result, engine::Sources, settings::Section};
+use anymq_core::{Result, engine::Sources, settings::Section};
 use figment::{
     Figment,
     providers::{Format, Serialized, Toml},
 };
 use serde_json::{Value, json};
 
-use crate::built_in::canonical;
-
-fn bad(text: String) -> Error {
-    Error::new(ErrorKind::Config, text)
-}
+use crate::{built_in::canonical, error::bad_option};
 
 pub(super) fn file(path: &Path, variables: Vec<(String, String)>) -> Result<Section> {
     let name = path.display().to_string();
@@ -23,11 +19,11 @@ pub(super) fn file(path: &Path, variables: Vec<(String, String)>) -> Result<Sect
 /// UTF-8, or what a byte-order mark says.
 fn read_text(path: &Path) -> Result<String> {
     let name = path.display();
-    let bytes =
-        std::fs::read(path).map_err(|error| bad(format!("cannot read {name}: {error}; check the path")))?;
+    let bytes = std::fs::read(path)
+        .map_err(|error| bad_option(format!("cannot read {name}: {error}; check the path")))?;
     let (text, _, malformed) = encoding_rs::UTF_8.decode(&bytes);
     match text.find(|c| c == '\0' || (malformed && c == char::REPLACEMENT_CHARACTER)) {
-        Some(at) => Err(bad(format!(
+        Some(at) => Err(bad_option(format!(
             "{name}, line {}: this is not UTF-8; save the file as UTF-8",
             line_of(&text, at)
         ))),
@@ -40,7 +36,9 @@ pub(super) fn parse_toml(text: &str, name: &str) -> Result<Value> {
     Toml::from_str(text).map_err(|error| {
         let line = line_of(text, error.span().map_or(0, |span| span.start));
         let why = error.message().trim().replace('\n', ", ");
-        bad(format!("{name}, line {line}: this is not valid TOML ({why}); lines look like `key = \"text\"`"))
+        bad_option(format!(
+            "{name}, line {line}: this is not valid TOML ({why}); lines look like `key = \"text\"`"
+        ))
     })
 }
 
@@ -60,7 +58,7 @@ pub(super) fn variables() -> Result<Vec<(String, String)>> {
         .filter(|(_, value)| !value.is_empty())
         .map(|(name, value)| match value.into_string() {
             Ok(value) => Ok((name, value)),
-            Err(_) => Err(bad(format!("the variable {name} is not UTF-8; set it to text"))),
+            Err(_) => Err(bad_option(format!("the variable {name} is not UTF-8; set it to text"))),
         })
         .collect()
 }
@@ -88,13 +86,13 @@ pub(super) fn layer(file: Value, name: &str, variables: Vec<(String, String)>) -
 /// Later layers win, key by key.
 pub(super) fn merge(layers: impl IntoIterator<Item = Value>) -> Result<Value> {
     let figment = layers.into_iter().map(Serialized::defaults).fold(Figment::new(), Figment::merge);
-    figment.extract().map_err(|error| bad(format!("the configuration cannot be read: {}", error.kind)))
+    figment.extract().map_err(|error| bad_option(format!("the configuration cannot be read: {}", error.kind)))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::MessageQueueConfig;
+    use crate::config::MessageQueueConfig;
 
     fn load(toml: &str, variables: &[(&str, &str)]) -> Result<MessageQueueConfig> {
         let variables = variables.iter().map(|&(name, value)| (name.into(), value.into())).collect();

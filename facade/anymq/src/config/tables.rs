@@ -109,7 +109,8 @@ pub(super) fn check_shape(root: &Section) -> Result<()> {
         }
     };
     only_tables(&root.child("backends"), "[backends.pulsar]")?;
-    let (topics, example) = (root.child("topics"), "[topics.\"order.created\".amqp]");
+    let topics = root.child("topics");
+    let example = "[topics.\"order.created\".amqp]";
     only_tables(&topics, example)?;
     for name in topics.keys() {
         let topic = topics.child(name);

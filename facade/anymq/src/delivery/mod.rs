@@ -1,77 +1,29 @@
-//! The delivery engine: filters, delay, expiry, order, retry and dead letters, the same on every backend.
+//! A message's way from the backend to a handler and back, the same on every backend. From top to bottom:
 //!
-//! A [`Feed`](crate::feed::Feed) brings messages to the [`Intake`](intake::Intake), whose
-//! [`Schedule`](schedule::Schedule) decides which may be attempted next. Workers, or a [`Deliveries`] stream, take them
-//! from there and report back how each attempt ended.
+//! 1. `subscribe` checks the options, and `subscription` runs the steps below until the drain is over.
+//! 2. `receive` takes messages from the backend, and acks those that are not meant for this group.
+//! 3. `scheduler` holds them as jobs, and decides which may be attempted next: by delay, key, priority and backoff.
+//!    `dispatcher` shares it among tasks, and wakes them.
+//! 4. `workers` run the program's handler, or `stream` hands the program each delivery. `member` has what they share.
+//! 5. `settle` ends each attempt: it acks, or does what `retry` decides, which may be to write a `dead_letter`.
 
-mod intake;
-mod ready;
+mod attempt;
+mod dead_letter;
+mod dispatcher;
+mod member;
+mod receive;
 mod retry;
-mod schedule;
+mod retry_policy;
+mod scheduler;
 mod settle;
 mod stream;
 mod subscribe;
 mod subscription;
 mod workers;
 
-use std::{fmt, sync::Arc};
-
-use anymq_core::QueueMessage;
-pub use retry::RetryPolicy;
-pub(crate) use settle::EXPIRED;
+pub use attempt::Delivery;
+pub(crate) use dead_letter::EXPIRED;
+pub use retry_policy::RetryPolicy;
 pub use stream::{Deliveries, PendingDelivery};
 pub use subscribe::Subscribe;
 pub use subscription::Subscription;
-
-/// A topic and a group, as the program names them.
-#[derive(Debug)]
-struct Source {
-    topic: String,
-    group: Option<String>,
-}
-
-/// One attempt at one message.
-#[derive(Clone)]
-pub struct Delivery {
-    message: QueueMessage,
-    attempt: u32,
-    source: Arc<Source>,
-}
-
-impl Delivery {
-    /// The message.
-    pub fn message(&self) -> &QueueMessage {
-        &self.message
-    }
-
-    /// Takes the message.
-    pub fn into_message(self) -> QueueMessage {
-        self.message
-    }
-
-    /// 1 on the first attempt. The count starts again when the broker delivers the message anew, as after a crash.
-    pub fn attempt(&self) -> u32 {
-        self.attempt
-    }
-
-    /// The topic, as it was named when subscribing.
-    pub fn topic(&self) -> &str {
-        &self.source.topic
-    }
-
-    /// The group; none for a broadcast.
-    pub fn group(&self) -> Option<&str> {
-        self.source.group.as_deref()
-    }
-}
-
-impl fmt::Debug for Delivery {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Delivery")
-            .field("topic", &self.topic())
-            .field("group", &self.group())
-            .field("attempt", &self.attempt)
-            .field("message", &self.message)
-            .finish()
-    }
-}

@@ -1,121 +1,98 @@
-//! How a running job ends: acked, put off for a retry, dead-lettered, or given back.
+//! How a running job ends: it is acked, deferred for a retry, dead-lettered, or given back.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use anymq_core::{
-    GroupSpec, MAX_DELAY, QueueMessage, codes,
+    codes,
     engine::{self, Lifecycle},
 };
 
-use super::{intake::Intake, schedule::Job};
-use crate::{
-    HandlerError,
-    handler::Verdict,
-    telemetry::Event,
-    time::{Pauses, after},
+use super::{
+    dead_letter::{self, EXPIRED, PREMATURE},
+    member::Member,
+    retry::{self, Attempted, Decision},
+    scheduler::Job,
 };
+use crate::{handler::HandlerError, telemetry::Event, time::after};
 
-/// The `error_msg` of a message that was dead-lettered because it expired.
-pub(crate) const EXPIRED: &str = "the message expired before it was handled";
-
-const PREMATURE: &str = "the message arrived over 10 minutes before it is due; check the clocks, that the broker \
-                         holds delayed messages, and that no other producer sets `anymq-deliver-at`";
-
-impl Intake {
-    /// Settles a job that must not be attempted: the broker has taken it back, or it is premature or has expired.
-    pub(super) fn screen(self: &Arc<Self>, job: Job) -> Option<Job> {
-        let attempted = job.ticket.attempts > 0;
-        if job.ack.is_revoked() {
-            self.update(|schedule| schedule.finish(job.ticket, false));
-        } else if job.ticket.is_premature {
-            self.give_up(job, codes::HANDLER, PREMATURE, false);
-        } else if job.message.expires_at_ms().is_none_or(|expires| expires > self.cx.backend.now_ms()) {
+/// The next job that is fit to be attempted; none once the drain has begun.
+pub(super) async fn next_job(member: &Arc<Member>) -> Option<Job> {
+    loop {
+        if let Some(job) = screen(member, member.dispatcher.take().await?) {
             return Some(job);
-        } else if self.spec.dead_letter_expired() {
-            self.cx.telemetry.count(Event::Expired, &self.spec);
-            self.give_up(job, codes::HANDLER, EXPIRED, attempted);
+        }
+    }
+}
+
+/// Gives a job back if it may be attempted. One that the broker has taken back, is premature or has expired is settled here.
+pub(super) fn screen(member: &Arc<Member>, job: Job) -> Option<Job> {
+    if job.ack.is_revoked() {
+        member.dispatcher.update(|scheduler| scheduler.finish(job.state, false));
+        return None;
+    }
+    if job.state.is_premature {
+        give_up(member, job, codes::HANDLER, PREMATURE);
+        return None;
+    }
+    if job.message.expires_at_ms().is_some_and(|expires_ms| expires_ms <= member.cx.now_ms()) {
+        member.cx.telemetry.count(Event::Expired, &member.spec);
+        if member.spec.dead_letter_expired() {
+            give_up(member, job, codes::HANDLER, EXPIRED);
         } else {
-            tracing::debug!(source = %self.spec, id = job.message.message_id(), "dropped an expired message");
-            self.cx.telemetry.count(Event::Expired, &self.spec);
-            self.ack(job, attempted);
+            tracing::debug!(source = %member.spec, id = job.message.message_id(), "dropped an expired message");
+            ack(member, job);
         }
-        None
+        return None;
     }
+    Some(job)
+}
 
-    /// `counts` says whether the job uses up one of the subscription's limit.
-    pub(super) fn ack(&self, job: Job, counts: bool) {
-        job.ack.spend();
-        self.update(|schedule| schedule.finish(job.ticket, counts));
-    }
+/// Finishes a job for good. It uses up one of the subscription's limit if a handler has seen it.
+pub(super) fn ack(member: &Member, job: Job) {
+    job.ack.ack();
+    let counts = job.state.attempts > 0;
+    member.dispatcher.update(|scheduler| scheduler.finish(job.state, counts));
+}
 
-    /// When a job failed together with others, the fault may be theirs, so in a group it always gets an attempt alone.
-    pub(super) fn fail(self: &Arc<Self>, job: Job, error: &HandlerError, alone: bool) {
-        let (attempts, alone) = (job.ticket.attempts, alone || self.source.group.is_none());
-        let may_retry = !alone || attempts < self.retry.attempts;
-        let wait = match error.verdict {
-            Verdict::Release => {
-                tracing::info!(source = %self.spec, %error, "a handler stopped the subscription");
-                _ = self.released.set(error.to_string());
-                self.stop.cancel();
-                return self.update(|schedule| schedule.abandon());
-            }
-            Verdict::Permanent if !alone => Duration::ZERO,
-            Verdict::Retry if may_retry => self.retry.wait_after(attempts),
-            Verdict::RetryAfter(wait) if may_retry => self.bounded(wait),
-            _ => return self.give_up(job, error.code().unwrap_or(codes::HANDLER), &error.to_string(), true),
-        };
-        tracing::info!(source = %self.spec, id = job.message.message_id(), attempts, %error, "an attempt failed");
-        self.cx.telemetry.count(Event::Retried, &self.spec);
-        self.update(|schedule| schedule.put_off(job, after(wait)));
-    }
-
-    /// A broker that took the message back would start the count of attempts again, for ever.
-    fn bounded(&self, wait: Duration) -> Duration {
-        let longest = self
-            .cx
-            .capabilities
-            .max_hold()
-            .map_or(MAX_DELAY, |hold| MAX_DELAY.min(hold / self.retry.attempts));
-        if wait > longest {
-            tracing::warn!(source = %self.spec, ?wait, ?longest, "cut a `retry_after` to what the broker lets a consumer hold");
+/// Does with a failed job what [`retry::decide`] says.
+pub(super) fn fail(member: &Arc<Member>, job: Job, error: &HandlerError, attempted: Attempted) {
+    let attempts = job.state.attempts;
+    match retry::decide(member, error.verdict, attempts, attempted) {
+        Decision::Retry(wait) => {
+            tracing::info!(source = %member.spec, id = job.message.message_id(), attempts, %error, "an attempt failed");
+            member.cx.telemetry.count(Event::Retried, &member.spec);
+            member.dispatcher.update(|scheduler| scheduler.defer(job, after(wait)));
         }
-        wait.min(longest)
-    }
-
-    fn give_up(self: &Arc<Self>, job: Job, code: i32, text: &str, counts: bool) {
-        let (Some(dead_letters), Some(group)) = (self.spec.dead_letters(), &self.source.group) else {
-            tracing::warn!(source = %self.spec, id = job.message.message_id(), error = text, "dropped a failed broadcast");
-            return self.ack(job, counts);
-        };
-        let (cx, intake) = (&self.cx, self.clone());
-        let origin =
-            engine::origin(&self.source.topic, group, &cx.instance, cx.backend.now_ms(), job.ticket.attempts);
-        let letter = job.message.clone().into_dead_letter(origin, code, text);
-        cx.runtime.spawn(async move {
-            let writing = intake.write_dead_letter(&dead_letters, &letter, &job);
-            match intake.ended.run_until_cancelled(writing).await {
-                Some(true) => intake.ack(job, counts),
-                _ if intake.stop.is_cancelled() => intake.update(|schedule| schedule.abandon()),
-                _ => intake.update(|schedule| schedule.finish(job.ticket, false)),
-            }
-        });
-    }
-
-    /// Tries until the letter is confirmed, the broker takes the original back, or the subscription ends.
-    async fn write_dead_letter(&self, to: &GroupSpec, letter: &QueueMessage, job: &Job) -> bool {
-        let (id, mut pauses) = (letter.message_id(), Pauses::up_to(Duration::from_secs(5)));
-        while !job.ack.is_revoked() {
-            let deadline = || after(self.cx.config.timeouts().publish.get());
-            let Err(error) = self.cx.send_one(to.topic(), letter.clone(), deadline, || true).await else {
-                tracing::warn!(source = %self.spec, id, error = letter.error_msg(), "dead-lettered a message");
-                self.cx.telemetry.count(Event::DeadLettered, &self.spec);
-                return true;
-            };
-            tracing::error!(source = %self.spec, id, %error, "cannot write a dead letter; its original stays unacked");
-            if self.stop.run_until_cancelled(pauses.wait()).await.is_none() {
-                break;
-            }
+        Decision::GiveUp => give_up(member, job, error.code().unwrap_or(codes::HANDLER), &error.to_string()),
+        Decision::Release => {
+            tracing::info!(source = %member.spec, %error, "a handler stopped the subscription");
+            _ = member.release_reason.set(error.to_string());
+            member.dispatcher.stop.cancel();
+            member.dispatcher.update(|scheduler| scheduler.abandon());
         }
-        false
     }
+}
+
+/// Makes a job a dead letter. That happens in the background, and the job counts as running until it is over.
+fn give_up(member: &Arc<Member>, job: Job, code: i32, text: &str) {
+    let (Some(dead_letters), Some(group)) = (member.spec.dead_letters(), &member.source.group) else {
+        tracing::warn!(source = %member.spec, id = job.message.message_id(), error = text, "dropped a failed broadcast");
+        return ack(member, job);
+    };
+    let cx = &member.cx;
+    let origin =
+        engine::origin(&member.source.topic, group, cx.publisher.instance(), cx.now_ms(), job.state.attempts);
+    let letter = job.message.clone().into_dead_letter(origin, code, text);
+    let member = member.clone();
+    cx.connection.runtime.spawn(async move {
+        let writing = dead_letter::write(&member, dead_letters.topic(), &letter, &job.ack);
+        if member.drained.run_until_cancelled(writing).await == Some(true) {
+            ack(&member, job);
+        } else if member.dispatcher.stop.is_cancelled() {
+            member.dispatcher.update(|scheduler| scheduler.abandon());
+        } else {
+            // The broker has taken the original back.
+            member.dispatcher.update(|scheduler| scheduler.finish(job.state, false));
+        }
+    });
 }

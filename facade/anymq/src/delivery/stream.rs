@@ -13,11 +13,17 @@ use anymq_core::{Result, codes};
 use futures::{Stream, StreamExt, stream::BoxStream};
 use tracing::{Instrument, Span};
 
-use super::{Delivery, Subscription, intake::Intake, schedule::Job};
-use crate::{HandlerError, handler::guarded, telemetry::Watch, time::after};
+use super::{
+    attempt::Delivery, member::Member, retry::Attempted, scheduler::Job, settle, subscription::Subscription,
+};
+use crate::{
+    handler::{HandlerError, catch_panic},
+    telemetry::OperationSpan,
+    time::after,
+};
 
 /// How long a dropped delivery stays away, so that dropping it again and again neither spins nor starves others.
-const COMEBACK: Duration = Duration::from_millis(100);
+const REDELIVERY_DELAY: Duration = Duration::from_millis(100);
 
 /// A subscription as a stream. It ends with the subscription; an error is its last item.
 ///
@@ -29,22 +35,13 @@ pub struct Deliveries {
 }
 
 impl Deliveries {
-    pub(super) fn new(intake: Arc<Intake>, subscription: Subscription) -> Self {
-        let deliveries = futures::stream::unfold(intake, |intake| async {
-            loop {
-                let mut job = intake.next().await?;
-                let delivery = intake.begin_attempt(&mut job);
-                let watch = intake.watch(std::slice::from_ref(&delivery));
-                let mut pending = PendingDelivery { delivery, job: Some(job), intake: intake.clone(), watch };
-                let span = pending.span().clone();
-                match guarded(intake.admit(&mut pending.delivery)).instrument(span).await {
-                    Ok(()) => return Some((Ok(pending), intake)),
-                    Err(error) => pending.fail(error),
-                }
-            }
+    pub(super) fn new(member: Arc<Member>, subscription: Subscription) -> Self {
+        let deliveries = futures::stream::unfold(member, |member| async {
+            let delivery = PendingDelivery::next(&member).await?;
+            Some((Ok(delivery), member))
         });
-        let failure = futures::stream::once(subscription.0.ended.clone())
-            .filter_map(|ended| async { ended.err().map(Err) });
+        let failure =
+            futures::stream::once(subscription.0.ended()).filter_map(|ended| async { ended.err().map(Err) });
         Self { items: deliveries.chain(failure).fuse().boxed(), subscription }
     }
 
@@ -75,28 +72,45 @@ impl fmt::Debug for Deliveries {
 pub struct PendingDelivery {
     delivery: Delivery,
     job: Option<Job>,
-    intake: Arc<Intake>,
-    watch: Watch,
+    member: Arc<Member>,
+    span: OperationSpan,
 }
 
 impl PendingDelivery {
+    /// The next delivery that passes the middleware; none once the drain has begun.
+    async fn next(member: &Arc<Member>) -> Option<Self> {
+        loop {
+            let mut job = settle::next_job(member).await?;
+            let delivery = member.begin_attempt(&mut job);
+            let span = member.begin_span(std::slice::from_ref(&delivery));
+            let tracing_span = span.tracing_span().clone();
+            let mut pending = Self { delivery, job: Some(job), member: member.clone(), span };
+            match catch_panic(member.run_middleware(&mut pending.delivery)).instrument(tracing_span).await {
+                Ok(()) => return Some(pending),
+                Err(error) => pending.fail(error),
+            }
+        }
+    }
+
     /// The span of this attempt. Work done inside it belongs to the message's trace.
     pub fn span(&self) -> &Span {
-        &self.watch.span
+        self.span.tracing_span()
     }
 
     /// Finishes the message. The ack reaches the broker shortly after, and at the latest when the stream is closed.
     pub fn ack(mut self) {
-        self.watch.succeed();
-        self.job.take().into_iter().for_each(|job| self.intake.ack(job, true));
+        self.span.succeed();
+        if let Some(job) = self.job.take() {
+            settle::ack(&self.member, job);
+        }
     }
 
     /// Counts a failure, as a handler's error does: the message is retried, then dead-lettered.
     pub fn fail(mut self, error: impl Into<HandlerError>) {
         let error = error.into();
-        self.watch.fail_handler(error.code().unwrap_or(codes::HANDLER), &error);
+        self.span.fail_handler(error.code().unwrap_or(codes::HANDLER), &error);
         if let Some(job) = self.job.take() {
-            self.intake.fail(job, &error, true);
+            settle::fail(&self.member, job, &error, Attempted::Alone);
         }
     }
 }
@@ -112,8 +126,8 @@ impl Deref for PendingDelivery {
 impl Drop for PendingDelivery {
     fn drop(&mut self) {
         if let Some(mut job) = self.job.take() {
-            job.ticket.attempts -= 1;
-            self.intake.update(|schedule| schedule.put_off(job, after(COMEBACK)));
+            job.state.attempts -= 1;
+            self.member.dispatcher.update(|scheduler| scheduler.defer(job, after(REDELIVERY_DELAY)));
         }
     }
 }

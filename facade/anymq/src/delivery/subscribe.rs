@@ -2,40 +2,31 @@
 
 use std::{sync::Arc, time::Duration};
 
-use anymq_core::{Feature, GroupSpec, Result, Start, settings::Span};
+use anymq_core::{GroupSpec, Result, Start, settings::Span};
 use serde::de::DeserializeOwned;
 use tokio::task::JoinSet;
 
 use super::{
-    Deliveries, Delivery, RetryPolicy, Source, Subscription,
-    intake::Intake,
-    workers::{self, Batching},
+    attempt::{Delivery, Source},
+    member::Member,
+    retry_policy::RetryPolicy,
+    stream::Deliveries,
+    subscription::{Joined, Subscription},
+    workers::{self, Batches},
 };
-use crate::{HandlerResult, Mq, context::bad_option, feed::Feed, publish::HANDLING, service::Slot};
+use crate::{
+    consumer::ReconnectingConsumer, context::Context, error::bad_option, handler::HandlerResult,
+    publish::HANDLING,
+};
 
 /// The most messages that any backend lets one consumer hold.
 const MAX_HELD: usize = u16::MAX as usize;
-
-impl Mq {
-    /// Joins a durable group, which is created if it is new. Each group gets every message; its members share them.
-    ///
-    /// Delivery is at least once. One `Mq` is one member: it can subscribe to a topic and group only once at a time.
-    pub fn subscribe(&self, topic: &str, group: &str) -> Subscribe {
-        Subscribe::new(self, Source { topic: topic.into(), group: Some(group.into()) })
-    }
-
-    /// Gets a copy of every message while connected: at most once, with one attempt and no dead letters. Nothing stays
-    /// on the broker afterwards.
-    pub fn broadcast(&self, topic: &str) -> Subscribe {
-        Subscribe::new(self, Source { topic: topic.into(), group: None }).retry(RetryPolicy::attempts(1))
-    }
-}
 
 /// The options of a subscription. Once a `start` method returns, all that is published is received.
 #[derive(Debug)]
 #[must_use = "nothing is received until the subscription is started"]
 pub struct Subscribe {
-    mq: Mq,
+    cx: Arc<Context>,
     source: Source,
     concurrency: usize,
     ordered: bool,
@@ -50,14 +41,15 @@ pub struct Subscribe {
 }
 
 impl Subscribe {
-    fn new(mq: &Mq, source: Source) -> Self {
+    /// Without a group it is a broadcast.
+    pub(crate) fn new(cx: &Arc<Context>, topic: &str, group: Option<&str>) -> Self {
         Self {
-            mq: mq.clone(),
-            source,
+            cx: cx.clone(),
+            source: Source { topic: topic.into(), group: group.map(Into::into) },
             concurrency: 1,
             ordered: false,
             retry: RetryPolicy::default(),
-            timeout: mq.config().timeouts().handler.map(Span::get),
+            timeout: cx.config().timeouts().handler.map(Span::get),
             drain_timeout: None,
             tags: Vec::new(),
             start: Start::Latest,
@@ -127,8 +119,9 @@ impl Subscribe {
         H: Fn(Delivery) -> F + Send + Sync + 'static,
         F: Future<Output = HandlerResult> + Send + 'static,
     {
-        let (handler, timeout) = (Arc::new(handler), self.timeout);
-        self.start_workers(1, |intake| workers::work(intake, timeout, handler.clone())).await
+        let handler = Arc::new(handler);
+        let timeout = self.timeout;
+        self.start_workers(1, |member| workers::handle_messages(member, timeout, handler.clone())).await
     }
 
     /// Starts with a handler for JSON payloads. A payload that is no `T` becomes a dead letter at once.
@@ -154,79 +147,83 @@ impl Subscribe {
         H: Fn(Vec<Delivery>) -> F + Send + Sync + 'static,
         F: Future<Output = HandlerResult> + Send + 'static,
     {
-        let (handler, timeout) = (Arc::new((Batching::new(size, wait), handler)), self.timeout);
-        self.start_workers(size, |intake| workers::work_in_batches(intake, timeout, handler.clone())).await
+        let handler = Arc::new(handler);
+        let batches = Arc::new(Batches::new(size, wait));
+        let timeout = self.timeout;
+        let worker = |member| workers::handle_batches(member, timeout, batches.clone(), handler.clone());
+        self.start_workers(size, worker).await
     }
 
     /// Starts as a stream of deliveries that the program acks itself. The reader sets the pace, so `concurrency` and
     /// `handler_timeout` do not apply.
     pub async fn start_stream(self) -> Result<Deliveries> {
-        let drain_timeout = self.drain_timeout;
-        let (slot, intake, feed) = self.open(1).await?;
-        Ok(Deliveries::new(
-            intake.clone(),
-            Subscription::run(slot, intake, feed, JoinSet::new(), drain_timeout),
-        ))
+        let joined = self.join(1).await?;
+        Ok(Deliveries::new(joined.member.clone(), joined.run(JoinSet::new())))
     }
 
-    async fn start_workers<W>(self, batch: usize, worker: impl Fn(Arc<Intake>) -> W) -> Result<Subscription>
+    async fn start_workers<W>(
+        self,
+        batch_size: usize,
+        worker: impl Fn(Arc<Member>) -> W,
+    ) -> Result<Subscription>
     where
         W: Future<Output = ()> + Send + 'static,
     {
-        let (concurrency, drain_timeout) = (self.concurrency, self.drain_timeout);
-        let (slot, intake, feed) = self.open(batch).await?;
+        let concurrency = self.concurrency;
+        let joined = self.join(batch_size).await?;
+        let member = &joined.member;
         let mut workers = JoinSet::new();
         for _ in 0..concurrency {
-            workers.spawn_on(
-                HANDLING.scope(intake.spec.topic().clone(), worker(intake.clone())),
-                &intake.cx.runtime,
-            );
+            let working = HANDLING.scope(member.spec.topic().clone(), worker(member.clone()));
+            workers.spawn_on(working, &member.cx.connection.runtime);
         }
-        Ok(Subscription::run(slot, intake, feed, workers, drain_timeout))
+        Ok(joined.run(workers))
     }
 
-    async fn open(self, batch: usize) -> Result<(Slot, Arc<Intake>, Feed)> {
-        let (cx, spec) = (self.mq.context(), self.spec(batch)?);
-        let slot = Slot::claim(cx, &self.source.topic, &spec).await?;
-        let feed = Feed::with_dead_letters(cx, spec.clone()).await?;
-        let intake = Intake::new(cx.clone(), spec, self.source, self.retry, self.limit, slot.stop.clone());
-        Ok((slot, intake, feed))
+    async fn join(self, batch_size: usize) -> Result<Joined> {
+        let spec = self.spec(batch_size)?;
+        let registration = self.cx.services.register(&self.source.topic, &spec).await?;
+        let consumer = ReconnectingConsumer::open_with_dead_letters(&self.cx, spec.clone()).await?;
+        let member =
+            Member::new(self.cx, spec, self.source, self.retry, self.limit, registration.stop_token());
+        Ok(Joined { member: Arc::new(member), registration, consumer, drain_timeout: self.drain_timeout })
     }
 
     /// Checks the options, before anything is created on the broker.
-    fn spec(&self, batch: usize) -> Result<GroupSpec> {
-        let cx = self.mq.context();
+    fn spec(&self, batch_size: usize) -> Result<GroupSpec> {
+        let config = self.cx.config();
         let spec = match &self.source.group {
-            Some(group) => cx.group(&self.source.topic, group)?,
+            Some(group) => config.group(&self.source.topic, group)?,
             None if self.dead_letter_expired || self.start != Start::Latest => {
                 return Err(bad_option(
                     "a broadcast has no dead letters and no history; subscribe with a group",
                 ));
             }
-            None => GroupSpec::broadcast(cx.config.topic(&self.source.topic)?),
+            None => GroupSpec::broadcast(config.topic(&self.source.topic)?),
         };
-        if self.start == Start::Earliest {
-            cx.require(Feature::Replay)?;
-        }
-        self.retry.check(cx.capabilities.max_hold())?;
+        let spec = spec.with_ordered(self.ordered).with_start(self.start);
+        self.cx.connection.require_for_group(&spec)?;
+        self.retry.check(self.cx.connection.capabilities.max_hold())?;
         if self.timeout.is_some_and(|timeout| timeout.is_zero()) {
             return Err(bad_option(
                 "a handler timeout of zero would fail every message; use a longer one, or none",
             ));
         }
-        let at_once = self.concurrency.saturating_mul(batch);
+        let at_once = self.concurrency.saturating_mul(batch_size);
         if !(1..=MAX_HELD).contains(&at_once) {
             return Err(bad_option(format!(
                 "concurrency, times the batch size if any, must be from 1 to {MAX_HELD}"
             )));
         }
-        let prefetch = self.prefetch.unwrap_or(cx.config.limits().prefetch().max(2 * at_once).min(MAX_HELD));
+        let prefetch = self.prefetch.unwrap_or(config.limits().prefetch().max(2 * at_once).min(MAX_HELD));
         if !(at_once..=MAX_HELD).contains(&prefetch) {
             return Err(bad_option(format!(
                 "prefetch must be from {at_once}, which the handlers take at once, to {MAX_HELD}"
             )));
         }
-        let spec = spec.with_ordered(self.ordered).with_start(self.start).with_prefetch(prefetch);
-        Ok(spec.with_tags(self.tags.clone()).with_dead_letter_expired(self.dead_letter_expired))
+        Ok(spec
+            .with_prefetch(prefetch)
+            .with_tags(self.tags.clone())
+            .with_dead_letter_expired(self.dead_letter_expired))
     }
 }

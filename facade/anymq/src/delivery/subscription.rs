@@ -5,58 +5,64 @@ use std::{fmt, sync::Arc, time::Duration};
 use anymq_core::{Error, ErrorKind, Result};
 use tokio::task::JoinSet;
 
-use super::intake::Intake;
+use super::{member::Member, receive::keep_receiving};
 use crate::{
-    feed::Feed,
-    service::{Service, Slot},
+    consumer::ReconnectingConsumer,
+    service::{Registration, ServiceHandle},
 };
+
+/// A subscription that has joined its group, and receives nothing yet.
+pub(super) struct Joined {
+    pub(super) member: Arc<Member>,
+    pub(super) registration: Registration,
+    pub(super) consumer: ReconnectingConsumer,
+    pub(super) drain_timeout: Option<Duration>,
+}
+
+impl Joined {
+    /// Receives until the subscription is stopped or fails. Then it drains, ends the workers, and closes the consumer.
+    pub(super) fn run(self, mut workers: JoinSet<()>) -> Subscription {
+        let Self { member, registration, mut consumer, drain_timeout } = self;
+        Subscription(registration.spawn(|registration| async move {
+            let received = tokio::select! {
+                biased;
+                () = member.dispatcher.stop.cancelled() => Ok(()),
+                Err(error) = keep_receiving(&member, &mut consumer) => Err(error),
+                never = member.dispatcher.run_timers() => match never {},
+            };
+            if let Some(reason) = member.release_reason.get() {
+                let text = format!("a handler of {} gave up: {reason}", member.spec);
+                registration.note_failure(&Error::new(ErrorKind::Closed, text));
+            }
+            let drained = registration.drain(drain_timeout, member.dispatcher.wait_until_idle()).await;
+            member.drained.cancel();
+            workers.shutdown().await;
+            let closed = consumer.close().await;
+            received.and(drained).and(closed)
+        }))
+    }
+}
 
 /// A running subscription. Dropping it starts a drain.
 ///
 /// A drain finishes the attempts that are running, and gives all other messages back to the group, those in backoff
 /// included. It never deletes the group.
 #[must_use = "dropping a subscription stops it"]
-pub struct Subscription(pub(super) Service);
+pub struct Subscription(pub(super) ServiceHandle);
 
 impl Subscription {
-    pub(super) fn run(
-        slot: Slot,
-        intake: Arc<Intake>,
-        mut feed: Feed,
-        mut workers: JoinSet<()>,
-        drain_timeout: Option<Duration>,
-    ) -> Self {
-        Self(slot.run(|slot| async move {
-            let received = tokio::select! {
-                biased;
-                () = intake.stop.cancelled() => Ok(()),
-                Err(error) = intake.receive(&mut feed) => Err(error),
-                never = intake.run_timers() => match never {},
-            };
-            if let Some(why) = intake.released.get() {
-                slot.note_failure(&Error::new(
-                    ErrorKind::Closed,
-                    format!("a handler of {} gave up: {why}", intake.spec),
-                ));
-            }
-            let drained = slot.drain(drain_timeout, intake.idle()).await;
-            intake.ended.cancel();
-            workers.shutdown().await;
-            received.and(drained).and(feed.close().await)
-        }))
-    }
-
     /// Drains, and waits until the broker has every ack.
     ///
     /// Handlers that still run after the [`drain_timeout`](crate::Subscribe::drain_timeout) are cancelled, and the result is a `Timeout`.
+    /// If the broker is away and may lack some acks, the result is an error too, and their messages come again.
     pub async fn close(self) -> Result<()> {
         self.0.close().await
     }
 
     /// Waits until the subscription has ended: by its limit, a handler's release, a shutdown, or an error that
-    /// reconnecting cannot mend.
+    /// reconnecting cannot overcome.
     pub async fn closed(&self) -> Result<()> {
-        self.0.ended.clone().await
+        self.0.ended().await
     }
 }
 

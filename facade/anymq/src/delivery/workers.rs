@@ -9,120 +9,133 @@ use std::{
 use anymq_core::codes;
 use tokio::{sync::Mutex, time::timeout_at};
 
-use super::{Delivery, intake::Intake, schedule::Job};
+use super::{attempt::Delivery, member::Member, retry::Attempted, scheduler::Job, settle};
 use crate::{
-    HandlerError, HandlerResult,
-    handler::guarded,
-    telemetry::Watch,
+    handler::{HandlerError, HandlerResult, catch_panic},
+    telemetry::OperationSpan,
     time::{after, show},
 };
 
-pub(super) async fn work<F>(
-    intake: Arc<Intake>,
-    limit: Option<Duration>,
+pub(super) async fn handle_messages<F>(
+    member: Arc<Member>,
+    timeout: Option<Duration>,
     handler: Arc<impl Fn(Delivery) -> F>,
 ) where
     F: Future<Output = HandlerResult>,
 {
-    while let Some(mut job) = intake.next().await {
-        let mut delivery = intake.begin_attempt(&mut job);
-        let watch = intake.watch(std::slice::from_ref(&delivery));
+    while let Some(mut job) = settle::next_job(&member).await {
+        let mut delivery = member.begin_attempt(&mut job);
+        let span = member.begin_span(std::slice::from_ref(&delivery));
         let outcome = {
             let handling = pin!(async {
-                intake.admit(&mut delivery).await?;
+                member.run_middleware(&mut delivery).await?;
                 handler(delivery).await
             });
-            attempt(limit, &watch, handling).await
+            run_attempt(timeout, &span, handling).await
         };
-        drop(watch);
+        drop(span);
         match outcome {
-            Ok(()) => intake.ack(job, true),
-            Err(error) => intake.fail(job, &error, true),
+            Ok(()) => settle::ack(&member, job),
+            Err(error) => settle::fail(&member, job, &error, Attempted::Alone),
         }
     }
 }
 
-pub(super) struct Batching {
-    size: usize,
-    wait: Duration,
-    /// One worker gathers at a time, or they would split every batch between them.
-    turn: Mutex<()>,
-}
-
-impl Batching {
-    pub(super) fn new(size: usize, wait: Duration) -> Self {
-        Self { size, wait, turn: Mutex::new(()) }
-    }
-
-    /// The next batch; none once the drain has begun. A message that has failed before is a batch of its own.
-    async fn gather(&self, intake: &Arc<Intake>) -> Option<Vec<Job>> {
-        let _turn = self.turn.lock().await;
-        let mut batch = vec![intake.next().await?];
-        let (size, deadline) = (if batch[0].ticket.attempts == 0 { self.size } else { 1 }, after(self.wait));
-        loop {
-            // A retry that is ready does not wait for this batch to fill.
-            let may_grow = intake.update(|schedule| {
-                schedule.fill(&mut batch, size);
-                schedule.admits_more() && !schedule.has_ready_retry()
-            });
-            if batch.len() == size || !may_grow {
-                break;
-            }
-            match timeout_at(deadline, intake.wait_for_work()).await {
-                Ok(Some(())) => {}
-                Ok(None) => {
-                    intake.update(|schedule| batch.iter().for_each(|_| schedule.abandon()));
-                    return None;
-                }
-                Err(_) => break,
-            }
-        }
-        Some(batch.into_iter().filter_map(|job| intake.screen(job)).collect())
-    }
-}
-
-pub(super) async fn work_in_batches<F>(
-    intake: Arc<Intake>,
-    limit: Option<Duration>,
-    handler: Arc<(Batching, impl Fn(Vec<Delivery>) -> F)>,
+pub(super) async fn handle_batches<F>(
+    member: Arc<Member>,
+    timeout: Option<Duration>,
+    batches: Arc<Batches>,
+    handler: Arc<impl Fn(Vec<Delivery>) -> F>,
 ) where
     F: Future<Output = HandlerResult>,
 {
-    let (batching, handler) = &*handler;
-    while let Some(mut batch) = batching.gather(&intake).await {
+    while let Some(mut batch) = batches.next(&member).await {
         if batch.is_empty() {
             continue;
         }
-        let mut deliveries: Vec<_> = batch.iter_mut().map(|job| intake.begin_attempt(job)).collect();
-        let (alone, watch) = (batch.len() == 1, intake.watch(&deliveries));
+        let mut deliveries: Vec<_> = batch.iter_mut().map(|job| member.begin_attempt(job)).collect();
+        let span = member.begin_span(&deliveries);
         let handling = async {
             for delivery in &mut deliveries {
-                intake.admit(delivery).await?;
+                member.run_middleware(delivery).await?;
             }
             handler(deliveries).await
         };
-        let outcome = attempt(limit, &watch, pin!(handling)).await;
-        drop(watch);
+        let outcome = run_attempt(timeout, &span, pin!(handling)).await;
+        drop(span);
         match outcome {
-            Ok(()) => batch.into_iter().for_each(|job| intake.ack(job, true)),
-            Err(error) => batch.into_iter().rev().for_each(|job| intake.fail(job, &error, alone)),
+            Ok(()) => {
+                for job in batch {
+                    settle::ack(&member, job);
+                }
+            }
+            Err(error) => {
+                let attempted = if batch.len() == 1 { Attempted::Alone } else { Attempted::InBatch };
+                for job in batch.into_iter().rev() {
+                    settle::fail(&member, job, &error, attempted);
+                }
+            }
         }
     }
 }
 
-async fn attempt(
-    limit: Option<Duration>,
-    watch: &Watch,
+/// Runs a handler inside its span, and turns a panic or a timeout into a failure.
+async fn run_attempt(
+    timeout: Option<Duration>,
+    span: &OperationSpan,
     handler: Pin<&mut impl Future<Output = HandlerResult>>,
 ) -> HandlerResult {
-    let handling = guarded(watch.around(handler));
-    let outcome = match limit {
+    let handling = catch_panic(span.around(handler));
+    let outcome = match timeout {
         Some(limit) => timeout_at(after(limit), handling).await.unwrap_or_else(|_| {
             Err(HandlerError::new(format!("the handler timed out after {}", show(limit))))
         }),
         None => handling.await,
     };
+    match &outcome {
+        Ok(()) => span.succeed(),
+        Err(error) => span.fail_handler(error.code().unwrap_or(codes::HANDLER), error),
+    }
     outcome
-        .inspect(|()| watch.succeed())
-        .inspect_err(|error| watch.fail_handler(error.code().unwrap_or(codes::HANDLER), error))
+}
+
+/// Makes the batches for all workers of one subscription.
+pub(super) struct Batches {
+    size: usize,
+    wait: Duration,
+    /// One worker fills a batch at a time, or they would split every batch between them.
+    filling: Mutex<()>,
+}
+
+impl Batches {
+    pub(super) fn new(size: usize, wait: Duration) -> Self {
+        Self { size, wait, filling: Mutex::new(()) }
+    }
+
+    /// The next batch; none once the drain has begun. A message that has failed before is a batch of its own.
+    async fn next(&self, member: &Arc<Member>) -> Option<Vec<Job>> {
+        let _filling = self.filling.lock().await;
+        let first = settle::next_job(member).await?;
+        let size = if first.state.attempts == 0 { self.size } else { 1 };
+        let deadline = after(self.wait);
+        let mut batch = vec![first];
+        loop {
+            // A retry that is ready does not wait for this batch to fill.
+            let may_grow = member.dispatcher.update(|scheduler| {
+                scheduler.fill(&mut batch, size);
+                scheduler.admits_more() && !scheduler.has_ready_retry()
+            });
+            if batch.len() == size || !may_grow {
+                break;
+            }
+            let Ok(is_running) = timeout_at(deadline, member.dispatcher.wait_for_job()).await else { break };
+            if !is_running {
+                for _ in batch {
+                    member.dispatcher.update(|scheduler| scheduler.abandon());
+                }
+                return None;
+            }
+        }
+        Some(batch.into_iter().filter_map(|job| settle::screen(member, job)).collect())
+    }
 }

@@ -6,8 +6,9 @@ use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use crate::context::Context;
 
-/// The most messages in a page, and the bytes at which it is full.
-const PAGE: (usize, usize) = (200, 8 << 20);
+/// A page is full at either of these.
+const PAGE_MESSAGES: usize = 200;
+const PAGE_BYTES: usize = 8 << 20;
 
 pub(super) struct Browser<'a> {
     cx: &'a Context,
@@ -17,12 +18,8 @@ pub(super) struct Browser<'a> {
 
 impl<'a> Browser<'a> {
     pub(super) async fn open(cx: &'a Context, spec: &GroupSpec) -> Result<Self> {
-        let _operation = cx.begin()?;
-        Ok(Self {
-            cx,
-            consumer: cx.insist(format!("read {spec}"), || cx.backend.browse(spec)).await?,
-            _operation,
-        })
+        let _operation = cx.connection.begin_operation()?;
+        Ok(Self { cx, consumer: cx.admin.browse(spec).await?, _operation })
     }
 
     /// Runs the pass, and then gives back whatever it did not ack, also after an error.
@@ -31,15 +28,18 @@ impl<'a> Browser<'a> {
         pass: impl Future<Output = Result<T, E>>,
     ) -> Result<T, E> {
         let outcome = pass.await;
-        let closed = self.in_time(self.consumer.close()).await;
-        outcome.and_then(|value| closed.map(|()| value).map_err(E::from))
+        let closed = self.with_timeout(self.consumer.close()).await;
+        let value = outcome?;
+        closed?;
+        Ok(value)
     }
 
     /// The next messages; none at the end.
     pub(super) async fn page(&self) -> Result<Option<Vec<(QueueMessage, Token)>>> {
-        let (mut page, mut bytes) = (Vec::new(), 0);
-        while page.len() < PAGE.0 && bytes < PAGE.1 {
-            let batch = self.in_time(self.consumer.receive(PAGE.0 - page.len())).await?;
+        let mut page = Vec::new();
+        let mut bytes = 0;
+        while page.len() < PAGE_MESSAGES && bytes < PAGE_BYTES {
+            let batch = self.with_timeout(self.consumer.receive(PAGE_MESSAGES - page.len())).await?;
             if batch.is_empty() {
                 break;
             }
@@ -60,13 +60,13 @@ impl<'a> Browser<'a> {
         topic: &Topic,
         page: Vec<(QueueMessage, Token)>,
     ) -> Result<()> {
-        to.forward(topic, page, |token| self.ack(token)).await
+        to.publisher.forward(topic, page, |token| self.ack(token)).await
     }
 
-    async fn in_time<T>(&self, step: impl Future<Output = Result<T>>) -> Result<T> {
+    async fn with_timeout<T>(&self, step: impl Future<Output = Result<T>>) -> Result<T> {
         let silent = |_| {
             Err(Error::new(ErrorKind::Timeout, "the broker stopped answering; nothing is lost, so try again"))
         };
-        timeout(self.cx.config.timeouts().admin.get(), step).await.unwrap_or_else(silent)
+        timeout(self.cx.config().timeouts().admin.get(), step).await.unwrap_or_else(silent)
     }
 }

@@ -1,20 +1,22 @@
 //! Listing, redriving and purging dead letters.
 
-use std::{collections::BTreeSet, future::ready};
+use std::{collections::BTreeSet, future::ready, sync::Arc};
 
 use anymq_core::{
-    Error, ErrorKind, Group, QueueMessage, Result, Topic, codes,
+    Error, ErrorKind, Group, QueueMessage, Result, Topic,
+    adapter::OptionalExt,
+    codes,
     engine::{self, Lifecycle},
 };
 
-use super::{browse::Browser, or_none};
-use crate::{Mq, delivery::EXPIRED};
+use super::browse::Browser;
+use crate::{context::Context, delivery::EXPIRED};
 
-impl Mq {
-    /// The dead letters of one group.
-    pub fn dead_letters(&self, topic: &str, group: &str) -> DeadLetters {
-        DeadLetters { mq: self.clone(), topic: topic.into(), group: group.into(), ids: None }
-    }
+/// What becomes of a letter that is taken out.
+#[derive(Clone, Copy)]
+enum Removal {
+    Redrive,
+    Purge,
 }
 
 /// The dead letters of one group, or some of them.
@@ -24,7 +26,7 @@ impl Mq {
 #[derive(Clone, Debug)]
 #[must_use = "this only names the dead letters"]
 pub struct DeadLetters {
-    mq: Mq,
+    cx: Arc<Context>,
     topic: String,
     group: String,
     /// None chooses all.
@@ -32,6 +34,10 @@ pub struct DeadLetters {
 }
 
 impl DeadLetters {
+    pub(crate) fn new(cx: &Arc<Context>, topic: &str, group: &str) -> Self {
+        Self { cx: cx.clone(), topic: topic.into(), group: group.into(), ids: None }
+    }
+
     /// Narrows the choice to these message ids, and any others given so. An empty list chooses no letter. If an id has
     /// no letter, the result is `NotFound`, and nothing is changed.
     pub fn ids(mut self, ids: impl IntoIterator<Item = impl Into<String>>) -> Self {
@@ -62,41 +68,39 @@ impl DeadLetters {
                 while let Some(page) = browser.page().await? {
                     for (letter, _) in page.into_iter().filter(|(letter, _)| self.chooses(letter)) {
                         missing.remove(letter.message_id());
-                        visit(self.completed(letter)).await?;
+                        visit(self.with_origin(letter)).await?;
                     }
                 }
                 Ok::<_, E>(())
             };
             browser.close_after(pass).await?;
         }
-        missing.first().map_or(Ok(()), |id| {
-            let text = format!(
-                "group '{}' has no dead letter with the id {id:?}; list them to see the ids",
-                self.group
-            );
-            Err(Error::new(ErrorKind::NotFound, text).into())
-        })
+        let Some(id) = missing.first() else { return Ok(()) };
+        let text =
+            format!("group '{}' has no dead letter with the id {id:?}; list them to see the ids", self.group);
+        Err(Error::new(ErrorKind::NotFound, text).into())
     }
 
     /// Publishes the letters again, for this group alone, without their failure and expiry. Gives how many.
     pub async fn redrive(&self) -> Result<u64> {
-        self.take_out(true).await
+        self.take_out(Removal::Redrive).await
     }
 
     /// Deletes the letters. Gives how many.
     pub async fn purge(&self) -> Result<u64> {
-        self.take_out(false).await
+        self.take_out(Removal::Purge).await
     }
 
     /// Moves every letter to the same group on another broker, and tells `moved` of each page.
-    pub(super) async fn move_to(&self, target: &Mq, mut moved: impl FnMut(u64)) -> Result<()> {
-        let (Some(browser), topic) = (self.browser().await?, self.topic_on(target)?) else { return Ok(()) };
+    pub(super) async fn move_to(&self, target: &Context, mut moved: impl FnMut(u64)) -> Result<()> {
+        let topic = self.dead_letter_topic(target)?;
+        let Some(browser) = self.browser().await? else { return Ok(()) };
         let pass = async {
             while let Some(page) = browser.page().await? {
                 let letters: Vec<_> =
-                    page.into_iter().map(|(letter, token)| (self.completed(letter), token)).collect();
+                    page.into_iter().map(|(letter, token)| (self.with_origin(letter), token)).collect();
                 let size = letters.len() as u64;
-                browser.transfer(target.context(), &topic, letters).await?;
+                browser.transfer(target, &topic, letters).await?;
                 moved(size);
             }
             Ok(())
@@ -104,15 +108,17 @@ impl DeadLetters {
         browser.close_after(pass).await
     }
 
-    async fn take_out(&self, redrive: bool) -> Result<u64> {
+    async fn take_out(&self, removal: Removal) -> Result<u64> {
         if let Some(ids) = &self.ids {
+            // A first pass refuses an unknown id before anything is changed.
             self.try_for_each(|_| ready(Result::<()>::Ok(()))).await?;
             if ids.is_empty() {
                 return Ok(0);
             }
         }
-        let (cx, topic, own_topic) =
-            (self.mq.context(), self.mq.config().topic(&self.topic)?, self.topic_on(&self.mq)?);
+        let cx = &self.cx;
+        let topic = cx.config().topic(&self.topic)?;
+        let dead_letter_topic = self.dead_letter_topic(cx)?;
         let Some(browser) = self.browser().await? else { return Ok(0) };
         let pass = async {
             let mut count = 0;
@@ -120,15 +126,21 @@ impl DeadLetters {
                 let (chosen, others): (Vec<_>, _) =
                     page.into_iter().partition(|(letter, _)| self.chooses(letter));
                 // An offset cannot pass one letter and stay before another, so the others move to the end.
-                if !cx.capabilities.sparse_acks() {
-                    browser.transfer(cx, &own_topic, others).await?;
+                if !cx.connection.capabilities.sparse_acks() {
+                    browser.transfer(cx, &dead_letter_topic, others).await?;
                 }
                 count += chosen.len() as u64;
-                if redrive {
-                    let fresh = |(letter, token)| (self.completed(letter).into_redriven(&self.group), token);
-                    browser.transfer(cx, &topic, chosen.into_iter().map(fresh).collect()).await?;
-                } else {
-                    chosen.into_iter().for_each(|(_, token)| browser.ack(token));
+                match removal {
+                    Removal::Redrive => {
+                        let fresh =
+                            |(letter, token)| (self.with_origin(letter).into_redriven(&self.group), token);
+                        browser.transfer(cx, &topic, chosen.into_iter().map(fresh).collect()).await?;
+                    }
+                    Removal::Purge => {
+                        for (_, token) in chosen {
+                            browser.ack(token);
+                        }
+                    }
                 }
             }
             Ok(count)
@@ -138,25 +150,26 @@ impl DeadLetters {
 
     /// None for a group that exists without a dead-letter topic, as a foreign one does.
     async fn browser(&self) -> Result<Option<Browser<'_>>> {
-        let cx = self.mq.context();
-        let spec = cx.group(&self.topic, &self.group)?;
+        let spec = self.cx.config().group(&self.topic, &self.group)?;
         let holding = spec.dead_letters().ok_or_else(|| spec.not_found())?;
-        match or_none(Browser::open(cx, &holding).await)? {
-            None => cx.backlog(&spec).await.map(|_| None),
-            browser => Ok(browser),
+        let browser = Browser::open(&self.cx, &holding).await.optional()?;
+        if browser.is_none() {
+            // This fails if the group itself is missing.
+            self.cx.admin.backlog(&spec).await?;
         }
+        Ok(browser)
     }
 
-    fn topic_on(&self, mq: &Mq) -> Result<Topic> {
-        Ok(mq.config().topic(&self.topic)?.dead_letters(&Group::new(&self.group)?))
+    fn dead_letter_topic(&self, cx: &Context) -> Result<Topic> {
+        Ok(cx.config().topic(&self.topic)?.dead_letters(&Group::new(&self.group)?))
     }
 
     fn chooses(&self, letter: &QueueMessage) -> bool {
         self.ids.as_ref().is_none_or(|ids| ids.contains(letter.message_id()))
     }
 
-    /// A broker that expires a message moves it here as it was.
-    fn completed(&self, letter: QueueMessage) -> QueueMessage {
+    /// Adds the failure and the origin to a letter that has none: a broker that expires a message moves it here as it was.
+    fn with_origin(&self, letter: QueueMessage) -> QueueMessage {
         if letter.origin().is_some() {
             return letter;
         }

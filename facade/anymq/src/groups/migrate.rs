@@ -1,36 +1,19 @@
 //! Moving a group's backlog and dead letters to another broker.
 
-use std::fmt;
+use std::{fmt, sync::Arc};
 
-use anymq_core::{ErrorKind, Group, GroupSpec, QueueMessage, Resource, Result, engine::Lifecycle};
+use anymq_core::{
+    ErrorKind, Group, GroupSpec, QueueMessage, Resource, Result, adapter::OptionalExt, engine::Lifecycle,
+};
 use futures::{FutureExt, future::BoxFuture};
 
-use super::browse::Browser;
+use super::{browse::Browser, dead_letters::DeadLetters};
 use crate::{
-    Mq,
-    context::{Context, bad_option},
-    feed::{Ack, Feed},
+    consumer::{AckHandle, ReconnectingConsumer},
+    context::Context,
+    error::bad_option,
     publish::new_id,
 };
-
-impl Mq {
-    /// Moves a group's backlog and dead letters to the same group, and only that group, on `target`.
-    ///
-    /// Every property and the order of each key are kept. A message is acked here only after the target confirms it,
-    /// so an interrupted migration loses nothing and can be run again. Stop the group's consumers here first. If the
-    /// group is new on the target, it gets this one's `ordered` setting.
-    pub fn migrate(&self, topic: &str, group: &str, target: &Mq) -> Migrate {
-        Migrate {
-            source: self.clone(),
-            target: target.clone(),
-            topic: topic.into(),
-            group: group.into(),
-            follow: false,
-            until: std::future::pending().boxed(),
-            progress: Progress { moved: Migrated::default(), report: Box::new(|_| ()) },
-        }
-    }
-}
 
 /// What a migration has moved.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -67,8 +50,8 @@ impl Progress {
 /// A migration that runs when it is awaited.
 #[must_use = "nothing is moved until this is awaited"]
 pub struct Migrate {
-    source: Mq,
-    target: Mq,
+    source: Arc<Context>,
+    target: Arc<Context>,
     topic: String,
     group: String,
     follow: bool,
@@ -77,6 +60,18 @@ pub struct Migrate {
 }
 
 impl Migrate {
+    pub(crate) fn new(source: &Arc<Context>, target: &Arc<Context>, topic: &str, group: &str) -> Self {
+        Self {
+            source: source.clone(),
+            target: target.clone(),
+            topic: topic.into(),
+            group: group.into(),
+            follow: false,
+            until: std::future::pending().boxed(),
+            progress: Progress { moved: Migrated::default(), report: Box::new(|_| ()) },
+        }
+    }
+
     /// Goes on after the backlog is empty, for late publishers and for delayed messages as they come due.
     pub fn follow(self, follow: bool) -> Self {
         Self { follow, ..self }
@@ -95,64 +90,73 @@ impl Migrate {
 
     async fn run(self) -> Result<Migrated> {
         let Self { source, target, topic, group, follow, until, mut progress } = self;
-        let (from, to) = (source.context(), target.context());
-        let spec = own_settings(from, from.group(&topic, &group)?).await?;
-        let destination =
-            own_settings_or_new(to, to.group(&topic, &group)?.with_ordered(spec.ordered())).await?;
+        let origin = source.config().group(&topic, &group)?;
+        // This fails if the group is missing, which declaring it would hide.
+        source.admin.backlog(&origin).await?;
+        let origin = declare_as_stored(&source, origin).await?;
+        let destination = target.config().group(&topic, &group)?.with_ordered(origin.ordered());
+        target.connection.require_for_group(&destination)?;
+        let destination = declare_as_stored(&target, destination).await?;
         refuse_same_broker(&source, &target, &topic).await?;
         // Browsing is refused beside a member, so nothing is moved from a group that has one.
-        Browser::open(from, &spec).await?.close_after(async { Ok(()) }).await?;
-        source.dead_letters(&topic, &group).move_to(&target, |letters| progress.add(0, letters)).await?;
+        Browser::open(&source, &origin).await?.close_after(async { Ok(()) }).await?;
+        let dead_letters = DeadLetters::new(&source, &topic, &group);
+        dead_letters.move_to(&target, |letters| progress.add(0, letters)).await?;
 
-        let route = Route { from, to, spec: &spec, destination: &destination, group: &group };
-        let mut until = until.fuse();
-        if !follow {
-            route.move_backlog(&mut until, &mut progress).await?;
-            return Ok(progress.moved);
+        let path = MigrationPath { source, target, origin, destination, group };
+        if follow {
+            path.follow(until, &mut progress).await?;
+        } else {
+            path.move_backlog(until, &mut progress).await?;
         }
-        let mut feed = Feed::open(from, spec.clone()).await?;
-        let followed: Result<()> = async {
-            loop {
-                tokio::select! {
-                    biased;
-                    () = &mut until => return Ok(()),
-                    page = feed.next(spec.prefetch()) => route.pass_on(page?, Ack::spend, &mut progress).await?,
-                }
-            }
-        }
-        .await;
-        followed.and(feed.close().await).map(|()| progress.moved)
+        Ok(progress.moved)
     }
 }
 
-struct Route<'a> {
-    from: &'a Context,
-    to: &'a Context,
-    spec: &'a GroupSpec,
-    destination: &'a GroupSpec,
-    group: &'a str,
+/// One group on two brokers.
+struct MigrationPath {
+    source: Arc<Context>,
+    target: Arc<Context>,
+    origin: GroupSpec,
+    destination: GroupSpec,
+    group: String,
 }
 
-impl Route<'_> {
-    async fn move_backlog(
-        &self,
-        until: &mut (impl Future<Output = ()> + Unpin),
-        progress: &mut Progress,
-    ) -> Result<()> {
-        let browser = Browser::open(self.from, self.spec).await?;
+impl MigrationPath {
+    /// Moves what the group holds now.
+    async fn move_backlog(&self, mut until: BoxFuture<'static, ()>, progress: &mut Progress) -> Result<()> {
+        let browser = Browser::open(&self.source, &self.origin).await?;
         let pass = async {
-            while (&mut *until).now_or_never().is_none()
+            while (&mut until).now_or_never().is_none()
                 && let Some(page) = browser.page().await?
             {
-                self.pass_on(page, |token| browser.ack(token), progress).await?;
+                self.move_page(page, |token| browser.ack(token), progress).await?;
             }
             Ok(())
         };
         browser.close_after(pass).await
     }
 
+    /// Joins the group, and moves all that comes.
+    async fn follow(&self, mut until: BoxFuture<'static, ()>, progress: &mut Progress) -> Result<()> {
+        let mut consumer = ReconnectingConsumer::open(&self.source, self.origin.clone()).await?;
+        let following = async {
+            loop {
+                let page = tokio::select! {
+                    biased;
+                    () = &mut until => return Result::Ok(()),
+                    page = consumer.receive(self.origin.prefetch()) => page?,
+                };
+                self.move_page(page, AckHandle::ack, progress).await?;
+            }
+        };
+        let followed = following.await;
+        let closed = consumer.close().await;
+        followed.and(closed)
+    }
+
     /// What was meant for another group is acked, as any member would.
-    async fn pass_on<A>(
+    async fn move_page<A>(
         &self,
         page: Vec<(QueueMessage, A)>,
         ack: impl Fn(A),
@@ -163,49 +167,47 @@ impl Route<'_> {
             if message.only_group().is_some_and(|only| only != self.group) {
                 ack(token);
             } else {
-                ours.push((message.with_only_group(Some(self.group)), token));
+                ours.push((message.with_only_group(Some(&self.group)), token));
             }
         }
         let mut confirmed = 0;
-        let sent = self.to.forward(self.destination.topic(), ours, |token| {
+        let sending = self.target.publisher.forward(self.destination.topic(), ours, |token| {
             confirmed += 1;
             ack(token);
         });
-        let sent = sent.await;
+        let sent = sending.await;
         progress.add(confirmed, 0);
         sent
     }
 }
 
-/// The spec of an existing group, with the `ordered` setting that the broker remembers.
-async fn own_settings(cx: &Context, spec: GroupSpec) -> Result<GroupSpec> {
-    cx.backlog(&spec).await?;
-    own_settings_or_new(cx, spec).await
-}
-
-async fn own_settings_or_new(cx: &Context, spec: GroupSpec) -> Result<GroupSpec> {
-    let spec = match cx.declare(&spec).await {
-        Err(error) if error.kind() == ErrorKind::Conflict => {
-            let other = spec.clone().with_ordered(!spec.ordered());
-            cx.declare(&other).await.map(|()| other).map_err(|_| error)?
+/// Declares a group with its dead letters. If it exists with the other `ordered` setting, the spec that it gives has that.
+async fn declare_as_stored(cx: &Context, mut spec: GroupSpec) -> Result<GroupSpec> {
+    match cx.admin.declare(&spec).await {
+        Err(conflict) if conflict.kind() == ErrorKind::Conflict => {
+            let other = !spec.ordered();
+            spec = spec.with_ordered(other);
+            cx.admin.declare(&spec).await.map_err(|_| conflict)?;
         }
-        declared => declared.map(|()| spec)?,
-    };
-    cx.declare_dead_letters(&spec).await.map(|()| spec)
+        declared => declared?,
+    }
+    cx.admin.declare_dead_letters(&spec).await?;
+    Ok(spec)
 }
 
-/// Two addresses can name one broker, and a group that is moved onto itself never empties. A group made on the
-/// target for a moment tells: the source must not have it.
-async fn refuse_same_broker(source: &Mq, target: &Mq, topic: &str) -> Result<()> {
-    let (from, to) = (source.context(), target.context());
-    let control = from.config.topic(topic)?.control();
-    if from.config.backend() != to.config.backend() || control != to.config.topic(topic)?.control() {
+/// Two addresses can name one broker, and a group that is moved onto itself never empties. So this makes a group on the
+/// target for a moment, and checks that the source does not have it.
+async fn refuse_same_broker(source: &Context, target: &Context, topic: &str) -> Result<()> {
+    let control = source.config().topic(topic)?.control();
+    if source.config().backend() != target.config().backend()
+        || control != target.config().topic(topic)?.control()
+    {
         return Ok(());
     }
     let probe = GroupSpec::durable(control, Group::new(&new_id().replace('-', ""))?);
-    to.declare(&probe).await?;
-    let seen = super::or_none(from.backlog(&probe).await);
-    to.remove(Resource::Group(probe)).await?;
+    target.admin.declare(&probe).await?;
+    let seen = source.admin.backlog(&probe).await.optional();
+    target.admin.remove(Resource::Group(probe)).await?;
     match seen? {
         Some(_) => Err(bad_option(
             "the source and the target are the same broker; give the target's own configuration",

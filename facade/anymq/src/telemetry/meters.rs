@@ -8,8 +8,6 @@ use metrics::{Counter, Gauge, Histogram, IntoF64, Label, Unit, counter, gauge, h
 use parking_lot::RwLock;
 use tokio::time::Instant;
 
-use super::Operation;
-
 /// How many pairs of an operation and a topic or group get labels of their own. A program may make up names for ever.
 const MAX_METERS: usize = 1000;
 
@@ -33,6 +31,14 @@ const EVENTS: [(&str, &str); 3] = [
     ("anymq_dead_lettered_total", "Dead letters that the broker confirmed"),
     ("anymq_expired_total", "Messages that had expired when their turn came"),
 ];
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) enum Operation {
+    Publish,
+    Handle,
+    Call,
+    Serve,
+}
 
 impl Operation {
     const ALL: [Self; 4] = [Self::Publish, Self::Handle, Self::Call, Self::Serve];
@@ -80,14 +86,16 @@ impl Meters {
                 0.0
             }
         }
-        let (backend, is_read) = (Label::new("backend", backend.to_owned()), Cell::new(false));
+        let backend = Label::new("backend", backend.to_owned());
+        let is_read = Cell::new(false);
         let reconnecting = gauge!(RECONNECTING, vec![backend.clone()]);
         reconnecting.increment(Zero(&is_read));
-        is_read.get().then(|| {
-            describe();
-            let reconnects = counter!(RECONNECTS, vec![backend.clone()]);
-            Self { backend, reconnects, reconnecting, known: RwLock::default() }
-        })
+        if !is_read.get() {
+            return None;
+        }
+        describe();
+        let reconnects = counter!(RECONNECTS, vec![backend.clone()]);
+        Some(Self { backend, reconnects, reconnecting, known: RwLock::default() })
     }
 
     pub(super) fn of_group(&self, spec: &GroupSpec) -> Arc<Meter> {
@@ -103,15 +111,27 @@ impl Meters {
         let key = if known.len() < MAX_METERS { key } else { (operation, OTHER.into(), OTHER.into()) };
         let meter = known.entry(key).or_insert_with_key(|(_, topic, group)| {
             let mut labels = vec![self.backend.clone(), Label::new("topic", topic.to_string())];
-            labels.extend((operation == Operation::Handle).then(|| Label::new("group", group.to_string())));
+            if operation == Operation::Handle {
+                labels.push(Label::new("group", group.to_string()));
+            }
             Arc::new(Meter::new(operation, labels))
         });
         meter.clone()
     }
 
-    pub(super) fn outage(&self, begins: bool) {
-        self.reconnects.increment(begins.into());
-        self.reconnecting.increment(if begins { 1.0 } else { -1.0 });
+    pub(super) fn begin_reconnect(&self) -> Reconnecting<'_> {
+        self.reconnects.increment(1);
+        self.reconnecting.increment(1.0);
+        Reconnecting(&self.reconnecting)
+    }
+}
+
+/// Counts in `anymq_reconnecting` until it is dropped.
+pub(crate) struct Reconnecting<'a>(&'a Gauge);
+
+impl Drop for Reconnecting<'_> {
+    fn drop(&mut self) {
+        self.0.decrement(1.0);
     }
 }
 
@@ -147,7 +167,8 @@ impl Meter {
             Operation::Handle => counter!(name, labels.clone()),
             _ => Counter::noop(),
         });
-        let (seconds, in_flight) = (histogram!(seconds, labels.clone()), gauge!(in_flight, labels));
+        let seconds = histogram!(seconds, labels.clone());
+        let in_flight = gauge!(in_flight, labels);
         Self { ok, error, cancelled, seconds, in_flight, events }
     }
 

@@ -20,27 +20,32 @@ pub(super) fn inject(span: &Span, message: QueueMessage) -> QueueMessage {
     writer.0.unwrap_or_default()
 }
 
-/// Makes the sender's span the parent of `span`, or else one of its links. A malformed header is ignored.
-pub(super) fn follow(span: &Span, message: &QueueMessage, as_parent: bool) {
-    if span.is_disabled() {
-        return;
-    }
-    let sender = TraceContextPropagator::new().extract_with_context(&Context::new(), &Reader(message));
-    match as_parent {
-        // It fails where no OpenTelemetry layer is installed.
-        true => _ = span.set_parent(sender),
-        false => span.add_link(sender.span().span_context().clone()),
-    }
+/// Makes the sender's span the parent of `span`. A malformed header is ignored.
+pub(super) fn set_parent(span: &Span, message: &QueueMessage) {
+    // It fails where no OpenTelemetry layer is installed.
+    _ = span.set_parent(sender_of(message));
+}
+
+/// Links `span` to the sender's span. A malformed header is ignored.
+pub(super) fn add_link(span: &Span, message: &QueueMessage) {
+    span.add_link(sender_of(message).span().span_context().clone());
+}
+
+fn sender_of(message: &QueueMessage) -> Context {
+    TraceContextPropagator::new().extract_with_context(&Context::new(), &Reader(message))
 }
 
 struct Writer(Option<QueueMessage>);
 
 impl Injector for Writer {
     fn set(&mut self, name: &str, value: String) {
-        self.0 = self.0.take().map(|message| match value.is_empty() {
-            true => message.without_header(name),
-            false => message.with_header(name, value),
-        });
+        if let Some(message) = self.0.take() {
+            self.0 = Some(if value.is_empty() {
+                message.without_header(name)
+            } else {
+                message.with_header(name, value)
+            });
+        }
     }
 }
 

@@ -13,7 +13,10 @@ struct Vector {
 }
 
 fn vectors() -> Vec<Vector> {
-    include_str!("openjiuwen-vectors.jsonl").lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+    include_str!("../openjiuwen-vectors.jsonl")
+        .lines()
+        .map(|line| serde_json::from_str(line).unwrap())
+        .collect()
 }
 
 fn decode(name: &str) -> anymq::Result<DmqMessage> {

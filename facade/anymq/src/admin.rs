@@ -1,0 +1,81 @@
+//! Requests to the backend other than publishing. Each is tried again through an outage, until `timeouts.admin`.
+
+use std::{fmt, sync::Arc};
+
+use anymq_core::{Consumer, Error, ErrorKind, GroupSpec, Resource, Result, Topic};
+use tokio::time::timeout_at;
+
+use crate::{
+    connection::Connection,
+    time::{after, outage_backoff, show},
+};
+
+pub(crate) struct Admin {
+    connection: Arc<Connection>,
+}
+
+impl Admin {
+    pub(crate) fn new(connection: Arc<Connection>) -> Self {
+        Self { connection }
+    }
+
+    pub(crate) async fn subscribe(&self, spec: &GroupSpec) -> Result<Box<dyn Consumer>> {
+        self.with_retries(format!("subscribe to {spec}"), || self.connection.backend.subscribe(spec)).await
+    }
+
+    pub(crate) async fn browse(&self, spec: &GroupSpec) -> Result<Box<dyn Consumer>> {
+        self.with_retries(format!("read {spec}"), || self.connection.backend.browse(spec)).await
+    }
+
+    pub(crate) async fn declare(&self, spec: &GroupSpec) -> Result<()> {
+        let group = Resource::Group(spec.clone());
+        self.with_retries(format!("declare {spec}"), || self.connection.backend.declare(&group)).await
+    }
+
+    /// Declares the group that holds this group's dead letters. Without it, the broker would drop them.
+    pub(crate) async fn declare_dead_letters(&self, spec: &GroupSpec) -> Result<()> {
+        match spec.dead_letters() {
+            Some(holding) => self.declare(&holding).await,
+            None => Ok(()),
+        }
+    }
+
+    pub(crate) async fn remove(&self, what: Resource) -> Result<()> {
+        self.with_retries(format!("remove {what}"), || self.connection.backend.remove(&what)).await
+    }
+
+    pub(crate) async fn backlog(&self, spec: &GroupSpec) -> Result<u64> {
+        let doing = format!("count the backlog of {spec}");
+        self.with_retries(doing, || self.connection.backend.backlog(spec)).await
+    }
+
+    pub(crate) async fn stale_inboxes(&self) -> Result<Vec<Topic>> {
+        self.with_retries("list the inboxes", || self.connection.backend.stale_inboxes()).await
+    }
+
+    async fn with_retries<T, F: Future<Output = Result<T>>>(
+        &self,
+        doing: impl fmt::Display,
+        request: impl Fn() -> F,
+    ) -> Result<T> {
+        let limit = self.connection.config.timeouts().admin.get();
+        let mut backoff = outage_backoff();
+        let mut last_error = None;
+        let tries = async {
+            loop {
+                match request().await {
+                    Err(error) if error.is_temporary() => last_error = Some(error),
+                    outcome => return outcome,
+                }
+                backoff.wait().await;
+            }
+        };
+        if let Ok(outcome) = timeout_at(after(limit), tries).await {
+            return outcome;
+        }
+        let cause = last_error.unwrap_or_else(|| {
+            Error::new(ErrorKind::Timeout, "the broker did not answer; check it, or raise `timeouts.admin`")
+        });
+        Err(cause.context(format_args!("cannot {doing} within {}", show(limit))))
+    }
+}

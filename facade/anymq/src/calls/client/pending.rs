@@ -1,0 +1,110 @@
+//! The calls that wait for replies, and how a reply finds its call.
+
+use std::sync::Arc;
+
+use anymq_core::{Error, QueueMessage, Result, Topic};
+use compact_str::CompactString;
+use foldhash::HashMap;
+use futures::task::AtomicWaker;
+use parking_lot::Mutex;
+
+use super::assembler::Assembler;
+use crate::{
+    calls::{
+        dialect::Dialect,
+        envelope::{DmqKind, DmqMessage, PartialEnvelope},
+        flow::Amount,
+    },
+    error::shut_down,
+};
+
+/// What a call shares with the inbox.
+pub(super) struct PendingCall {
+    pub(super) id: CompactString,
+    pub(super) topic: Topic,
+    pub(super) is_stream: bool,
+    pub(super) dialect: Arc<dyn Dialect>,
+    pub(super) replies: Mutex<Assembler>,
+    pub(super) reader: AtomicWaker,
+    /// How much of the stream has been read.
+    pub(super) read: Mutex<Amount>,
+}
+
+impl PendingCall {
+    fn update(&self, change: impl FnOnce(&mut Assembler)) {
+        change(&mut self.replies.lock());
+        self.reader.wake();
+    }
+}
+
+#[derive(Default)]
+pub(super) struct PendingCalls(Mutex<Table>);
+
+#[derive(Default)]
+struct Table {
+    by_id: HashMap<CompactString, Arc<PendingCall>>,
+    /// It is under the same lock, so that a shutdown either refuses a call or finds it.
+    is_closed: bool,
+}
+
+impl PendingCalls {
+    pub(super) fn insert(&self, call: &Arc<PendingCall>) -> Result<()> {
+        let mut table = self.0.lock();
+        if table.is_closed {
+            return Err(shut_down());
+        }
+        table.by_id.insert(call.id.clone(), call.clone());
+        Ok(())
+    }
+
+    pub(super) fn remove(&self, id: &str) {
+        self.0.lock().by_id.remove(id);
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.0.lock().by_id.len()
+    }
+
+    pub(super) fn streams(&self) -> Vec<Arc<PendingCall>> {
+        self.0.lock().by_id.values().filter(|call| call.is_stream).cloned().collect()
+    }
+
+    /// Ends every call with this error, and gives them.
+    pub(super) fn fail_all(&self, error: &Error) -> Vec<Arc<PendingCall>> {
+        let calls: Vec<_> = self.0.lock().by_id.drain().map(|(_, call)| call).collect();
+        for call in &calls {
+            call.update(|replies| replies.interrupt(error.clone()));
+        }
+        calls
+    }
+
+    /// The same for a shutdown, which also refuses new calls.
+    pub(super) fn close(&self) -> Vec<Arc<PendingCall>> {
+        self.0.lock().is_closed = true;
+        self.fail_all(&shut_down())
+    }
+
+    /// Gives a reply to its call. One that nobody waits for is dropped, and one that cannot be read fails its own call only.
+    ///
+    /// It gives back the acceptance of a call that is over: that server joined too late to hear the STOP.
+    pub(super) fn route(&self, message: &QueueMessage) -> Option<DmqMessage> {
+        match DmqMessage::read_from(message) {
+            Ok(reply) => match self.get(&reply.message_id) {
+                Some(call) => call.update(|replies| replies.add(reply)),
+                None if reply.kind == DmqKind::Accepted => return Some(reply),
+                None => {}
+            },
+            Err(error) => match self.get(&PartialEnvelope::read(message.body()).message_id) {
+                Some(call) => call.update(|replies| replies.interrupt(error)),
+                None => {
+                    tracing::warn!(id = message.message_id(), %error, "dropped a message in the reply inbox")
+                }
+            },
+        }
+        None
+    }
+
+    fn get(&self, id: &str) -> Option<Arc<PendingCall>> {
+        self.0.lock().by_id.get(id).cloned()
+    }
+}

@@ -1,0 +1,129 @@
+//! One request that has its permit: whether it runs, how often, and when it is acked.
+
+use std::time::Duration;
+
+use tokio::{sync::OwnedSemaphorePermit, time::Instant};
+
+use super::{
+    replier::Replier,
+    session::{Incoming, Outcome, Session},
+    state::ServerState,
+    table::{Controls, Entry},
+};
+use crate::{
+    calls::envelope::DmqMessage,
+    consumer::AckHandle,
+    time::{after, outage_backoff},
+};
+
+/// A message's ack, with its share of the prefetch. A request from the control topic has neither.
+#[derive(Default)]
+pub(super) struct Unacked(Option<(AckHandle, OwnedSemaphorePermit)>);
+
+impl Unacked {
+    pub(super) fn new(ack: AckHandle, permit: OwnedSemaphorePermit) -> Self {
+        Self(Some((ack, permit)))
+    }
+
+    fn is_revoked(&self) -> bool {
+        self.0.as_ref().is_some_and(|(ack, _)| ack.is_revoked())
+    }
+
+    pub(super) fn ack(self) {
+        if let Some((ack, _permit)) = self.0 {
+            ack.ack();
+        }
+    }
+}
+
+pub(super) async fn execute(server: &ServerState, incoming: Box<Incoming>, unacked: Unacked) {
+    let id = incoming.request.message_id.clone();
+    let (controls, now_ms) = loop {
+        if unacked.is_revoked() {
+            return;
+        }
+        let now_ms = server.cx.now_ms();
+        if is_overdue(server, &incoming, now_ms) {
+            return unacked.ack();
+        }
+        match server.calls.begin(&id, incoming.request.enable_stream) {
+            Entry::New(controls) => break (controls, now_ms),
+            // The broker may no longer accept the first copy's ack, so this one stays unacked until the call is over.
+            Entry::Running(ended) if server.options.idempotent => ended.cancelled().await,
+            Entry::Running(_) | Entry::Over => return unacked.ack(),
+        }
+        if server.abort.is_cancelled() {
+            return;
+        }
+    };
+    let deadline = end_by_ms(&incoming.request).map(|end_ms| after(Duration::from_millis(end_ms - now_ms)));
+
+    if !server.options.idempotent {
+        unacked.ack();
+        run_once(server, incoming, &controls, deadline).await;
+        server.calls.finish(&id);
+    } else if Box::pin(run_until_over(server, incoming, &controls, deadline, &unacked)).await {
+        server.calls.finish(&id);
+        unacked.ack();
+    } else {
+        server.calls.forget(&id);
+    }
+}
+
+/// Runs an idempotent call, and again whenever an outage keeps its reply from being sent. There is no nack, so nobody else
+/// would run it while this server holds the request.
+///
+/// It is false if the call is left to the broker: the request was taken back, or the server's drain cut it off.
+async fn run_until_over(
+    server: &ServerState,
+    incoming: Box<Incoming>,
+    controls: &Controls,
+    deadline: Option<Instant>,
+    unacked: &Unacked,
+) -> bool {
+    let mut backoff = outage_backoff();
+    loop {
+        match run_once(server, incoming.clone(), controls, deadline).await {
+            Outcome::Over => return true,
+            Outcome::CutOff => return false,
+            Outcome::ReplyLost => {}
+        }
+        if server.abort.run_until_cancelled(backoff.wait()).await.is_none() || unacked.is_revoked() {
+            return false;
+        }
+        if deadline.is_some_and(|deadline| deadline <= Instant::now()) {
+            return true;
+        }
+    }
+}
+
+async fn run_once(
+    server: &ServerState,
+    incoming: Box<Incoming>,
+    controls: &Controls,
+    deadline: Option<Instant>,
+) -> Outcome {
+    let session = Session {
+        server,
+        replier: Replier::new(server, incoming.inbox.clone(), &incoming.request),
+        controls,
+        deadline,
+        span: server.cx.telemetry.serve(&server.topic, &incoming.request.message_id, &incoming.message),
+    };
+    session.run(incoming).await
+}
+
+/// When the caller stops waiting for the whole call, if ever.
+fn end_by_ms(request: &DmqMessage) -> Option<u64> {
+    request.expire_at.filter(|&seconds| seconds > 0.0).map(|seconds| (seconds * 1000.0).round() as u64)
+}
+
+fn is_overdue(server: &ServerState, incoming: &Incoming, now_ms: u64) -> bool {
+    let has_passed = |at_ms: Option<u64>| at_ms.is_some_and(|at_ms| at_ms <= now_ms);
+    let start_by_ms = incoming.request.extension.as_ref().and_then(|extension| extension.start_by_ms);
+    // An idempotent stream that runs again after a crash has long missed the time by which it had to start.
+    let is_late_to_start = !server.options.idempotent && has_passed(start_by_ms);
+    is_late_to_start
+        || has_passed(end_by_ms(&incoming.request))
+        || has_passed(incoming.message.expires_at_ms())
+}

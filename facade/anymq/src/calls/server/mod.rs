@@ -1,0 +1,33 @@
+//! The serving end. From top to bottom:
+//!
+//! 1. `serve`: the options and the handle that a program holds.
+//! 2. `receive`: reads the request topic and the control topic, and drains.
+//! 3. `admission`: checks a request's reply address, and queues it for a permit to run.
+//! 4. `execute`: runs it unless it is overdue or a duplicate, and acks it. `table` knows the calls by their ids.
+//! 5. `session`: one run of the handler, whose replies the `replier` writes.
+//!
+//! `state` is what they share.
+//!
+//! # Invariants
+//!
+//! - Nothing that arrives, however broken, stays unacked or harms another call.
+//! - A server holds at most its prefetch of unacked requests, and runs at most `concurrency` at each depth of nesting.
+//! - Requests start in the order in which they came. A broker that stores offsets would deliver one again that was acked
+//!   ahead of its turn.
+//! - An id runs once at a time, and not again once it is over: answered, cancelled or overdue.
+//! - A request is acked just before its handler starts, and so runs at most once. An idempotent server acks only when the
+//!   call is over, and runs it again if its reply cannot be sent.
+//! - Cancellations, credits and nested requests never wait behind requests, and are read until the drain has ended.
+
+mod admission;
+mod execute;
+mod receive;
+mod replier;
+mod request;
+mod serve;
+mod session;
+mod state;
+mod table;
+
+pub use request::Request;
+pub use serve::{Serve, Server};

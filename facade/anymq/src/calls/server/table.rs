@@ -1,0 +1,123 @@
+//! A server's calls by their ids: it tells duplicates, and lets cancellations and credits find their calls.
+
+use std::hash::{BuildHasher, RandomState};
+
+use compact_str::CompactString;
+use foldhash::{HashMap, HashSet};
+use parking_lot::Mutex;
+use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
+
+use crate::calls::{
+    envelope::{DmqKind, DmqMessage},
+    flow::Amount,
+};
+
+/// At least this many calls that are over are remembered, and at most twice as many.
+const REMEMBERED: usize = 50_000;
+
+/// How signals reach a running call.
+#[derive(Clone)]
+pub(super) struct Controls {
+    /// Cancelled by a STOP, and when the call has left the table.
+    pub(super) cancel: CancellationToken,
+    /// How much the caller has read. Only a stream has it.
+    pub(super) credits: Option<watch::Sender<Amount>>,
+}
+
+/// What the table knew of an id.
+pub(super) enum Entry {
+    /// Nothing, so it is now entered as running.
+    New(Controls),
+    /// An earlier copy is running. The token is cancelled when that has ended.
+    Running(CancellationToken),
+    Over,
+}
+
+#[derive(Default)]
+pub(super) struct CallTable(Mutex<Table>);
+
+#[derive(Default)]
+struct Table {
+    running: HashMap<CompactString, Controls>,
+    /// Hashes of the ids of calls that are over.
+    over_lately: HashSet<u64>,
+    over_earlier: HashSet<u64>,
+    hasher: RandomState,
+}
+
+impl CallTable {
+    pub(super) fn begin(&self, id: &CompactString, is_stream: bool) -> Entry {
+        let mut table = self.0.lock();
+        if table.is_over(id) {
+            return Entry::Over;
+        }
+        if let Some(earlier) = table.running.get(id) {
+            return Entry::Running(earlier.cancel.clone());
+        }
+        let controls =
+            Controls { cancel: CancellationToken::new(), credits: is_stream.then(watch::Sender::default) };
+        table.running.insert(id.clone(), controls.clone());
+        Entry::New(controls)
+    }
+
+    /// Removes a call that is over, so that no copy of it runs.
+    pub(super) fn finish(&self, id: &str) {
+        let mut table = self.0.lock();
+        table.mark_over(id);
+        table.remove(id);
+    }
+
+    /// Removes a call that was not answered, so that a copy of it may run.
+    pub(super) fn forget(&self, id: &str) {
+        self.0.lock().remove(id);
+    }
+
+    pub(super) fn is_running(&self, id: &str) -> bool {
+        self.0.lock().running.contains_key(id)
+    }
+
+    /// Applies a STOP or a credit, and ignores anything else.
+    pub(super) fn handle_signal(&self, signal: &DmqMessage) {
+        let mut table = self.0.lock();
+        let call = table.running.get(&signal.message_id);
+        match signal.kind {
+            DmqKind::Stop => {
+                if let Some(call) = call {
+                    call.cancel.cancel();
+                }
+                // Also for a call that is unknown, since a STOP can overtake its request.
+                table.mark_over(&signal.message_id);
+            }
+            DmqKind::Credit => {
+                if let Some(credits) = call.and_then(|call| call.credits.as_ref())
+                    && let Some(read) = signal.extension.as_ref().and_then(|extension| extension.read)
+                {
+                    credits.send_modify(|known| *known = known.max(read));
+                }
+            }
+            _ => {}
+        }
+    }
+}
+
+impl Table {
+    fn is_over(&self, id: &str) -> bool {
+        let hash = self.hasher.hash_one(id);
+        self.over_lately.contains(&hash) || self.over_earlier.contains(&hash)
+    }
+
+    fn mark_over(&mut self, id: &str) {
+        if self.over_lately.len() >= REMEMBERED {
+            std::mem::swap(&mut self.over_lately, &mut self.over_earlier);
+            self.over_lately.clear();
+        }
+        self.over_lately.insert(self.hasher.hash_one(id));
+    }
+
+    fn remove(&mut self, id: &str) {
+        if let Some(controls) = self.running.remove(id) {
+            controls.cancel.cancel();
+        }
+    }
+}

@@ -1,0 +1,100 @@
+//! One `Mq`'s connection to its backend: what the backend can do, and which operations are under way on it.
+
+use std::sync::Arc;
+
+use anymq_core::{Capabilities, Error, ErrorKind, Feature, GroupSpec, MessageQueue, Result, Start};
+use tokio::runtime::Handle;
+use tokio_util::task::{TaskTracker, task_tracker::TaskTrackerToken};
+
+use crate::{config::MessageQueueConfig, error::shut_down};
+
+pub(crate) struct Connection {
+    pub(crate) backend: Arc<dyn MessageQueue>,
+    pub(crate) capabilities: Capabilities,
+    pub(crate) config: MessageQueueConfig,
+    /// For work that starts in a `Drop`, which may run outside the runtime.
+    pub(crate) runtime: Handle,
+    /// Publishes and other operations under way. It is closed when the `Mq` takes no more.
+    operations: TaskTracker,
+}
+
+impl Connection {
+    pub(crate) fn new(backend: Arc<dyn MessageQueue>, config: MessageQueueConfig) -> Self {
+        Self {
+            capabilities: backend.capabilities(),
+            backend,
+            config,
+            runtime: Handle::current(),
+            operations: TaskTracker::new(),
+        }
+    }
+
+    /// Refuses a feature that the backend lacks.
+    pub(crate) fn require(&self, feature: Feature) -> Result<()> {
+        if self.capabilities.has(feature) {
+            return Ok(());
+        }
+        let backend = self.config.backend();
+        let text = format!(
+            "the {backend} backend has no `{feature}`; do without it, or choose a backend that has it"
+        );
+        Err(Error::new(ErrorKind::Unsupported, text))
+    }
+
+    /// Refuses a program's group or broadcast that needs what the backend lacks.
+    pub(crate) fn require_for_group(&self, spec: &GroupSpec) -> Result<()> {
+        if spec.group().is_none() {
+            self.require(Feature::Broadcast)?;
+        }
+        if spec.ordered() {
+            self.require(Feature::Order)?;
+        }
+        if spec.start() == Start::Earliest {
+            self.require(Feature::Replay)?;
+        }
+        Ok(())
+    }
+
+    /// Refuses calls, or streams, that the backend cannot carry.
+    pub(crate) fn require_for_calls(&self, streams: bool) -> Result<()> {
+        self.require(Feature::Calls)?;
+        if streams {
+            self.require(Feature::Streams)?;
+        }
+        self.require(Feature::Broadcast)
+            .map_err(|error| error.context("replies and cancellations are read by broadcast"))
+    }
+
+    /// Admits one operation. A shutdown waits until the token is dropped.
+    pub(crate) fn begin_operation(&self) -> Result<TaskTrackerToken> {
+        let token = self.operations.token();
+        if self.is_closing() { Err(shut_down()) } else { Ok(token) }
+    }
+
+    /// Makes a shutdown wait until the token is dropped, even one that has begun.
+    pub(crate) fn keep_open(&self) -> TaskTrackerToken {
+        self.operations.token()
+    }
+
+    pub(crate) fn operations_under_way(&self) -> usize {
+        self.operations.len()
+    }
+
+    pub(crate) fn is_closing(&self) -> bool {
+        self.operations.is_closed()
+    }
+
+    /// Refuses new operations, waits for those under way, and disconnects.
+    pub(crate) async fn close(&self) -> Result<()> {
+        self.operations.close();
+        self.operations.wait().await;
+        self.backend.close().await
+    }
+
+    /// Refuses new operations, and disconnects without waiting for anything.
+    pub(crate) fn close_in_background(&self) {
+        self.operations.close();
+        let backend = self.backend.clone();
+        self.runtime.spawn(async move { backend.close().await });
+    }
+}

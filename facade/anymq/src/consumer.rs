@@ -1,0 +1,161 @@
+//! A consumer that outlives outages. Subscriptions, servers and inboxes all receive through one.
+
+use std::sync::{
+    Arc,
+    atomic::{AtomicBool, Ordering},
+};
+
+use anymq_core::{
+    Consumer, Error, ErrorKind, GroupSpec, QueueMessage, Resource, Result, Token, adapter::Backoff,
+};
+use futures::{
+    FutureExt,
+    future::{BoxFuture, Shared},
+};
+use tokio::time::timeout;
+
+use crate::{context::Context, time::outage_backoff};
+
+/// One of the backend's consumers, from its subscribe to its close.
+struct Generation {
+    consumer: Box<dyn Consumer>,
+    is_closed: AtomicBool,
+    /// Whether a message was finished after the close, so that the broker never got its ack.
+    missed_an_ack: AtomicBool,
+}
+
+impl Generation {
+    fn new(consumer: Box<dyn Consumer>) -> Arc<Self> {
+        Arc::new(Self { consumer, is_closed: AtomicBool::new(false), missed_an_ack: AtomicBool::new(false) })
+    }
+}
+
+/// The right to ack one message. Dropping it leaves the message unacked.
+pub(crate) struct AckHandle {
+    generation: Arc<Generation>,
+    token: Token,
+}
+
+impl AckHandle {
+    /// Whether the broker has taken the message back, and will deliver it again.
+    pub(crate) fn is_revoked(&self) -> bool {
+        self.token.lease().is_revoked() || self.generation.is_closed.load(Ordering::Acquire)
+    }
+
+    pub(crate) fn ack(self) {
+        if self.generation.is_closed.load(Ordering::Acquire) {
+            self.generation.missed_an_ack.store(true, Ordering::Release);
+        } else if !self.token.lease().is_revoked() {
+            self.generation.consumer.ack(self.token);
+        }
+    }
+
+    #[cfg(test)]
+    pub(crate) fn new(consumer: Box<dyn Consumer>, token: Token) -> Self {
+        Self { generation: Generation::new(consumer), token }
+    }
+}
+
+/// Receives for one group or broadcast, and subscribes again whenever the backend's consumer fails for a passing reason.
+pub(crate) struct ReconnectingConsumer {
+    cx: Arc<Context>,
+    spec: GroupSpec,
+    /// The group that holds the dead letters, if any are written.
+    dead_letters: Option<Resource>,
+    current: Arc<Generation>,
+    /// The close of `current`, once it has begun. It is kept, so that a close during a reconnect learns how it went.
+    closing: Option<Shared<BoxFuture<'static, Result<()>>>>,
+    /// It lasts until a message is received, so that a consumer which fails at once does not reconnect in a tight loop.
+    backoff: Option<Backoff>,
+}
+
+impl ReconnectingConsumer {
+    pub(crate) async fn open(cx: &Arc<Context>, spec: GroupSpec) -> Result<Self> {
+        let current = Generation::new(cx.admin.subscribe(&spec).await?);
+        Ok(Self { cx: cx.clone(), spec, dead_letters: None, current, closing: None, backoff: None })
+    }
+
+    /// Also declares the dead letters, now and at each reconnect: a broker that has lost the group has lost them too.
+    pub(crate) async fn open_with_dead_letters(cx: &Arc<Context>, spec: GroupSpec) -> Result<Self> {
+        cx.admin.declare_dead_letters(&spec).await?;
+        let dead_letters = spec.dead_letters().map(Resource::Group);
+        Ok(Self { dead_letters, ..Self::open(cx, spec).await? })
+    }
+
+    /// The next messages, after as many reconnects as it takes. An error is final. Drop this future only to close.
+    pub(crate) async fn receive(&mut self, max: usize) -> Result<Vec<(QueueMessage, AckHandle)>> {
+        let batch = loop {
+            match self.current.consumer.receive(max).await {
+                Ok(batch) => break batch,
+                Err(error) if error.is_temporary() => self.reconnect(&error).await?,
+                Err(error) => return Err(error.context(format_args!("cannot receive for {}", self.spec))),
+            }
+        };
+        self.backoff = None;
+        let parts = batch.into_iter().map(|inbound| inbound.into_parts());
+        Ok(parts
+            .map(|(message, token)| (message, AckHandle { generation: self.current.clone(), token }))
+            .collect())
+    }
+
+    /// Sends the acks and gives back the rest. During an outage it fails, unless the broker had every ack before.
+    pub(crate) async fn close(&mut self) -> Result<()> {
+        let mut closed = self.close_current().await;
+        if closed.is_ok() && self.current.missed_an_ack.load(Ordering::Acquire) {
+            closed = Err(Error::new(ErrorKind::Unavailable, "the connection to the broker was lost"));
+        }
+        closed.map_err(|error| {
+            error.context(format_args!(
+                "the last acks of {} are unconfirmed, so their messages may come again",
+                self.spec
+            ))
+        })
+    }
+
+    async fn close_current(&mut self) -> Result<()> {
+        let closing = self.closing.get_or_insert_with(|| {
+            let generation = self.current.clone();
+            generation.is_closed.store(true, Ordering::Release);
+            let limit = self.cx.config().timeouts().connect.get();
+            let close = async move {
+                let closed = timeout(limit, generation.consumer.close()).await;
+                closed.unwrap_or_else(|_| Err(Error::new(ErrorKind::Timeout, "the broker did not answer")))
+            };
+            close.boxed().shared()
+        });
+        closing.clone().await
+    }
+
+    async fn reconnect(&mut self, cause: &Error) -> Result<()> {
+        tracing::warn!(source = %self.spec, %cause, "lost the broker; subscribing again");
+        let cx = self.cx.clone();
+        let _unhealthy = cx.services.begin_reconnect();
+        let _counted = cx.telemetry.begin_reconnect();
+        // What this fails to ack is delivered again. Only a close before then has to report it.
+        _ = self.close_current().await;
+        loop {
+            self.backoff.get_or_insert_with(outage_backoff).wait().await;
+            match timeout(cx.config().timeouts().admin.get(), self.subscribe_again()).await {
+                Ok(Ok(consumer)) => {
+                    tracing::info!(source = %self.spec, "subscribed again");
+                    self.current = Generation::new(consumer);
+                    self.closing = None;
+                    return Ok(());
+                }
+                Ok(Err(error)) if !error.is_temporary() => {
+                    return Err(error.context(format_args!("cannot subscribe to {} again", self.spec)));
+                }
+                Ok(Err(error)) => tracing::debug!(source = %self.spec, %error, "the broker is still away"),
+                Err(_) => tracing::debug!(source = %self.spec, "the broker is still silent"),
+            }
+        }
+    }
+
+    async fn subscribe_again(&self) -> Result<Box<dyn Consumer>> {
+        let backend = &self.cx.connection.backend;
+        if let Some(dead_letters) = &self.dead_letters {
+            backend.declare(dead_letters).await?;
+        }
+        backend.subscribe(&self.spec).await
+    }
+}

@@ -1,0 +1,73 @@
+//! What the tasks of one subscription share, and how each of them begins an attempt.
+
+use std::sync::{Arc, OnceLock};
+
+use anymq_core::{Feature, GroupSpec};
+use tokio_util::sync::CancellationToken;
+
+use super::{
+    attempt::{Delivery, Source},
+    dispatcher::Dispatcher,
+    retry_policy::RetryPolicy,
+    scheduler::{Job, Scheduler},
+};
+use crate::{context::Context, handler::HandlerResult, middleware::Route, telemetry::OperationSpan};
+
+/// One member of a group, or one subscriber to a broadcast.
+pub(super) struct Member {
+    pub(super) cx: Arc<Context>,
+    pub(super) spec: GroupSpec,
+    pub(super) source: Arc<Source>,
+    pub(super) retry: RetryPolicy,
+    pub(super) dispatcher: Dispatcher,
+    /// Cancelled when the drain is over.
+    pub(super) drained: CancellationToken,
+    /// Why a handler stopped the subscription.
+    pub(super) release_reason: OnceLock<String>,
+}
+
+impl Member {
+    pub(super) fn new(
+        cx: Arc<Context>,
+        spec: GroupSpec,
+        source: Source,
+        retry: RetryPolicy,
+        limit: Option<usize>,
+        stop: CancellationToken,
+    ) -> Self {
+        cx.telemetry.subscribed(&spec);
+        let by_priority = cx.connection.capabilities.has(Feature::Priority) && spec.group().is_some();
+        let scheduler = Scheduler::new(spec.ordered(), by_priority, limit);
+        Self {
+            dispatcher: Dispatcher::new(scheduler, spec.prefetch(), stop),
+            cx,
+            spec,
+            source: Arc::new(source),
+            retry,
+            drained: CancellationToken::new(),
+            release_reason: OnceLock::new(),
+        }
+    }
+
+    /// Counts an attempt, and gives what the handler sees of it.
+    pub(super) fn begin_attempt(&self, job: &mut Job) -> Delivery {
+        job.state.attempts = job.state.attempts.saturating_add(1);
+        Delivery { message: job.message.clone(), attempt: job.state.attempts, source: self.source.clone() }
+    }
+
+    /// Starts the span of an attempt at these deliveries.
+    pub(super) fn begin_span(&self, deliveries: &[Delivery]) -> OperationSpan {
+        let attempt = deliveries.first().map_or(1, Delivery::attempt);
+        self.cx.telemetry.handle(&self.spec, attempt, deliveries.iter().map(Delivery::message))
+    }
+
+    /// Takes a delivery through the program's middleware.
+    pub(super) async fn run_middleware(&self, delivery: &mut Delivery) -> HandlerResult {
+        if !self.cx.middleware.is_empty() {
+            let route =
+                Route { topic: &self.source.topic, group: self.source.group.as_deref(), is_call: false };
+            delivery.message = Box::pin(self.cx.middleware.incoming(route, delivery.message.clone())).await?;
+        }
+        Ok(())
+    }
+}

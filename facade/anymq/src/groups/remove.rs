@@ -1,0 +1,41 @@
+//! Deleting groups, topics and abandoned reply inboxes.
+
+use anymq_core::{GroupSpec, Resource, Result, Topic};
+use uuid::Uuid;
+
+use crate::context::Context;
+
+/// The group goes first, so that one which cannot be removed keeps its dead letters.
+pub(crate) async fn group(cx: &Context, spec: GroupSpec) -> Result<()> {
+    let _operation = cx.connection.begin_operation()?;
+    cx.admin.remove(Resource::Group(spec.clone())).await?;
+    let Some(holding) = spec.dead_letters() else { return Ok(()) };
+    let topic = holding.topic().clone();
+    cx.admin.remove(Resource::Group(holding)).await?;
+    cx.admin.remove(Resource::Topic(topic)).await
+}
+
+pub(crate) async fn topic(cx: &Context, topic: Topic) -> Result<()> {
+    let _operation = cx.connection.begin_operation()?;
+    cx.admin.remove(Resource::Topic(topic.control())).await?;
+    cx.admin.remove(Resource::Topic(topic)).await
+}
+
+/// Gives the inboxes that it has removed.
+pub(crate) async fn prune(cx: &Context) -> Result<Vec<Topic>> {
+    let inboxes = stale_inboxes(cx).await?;
+    for inbox in &inboxes {
+        cx.admin.remove(Resource::Topic(inbox.clone())).await?;
+    }
+    Ok(inboxes)
+}
+
+/// Those under the configured prefix. A backend goes by names, so each must also have the UUID that an `Mq` gives its inbox.
+pub(crate) async fn stale_inboxes(cx: &Context) -> Result<Vec<Topic>> {
+    let _operation = cx.connection.begin_operation()?;
+    let prefix = cx.config().prefix().map(|prefix| format!("{prefix}.")).unwrap_or_default();
+    let has_uuid = |inbox: &Topic| inbox.inbox_id().is_some_and(|id| Uuid::try_parse(id).is_ok());
+    let mut inboxes = cx.admin.stale_inboxes().await?;
+    inboxes.retain(|inbox| has_uuid(inbox) && inbox.as_str().starts_with(&prefix));
+    Ok(inboxes)
+}

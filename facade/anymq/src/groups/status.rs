@@ -1,0 +1,34 @@
+//! Counting what a group holds.
+
+use anymq_core::{GroupSpec, Result, adapter::OptionalExt};
+
+use crate::context::Context;
+
+/// The counts of one group.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct GroupStatus {
+    backlog: u64,
+    dead_letters: u64,
+}
+
+impl GroupStatus {
+    pub(crate) async fn read(cx: &Context, spec: &GroupSpec) -> Result<Self> {
+        let _operation = cx.connection.begin_operation()?;
+        let backlog = cx.admin.backlog(spec).await?;
+        let dead_letters = match spec.dead_letters() {
+            Some(holding) => cx.admin.backlog(&holding).await.optional()?,
+            None => None,
+        };
+        Ok(Self { backlog, dead_letters: dead_letters.unwrap_or(0) })
+    }
+
+    /// Messages that the group has not finished. Brokers differ on whether those with a member, or delayed, count.
+    pub fn backlog(&self) -> u64 {
+        self.backlog
+    }
+
+    /// Dead letters.
+    pub fn dead_letters(&self) -> u64 {
+        self.dead_letters
+    }
+}

@@ -1,0 +1,211 @@
+//! Gathers concurrent publishes into batches, without a timer.
+//!
+//! A publish to an idle topic is sent at once, by its own task. Publishes that come while that is in flight wait in the
+//! topic's queue, and background tasks take them from there in batches. Both kinds of task are the topic's *senders*.
+//!
+//! # Invariants
+//!
+//! They hold whenever the lock is free.
+//!
+//! - A topic has a queue exactly while it has a sender, so idle topics cost nothing.
+//! - A sender has at most one batch in flight. None is started beyond the topic's share of the backend's
+//!   [window](anymq_core::Capabilities::publish_window), and one that finds the share exceeded ends.
+//! - No message is stranded. While any waits, a sender is about to take a batch, or the share is used up; and a sender that
+//!   ends, also by being dropped, starts another if one is needed.
+//! - Messages leave a queue in the order in which they came. One that is overdue, or whose publish was dropped, is
+//!   left out.
+//! - Every waiting publish holds an operation of the connection, so a shutdown waits for it.
+
+use std::{collections::VecDeque, sync::Arc};
+
+use anymq_core::{Outbound, QueueMessage, Result, Topic};
+use foldhash::HashMap;
+use parking_lot::Mutex;
+use tokio::{
+    sync::oneshot,
+    time::{Instant, timeout_at},
+};
+
+use super::send::{GRACE, send_with_retries, unconfirmed};
+use crate::connection::Connection;
+
+/// The most messages in all of a topic's gathered batches that are in flight.
+const MAX_IN_FLIGHT: usize = 1024;
+
+/// A batch is full once its payloads have this many bytes.
+const MAX_BATCH_BYTES: usize = 1 << 20;
+
+pub(super) struct Batcher {
+    connection: Arc<Connection>,
+    queues: Mutex<Queues>,
+}
+
+/// The topics that have a sender.
+type Queues = HashMap<Topic, TopicQueue>;
+
+struct TopicQueue {
+    senders: usize,
+    /// How many of the senders are about to take a batch.
+    ready_senders: usize,
+    waiting: VecDeque<Waiting>,
+}
+
+struct Waiting {
+    message: QueueMessage,
+    deadline: Instant,
+    passes_cap: bool,
+    receipt: oneshot::Sender<Result<()>>,
+}
+
+/// Who sends a message.
+enum Dispatch<'a> {
+    /// The publish itself. It counts as one of the topic's senders, unless the backend has no window.
+    Direct(QueueMessage, Option<DirectSender<'a>>),
+    /// A background task, which answers here.
+    Queued(oneshot::Receiver<Result<()>>),
+}
+
+impl Batcher {
+    pub(super) fn new(connection: Arc<Connection>) -> Self {
+        Self { connection, queues: Mutex::default() }
+    }
+
+    /// Sends one message, and waits for its receipt.
+    pub(super) async fn send(
+        self: &Arc<Self>,
+        topic: &Topic,
+        message: QueueMessage,
+        deadline: Instant,
+        passes_cap: bool,
+    ) -> Result<()> {
+        let receipt = match self.enqueue(topic, message, deadline, passes_cap) {
+            Dispatch::Direct(message, _sender) => {
+                let batch = Outbound::new(topic.clone(), vec![message], deadline).with_passes_cap(passes_cap);
+                // The box keeps the future of every publish small.
+                Box::pin(send_with_retries(&self.connection, batch)).await.pop()
+            }
+            Dispatch::Queued(receipt) => match timeout_at(deadline + 2 * GRACE, receipt).await {
+                Ok(Ok(receipt)) => Some(receipt),
+                _ => None,
+            },
+        };
+        receipt.unwrap_or_else(|| Err(unconfirmed(topic)))
+    }
+
+    fn enqueue<'a>(
+        self: &'a Arc<Self>,
+        topic: &'a Topic,
+        message: QueueMessage,
+        deadline: Instant,
+        passes_cap: bool,
+    ) -> Dispatch<'a> {
+        if self.connection.capabilities.publish_window().is_none() {
+            return Dispatch::Direct(message, None);
+        }
+        let mut queues = self.queues.lock();
+        let share = self.share_of_window(&queues);
+        let Some(queue) = queues.get_mut(topic) else {
+            queues
+                .insert(topic.clone(), TopicQueue { senders: 1, ready_senders: 0, waiting: VecDeque::new() });
+            return Dispatch::Direct(message, Some(DirectSender { batcher: self, topic }));
+        };
+        let (receipt, answer) = oneshot::channel();
+        queue.waiting.push_back(Waiting { message, deadline, passes_cap, receipt });
+        self.spawn_sender_if_needed(topic, queue, share);
+        Dispatch::Queued(answer)
+    }
+
+    /// How many senders each busy topic may have. With a whole window each, many busy topics would send tiny batches.
+    fn share_of_window(&self, queues: &Queues) -> usize {
+        self.connection.capabilities.publish_window().unwrap_or(1).div_ceil(queues.len().max(1))
+    }
+
+    fn spawn_sender_if_needed(self: &Arc<Self>, topic: &Topic, queue: &mut TopicQueue, share: usize) {
+        if !queue.waiting.is_empty() && queue.ready_senders == 0 && queue.senders < share {
+            queue.senders += 1;
+            queue.ready_senders += 1;
+            self.connection.runtime.spawn(self.clone().run_sender(topic.clone()));
+        }
+    }
+
+    /// Sends batches until nothing waits.
+    async fn run_sender(self: Arc<Self>, topic: Topic) {
+        loop {
+            // The tasks that are ready to run may each be about to publish, and so to fill the batch.
+            tokio::task::yield_now().await;
+            let batch = self.take_batch(&topic);
+            let Some(deadline) = batch.iter().map(|waiting| waiting.deadline).max() else { return };
+            let passes_cap = batch.iter().any(|waiting| waiting.passes_cap);
+            let (messages, publishers): (_, Vec<_>) =
+                batch.into_iter().map(|waiting| (waiting.message, waiting.receipt)).unzip();
+            let batch = Outbound::new(topic.clone(), messages, deadline).with_passes_cap(passes_cap);
+            let receipts = send_with_retries(&self.connection, batch).await;
+
+            // This comes first, so that a publisher who is woken and publishes again starts no further sender.
+            if let Some(queue) = self.queues.lock().get_mut(&topic) {
+                queue.ready_senders += 1;
+            }
+            for (publisher, receipt) in publishers.into_iter().zip(receipts) {
+                _ = publisher.send(receipt);
+            }
+        }
+    }
+
+    /// A ready sender's next batch. If it is empty, that sender no longer counts, and must end.
+    fn take_batch(self: &Arc<Self>, topic: &Topic) -> Vec<Waiting> {
+        let mut queues = self.queues.lock();
+        let share = self.share_of_window(&queues);
+        let Some(queue) = queues.get_mut(topic) else { return Vec::new() };
+        queue.ready_senders -= 1;
+        // The share shrinks when other topics become busy.
+        let batch =
+            if queue.senders > share { Vec::new() } else { queue.take(MAX_IN_FLIGHT.div_ceil(share)) };
+        if batch.is_empty() {
+            self.end_sender(&mut queues, topic);
+        } else {
+            self.spawn_sender_if_needed(topic, queue, share);
+        }
+        batch
+    }
+
+    fn end_sender(self: &Arc<Self>, queues: &mut Queues, topic: &Topic) {
+        let share = self.share_of_window(queues);
+        let Some(queue) = queues.get_mut(topic) else { return };
+        queue.senders -= 1;
+        self.spawn_sender_if_needed(topic, queue, share);
+        if queue.senders == 0 {
+            queues.remove(topic);
+        }
+    }
+}
+
+impl TopicQueue {
+    /// The oldest messages that somebody still waits for.
+    fn take(&mut self, max_messages: usize) -> Vec<Waiting> {
+        let now = Instant::now();
+        let mut batch = Vec::with_capacity(max_messages.min(self.waiting.len()));
+        let mut bytes = 0;
+        while batch.len() < max_messages
+            && bytes < MAX_BATCH_BYTES
+            && let Some(next) = self.waiting.pop_front()
+        {
+            if next.deadline > now && !next.receipt.is_closed() {
+                bytes += next.message.body().len();
+                batch.push(next);
+            }
+        }
+        batch
+    }
+}
+
+/// Counts a publish that sends its own message as one of the topic's senders, until it ends or is dropped.
+struct DirectSender<'a> {
+    batcher: &'a Arc<Batcher>,
+    topic: &'a Topic,
+}
+
+impl Drop for DirectSender<'_> {
+    fn drop(&mut self) {
+        self.batcher.end_sender(&mut self.batcher.queues.lock(), self.topic);
+    }
+}

@@ -1,0 +1,99 @@
+//! The publishes that a program awaits. Each is one span, and one count in the metrics.
+
+use std::{pin::pin, sync::Arc, time::Duration};
+
+use anymq_core::{QueueMessage, Result, Topic};
+use futures::future::BoxFuture;
+
+use super::{
+    publisher::{Publisher, WhenFull},
+    receipt::{Published, Receipt},
+};
+
+/// A publish that happens when it is awaited.
+#[derive(Debug)]
+#[must_use = "nothing is published until this is awaited"]
+pub struct Publish {
+    publisher: Arc<Publisher>,
+    topic: Result<Topic>,
+    message: QueueMessage,
+    timeout: Duration,
+}
+
+impl Publish {
+    pub(crate) fn new(publisher: Arc<Publisher>, topic: Result<Topic>, message: QueueMessage) -> Self {
+        Self { timeout: publisher.default_timeout(), publisher, topic, message }
+    }
+
+    /// How long to wait for the confirmation, in place of `timeouts.publish`.
+    pub fn timeout(self, timeout: Duration) -> Self {
+        Self { timeout, ..self }
+    }
+}
+
+impl IntoFuture for Publish {
+    type Output = Result<Receipt>;
+    type IntoFuture = BoxFuture<'static, Self::Output>;
+
+    fn into_future(self) -> Self::IntoFuture {
+        Box::pin(async move {
+            let topic = self.topic?;
+            let span = self.publisher.begin_span(&topic, 1);
+            let publishing = async {
+                let message = self.publisher.prepare_own(&topic, self.message, &span).await?;
+                self.publisher.send_one(&topic, message.clone(), self.timeout, WhenFull::Wait).await?;
+                Ok(Receipt(message))
+            };
+            let outcome = span.around(pin!(publishing)).await;
+            match &outcome {
+                Ok(_) => span.succeed(),
+                Err(error) => span.fail(error),
+            }
+            outcome
+        })
+    }
+}
+
+/// Many publishes that happen when this is awaited.
+#[derive(Debug)]
+#[must_use = "nothing is published until this is awaited"]
+pub struct PublishAll {
+    publisher: Arc<Publisher>,
+    topic: Result<Topic>,
+    messages: Vec<QueueMessage>,
+    timeout: Duration,
+}
+
+impl PublishAll {
+    pub(crate) fn new(publisher: Arc<Publisher>, topic: Result<Topic>, messages: Vec<QueueMessage>) -> Self {
+        Self { timeout: publisher.default_timeout(), publisher, topic, messages }
+    }
+
+    /// How long each message may wait for its confirmation once it is sent, in place of `timeouts.publish`.
+    pub fn timeout(self, timeout: Duration) -> Self {
+        Self { timeout, ..self }
+    }
+}
+
+impl IntoFuture for PublishAll {
+    type Output = Published;
+    type IntoFuture = BoxFuture<'static, Self::Output>;
+
+    fn into_future(self) -> Self::IntoFuture {
+        Box::pin(async move {
+            let topic = match self.topic {
+                Ok(topic) => topic,
+                Err(error) => return Published(vec![Err(error); self.messages.len()]),
+            };
+            let span = self.publisher.begin_span(&topic, self.messages.len());
+            let publishing = self.publisher.publish_all(&topic, self.messages, self.timeout, &span);
+            let results = span.around(pin!(publishing)).await;
+            let mut errors = results.iter().filter_map(|result| result.as_ref().err());
+            match errors.next() {
+                Some(first) => span.fail_some(1 + errors.count(), first),
+                None => span.succeed(),
+            }
+            Published(results)
+        })
+    }
+}

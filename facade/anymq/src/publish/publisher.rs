@@ -1,0 +1,227 @@
+//! Preparing messages and sending them. All that an `Mq` sends goes through here, replies and dead letters too.
+
+use std::{fmt, sync::Arc, time::Duration};
+
+use anymq_core::{
+    Error, ErrorKind, Feature, Outbound, QueueMessage, Receipts, Result, Topic, engine::Lifecycle,
+};
+
+use super::{
+    batcher::Batcher,
+    identity::{Identity, new_id},
+    receipt::Receipt,
+    send::send_with_retries,
+};
+use crate::{
+    connection::Connection,
+    middleware::{Route, Stack},
+    telemetry::{OperationSpan, Telemetry},
+    time::after,
+};
+
+/// How much of one `publish_all` is in flight at once.
+const MAX_BATCH_MESSAGES: usize = 1000;
+const MAX_BATCH_BYTES: usize = 8 << 20;
+
+tokio::task_local! {
+    /// The topic whose handler runs in this task.
+    pub(crate) static HANDLING: Topic;
+}
+
+/// What a message does when its backend caps a group, and that group is full.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum WhenFull {
+    Wait,
+    /// For a message that the group's consumers may be waiting for, so that waiting for them could deadlock.
+    Exceed,
+}
+
+impl WhenFull {
+    /// A handler that waited for room in its own topic would wait for itself.
+    fn passes_cap(self, topic: &Topic) -> bool {
+        self == Self::Exceed || HANDLING.try_with(|handling| handling == topic).unwrap_or(false)
+    }
+}
+
+pub(crate) struct Publisher {
+    connection: Arc<Connection>,
+    identity: Identity,
+    middleware: Stack,
+    telemetry: Arc<Telemetry>,
+    batcher: Arc<Batcher>,
+}
+
+impl Publisher {
+    pub(crate) fn new(
+        connection: Arc<Connection>,
+        identity: Identity,
+        middleware: Stack,
+        telemetry: Arc<Telemetry>,
+    ) -> Self {
+        Self {
+            batcher: Arc::new(Batcher::new(connection.clone())),
+            connection,
+            identity,
+            middleware,
+            telemetry,
+        }
+    }
+
+    pub(crate) fn instance(&self) -> &str {
+        &self.identity.instance
+    }
+
+    /// `timeouts.publish`
+    pub(crate) fn default_timeout(&self) -> Duration {
+        self.connection.config.timeouts().publish.get()
+    }
+
+    pub(super) fn begin_span(&self, topic: &Topic, messages: usize) -> OperationSpan {
+        self.telemetry.publish(topic, messages)
+    }
+
+    /// Prepares one of the program's own messages, which first gets the trace context and passes the middleware.
+    pub(super) async fn prepare_own(
+        &self,
+        topic: &Topic,
+        message: QueueMessage,
+        span: &OperationSpan,
+    ) -> Result<QueueMessage> {
+        let mut message = span.inject(message);
+        if !self.middleware.is_empty() {
+            let route =
+                Route { topic: self.connection.config.unprefixed(topic), group: None, is_call: false };
+            message = Box::pin(self.middleware.outgoing(route, message)).await?;
+        }
+        let message = self.prepare(message)?;
+        span.record_id(message.message_id());
+        Ok(message)
+    }
+
+    /// Gives a message its id and absolute times, or refuses it before anything is sent.
+    pub(crate) fn prepare(&self, message: QueueMessage) -> Result<QueueMessage> {
+        let config = &self.connection.config;
+        let now_ms = self.connection.backend.now_ms();
+        let message = message.seal(now_ms, &self.identity.app_id, &self.identity.instance, new_id)?;
+        if message.body().len() > config.max_payload() {
+            let hint = "store the data elsewhere and send a reference";
+            return Err(too_large("payload", message.body().len(), config.max_payload(), hint));
+        }
+        if message.header_bytes() > config.max_headers() {
+            let hint = "move data into the payload";
+            return Err(too_large("headers", message.header_bytes(), config.max_headers(), hint));
+        }
+        if message.deliver_at_ms().is_some_and(|due| due > now_ms) {
+            self.connection.require(Feature::Delay)?;
+        }
+        Ok(message)
+    }
+
+    /// Sends one prepared message, together with any others that are published to its topic meanwhile.
+    pub(crate) async fn send_one(
+        &self,
+        topic: &Topic,
+        message: QueueMessage,
+        timeout: Duration,
+        when_full: WhenFull,
+    ) -> Result<()> {
+        if !self.connection.is_closing() && self.connection.backend.try_publish(topic, &message) {
+            return Ok(());
+        }
+        let _operation = self.connection.begin_operation()?;
+        self.batcher.send(topic, message, after(timeout), when_full.passes_cap(topic)).await
+    }
+
+    /// Sends prepared messages as one batch, and gives a receipt for each.
+    pub(crate) async fn send_batch(
+        &self,
+        topic: &Topic,
+        messages: Vec<QueueMessage>,
+        timeout: Duration,
+        when_full: WhenFull,
+    ) -> Receipts {
+        let batch = Outbound::new(topic.clone(), messages, after(timeout))
+            .with_passes_cap(when_full.passes_cap(topic));
+        match self.connection.begin_operation() {
+            Ok(_) if batch.messages().is_empty() => Vec::new(),
+            Ok(_operation) => send_with_retries(&self.connection, batch).await,
+            Err(error) => batch.fail(&error),
+        }
+    }
+
+    /// Publishes received messages as they are. A message's `A` goes to `confirmed` once the broker has that message and
+    /// all before it.
+    pub(crate) async fn forward<A>(
+        &self,
+        topic: &Topic,
+        page: Vec<(QueueMessage, A)>,
+        mut confirmed: impl FnMut(A),
+    ) -> Result<()> {
+        let (messages, acks): (_, Vec<_>) = page.into_iter().unzip();
+        let receipts = self.send_batch(topic, messages, self.default_timeout(), WhenFull::Exceed).await;
+        for (receipt, ack) in receipts.into_iter().zip(acks) {
+            receipt?;
+            confirmed(ack);
+        }
+        Ok(())
+    }
+
+    /// Prepares and sends the program's messages, batch after batch, until the broker fails one.
+    pub(super) async fn publish_all(
+        &self,
+        topic: &Topic,
+        messages: Vec<QueueMessage>,
+        timeout: Duration,
+        span: &OperationSpan,
+    ) -> Vec<Result<Receipt>> {
+        let total = messages.len();
+        let mut results = Vec::with_capacity(total);
+        let mut unsent = messages.into_iter();
+        while results.len() < total {
+            let first = results.len();
+            let mut batch = Vec::new();
+            let mut bytes = 0;
+            while batch.len() < MAX_BATCH_MESSAGES
+                && bytes < MAX_BATCH_BYTES
+                && let Some(message) = unsent.next()
+            {
+                let prepared = self.prepare_own(topic, message, span).await;
+                if let Ok(message) = &prepared {
+                    bytes += message.body().len();
+                    batch.push(message.clone());
+                }
+                results.push(prepared.map(Receipt));
+            }
+
+            let receipts = self.send_batch(topic, batch, timeout, WhenFull::Wait).await;
+            let sent = results[first..].iter_mut().filter(|result| result.is_ok());
+            let mut first_failure = None;
+            for (result, receipt) in sent.zip(receipts) {
+                if let Err(error) = receipt {
+                    first_failure.get_or_insert_with(|| error.clone());
+                    *result = Err(error);
+                }
+            }
+            if let Some(error) = first_failure {
+                results.resize(total, Err(error.context("not sent, as an earlier message failed")));
+            }
+        }
+        results
+    }
+}
+
+/// Programs know a publisher as a part of their `Mq`.
+impl fmt::Debug for Publisher {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Mq")
+            .field("backend", &self.connection.config.backend())
+            .field("instance", &self.instance())
+            .finish()
+    }
+}
+
+fn too_large(what: &str, bytes: usize, limit: usize, hint: &str) -> Error {
+    let text =
+        format!("{bytes} bytes of {what} are over the limit of {limit}; {hint}, or raise `limits.{what}`");
+    Error::new(ErrorKind::TooLarge, text)
+}

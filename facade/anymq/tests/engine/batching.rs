@@ -1,0 +1,170 @@
+//! How concurrent publishes are gathered into batches, on a backend whose confirmations take time. The clock is paused.
+
+use std::{
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+
+use anymq::{Capabilities, Error, ErrorKind, Mq, QueueMessage, Receipt, Result};
+use futures::future::join_all;
+use tokio::{
+    task::JoinHandle,
+    time::{Instant, sleep},
+};
+
+use crate::scripted::{Scripted, outage};
+
+const LATENCY: Duration = Duration::from_millis(100);
+
+#[derive(Clone, Debug)]
+struct Batch {
+    /// How many times the latency had passed when it was sent.
+    round: u128,
+    topic: String,
+    ids: Vec<usize>,
+}
+
+struct Setup {
+    mq: Mq,
+    batches: Arc<Mutex<Vec<Batch>>>,
+}
+
+impl Setup {
+    async fn new(window: usize) -> Self {
+        Self::failing(window, |_, _| None).await
+    }
+
+    /// `failure` is given a message's id and the round.
+    async fn failing(window: usize, failure: fn(usize, u128) -> Option<Error>) -> Self {
+        let backend = Scripted::default();
+        backend.script().capabilities = Some(Capabilities::default().with_publish_window(window));
+        backend.script().latency = LATENCY;
+        let began = Instant::now();
+        let batches = Arc::<Mutex<Vec<Batch>>>::default();
+        let log = batches.clone();
+        backend.on_publish(move |batch| {
+            let round = began.elapsed().as_millis() / LATENCY.as_millis();
+            let ids: Vec<usize> =
+                batch.messages().iter().map(|sent| sent.message_id().parse().unwrap()).collect();
+            let receipts = ids.iter().map(|&id| failure(id, round).map_or(Ok(()), Err)).collect();
+            log.lock().unwrap().push(Batch { round, topic: batch.topic().to_string(), ids });
+            Some(receipts)
+        });
+        Self { mq: backend.connect().await, batches }
+    }
+
+    fn spawn(&self, topic: &str, id: usize) -> JoinHandle<Result<Receipt>> {
+        tokio::spawn(self.mq.publish(topic, message(id)).into_future())
+    }
+
+    async fn publish_at_once(&self, count: usize) -> Vec<Result<Receipt>> {
+        let tasks: Vec<_> = (0..count).map(|id| self.spawn("t", id)).collect();
+        join_all(tasks).await.into_iter().map(|task| task.unwrap()).collect()
+    }
+
+    fn batches(&self) -> Vec<Batch> {
+        self.batches.lock().unwrap().clone()
+    }
+
+    fn sent(&self) -> Vec<Vec<usize>> {
+        self.batches().into_iter().map(|batch| batch.ids).collect()
+    }
+}
+
+fn message(id: usize) -> QueueMessage {
+    QueueMessage::text("x").with_message_id(id.to_string())
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_publish_to_an_idle_topic_leaves_at_once_and_alone() {
+    let setup = Setup::new(4).await;
+    let began = Instant::now();
+    for id in 0..3 {
+        setup.mq.publish("t", message(id)).await.unwrap();
+    }
+    assert_eq!((setup.sent(), began.elapsed()), (vec![vec![0], vec![1], vec![2]], 3 * LATENCY));
+}
+
+#[tokio::test(start_paused = true)]
+async fn publishes_that_come_meanwhile_leave_together_in_order_and_within_the_window() {
+    for window in [1, 4] {
+        let setup = Setup::new(window).await;
+        assert!(setup.publish_at_once(5000).await.iter().all(Result::is_ok));
+        assert_eq!(setup.sent().concat(), Vec::from_iter(0..5000));
+        let batches = setup.batches();
+        for round in batches.chunk_by(|first, second| first.round == second.round) {
+            let messages: usize = round.iter().map(|batch| batch.ids.len()).sum();
+            assert!(
+                round.len() <= window && messages <= 1024,
+                "{} batches, {messages} messages",
+                round.len()
+            );
+        }
+        assert!(batches.last().unwrap().round <= 6, "the window was not kept full");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_batch_ends_with_the_message_that_brings_it_to_a_mebibyte() {
+    let setup = Setup::new(1).await;
+    let large = |id| setup.mq.publish("t", message(id).with_payload(vec![0; 400_000])).into_future();
+    assert!(join_all((0..8).map(large)).await.iter().all(Result::is_ok));
+    assert_eq!(setup.sent(), [vec![0], vec![1, 2, 3], vec![4, 5, 6], vec![7]]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn busy_topics_share_the_window_and_each_gets_a_batch() {
+    let setup = Setup::new(4).await;
+    let tasks: Vec<_> = (0..16_000).map(|id| setup.spawn(&format!("t{}", id % 8), id)).collect();
+    assert!(join_all(tasks).await.into_iter().all(|task| task.unwrap().is_ok()));
+    let second_round = setup.batches().into_iter().filter(|batch| batch.round == 1);
+    let mut topics: Vec<_> = second_round.map(|batch| batch.topic).collect();
+    topics.sort();
+    assert_eq!(topics, ["t0", "t1", "t2", "t3", "t4", "t5", "t6", "t7"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn each_publisher_gets_its_own_result_and_only_what_an_outage_failed_is_sent_again() {
+    let failure = |id, round| match id {
+        2 => Some(Error::new(ErrorKind::TooLarge, "no")),
+        3 if round == 1 => Some(outage()),
+        _ => None,
+    };
+    let setup = Setup::failing(1, failure).await;
+    let failed: Vec<_> = setup.publish_at_once(5).await.iter().map(Result::is_err).collect();
+    assert_eq!(failed, [false, false, true, false, false]);
+    assert_eq!(setup.sent(), [vec![0], vec![1, 2, 3, 4], vec![3]]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_publish_that_is_dropped_or_overdue_while_it_waits_is_never_sent() {
+    let setup = Setup::new(1).await;
+    let (first, dropped) = (setup.spawn("t", 0), setup.spawn("t", 1));
+    let overdue = tokio::spawn(setup.mq.publish("t", message(2)).timeout(LATENCY / 2).into_future());
+    let last = setup.spawn("t", 3);
+    sleep(LATENCY / 4).await;
+    dropped.abort();
+    assert!(first.await.unwrap().is_ok() && last.await.unwrap().is_ok());
+    assert_eq!(overdue.await.unwrap().unwrap_err().kind(), ErrorKind::Timeout);
+    assert_eq!(setup.sent(), [[0], [3]]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn dropping_the_publish_that_is_in_flight_strands_none_behind_it() {
+    let setup = Setup::new(1).await;
+    let (first, second) = (setup.spawn("t", 0), setup.spawn("t", 1));
+    sleep(LATENCY / 4).await;
+    first.abort();
+    second.await.unwrap().unwrap();
+    assert_eq!(setup.sent(), [[0], [1]]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_shutdown_sends_what_waits() {
+    let setup = Setup::new(1).await;
+    let tasks: Vec<_> = (0..3000).map(|id| setup.spawn("t", id)).collect();
+    sleep(LATENCY / 4).await;
+    setup.mq.shutdown().await.unwrap();
+    assert_eq!(setup.sent().concat().len(), 3000);
+    assert!(join_all(tasks).await.into_iter().all(|task| task.unwrap().is_ok()));
+}
