@@ -2,27 +2,25 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use anymq::{MessageQueueFactory, Mq};
+use anymq::{Backend, MessageQueueConfig, MessageQueueFactory, Mq};
 use anymq_core::{Resource, TopicKind};
 use futures::future::join_all;
 use parking_lot::Mutex;
 
-use crate::{
-    Target,
-    tap::{Tap, TappedBackend},
-};
+use crate::tap::{Tap, TappedBackend};
 
 type Connection = (Mq, Arc<Tap>);
 
 #[derive(Clone)]
 pub(crate) struct Kit {
-    pub(crate) target: Target,
+    pub(crate) backend: Arc<dyn Backend>,
+    pub(crate) config: MessageQueueConfig,
     connections: Arc<Mutex<Vec<Connection>>>,
 }
 
 impl Kit {
-    pub(crate) fn new(target: Target) -> Self {
-        Self { target, connections: Arc::default() }
+    pub(crate) fn new(backend: Arc<dyn Backend>, config: MessageQueueConfig) -> Self {
+        Self { backend, config, connections: Arc::default() }
     }
 
     /// A new connection, as another process would have.
@@ -36,9 +34,8 @@ impl Kit {
 
     pub(crate) async fn configured(&self, overrides: &str) -> Connection {
         let tap = Arc::new(Tap::default());
-        let factory =
-            MessageQueueFactory::new().register(TappedBackend(self.target.backend.clone(), tap.clone()));
-        let mq = factory.create(&self.target.config.with_overrides(overrides).unwrap()).await.unwrap();
+        let factory = MessageQueueFactory::new().register(TappedBackend(self.backend.clone(), tap.clone()));
+        let mq = factory.create(&self.config.with_overrides(overrides).unwrap()).await.unwrap();
         self.connections.lock().push((mq.clone(), tap.clone()));
         (mq, tap)
     }

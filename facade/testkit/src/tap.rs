@@ -9,7 +9,7 @@ use anymq_core::{
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
-use crate::Seen;
+use crate::seen::Seen;
 
 type Tamper = Box<dyn FnMut(Vec<QueueMessage>) -> Result<Vec<QueueMessage>> + Send>;
 

@@ -4,11 +4,15 @@ use std::time::Duration;
 
 use anymq::{ErrorKind, InvokeQueueMessage, Mq, QueueMessage, Request, StreamQueueMessage, codes};
 use anymq_core::{Resource, TopicKind};
-use futures::{FutureExt, StreamExt, future::join_all, stream};
+use futures::{StreamExt, future::join_all, stream};
 use serde_json::{Value, json};
 
 use super::{services::*, support::*};
-use crate::{Seen, eventually, kit::Kit, tap::Tap};
+use crate::{
+    kit::Kit,
+    seen::{Seen, eventually},
+    tap::Tap,
+};
 
 pub(super) async fn the_very_first_call_of_a_new_client_is_answered(kit: Kit) {
     let topic = kit.topic();
@@ -270,14 +274,23 @@ pub(super) async fn an_undecodable_request_or_reply_harms_no_other_call(kit: Kit
 
 pub(super) async fn a_server_can_refuse_to_reply_anywhere_but_to_an_inbox(kit: Kit) {
     let (mq, victim) = (kit.mq().await, kit.topic());
-    let mut replies = mq.subscribe(&victim, "g").start_stream().await.unwrap();
+    mq.declare(&victim, "g").await.unwrap();
     let ((guarded, tap), topic, log) = (kit.tapped().await, kit.topic(), Log::default());
-    let _server = log.serve(&guarded, &topic).reply_to_inboxes_only(true).start().await.unwrap();
-    let request = json!({"__class__": "DmqRequestMessage", "message_id": "m", "reply_topic": victim, "payload": hang("astray")});
-    send(&mq, &topic, [QueueMessage::json(&request).unwrap()]).await;
+    let _server =
+        log.serve(&guarded, &topic).concurrency(1).reply_to_inboxes_only(true).start().await.unwrap();
+    let request = |id: &str, payload: Value| {
+        let request = json!({"__class__": "DmqRequestMessage", "message_id": id, "reply_topic": victim, "payload": payload});
+        QueueMessage::json(&request).unwrap()
+    };
+    // The server runs one call at a time, so it would have sent the echo before it answers the call after it.
+    send(&mq, &topic, [request("echo", json!("astray"))]).await;
     tap.received.at_least(1).await;
+    assert_eq!(mq.remote(&topic).invoke::<u32>(1).await.unwrap(), 1);
+    assert_eq!(mq.status(&victim, "g").await.unwrap().backlog(), 0, "a reply reached an ordinary topic");
+
+    send(&mq, &topic, [request("hang", hang("astray"))]).await;
+    tap.received.at_least(3).await;
     assert_eq!((mq.remote(&topic).invoke::<u32>(1).await.unwrap(), log.begun.now().len()), (1, 0));
-    assert!(replies.next().now_or_never().is_none());
 }
 
 pub(super) async fn nested_calls_on_one_topic_do_not_deadlock(kit: Kit) {

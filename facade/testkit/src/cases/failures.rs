@@ -9,7 +9,7 @@ use futures::{StreamExt, future::ready};
 use tokio::time::Instant;
 
 use super::support::*;
-use crate::{Seen, kit::Kit};
+use crate::{kit::Kit, seen::Seen};
 
 /// Has the group `g` fail that many messages for good.
 async fn fail(mq: &Mq, topic: &str, count: usize) {

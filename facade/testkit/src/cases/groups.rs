@@ -1,12 +1,15 @@
 //! Groups, their members, and what happens when members come and go.
 
-use anymq::{Delivery, ErrorKind, Feature, HandlerError, MessageQueueFactory, Mq, Start};
+use anymq::{Delivery, ErrorKind, Feature, HandlerError, Start};
 use futures::future::join_all;
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
-use super::support::*;
-use crate::{Seen, eventually, kit::Kit, seen::PATIENCE, tap::TappedBackend};
+use super::{features::has, support::*};
+use crate::{
+    kit::Kit,
+    seen::{PATIENCE, Seen, eventually},
+};
 
 pub(super) async fn a_message_published_straight_after_subscribing_is_received(kit: Kit) {
     let (publisher, subscriber, topic) = (kit.mq().await, kit.mq().await, kit.topic());
@@ -204,18 +207,6 @@ pub(super) async fn a_broadcast_gives_a_copy_to_each_who_is_connected(kit: Kit) 
     let (_again, third) = listen(kit.mq().await.broadcast(&topic)).await;
     send(&mq, &topic, [named(3)]).await;
     assert_eq!((second.at_least(3).await, third.at_least(1).await), (names(1..4), names(3..4)));
-}
-
-/// Whether the backend has the feature. If not, `require` must refuse it.
-pub(super) async fn has(kit: &Kit, mq: &Mq, feature: Feature) -> bool {
-    let config = kit.target.config.with_overrides(&format!("require = ['{feature}']")).unwrap();
-    let factory =
-        MessageQueueFactory::new().register(TappedBackend(kit.target.backend.clone(), Default::default()));
-    match factory.create(&config).await {
-        Ok(required) if mq.capabilities().has(feature) => required.shutdown().await.unwrap(),
-        outcome => assert!(!refused(outcome, ErrorKind::Unsupported, &feature.to_string()).is_temporary()),
-    }
-    mq.capabilities().has(feature)
 }
 
 pub(super) async fn a_new_group_can_start_from_the_earliest_message_or_is_refused(kit: Kit) {

@@ -144,7 +144,7 @@ pub(super) async fn many_concurrent_publishes_all_arrive(kit: Kit) {
 pub(super) async fn a_confirmed_message_outlives_its_publisher(kit: Kit) {
     let (mq, topic) = (kit.mq().await, kit.topic());
     mq.declare(&topic, "g").await.unwrap();
-    let (target, to) = (kit.target.clone(), topic.clone());
+    let (target, to) = (kit.clone(), topic.clone());
     // The publisher's runtime ends with the confirmation, and takes anything that is still unsent with it.
     let publisher = tokio::task::spawn_blocking(move || {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();

@@ -3,6 +3,7 @@
 mod calls;
 mod contract;
 mod failures;
+mod features;
 mod groups;
 mod messages;
 mod order;
@@ -11,14 +12,19 @@ mod streams;
 mod support;
 mod timing;
 
-/// Calls a macro with the name of every case.
+use anymq::Feature;
+use futures::future::BoxFuture;
+
+use crate::kit::Kit;
+
+/// Calls a macro with the name of every case. In brackets are the features that a subject, or one case, cannot do without.
 #[doc(hidden)]
 #[macro_export]
 macro_rules! with_cases {
     ($callback:path, $($argument:tt)*) => {
         $callback! {
             $($argument)*;
-            messages {
+            messages [] {
                 arbitrary_messages_keep_every_property,
                 absent_empty_binary_and_json_payloads_stay_as_they_are,
                 awkward_and_reserved_headers_stay_plain_headers,
@@ -29,55 +35,55 @@ macro_rules! with_cases {
                 the_longest_names_and_a_trailing_dot_work,
                 many_concurrent_publishes_all_arrive,
                 a_confirmed_message_outlives_its_publisher,
-                a_shut_down_mq_refuses_work,
+                a_shut_down_mq_refuses_work [Calls, Broadcast],
                 without_topic_creation_a_missing_topic_is_an_error,
             }
-            groups {
+            groups [] {
                 a_message_published_straight_after_subscribing_is_received,
                 a_declared_group_keeps_what_comes_after_it_and_nothing_earlier,
                 each_group_gets_every_message_even_while_another_is_stuck,
                 members_share_the_messages_of_a_group,
                 one_mq_joins_a_group_once,
-                settings_that_differ_from_the_groups_are_a_conflict,
+                settings_that_differ_from_the_groups_are_a_conflict [Order],
                 after_a_clean_close_exactly_the_unhandled_messages_remain,
                 a_drain_finishes_running_attempts_and_gives_back_the_rest,
                 a_handler_can_stop_the_subscription_and_give_its_message_back,
                 later_acks_never_cover_an_unfinished_message_in_a_crash,
                 members_that_come_and_go_under_load_lose_nothing,
-                a_broadcast_gives_a_copy_to_each_who_is_connected,
+                a_broadcast_gives_a_copy_to_each_who_is_connected [Broadcast],
                 a_new_group_can_start_from_the_earliest_message_or_is_refused,
-                priority_reorders_only_unordered_groups_and_only_where_declared,
+                priority_reorders_only_unordered_groups_and_only_where_declared [Order],
                 a_tag_filter_passes_its_tags_and_acks_the_rest,
-                status_counts_a_group_until_it_is_removed,
+                status_counts_a_group_until_it_is_removed [Order],
             }
-            contract {
-                a_publish_creates_no_inbox,
+            contract [] {
+                a_publish_creates_no_inbox [Broadcast],
                 a_group_that_has_a_member_is_neither_browsed_nor_removed,
             }
-            failures {
+            failures [] {
                 a_failing_message_is_retried_then_dead_lettered_whole,
                 panics_timeouts_and_bad_payloads_are_failures_like_any_other,
                 the_largest_message_with_a_huge_error_still_becomes_a_dead_letter,
                 while_a_dead_letter_cannot_be_written_its_original_survives,
-                a_redrive_reaches_only_the_group_that_failed,
+                a_redrive_reaches_only_the_group_that_failed [Broadcast],
                 single_dead_letters_can_be_redriven_and_purged,
-                a_failed_batch_is_retried_singly_so_only_the_guilty_message_dies,
-                a_streamed_delivery_is_acked_failed_or_given_back_by_hand,
+                a_failed_batch_is_retried_singly_so_only_the_guilty_message_dies [Order],
+                a_streamed_delivery_is_acked_failed_or_given_back_by_hand [Order],
             }
-            order {
+            order [Order] {
                 a_failing_message_holds_up_its_own_key_and_no_other,
                 keys_keep_their_order_while_members_retry_join_and_leave,
                 a_member_that_joins_during_a_retry_does_not_overtake_it,
                 failures_delays_expiry_and_keys_together_give_one_outcome,
             }
-            timing {
-                a_delayed_message_is_never_early,
-                long_delays_wait_on_the_broker_and_block_nothing,
+            timing [] {
+                a_delayed_message_is_never_early [Order, Broadcast],
+                long_delays_wait_on_the_broker_and_block_nothing [Order],
                 a_delayed_message_outlives_its_publisher_and_its_consumer,
                 an_expired_message_reaches_no_handler,
-                expiry_is_checked_before_every_attempt,
+                expiry_is_checked_before_every_attempt [Order],
             }
-            calls {
+            calls [Calls, Streams, Broadcast] {
                 the_very_first_call_of_a_new_client_is_answered,
                 a_handlers_failure_reaches_the_caller_with_its_code_and_text,
                 the_deadline_reaches_the_handler_and_cancels_it,
@@ -96,7 +102,7 @@ macro_rules! with_cases {
                 local_messages_get_their_id_and_their_failure_written_back,
                 asking_a_server_for_the_wrong_shape_fails_with_110212,
             }
-            streams {
+            streams [Calls, Streams, Broadcast] {
                 a_stream_arrives_whole_in_order_and_pipelined,
                 a_failure_in_mid_stream_comes_after_the_chunks_before_it,
                 the_timeout_of_a_stream_is_for_each_chunk,
@@ -112,9 +118,43 @@ macro_rules! with_cases {
     };
 }
 
+struct Subject {
+    needs: &'static [Feature],
+    cases: &'static [Case],
+}
+
+struct Case {
+    name: &'static str,
+    needs: &'static [Feature],
+    run: fn(Kit) -> BoxFuture<'static, ()>,
+}
+
 macro_rules! table {
-    (; $($module:ident { $($case:ident,)* })*) => {
-        pub(crate) const ALL: &[crate::Case] = &[$($((stringify!($case), |kit| Box::pin($module::$case(kit))),)*)*];
+    (; $($module:ident [$($all_need:ident),*] { $($case:ident $([$($needs:ident),*])?,)* })*) => {
+        const SUBJECTS: &[Subject] = &[$(Subject {
+            needs: &[$(Feature::$all_need),*],
+            cases: &[$(Case {
+                name: stringify!($case),
+                needs: &[$($(Feature::$needs),*)?],
+                run: |kit| Box::pin($module::$case(kit)),
+            }),*],
+        }),*];
     };
 }
 with_cases!(table,);
+
+pub(crate) fn names() -> impl Iterator<Item = &'static str> {
+    SUBJECTS.iter().flat_map(|subject| subject.cases).map(|case| case.name)
+}
+
+/// The run of one case, which panics if it fails.
+pub(crate) fn find(name: &str, kit: Kit) -> Option<impl Future<Output = ()>> {
+    let (subject, case) = SUBJECTS
+        .iter()
+        .find_map(|subject| Some((subject, subject.cases.iter().find(|case| case.name == name)?)))?;
+    Some(async move {
+        if features::has_all(&kit, &[subject.needs, case.needs].concat()).await {
+            (case.run)(kit).await;
+        }
+    })
+}

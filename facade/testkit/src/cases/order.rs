@@ -6,7 +6,7 @@ use anymq::{Delivery, Feature, HandlerError, HandlerResult, Mq, QueueMessage, Su
 use futures::future::{join_all, ready};
 
 use super::support::*;
-use crate::{Seen, kit::Kit};
+use crate::{kit::Kit, seen::Seen};
 
 const ONE_MEMBER_A_KEY: &str =
     "all unacked messages of a key must be with one member, and what it gives back must come again first";

@@ -13,7 +13,7 @@ use futures::{StreamExt, stream};
 use serde_json::{Value, json};
 
 use super::support::{OnDrop, SECOND};
-use crate::Seen;
+use crate::seen::Seen;
 
 /// What the handlers of any number of servers have done.
 #[derive(Clone, Default)]

@@ -8,7 +8,10 @@ use futures::{StreamExt, stream};
 use serde_json::{Value, json};
 
 use super::{services::*, support::*};
-use crate::{Seen, eventually, kit::Kit};
+use crate::{
+    kit::Kit,
+    seen::{Seen, eventually},
+};
 
 fn seq(message: &QueueMessage) -> u64 {
     DmqMessage::decode(message.body().to_vec()).unwrap().seq()

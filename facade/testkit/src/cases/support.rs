@@ -7,7 +7,7 @@ use anymq::{
 };
 use futures::future::{Ready, ready};
 
-use crate::{Seen, eventually};
+use crate::seen::{Seen, eventually};
 
 pub(super) const SECOND: Duration = Duration::from_secs(1);
 pub(super) const HOUR: Duration = Duration::from_secs(3600);

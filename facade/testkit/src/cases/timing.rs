@@ -1,11 +1,16 @@
 //! Delay and expiry. How late a delayed message comes is a matter for a benchmark.
 
+use std::time::Duration;
+
 use anymq::{Delivery, ErrorKind, Feature, HandlerError, MAX_DELAY, Mq, codes};
 use futures::future::ready;
 use tokio::time::{Instant, sleep};
 
-use super::{groups::has, support::*};
-use crate::{Seen, kit::Kit};
+use super::{features::has, support::*};
+use crate::{kit::Kit, seen::Seen};
+
+/// How long before it is due a broker may let go of a message.
+const MAX_EARLINESS: Duration = Duration::from_secs(2);
 
 /// A connection to a backend that has delays. One that lacks them must refuse them.
 async fn with_delays(kit: &Kit) -> Option<Mq> {
@@ -46,16 +51,26 @@ pub(super) async fn long_delays_wait_on_the_broker_and_block_nothing(kit: Kit) {
 }
 
 pub(super) async fn a_delayed_message_outlives_its_publisher_and_its_consumer(kit: Kit) {
-    let Some(mq) = with_delays(&kit).await else { return };
-    let topic = kit.topic();
-    let (_subscription, seen) = listen(mq.subscribe(&topic, "g")).await;
-    let sent =
-        send(&mq, &topic, [named("m").with_delay(4 * SECOND).with_ttl(HOUR).with_header("h", "v")]).await;
-    mq.shutdown().await.unwrap();
-    // On a machine so slow that the shutdown outlasts the delay, the first consumer has it.
-    if seen.now().is_empty() {
-        assert_eq!(take(kit.mq().await.subscribe(&topic, "g"), 1).await, sent);
+    let Some(later) = with_delays(&kit).await else { return };
+    // On a slow machine the delay may end before the first connection does. The case then starts over with a longer one.
+    for delay in [4, 16, 64].map(|seconds| seconds * SECOND) {
+        let (first, tap) = kit.tapped().await;
+        let topic = kit.topic();
+        let (_subscription, seen) = listen(first.subscribe(&topic, "g")).await;
+        let start = Instant::now();
+        let delayed = named("m").with_delay(delay).with_ttl(HOUR).with_header("h", "v");
+        let sent = send(&first, &topic, [delayed, named("now")]).await;
+        all_of(&seen, &["now".into()]).await;
+        first.shutdown().await.unwrap();
+        if tap.received.now().iter().any(|(_, id)| id == "m") {
+            assert!(start.elapsed() >= delay - MAX_EARLINESS, "the broker did not hold the message");
+            continue;
+        }
+        assert_eq!(take(later.subscribe(&topic, "g"), 1).await, sent[..1]);
+        assert!(start.elapsed() >= delay, "it came after {:?}", start.elapsed());
+        return;
     }
+    panic!("the first connection outlasted every delay");
 }
 
 pub(super) async fn an_expired_message_reaches_no_handler(kit: Kit) {
@@ -79,28 +94,38 @@ pub(super) async fn an_expired_message_reaches_no_handler(kit: Kit) {
 }
 
 pub(super) async fn expiry_is_checked_before_every_attempt(kit: Kit) {
-    let (mq, topic, begun) = (kit.mq().await, kit.topic(), Seen::default());
-    let note = begun.clone();
-    let handler = move |delivery: Delivery| {
-        note.push(id(&delivery));
-        ready(if id(&delivery) == "retried" {
-            Err(HandlerError::retry_after(2 * SECOND, "later"))
-        } else {
-            Ok(())
-        })
-    };
-    let _subscription =
-        mq.subscribe(&topic, "g").ordered(true).dead_letter_expired(true).start(handler).await.unwrap();
-    send(&mq, &topic, [named("first")]).await;
-    begun.at_least(1).await;
-    send(
-        &mq,
-        &topic,
-        [named("retried").with_ttl(2 * SECOND), named("buffered").with_ttl(2 * SECOND), named("last")],
-    )
-    .await;
-    let begun = begun.until("the last message", |ids| ids.iter().any(|id| id == "last")).await;
-    // On a very slow machine all expire before the first attempt.
-    assert!(begun == ["first", "retried", "last"] || begun == ["first", "last"], "{begun:?}");
-    assert_eq!(ids(&dead_letters(&mq, &topic, 2).await), ["retried", "buffered"]);
+    let mq = kit.mq().await;
+    // On a slow machine all may expire before the first attempt. The case then starts over with a longer TTL.
+    for ttl in [2, 8, 32].map(|seconds| seconds * SECOND) {
+        let topic = kit.topic();
+        let begun = Seen::default();
+        let note = begun.clone();
+        let handler = move |delivery: Delivery| {
+            note.push(id(&delivery));
+            ready(if id(&delivery) == "retried" {
+                Err(HandlerError::retry_after(ttl, "later"))
+            } else {
+                Ok(())
+            })
+        };
+        let _subscription =
+            mq.subscribe(&topic, "g").ordered(true).dead_letter_expired(true).start(handler).await.unwrap();
+        send(&mq, &topic, [named("first")]).await;
+        begun.at_least(1).await;
+        send(&mq, &topic, [named("retried").with_ttl(ttl), named("buffered").with_ttl(ttl), named("last")])
+            .await;
+        let begun = begun.until("the last message", |ids| ids.iter().any(|id| id == "last")).await;
+        if begun == ["first", "last"] {
+            continue;
+        }
+        assert_eq!(begun, ["first", "retried", "last"]);
+        let letters = dead_letters(&mq, &topic, 2).await;
+        assert_eq!(ids(&letters), ["retried", "buffered"]);
+        assert_eq!(
+            letters.iter().map(|letter| letter.origin().unwrap().attempts()).collect::<Vec<_>>(),
+            [1, 0]
+        );
+        return;
+    }
+    panic!("no message was attempted within its TTL");
 }

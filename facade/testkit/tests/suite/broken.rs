@@ -13,6 +13,9 @@ enum Defect {
     LosesAHeader,
     ConfirmsEarly,
     ReversesBatches,
+    IgnoresShortDelays,
+    /// No defect: it says that it lacks this too.
+    Lacks(Feature),
     /// No defect: it has only what every backend must have, and says so.
     Minimal,
 }
@@ -35,6 +38,7 @@ impl MessageQueue for Broken<Arc<dyn MessageQueue>> {
     fn capabilities(&self) -> Capabilities {
         match self.1 {
             Defect::Minimal => Capabilities::default().with(Feature::Priority, Support::Native),
+            Defect::Lacks(feature) => self.0.capabilities().with(feature, Support::Unavailable),
             _ => self.0.capabilities(),
         }
     }
@@ -46,6 +50,14 @@ impl MessageQueue for Broken<Arc<dyn MessageQueue>> {
                 messages = messages.into_iter().map(|message| message.without_header("TAGS")).collect()
             }
             Defect::ReversesBatches => messages.reverse(),
+            Defect::IgnoresShortDelays => {
+                let is_soon = |due: u64| due < self.now_ms() + 100_000;
+                for message in
+                    messages.iter_mut().filter(|message| message.deliver_at_ms().is_some_and(is_soon))
+                {
+                    *message = message.clone().with_deliver_at_ms(0);
+                }
+            }
             Defect::ConfirmsEarly => {
                 let queue = self.0.clone();
                 tokio::spawn(async move {
@@ -130,6 +142,7 @@ async fn each_defect_fails_the_case_that_is_about_it() {
         (Defect::LosesAHeader, "awkward_and_reserved_headers_stay_plain_headers"),
         (Defect::ConfirmsEarly, "a_confirmed_message_outlives_its_publisher"),
         (Defect::ReversesBatches, "keys_keep_their_order_while_members_retry_join_and_leave"),
+        (Defect::IgnoresShortDelays, "a_delayed_message_outlives_its_publisher_and_its_consumer"),
     ] {
         target(Defect::Minimal).run_case(case).await.unwrap();
         assert!(target(defect).run_case(case).await.is_err(), "{case} passed");
@@ -150,4 +163,11 @@ async fn a_report_names_the_cases_that_failed_and_no_others() {
 #[tokio::test(start_paused = true)]
 async fn a_backend_without_delays_passes_by_refusing_them() {
     target(Defect::Minimal).run().await.assert_passed();
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_backend_without_order_broadcasts_or_calls_passes_by_refusing_them() {
+    for feature in [Feature::Order, Feature::Broadcast, Feature::Calls, Feature::Streams] {
+        target(Defect::Lacks(feature)).run().await.assert_passed();
+    }
 }
