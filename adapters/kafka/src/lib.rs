@@ -100,3 +100,46 @@ impl MessageQueue for KafkaQueue {
         Ok(())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use anymq_core::{ErrorKind, QueueMessage, settings::Section};
+    use rdkafka::{
+        mocking::MockCluster,
+        types::{RDKafkaApiKey, RDKafkaRespErr},
+    };
+    use serde_json::json;
+    use tokio::time::Instant;
+
+    use super::*;
+
+    /// Publishes one message to librdkafka's mock broker, which meets the client's tries with these errors.
+    async fn publish_against(errors: &[RDKafkaRespErr]) -> anymq_core::Error {
+        let broker = MockCluster::new(1).unwrap();
+        broker.create_topic("t", 1, 1).unwrap();
+        broker.request_errors(RDKafkaApiKey::Produce, errors);
+        let settings = Settings::new(Section::new(json!({ "url": broker.bootstrap_servers() })));
+        let queue = KafkaBackend.connect(&settings).await.unwrap();
+        let deadline = Instant::now() + Duration::from_secs(60);
+        let batch = Outbound::new(Topic::new("t").unwrap(), vec![QueueMessage::text("x")], deadline);
+        let error = queue.publish(batch).await.remove(0).unwrap_err();
+        queue.close().await.unwrap();
+        error
+    }
+
+    #[tokio::test]
+    async fn a_message_that_is_refused_after_a_try_without_an_answer_may_be_stored() {
+        let lost_connection = RDKafkaRespErr::RD_KAFKA_RESP_ERR__TRANSPORT;
+        let refusal = RDKafkaRespErr::RD_KAFKA_RESP_ERR_TOPIC_AUTHORIZATION_FAILED;
+        let error = publish_against(&[lost_connection, refusal]).await;
+        assert_eq!((error.kind(), error.may_be_stored()), (ErrorKind::Auth, true), "{error}");
+    }
+
+    #[tokio::test]
+    async fn a_message_that_is_refused_for_its_size_is_not_stored() {
+        let error = publish_against(&[RDKafkaRespErr::RD_KAFKA_RESP_ERR_MSG_SIZE_TOO_LARGE]).await;
+        assert_eq!((error.kind(), error.may_be_stored()), (ErrorKind::TooLarge, false), "{error}");
+    }
+}

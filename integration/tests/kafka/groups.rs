@@ -25,6 +25,22 @@ async fn the_next_member_starts_exactly_after_the_last_ack() {
 }
 
 #[tokio::test]
+async fn acks_are_committed_while_the_runtime_is_blocked() {
+    let (kafka, spec) = (Kafka::single().await, group("blocked"));
+    let member = kafka.subscribe(&spec).await;
+    kafka.publish(spec.topic(), numbered(0..3)).await;
+    handle(&*member, 3).await;
+    // The test's runtime has one thread, which waits here for the other.
+    std::thread::scope(|scope| {
+        scope.spawn(|| {
+            let other = tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
+            other.block_on(kafka.await_backlog(&spec, 0));
+        });
+    });
+    member.close().await.unwrap();
+}
+
+#[tokio::test]
 async fn a_fenced_members_replacement_takes_its_place_back() {
     let (kafka, spec) = (Kafka::single().await, group("fenced"));
     let (fenced, name) = (kafka.subscribe(&spec).await, format!("{}..g", spec.topic()));
@@ -35,6 +51,8 @@ async fn a_fenced_members_replacement_takes_its_place_back() {
     assert!(timeout(PATIENCE, fenced.receive(1)).await.unwrap().unwrap_err().is_temporary());
     fenced.close().await.unwrap_or_else(|error| assert!(error.is_temporary()));
 
+    // This makes a client of the same group, which must leave the id to the replacement.
+    assert_eq!(kafka.backlog(&spec).await, 1);
     let replacement = kafka.subscribe(&spec).await;
     assert_eq!(numbers(&take(&*replacement, 1).await), [0]);
     assert_eq!(peer("members", json!({ "group": name })).await, members);

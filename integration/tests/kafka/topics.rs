@@ -104,6 +104,20 @@ async fn a_topic_that_was_deleted_here_or_elsewhere_is_made_again_by_the_next_pu
 }
 
 #[tokio::test]
+async fn a_message_that_was_sent_before_its_topic_was_found_missing_may_be_stored() {
+    let publisher = Kafka::connect(&settings(json!({})).with_create_topics(false)).await.unwrap();
+    let (owner, topic) = (Kafka::single().await, topic("vanishing"));
+    owner.0.declare(&Resource::Topic(topic.clone())).await.unwrap();
+    publisher.publish(&topic, numbered(0..1)).await;
+    owner.remove_topic(&topic).await;
+
+    let sent = publisher.try_publish(&topic, numbered(1..2)).await.remove(0).unwrap_err();
+    assert_eq!((sent.kind(), sent.may_be_stored()), (ErrorKind::NotFound, true), "{sent}");
+    let unsent = publisher.try_publish(&topic, numbered(2..3)).await.remove(0).unwrap_err();
+    assert_eq!((unsent.kind(), unsent.may_be_stored()), (ErrorKind::NotFound, false), "{unsent}");
+}
+
+#[tokio::test]
 async fn a_consumer_whose_topic_is_deleted_ends_with_a_temporary_error() {
     let (kafka, spec) = (Kafka::single().await, group("deleted"));
     for spec in [spec.clone(), GroupSpec::broadcast(spec.topic().clone())] {
