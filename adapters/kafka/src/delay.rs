@@ -3,18 +3,20 @@
 //! They wait in `<topic>..delay`, where each partition is a tier that holds its records for a fixed time. So within a
 //! tier the head is always the next to leave, and nothing behind it need be read. A message enters the longest tier
 //! that fits what is left of its delay, and moves on from there to another tier or to the topic.
-
-mod relay;
-mod watch;
+//!
+//! Publishing puts a message into its first tier. The topic's subscribers move it on, in `consume::relay`.
 
 use anymq_core::{Error, ErrorKind, QueueMessage, Result, Topic};
-pub(crate) use watch::{Relay, Relays};
 
-use crate::{admin, connection::Connection, names::Layout};
+use crate::{
+    admin::topics,
+    connection::Connection,
+    names::{DELAY_PARTITIONS, Layout},
+};
 
 /// The seconds for which each partition holds a record. They are round, so that most delays take one hop or two.
 /// A stored format.
-pub(crate) const TIERS: [u64; 15] =
+pub(crate) const TIERS: [u64; DELAY_PARTITIONS] =
     [1, 2, 5, 10, 30, 60, 120, 300, 600, 1800, 3600, 7200, 21_600, 43_200, 86_400];
 
 /// How much ahead of its time a message reaches the topic, in milliseconds. The engine waits out the rest.
@@ -27,18 +29,18 @@ pub(crate) fn tier(message: &QueueMessage, now_ms: u64) -> Option<i32> {
 }
 
 /// When a message leaves the tier that it entered at `entered_ms`.
-fn release_ms(message: &QueueMessage, tier: usize, entered_ms: u64) -> u64 {
+pub(crate) fn release_ms(message: &QueueMessage, tier: usize, entered_ms: u64) -> u64 {
     (entered_ms + TIERS[tier] * 1000).min(message.deliver_at_ms().unwrap_or(0).saturating_sub(LEAD_MS))
 }
 
 /// Creates the delay topic unless it exists.
-pub(crate) fn open(connection: &Connection, topic: &Topic) -> Result<Layout> {
+pub(crate) fn ensure_topic(connection: &Connection, topic: &Topic) -> Result<Layout> {
     let layout = connection.config.names.delay(topic);
-    if admin::ensure(connection, &layout, true)? < layout.partitions {
+    if topics::ensure_layout(connection, &layout)? < layout.partitions {
         let text = format!("topic '{}' has too few partitions; give it {}", layout.name, layout.partitions);
         return Err(Error::new(ErrorKind::Conflict, text));
     }
-    connection.relays.look_now();
+    connection.delay_topic_found.raise();
     Ok(layout)
 }
 

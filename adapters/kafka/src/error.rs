@@ -1,4 +1,4 @@
-//! The client's errors, in anymq's terms.
+//! What librdkafka's error codes and texts mean, and the errors that anymq gives for them.
 
 use anymq_core::{Error, ErrorKind};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
@@ -11,6 +11,76 @@ pub(crate) fn is_gone(code: Code) -> bool {
         code,
         Code::UnknownTopic | Code::UnknownPartition | Code::UnknownTopicOrPartition | Code::UnknownTopicId
     )
+}
+
+/// Whether a record failed because its topic or partition has vanished. The client reports the records that were
+/// queued for such a partition as "destroyed".
+pub(crate) fn is_destination_gone(code: Code) -> bool {
+    is_gone(code) || code == Code::BrokerDestroy
+}
+
+/// Whether a record that the client had queued, and then reported as failed, may be on the broker all the same.
+///
+/// The client sends a record again when it gets no answer, and reports only how the last try ended. So a record is
+/// known not to be stored only if it was refused for its content, as every earlier try would have been.
+pub(crate) fn may_be_stored(code: Code) -> bool {
+    !matches!(code, Code::MessageSizeTooLarge | Code::MessageBatchTooLarge | Code::InvalidRecord)
+}
+
+pub(crate) fn code_of(error: &KafkaError) -> Code {
+    error.rdkafka_error_code().unwrap_or(Code::Fail)
+}
+
+/// Whether another client has joined the group with this one's instance id.
+pub(crate) fn is_fenced(error: &KafkaError) -> bool {
+    code_of(error) == Code::FencedInstanceId
+}
+
+/// What a client's report about its connections means.
+pub(crate) enum ConnectionProblem {
+    AllBrokersDown,
+    /// The broker refused the login or the TLS handshake.
+    Refused,
+    Other,
+}
+
+impl ConnectionProblem {
+    /// `reason` is librdkafka's text. Its codes alone do not tell a refusal from a lost connection.
+    pub(crate) fn of(error: &KafkaError, reason: &str) -> Self {
+        match code_of(error) {
+            Code::AllBrokersDown => Self::AllBrokersDown,
+            // A connection that is lost in mid-login has the same code, with a local error as its reason.
+            Code::Authentication | Code::SSL if !reason.contains("Local: ") => Self::Refused,
+            // Under TLS 1.3 the broker rejects a client's certificate only after the handshake.
+            _ if reason.contains("SSL alert number") => Self::Refused,
+            _ => Self::Other,
+        }
+    }
+}
+
+/// What a consumer does about an error that its client reports.
+pub(crate) enum Severity {
+    /// The client recovers by itself, as from a lost connection.
+    Transient,
+    /// The client tries again, but may not get past it without help.
+    Warning,
+    /// The consumer must end.
+    Fatal,
+}
+
+impl Severity {
+    /// `explained` is the same error in anymq's terms.
+    pub(crate) fn of(error: &KafkaError, explained: &Error) -> Self {
+        match code_of(error) {
+            _ if matches!(error, KafkaError::MessageConsumptionFatal(_)) => Self::Fatal,
+            code if is_gone(code) => Self::Fatal,
+            // A login also fails when the broker goes down in the middle of it.
+            Code::Authentication | Code::SSL => Self::Warning,
+            Code::BadMessage | Code::BadCompression => Self::Warning,
+            _ if explained.is_temporary() => Self::Transient,
+            _ => Self::Fatal,
+        }
+    }
 }
 
 pub(crate) fn closed() -> Error {
@@ -37,6 +107,7 @@ impl Config {
         Error::new(ErrorKind::Auth, text)
     }
 
+    /// A failure of the client in anymq's terms, with a hint at what to change.
     pub(crate) fn explain(&self, error: KafkaError) -> Error {
         match (error.rdkafka_error_code(), error) {
             (Some(code), _) | (_, KafkaError::AdminOp(code)) => self.explain_code(code),
@@ -53,7 +124,7 @@ impl Config {
     }
 
     pub(crate) fn explain_code(&self, code: Code) -> Error {
-        let (kind, mend) = match code {
+        let (kind, hint) = match code {
             Code::BrokerTransportFailure | Code::AllBrokersDown | Code::Resolve | Code::OperationTimedOut => {
                 return self.unreachable(code);
             }
@@ -97,6 +168,6 @@ impl Config {
             | Code::UnsupportedCompressionType => (ErrorKind::Backend, "see the broker's settings and log"),
             _ => (ErrorKind::Unavailable, "try again later"),
         };
-        Error::new(kind, format!("Kafka at {} reports {code}; {mend}", self.address))
+        Error::new(kind, format!("Kafka at {} reports {code}; {hint}", self.address))
     }
 }

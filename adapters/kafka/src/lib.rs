@@ -2,26 +2,32 @@
 //!
 //! Most of librdkafka's calls block, and so does dropping a client. They all run on threads of this crate, never on
 //! the runtime's.
+//!
+//! Each module imports only those above it:
+//!
+//! | Module | Job |
+//! |---|---|
+//! | `protocol` | Threads for librdkafka's blocking calls, and the calls that `rdkafka` does not wrap |
+//! | `names` | What topics and groups are called on the broker |
+//! | `config` | Reads the settings, and makes librdkafka's |
+//! | `error` | What librdkafka's codes and texts mean |
+//! | `mapping` | A message as a record, and back |
+//! | `connection` | The clients: shared producers, the admin client, and a client for one group |
+//! | `admin` | Declares and removes, counts a backlog, finds stale inboxes |
+//! | `delay` | The tiers in which delayed messages wait |
+//! | `publish` | Sends a batch |
+//! | `consume` | Subscribes and browses, commits offsets, relays delayed messages |
 
 mod admin;
 mod config;
 mod connection;
-mod consumer;
+mod consume;
 mod delay;
 mod error;
-mod group;
-mod inbox;
-mod ledger;
 mod mapping;
-mod member;
 mod names;
-mod options;
-mod producer;
-mod publisher;
-mod reader;
-mod rebalance;
-mod records;
-mod threads;
+mod protocol;
+mod publish;
 
 use std::sync::Arc;
 
@@ -30,7 +36,7 @@ use anymq_core::{
     Settings, Support, Topic, async_trait,
 };
 
-use crate::{config::Config, connection::Connection, consumer::KafkaConsumer, reader::Mode};
+use crate::{connection::Connection, consume::Relays};
 
 /// Apache Kafka, chosen by `backend = "kafka"`.
 #[derive(Clone, Debug, Default)]
@@ -44,13 +50,15 @@ impl Backend for KafkaBackend {
     }
 
     async fn connect(&self, settings: &Settings) -> Result<Arc<dyn MessageQueue>> {
-        let settings = settings.clone();
-        let connection = threads::run(move || Connection::open(Config::read(&settings)?)).await?;
-        Ok(Arc::new(KafkaQueue(Arc::new(connection))))
+        let connection = connection::open(settings).await?;
+        Ok(Arc::new(KafkaQueue { relays: Relays::new(connection.clone()), connection }))
     }
 }
 
-struct KafkaQueue(Arc<Connection>);
+struct KafkaQueue {
+    connection: Arc<Connection>,
+    relays: Arc<Relays>,
+}
 
 #[async_trait]
 impl MessageQueue for KafkaQueue {
@@ -63,40 +71,39 @@ impl MessageQueue for KafkaQueue {
     }
 
     async fn publish(&self, batch: Outbound) -> Receipts {
-        publisher::publish(&self.0, batch).await
+        publish::publish(&self.connection, batch).await
     }
 
     async fn subscribe(&self, group: &GroupSpec) -> Result<Box<dyn Consumer>> {
-        let mode = if group.group().is_some() { Mode::Member } else { Mode::Broadcast };
-        Ok(Box::new(KafkaConsumer::open(&self.0, group, mode).await?))
+        consume::subscribe(&self.connection, &self.relays, group).await
     }
 
     async fn declare(&self, what: &Resource) -> Result<()> {
-        self.0.run(what.clone(), admin::declare).await
+        self.connection.run(what.clone(), admin::declare).await
     }
 
     async fn remove(&self, what: &Resource) -> Result<()> {
-        self.0.run(what.clone(), admin::remove).await
+        self.connection.run(what.clone(), admin::remove).await
     }
 
     async fn browse(&self, group: &GroupSpec) -> Result<Box<dyn Consumer>> {
-        Ok(Box::new(KafkaConsumer::open(&self.0, group, Mode::Browse).await?))
+        consume::browse(&self.connection, group).await
     }
 
     async fn backlog(&self, group: &GroupSpec) -> Result<u64> {
-        self.0.run(group.clone(), group::backlog).await
+        self.connection.run(group.clone(), admin::groups::backlog).await
     }
 
     async fn stale_inboxes(&self) -> Result<Vec<Topic>> {
-        self.0.run((), |connection, ()| inbox::stale(connection)).await
+        self.connection.run((), |connection, ()| admin::inboxes::stale(connection)).await
     }
 
     async fn ping(&self) -> Result<()> {
-        self.0.run((), |connection, ()| connection.ping().map(drop)).await
+        self.connection.run((), |connection, ()| connection.ping().map(drop)).await
     }
 
     async fn close(&self) -> Result<()> {
-        self.0.close().await;
+        self.connection.close().await;
         Ok(())
     }
 }

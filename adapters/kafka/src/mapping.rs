@@ -1,21 +1,21 @@
 //! A message as a Kafka record, and back.
 
-use std::{
-    borrow::Cow,
-    ffi::CStr,
-    ptr::{null, null_mut},
-};
+use std::borrow::Cow;
 
 use anymq_core::{
     Bytes, HeaderValue, QueueMessage,
     wire::{self, Native, Property},
 };
 use rdkafka::{
-    IntoOpaque, Message, bindings,
+    IntoOpaque, Message,
     message::{BorrowedMessage, Header, OwnedHeaders},
     producer::BaseRecord,
-    types::RDKafkaRespErr::RD_KAFKA_RESP_ERR_NO_ERROR as OK,
 };
+
+use crate::protocol::ffi;
+
+/// A heartbeat is a record without a value that has this id. A stored format.
+const HEARTBEAT_ID: &str = "anymq..heartbeat";
 
 /// The record for a message. Its time is the time of sending, since retention acts on it.
 pub(crate) fn to_record<'a, D: IntoOpaque>(
@@ -27,16 +27,16 @@ pub(crate) fn to_record<'a, D: IntoOpaque>(
     let native = Native::of(&[Property::Key, Property::AbsentPayload, Property::EmptyPayload]);
     let mut headers = Some(OwnedHeaders::new_with_capacity(message.headers().len() + 5));
     // librdkafka hands names back as C strings.
-    let holds = |name: &str, _: &HeaderValue| !name.is_empty() && !name.contains('\0');
-    wire::encode(message, native, holds, |key, value| {
+    let is_native_header = |name: &str, _: &HeaderValue| !name.is_empty() && !name.contains('\0');
+    wire::encode(message, native, is_native_header, |key, value| {
         headers = headers.take().map(|headers| headers.insert(Header { key, value: Some(value.as_bytes()) }));
     });
-    let (key, payload) = (message.key(), message.payload().map(|payload| &payload[..]));
-    BaseRecord { topic, partition, key, payload, headers, timestamp: None, delivery_opaque }
+    let payload = message.payload().map(|payload| &payload[..]);
+    BaseRecord { topic, partition, key: message.key(), payload, headers, timestamp: None, delivery_opaque }
 }
 
 pub(crate) fn from_record(record: &BorrowedMessage<'_>) -> QueueMessage {
-    read(record, headers(record))
+    read(record, ffi::headers(record))
 }
 
 fn read<'a>(record: &impl Message, headers: impl Iterator<Item = (Cow<'a, str>, &'a [u8])>) -> QueueMessage {
@@ -62,26 +62,14 @@ fn read<'a>(record: &impl Message, headers: impl Iterator<Item = (Cow<'a, str>, 
     message
 }
 
-/// The headers of a record, with a null value as an empty one.
-#[allow(unsafe_code, reason = "every safe accessor of rdkafka panics on a name that is not UTF-8")]
-pub(crate) fn headers<'a>(record: &'a BorrowedMessage<'_>) -> impl Iterator<Item = (Cow<'a, str>, &'a [u8])> {
-    let mut list = null_mut();
-    // SAFETY: the record is alive, and owns the list that is written to `list`.
-    let has_headers = unsafe { bindings::rd_kafka_message_headers(record.ptr(), &mut list) } == OK;
-    (0..).map_while(move |index| {
-        let (mut name, mut value, mut size) = (null(), null(), 0);
-        // SAFETY: `list` is read only if it was set. On success `name` is a C string, and `value` is null or has
-        // `size` bytes. Both belong to the record, which outlives 'a.
-        unsafe {
-            let found = has_headers
-                && bindings::rd_kafka_header_get_all(list, index, &mut name, &mut value, &mut size) == OK;
-            found.then(|| {
-                let bytes =
-                    if value.is_null() { &[][..] } else { std::slice::from_raw_parts(value.cast(), size) };
-                (CStr::from_ptr(name).to_string_lossy(), bytes)
-            })
-        }
-    })
+/// What the owner of an inbox writes into it to show that it is alive.
+pub(crate) fn heartbeat() -> QueueMessage {
+    QueueMessage::default().with_message_id(HEARTBEAT_ID)
+}
+
+pub(crate) fn is_heartbeat(record: &BorrowedMessage<'_>) -> bool {
+    record.payload().is_none()
+        && ffi::headers(record).any(|(name, value)| name == "anymq-id" && value == HEARTBEAT_ID.as_bytes())
 }
 
 #[cfg(test)]

@@ -5,12 +5,18 @@ use std::{collections::HashMap, num::NonZeroU16};
 use anymq_core::{Group, GroupSpec, Result, Settings, Topic, TopicKind, settings::Section};
 use serde::{Deserialize, Deserializer, de::Error as _};
 
-use crate::delay::TIERS;
+/// A delay topic has one partition for each tier.
+pub(crate) const DELAY_PARTITIONS: usize = 15;
 
-const DELAY: &str = "..delay";
-const MAX_NAME: usize = 249 - DELAY.len();
+/// The metadata of a relay's commits.
+pub(crate) const RELAY_COMMIT_METADATA: &str = "anymq:relay";
 
-const KEPT: &[(&str, &str)] =
+const DELAY_SUFFIX: &str = "..delay";
+
+/// Kafka allows 249 characters, and the name of the delay topic must fit too.
+const MAX_NAME: usize = 249 - DELAY_SUFFIX.len();
+
+const KEPT_FOREVER: &[(&str, &str)] =
     &[("cleanup.policy", "delete"), ("retention.ms", "-1"), ("retention.bytes", "-1")];
 const SHORT_LIVED: &[(&str, &str)] =
     &[("cleanup.policy", "delete"), ("retention.ms", "3600000"), ("segment.ms", "600000")];
@@ -18,15 +24,15 @@ const SHORT_LIVED: &[(&str, &str)] =
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 struct TopicTable {
-    topic: Option<Physical>,
-    groups: HashMap<Group, Physical>,
+    topic: Option<BrokerName>,
+    groups: HashMap<Group, BrokerName>,
     partitions: Option<NonZeroU16>,
 }
 
-/// The name of a topic or group that others made.
-struct Physical(String);
+/// The name that an existing topic or group has on the broker.
+struct BrokerName(String);
 
-impl<'de> Deserialize<'de> for Physical {
+impl<'de> Deserialize<'de> for BrokerName {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let name = String::deserialize(deserializer)?;
         if name.is_empty() || name.contains(char::is_control) {
@@ -38,7 +44,7 @@ impl<'de> Deserialize<'de> for Physical {
 
 fn read_topic(section: &Section) -> Result<TopicTable> {
     let table: TopicTable = section.parse()?;
-    let Some(Physical(name)) = &table.topic else { return Ok(table) };
+    let Some(BrokerName(name)) = &table.topic else { return Ok(table) };
     let legal = name.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c));
     if !legal || name.len() > MAX_NAME || name == "." || name == ".." {
         let problem = format_args!("must be at most {MAX_NAME} letters, digits, `.`, `_` and `-`");
@@ -66,15 +72,15 @@ impl Names {
     }
 
     pub(crate) fn topic<'a>(&'a self, topic: &'a Topic) -> &'a str {
-        let physical = self.topics.get(topic.as_str()).and_then(|table| table.topic.as_ref());
-        physical.map_or(topic.as_str(), |name| &name.0)
+        let renamed = self.topics.get(topic.as_str()).and_then(|table| table.topic.as_ref());
+        renamed.map_or(topic.as_str(), |name| &name.0)
     }
 
     pub(crate) fn layout(&self, topic: &Topic) -> Layout {
-        let own = self.topics.get(topic.as_str()).and_then(|table| table.partitions);
+        let configured = self.topics.get(topic.as_str()).and_then(|table| table.partitions);
         let (partitions, settings) = match topic.kind() {
-            TopicKind::Plain => (own.map_or(self.partitions, |count| count.get().into()), &[][..]),
-            TopicKind::DeadLetters => (1, KEPT),
+            TopicKind::Plain => (configured.map_or(self.partitions, |count| count.get().into()), &[][..]),
+            TopicKind::DeadLetters => (1, KEPT_FOREVER),
             _ => (1, SHORT_LIVED),
         };
         Layout { name: self.topic(topic).into(), partitions, settings }
@@ -83,23 +89,28 @@ impl Names {
     /// Where a topic's delayed messages wait.
     pub(crate) fn delay(&self, topic: &Topic) -> Layout {
         Layout {
-            name: format!("{}{DELAY}", self.topic(topic)),
-            partitions: TIERS.len() as i32,
-            settings: KEPT,
+            name: format!("{}{DELAY_SUFFIX}", self.topic(topic)),
+            partitions: DELAY_PARTITIONS as i32,
+            settings: KEPT_FOREVER,
         }
     }
 
     /// The group that relays a topic's delayed messages. No group of a user can have this name.
     pub(crate) fn relay_group(&self, topic: &Topic) -> String {
-        format!("{}{DELAY}..relay", self.topic(topic))
+        format!("{}{DELAY_SUFFIX}..relay", self.topic(topic))
     }
 
-    /// A broadcast gets a name too, as the client demands one. It never joins or commits, so no group comes to be.
+    /// A broadcast gets a name too, as the client demands one. It never joins or commits, so the broker makes no group.
     pub(crate) fn group(&self, spec: &GroupSpec) -> String {
         let Some(group) = spec.group() else { return format!("{}..broadcast..reader", spec.topic()) };
-        let theirs = self.topics.get(spec.topic().as_str()).and_then(|table| table.groups.get(group));
-        theirs.map_or_else(|| spec.topic().scoped(group), |name| name.0.clone())
+        let renamed = self.topics.get(spec.topic().as_str()).and_then(|table| table.groups.get(group));
+        renamed.map_or_else(|| spec.topic().scoped(group), |name| name.0.clone())
     }
+}
+
+/// The metadata of a group's commits, by which the broker remembers its `ordered` setting.
+pub(crate) fn commit_metadata(ordered: bool) -> &'static str {
+    if ordered { "anymq:ordered" } else { "anymq:unordered" }
 }
 
 #[cfg(test)]
@@ -107,7 +118,7 @@ mod tests {
     use serde_json::{Value, json};
 
     use super::*;
-    use crate::config::tests::{refusal, settings};
+    use crate::config::testing::{refusal, settings};
 
     fn with_table(table: Value) -> Settings {
         settings(json!({})).with_topic("order.created", settings(table).backend().clone())
@@ -134,7 +145,7 @@ mod tests {
         assert_eq!(names.group(&spec), "order.created..billing");
         assert_eq!(names.group(&letters), "order.created..billing.dlq..hold");
         assert_eq!(names.relay_group(topic), "order.created..delay..relay");
-        assert_eq!([true, false].map(crate::group::mark), ["anymq:ordered", "anymq:unordered"]);
+        assert_eq!([true, false].map(commit_metadata), ["anymq:ordered", "anymq:unordered"]);
     }
 
     #[test]

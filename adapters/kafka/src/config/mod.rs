@@ -1,36 +1,34 @@
-//! `[backends.kafka]`.
+//! Reads `[backends.kafka]`, and makes the settings of each kind of librdkafka client.
 
-use std::{num::NonZeroU16, time::Duration};
+mod options;
+mod security;
+mod table;
+#[cfg(test)]
+pub(crate) mod testing;
+
+use std::time::Duration;
 
 use anymq_core::{
-    Error, ErrorKind, Result, Settings,
-    settings::{Address, Schemes, Secret, Section, Span, Tls, Url},
+    Error, ErrorKind, Result, Settings, Topic,
+    settings::{Address, Schemes, Secret, Span},
 };
 use rdkafka::ClientConfig;
-use serde::Deserialize;
 
-use crate::{names::Names, options::Options};
+use self::table::Table;
+use crate::names::Names;
 
 const SCHEMES: Schemes = Schemes::new("kafka", 9092).with_tls("kafka+ssl", 9093);
 
-/// What a batch of one record takes beside the record's key, headers and value, at most.
+/// The most that a batch of one record needs beside the record's key, headers and value.
 const FRAMING_BYTES: usize = 256;
 
 /// The most that librdkafka can be set to send.
 const CLIENT_MAX_BYTES: usize = 1_000_000_000;
 
-#[derive(Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-struct Table {
-    url: Option<Url>,
-    partitions: Option<NonZeroU16>,
-    replication: Option<NonZeroU16>,
-    username: Option<String>,
-    password: Option<Secret>,
-    sasl_mechanism: Option<String>,
-    tls: Option<Tls>,
-    session_timeout: Option<Span>,
-    options: Options,
+/// How often an idle consumer calls the broker, in milliseconds.
+pub(crate) struct IdleIntervals {
+    pub(crate) heartbeat_ms: String,
+    pub(crate) fetch_wait_ms: String,
 }
 
 pub(crate) struct Config {
@@ -38,7 +36,6 @@ pub(crate) struct Config {
     pub(crate) names: Names,
     /// -1 leaves it to the broker.
     pub(crate) replication: i32,
-    pub(crate) create_topics: bool,
     /// How long one exchange with the broker may take.
     pub(crate) timeout: Duration,
     /// The size of a batch that holds the largest message.
@@ -47,7 +44,9 @@ pub(crate) struct Config {
     session_timeout: Duration,
     /// The address and the login, which every client gets.
     shared: Vec<(&'static str, Secret)>,
+    /// The user's own settings for librdkafka.
     options: Vec<(String, Secret)>,
+    settings: Settings,
 }
 
 impl Config {
@@ -65,14 +64,13 @@ impl Config {
         if max_batch_bytes > CLIENT_MAX_BYTES {
             return Err(too_large(max_batch_bytes, CLIENT_MAX_BYTES, "the Kafka client", ""));
         }
-        let mut shared = security(&table, &address, section)?;
+        let mut shared = security::settings(&table, &address, section)?;
         shared.push(("bootstrap.servers", address.to_string().into()));
         shared.push(("client.id", settings.client_name().to_owned().into()));
         Ok(Self {
             names: Names::read(settings, table.partitions.map_or(4, |count| count.get().into()))?,
             replication: table.replication.map_or(-1, |count| count.get().into()),
-            create_topics: settings.create_topics(),
-            // A little is kept back, so that our error, which says more, comes before the caller's timeout.
+            // A little shorter than the caller's timeout, so that our error, which says more, comes first.
             timeout: settings.connect_timeout().min(Duration::from_secs(300)).mul_f32(0.9),
             publish_timeout: settings.publish_timeout().min(Duration::from_secs(86_400)),
             options: table.options.check(section)?,
@@ -80,7 +78,12 @@ impl Config {
             max_batch_bytes,
             session_timeout,
             shared,
+            settings: settings.clone(),
         })
+    }
+
+    pub(crate) fn may_create(&self, topic: &Topic) -> bool {
+        self.settings.may_create(topic)
     }
 
     pub(crate) fn has_options(&self) -> bool {
@@ -96,12 +99,12 @@ impl Config {
     }
 
     /// An idempotent client sends nothing more to a partition that has five records in flight, and spins until it may.
-    /// So a large batch must be whole before its first record leaves.
+    /// So this one waits a millisecond, in which a large batch is queued whole before its first record leaves.
     pub(crate) fn bulk_producer(&self) -> ClientConfig {
         self.producer_with(&[("linger.ms", "1")])
     }
 
-    /// It leaves the size to the broker, which counts compressed bytes. Every client can read gzip.
+    /// It leaves the size check to the broker, which counts compressed bytes. It uses gzip, which every client can read.
     pub(crate) fn compressing_producer(&self) -> ClientConfig {
         let most = CLIENT_MAX_BYTES.to_string();
         self.producer_with(&[("compression.type", "gzip"), ("message.max.bytes", most.as_str())])
@@ -109,7 +112,7 @@ impl Config {
 
     fn producer_with(&self, tuning: &[(&str, &str)]) -> ClientConfig {
         let timeout = millis(self.publish_timeout.max(Duration::from_secs(1)));
-        let usual = [
+        let defaults = [
             ("enable.idempotence", "true"),
             ("partitioner", "murmur2_random"),
             ("linger.ms", "0"),
@@ -117,42 +120,44 @@ impl Config {
             // The engine's publish window bounds the queue.
             ("queue.buffering.max.messages", "0"),
         ];
-        self.client(&[&usual[..], tuning].concat())
+        self.client(&[&defaults[..], tuning].concat())
     }
 
-    /// The milliseconds between the heartbeats, and the fetches, of an idle reader that is one of so many. Each has a
-    /// client of its own, so the later ones are less eager, and are slower to follow a rebalance.
-    pub(crate) fn idle_intervals(&self, readers: usize) -> [String; 2] {
-        let interval = Duration::from_millis((150 * readers as u64).max(500));
-        // A member learns of a rebalance from the answer to a heartbeat.
-        [self.session_timeout / 3, Duration::from_secs(3).min(self.timeout / 2)]
-            .map(|most| millis(interval.min(most)))
+    /// The intervals for a new consumer on a connection that then has `consumers` of them. Each has a client of its
+    /// own, so the later ones call less often to keep the total cheap. They are also slower to follow a rebalance,
+    /// of which a member learns from the answer to a heartbeat.
+    pub(crate) fn idle_intervals(&self, consumers: usize) -> IdleIntervals {
+        let interval = Duration::from_millis((150 * consumers as u64).max(500));
+        IdleIntervals {
+            heartbeat_ms: millis(interval.min(self.session_timeout / 3)),
+            fetch_wait_ms: millis(interval.min(Duration::from_secs(3)).min(self.timeout / 2)),
+        }
     }
 
     /// `tuning` replaces anymq's settings, but not the user's.
     pub(crate) fn consumer(&self, group: &str, tuning: &[(&str, &str)]) -> ClientConfig {
-        let (session, poll) = (self.session_timeout, self.session_timeout.max(Duration::from_secs(300)));
-        let [heartbeat, _] = self.idle_intervals(1);
-        let usual = [
+        let max_poll_interval = self.session_timeout.max(Duration::from_secs(300));
+        let defaults = [
             ("group.id", group),
             ("enable.auto.commit", "false"),
             ("enable.auto.offset.store", "false"),
             ("auto.offset.reset", "earliest"),
-            ("session.timeout.ms", &millis(session)),
-            ("heartbeat.interval.ms", &heartbeat),
-            ("max.poll.interval.ms", &millis(poll)),
+            ("session.timeout.ms", &millis(self.session_timeout)),
+            ("heartbeat.interval.ms", &self.idle_intervals(1).heartbeat_ms),
+            ("max.poll.interval.ms", &millis(max_poll_interval)),
             ("queued.min.messages", "20000"),
             ("queued.max.messages.kbytes", "8192"),
             ("fetch.queue.backoff.ms", "10"),
             ("fetch.error.backoff.ms", "100"),
             ("topic.metadata.refresh.interval.ms", "30000"),
         ];
-        self.client(&[&usual, tuning].concat())
+        self.client(&[&defaults, tuning].concat())
     }
 
+    /// Of two settings with the same key, the later one counts.
     fn client(&self, own: &[(&str, &str)]) -> ClientConfig {
         let socket_timeout = millis(self.timeout.max(Duration::from_secs(2)));
-        let usual = [
+        let defaults = [
             ("allow.auto.create.topics", "false"),
             ("message.max.bytes", &self.max_batch_bytes.max(1_000_000).to_string()),
             ("socket.timeout.ms", &socket_timeout),
@@ -165,7 +170,7 @@ impl Config {
         ];
         let shared = self.shared.iter().map(|(key, value)| (*key, value.expose()));
         let options = self.options.iter().map(|(key, value)| (key.as_str(), value.expose()));
-        let all = usual.into_iter().chain(own.iter().copied()).chain(shared).chain(options);
+        let all = defaults.into_iter().chain(own.iter().copied()).chain(shared).chain(options);
         all.map(|(key, value)| (key.to_owned(), value.to_owned())).collect()
     }
 }
@@ -174,7 +179,7 @@ fn millis(duration: Duration) -> String {
     duration.as_millis().to_string()
 }
 
-/// The error for size limits that `who` can never meet.
+/// The error for size limits that `who` can never meet. `or_else` ends the hint.
 pub(crate) fn too_large(needed: usize, limit: usize, who: &str, or_else: &str) -> Error {
     let text = format!(
         "the limits allow messages of {needed} bytes, and {who} takes at most {limit}; lower \
@@ -183,66 +188,14 @@ pub(crate) fn too_large(needed: usize, limit: usize, who: &str, or_else: &str) -
     Error::new(ErrorKind::Config, text)
 }
 
-/// The client's settings for TLS and SASL.
-fn security(table: &Table, address: &Address, section: &Section) -> Result<Vec<(&'static str, Secret)>> {
-    let needs_openssl = |key: &str, what: &str| {
-        if cfg!(feature = "tls") {
-            return Ok(());
-        }
-        Err(section.error(key, format_args!("asks for {what}; build anymq with the feature `kafka-tls`")))
-    };
-    let mut settings = Vec::new();
-    let mut set = |key, value: &str| settings.push((key, value.to_owned().into()));
-    if let Some(tls) = address.tls() {
-        needs_openssl(if table.tls.is_some() { "tls" } else { "url" }, "TLS")?;
-        if let Some(ca) = tls.ca_file() {
-            set("ssl.ca.location", &ca.to_string_lossy());
-        }
-        if let Some((certificate, key)) = tls.identity() {
-            set("ssl.certificate.location", &certificate.to_string_lossy());
-            set("ssl.key.location", &key.to_string_lossy());
-        }
-    }
-    match (&table.username, &table.password, &table.sasl_mechanism) {
-        (None, None, None) => {
-            set("security.protocol", if address.tls().is_some() { "ssl" } else { "plaintext" })
-        }
-        (Some(username), Some(password), mechanism) => {
-            let mechanism = mechanism.as_deref().unwrap_or("plain").trim().to_uppercase().replace('_', "-");
-            match mechanism.as_str() {
-                "PLAIN" => {}
-                "SCRAM-SHA-256" | "SCRAM-SHA-512" => needs_openssl("sasl_mechanism", "SCRAM")?,
-                _ => {
-                    let problem = "must be \"plain\", \"scram-sha-256\" or \"scram-sha-512\"";
-                    return Err(section.error("sasl_mechanism", problem));
-                }
-            }
-            set("security.protocol", if address.tls().is_some() { "sasl_ssl" } else { "sasl_plaintext" });
-            set("sasl.mechanism", &mechanism);
-            set("sasl.username", username);
-            set("sasl.password", password.expose());
-        }
-        (None, ..) => return Err(section.error("username", "is missing; a login needs it, and `password`")),
-        (_, None, _) => return Err(section.error("password", "is missing; `username` needs it")),
-    }
-    Ok(settings)
-}
-
 #[cfg(test)]
-pub(crate) mod tests {
-    use serde_json::{Value, json};
+mod tests {
+    use serde_json::json;
 
-    use super::*;
-
-    pub(crate) fn settings(table: Value) -> Settings {
-        Settings::new(Section::new(table))
-    }
-
-    pub(crate) fn refusal(settings: &Settings) -> String {
-        let error = Config::read(settings).err().expect("the settings are refused");
-        assert_eq!(error.kind(), ErrorKind::Config);
-        format!("{error:?}")
-    }
+    use super::{
+        testing::{refusal, settings},
+        *,
+    };
 
     #[test]
     fn the_defaults_are_a_local_broker_and_settings_that_librdkafka_takes() {

@@ -48,11 +48,11 @@ const REFUSED: &[(&[&str], &str)] = &[
 /// Values may be secret, so there is no `Debug`.
 #[derive(Default, Deserialize)]
 #[serde(transparent)]
-pub(crate) struct Options(Map<String, Value>);
+pub(super) struct Options(Map<String, Value>);
 
 impl Options {
     /// The names and values, if librdkafka knows them all and none breaks a guarantee.
-    pub(crate) fn check(self, section: &Section) -> Result<Vec<(String, Secret)>> {
+    pub(super) fn check(self, section: &Section) -> Result<Vec<(String, Secret)>> {
         let mut flat = Vec::new();
         flatten("", self.0, &mut flat);
         let check = |(key, value): (String, Value)| match read(&key, value) {
@@ -99,7 +99,7 @@ mod tests {
 
     use crate::config::{
         Config,
-        tests::{refusal, settings},
+        testing::{refusal, settings},
     };
 
     #[test]

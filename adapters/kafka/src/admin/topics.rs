@@ -1,0 +1,119 @@
+//! Finding, creating, trimming and deleting topics.
+
+use std::time::Duration;
+
+use anymq_core::{Error, ErrorKind, Result, Settings, Topic};
+use rdkafka::{
+    TopicPartitionList,
+    admin::{NewTopic, ResourceSpecifier, TopicReplication},
+    error::RDKafkaErrorCode as Code,
+};
+
+use super::request;
+use crate::{
+    connection::{Connection, ProducerKind},
+    error::is_gone,
+    names::Layout,
+    protocol::threads::retry,
+};
+
+/// How long the broker may take to delete records, or to drop a deleted topic from its answers.
+const DELETION_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// How many partitions a topic has, if it exists.
+pub(crate) fn look_up(connection: &Connection, name: &str) -> Result<Option<i32>> {
+    connection.producer(ProducerKind::Messages)?.look_up(&connection.config, name)
+}
+
+/// The name of every topic on the broker.
+pub(super) fn list(connection: &Connection) -> Result<Vec<String>> {
+    let metadata = connection.producer(ProducerKind::Messages)?.metadata(&connection.config, None)?;
+    Ok(metadata.topics().iter().map(|topic| topic.name().to_owned()).collect())
+}
+
+/// Whether the broker describes each topic, in one request. It does not for a user who lacks the right.
+pub(crate) fn are_described(connection: &Connection, names: &[String]) -> Result<Vec<bool>> {
+    let topics: Vec<_> = names.iter().map(|name| ResourceSpecifier::Topic(name)).collect();
+    let options = request::options(connection.config.timeout);
+    let answer = connection.admin_request(async |admin| admin.describe_configs(&topics, &options).await)?;
+    Ok(answer.iter().map(|topic| topic.as_ref().is_ok_and(|topic| !topic.entries.is_empty())).collect())
+}
+
+/// How many partitions a topic has. It is created if it is missing and that is allowed.
+pub(crate) fn ensure(connection: &Connection, topic: &Topic) -> Result<i32> {
+    let layout = connection.config.names.layout(topic);
+    if connection.config.may_create(topic) {
+        ensure_layout(connection, &layout)
+    } else {
+        look_up(connection, &layout.name)?.ok_or_else(|| Settings::missing_topic(&layout.name))
+    }
+}
+
+/// How many partitions a topic has. It is created with this layout if it is missing.
+pub(crate) fn ensure_layout(connection: &Connection, layout: &Layout) -> Result<i32> {
+    let config = &connection.config;
+    let name = layout.name.as_str();
+    if let Some(partitions) = look_up(connection, name)? {
+        return Ok(partitions);
+    }
+    let mut new = NewTopic::new(name, layout.partitions, TopicReplication::Fixed(config.replication));
+    for (key, value) in layout.settings {
+        new = new.set(key, value);
+    }
+    let options = request::options(config.timeout);
+    let answer = connection.admin_request(async |admin| admin.create_topics([&new], &options).await)?;
+    match request::error_code(answer) {
+        None | Some(Code::TopicAlreadyExists) => {}
+        // Names were checked before, so a collision is the one way left for a name to be invalid.
+        Some(Code::InvalidTopic) => return Err(collision(connection, name)),
+        Some(code) => return Err(config.explain_code(code).context(format_args!("creating topic '{name}'"))),
+    }
+    retry(config.timeout, |_| {
+        look_up(connection, name)?.ok_or_else(|| config.explain_code(Code::UnknownTopicOrPartition))
+    })
+}
+
+fn collision(connection: &Connection, name: &str) -> Error {
+    let normalized = name.replace('.', "_");
+    let existing = list(connection).unwrap_or_default();
+    let other = match existing.iter().find(|other| other.replace('.', "_") == normalized) {
+        Some(other) => format!("'{other}'"),
+        None => "another topic".into(),
+    };
+    let text = format!(
+        "topic '{name}' collides with {other}, since Kafka does not tell `.` from `_`; use another name, or set \
+         `topic` in the topic's `kafka` table"
+    );
+    Error::new(ErrorKind::Conflict, text)
+}
+
+/// Deletes a topic, and says whether it was there.
+pub(super) fn delete(connection: &Connection, name: &str) -> Result<bool> {
+    let config = &connection.config;
+    if look_up(connection, name)?.is_none() {
+        return Ok(false);
+    }
+    let options = request::options(config.timeout);
+    let answer = connection.admin_request(async |admin| admin.delete_topics(&[name], &options).await)?;
+    if let Some(code) = request::error_code(answer).filter(|&code| !is_gone(code)) {
+        return Err(config.explain_code(code).context(format_args!("removing topic '{name}'")));
+    }
+    // Wait until the broker stops listing it. If it never does, someone has made the topic again.
+    _ = retry(DELETION_TIMEOUT, |_| match look_up(connection, name)? {
+        Some(_) => Err(config.explain_code(Code::InProgress)),
+        None => Ok(()),
+    });
+    connection.forget_topic(name);
+    Ok(true)
+}
+
+/// Deletes the records before these offsets, in a topic that retention leaves alone. A failure only costs space.
+pub(crate) fn trim(connection: &Connection, before: &TopicPartitionList) {
+    if before.count() == 0 {
+        return;
+    }
+    let options = request::options(DELETION_TIMEOUT);
+    if let Err(error) = connection.admin_request(async |admin| admin.delete_records(before, &options).await) {
+        tracing::debug!(%error, "could not delete finished records");
+    }
+}

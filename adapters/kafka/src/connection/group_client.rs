@@ -1,0 +1,130 @@
+//! A consumer client for one group of one topic. Making, using and dropping it all block.
+//!
+//! By itself it serves to ask the broker about offsets. `consume::member` builds the client that reads on top of it.
+
+use std::{sync::Arc, thread, time::Duration};
+
+use anymq_core::{GroupSpec, Result};
+use rdkafka::{
+    ClientContext, Offset, TopicPartitionList,
+    config::RDKafkaLogLevel,
+    consumer::{BaseConsumer, ConsumerContext},
+    error::{KafkaError, KafkaResult},
+};
+
+use crate::{config::Config, names};
+
+/// A topic and a group, by their names on the broker.
+#[derive(Clone)]
+pub(crate) struct TopicGroup {
+    pub(crate) topic: String,
+    pub(crate) group: String,
+    /// What each of the group's commits carries.
+    pub(crate) commit_metadata: &'static str,
+}
+
+impl TopicGroup {
+    pub(crate) fn of(config: &Config, spec: &GroupSpec) -> Self {
+        Self {
+            topic: config.names.topic(spec.topic()).into(),
+            group: config.names.group(spec),
+            commit_metadata: names::commit_metadata(spec.ordered()),
+        }
+    }
+
+    /// An offset for each of these partitions, in the form that the client takes.
+    pub(crate) fn offset_list(
+        &self,
+        offsets: impl IntoIterator<Item = (i32, Offset)>,
+    ) -> KafkaResult<TopicPartitionList> {
+        let mut list = TopicPartitionList::new();
+        for (partition, offset) in offsets {
+            let mut entry = list.add_partition(&self.topic, partition);
+            entry.set_offset(offset)?;
+            entry.set_metadata(self.commit_metadata);
+        }
+        Ok(list)
+    }
+
+    /// The same for offsets that are plain numbers.
+    pub(crate) fn position_list(&self, positions: &[(i32, u64)]) -> KafkaResult<TopicPartitionList> {
+        self.offset_list(positions.iter().map(|&(partition, at)| (partition, Offset::Offset(at as i64))))
+    }
+}
+
+/// A random `group.instance.id`.
+///
+/// After a long outage a client joins its group as a new member. By this id the broker knows that it replaces the old
+/// one, whose session it would otherwise wait out.
+pub(crate) fn new_instance_id() -> String {
+    format!("anymq-{:032x}", fastrand::u128(..))
+}
+
+pub(crate) struct GroupClient<'a, C: ConsumerContext> {
+    pub(crate) config: &'a Config,
+    pub(crate) names: TopicGroup,
+    pub(crate) consumer: Arc<BaseConsumer<C>>,
+}
+
+impl<'a> GroupClient<'a, LogOnly> {
+    /// A client that only asks about a group, and never joins it.
+    pub(crate) fn for_queries(config: &'a Config, names: TopicGroup) -> Result<Self> {
+        Self::new(config, names, &new_instance_id(), &[], LogOnly)
+    }
+}
+
+impl<'a, C: ConsumerContext> GroupClient<'a, C> {
+    /// The client unparks the calling thread whenever it has something to poll.
+    pub(crate) fn new(
+        config: &'a Config,
+        names: TopicGroup,
+        instance_id: &str,
+        tuning: &[(&str, &str)],
+        context: C,
+    ) -> Result<Self> {
+        let settings =
+            config.consumer(&names.group, &[tuning, &[("group.instance.id", instance_id)]].concat());
+        let mut consumer: BaseConsumer<C> =
+            settings.create_with_context(context).map_err(|error| config.explain(error))?;
+        let owner = thread::current();
+        consumer.set_nonempty_callback(move || owner.unpark());
+        Ok(Self { config, names, consumer: Arc::new(consumer) })
+    }
+
+    pub(crate) fn explain<T>(&self, outcome: KafkaResult<T>) -> Result<T> {
+        outcome.map_err(|error| self.config.explain(error))
+    }
+
+    /// Serves the client's events, and drops its records, for as long as `condition` holds.
+    pub(crate) fn poll_while(&self, condition: impl Fn() -> bool) {
+        let mut step = Duration::from_millis(1);
+        while condition() {
+            self.consumer.poll(step);
+            step = (step + step / 4).min(Duration::from_millis(100));
+        }
+    }
+}
+
+impl<C: ConsumerContext> Drop for GroupClient<'_, C> {
+    fn drop(&mut self) {
+        // rdkafka's own drop does this too, but in steps of 100 ms.
+        if self.consumer.close_queue().is_ok() {
+            self.poll_while(|| !self.consumer.closed());
+        }
+    }
+}
+
+/// The callbacks of a client that reads no records.
+pub(crate) struct LogOnly;
+
+impl ClientContext for LogOnly {
+    fn log(&self, _: RDKafkaLogLevel, facility: &str, text: &str) {
+        tracing::debug!(facility, "{text}");
+    }
+
+    fn error(&self, error: KafkaError, reason: &str) {
+        tracing::debug!(%error, "{reason}");
+    }
+}
+
+impl ConsumerContext for LogOnly {}

@@ -1,0 +1,22 @@
+//! The librdkafka clients.
+//!
+//! One `Mq` has one [`Connection`], which shares an admin client and up to four [`Producer`]s. Each consumer, and each
+//! question about a group, has a [`GroupClient`] of its own.
+
+mod fenced;
+mod group_client;
+mod open;
+mod pending_batch;
+mod producer;
+mod producer_context;
+mod shared;
+
+pub(crate) use self::{
+    fenced::FencedIds,
+    group_client::{GroupClient, TopicGroup, new_instance_id},
+    open::open,
+    pending_batch::{Failure, PendingBatch, RecordRef},
+    producer::Producer,
+    producer_context::KnownTopic,
+    shared::{Connection, ProducerKind, Shared},
+};

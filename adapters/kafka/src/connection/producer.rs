@@ -1,0 +1,126 @@
+//! One producing client. It also answers questions about topics, and those calls block.
+
+use std::{
+    sync::atomic::{AtomicUsize, Ordering},
+    time::{Duration, Instant},
+};
+
+use anymq_core::Result;
+use rdkafka::{
+    ClientConfig,
+    error::RDKafkaErrorCode as Code,
+    metadata::Metadata,
+    producer::{BaseRecord, Producer as _, ThreadedProducer},
+};
+
+use super::{
+    pending_batch::RecordRef,
+    producer_context::{Context, Health, KnownTopics},
+};
+use crate::{config::Config, error, protocol::threads};
+
+/// librdkafka never forgets a topic, so a client that has looked up this many inboxes is replaced.
+const MAX_INBOXES: usize = 1000;
+
+pub(crate) struct Producer {
+    client: ThreadedProducer<Context>,
+    inboxes: AtomicUsize,
+}
+
+impl Producer {
+    pub(super) fn new(config: &Config, settings: &ClientConfig) -> Result<Self> {
+        let client = settings.create_with_context(Context::default());
+        Ok(Self { client: client.map_err(|error| config.explain(error))?, inboxes: AtomicUsize::new(0) })
+    }
+
+    fn context(&self) -> &Context {
+        self.client.client().context()
+    }
+
+    pub(crate) fn topics(&self) -> &KnownTopics {
+        &self.context().topics
+    }
+
+    pub(super) fn needs_replacing(&self) -> bool {
+        self.inboxes.load(Ordering::Relaxed) >= MAX_INBOXES || self.client.client().fatal_error().is_some()
+    }
+
+    pub(crate) fn count_inbox(&self) {
+        self.inboxes.fetch_add(1, Ordering::Relaxed);
+    }
+
+    /// Queues a record without blocking. After an error, nothing of it was sent.
+    pub(crate) fn enqueue(&self, record: BaseRecord<'_, str, [u8], Box<RecordRef>>) -> Result<(), Code> {
+        self.client.send(record).map_err(|(error, _)| error::code_of(&error))
+    }
+
+    pub(super) fn flush(&self, timeout: Duration) {
+        _ = self.client.flush(timeout);
+    }
+
+    /// Waits, on first meeting a topic, until every partition's leader serves it.
+    ///
+    /// The broker lists a new topic before that. A leader that refused our first batch could then take the second, and
+    /// a key's messages would change places. A partition that stays down does not keep the others from being used.
+    pub(crate) fn await_leaders(&self, config: &Config, topic: &str, partitions: i32) {
+        if self.topics().last_partitions(topic) == Some(partitions) {
+            return;
+        }
+        let mut next = 0;
+        _ = threads::retry(config.timeout, |time_left| {
+            while next < partitions {
+                let answer = self.client.client().fetch_watermarks(topic, next, time_left);
+                answer.map_err(|error| config.explain(error))?;
+                next += 1;
+            }
+            Ok(())
+        });
+    }
+
+    /// How many partitions a topic has, if it exists. This also brings the client up to date on it.
+    pub(crate) fn look_up(&self, config: &Config, topic: &str) -> Result<Option<i32>> {
+        threads::retry(config.timeout, |_| match self.metadata(config, Some(topic)) {
+            Ok(metadata) => partition_count(config, &metadata).map(Ok),
+            // `metadata` has waited for the broker already, so its error is passed through without another try.
+            Err(unreachable) => Ok(Err(unreachable)),
+        })?
+    }
+
+    /// Asks the broker about one topic or all.
+    ///
+    /// librdkafka waits out the whole timeout when it cannot connect or log in, so this asks in growing steps, and
+    /// looks between them at what the client has reported.
+    pub(crate) fn metadata(&self, config: &Config, topic: Option<&str>) -> Result<Metadata> {
+        let deadline = Instant::now() + config.timeout;
+        let mut step = Duration::from_millis(if topic.is_some() { 200 } else { 2000 });
+        loop {
+            let time_left = deadline.saturating_duration_since(Instant::now());
+            if let Ok(metadata) = self.client.client().fetch_metadata(topic, step.min(time_left)) {
+                *self.context().health.lock() = Health::default();
+                return Ok(metadata);
+            }
+            let health = self.context().health.lock().clone();
+            if let Some(refusal) = health.refusal {
+                return Err(config.refused(refusal));
+            }
+            let stays_down = health.all_brokers_down && step >= Duration::from_millis(800);
+            if stays_down || Instant::now() >= deadline {
+                return Err(
+                    config.unreachable(health.last_problem.as_deref().unwrap_or("it does not answer"))
+                );
+            }
+            step = (step * 2).min(config.timeout);
+        }
+    }
+}
+
+/// Reads the answer about one topic. `None` means that it does not exist.
+fn partition_count(config: &Config, metadata: &Metadata) -> Result<Option<i32>> {
+    let Some(topic) = metadata.topics().first() else { return Ok(None) };
+    match topic.error().map(Code::from) {
+        Some(code) if error::is_gone(code) => Ok(None),
+        Some(code) => Err(config.explain_code(code)),
+        None if topic.partitions().is_empty() => Err(config.explain_code(Code::LeaderNotAvailable)),
+        None => Ok(Some(topic.partitions().len() as i32)),
+    }
+}

@@ -1,0 +1,130 @@
+//! A producer's callbacks, and the state that they share with its users: the known topics and the broker's health.
+//!
+//! The callbacks run on the polling thread that `rdkafka` starts for each producer. Where both locks are held,
+//! `health` is taken first.
+
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use anymq_core::adapter::{RoundRobin, TopicCache};
+use parking_lot::Mutex;
+use rdkafka::{
+    ClientContext, Message,
+    config::RDKafkaLogLevel,
+    error::{KafkaError, RDKafkaErrorCode as Code},
+    producer::{DeliveryResult, ProducerContext},
+};
+
+use super::pending_batch::RecordRef;
+use crate::error::{self, ConnectionProblem};
+
+/// How long a count of partitions is trusted.
+const TRUSTED_FOR: Duration = Duration::from_secs(60);
+
+/// How long an unused topic is remembered. An old entry still shows that the topic's leaders need not be awaited.
+const REMEMBERED_FOR: Duration = Duration::from_secs(3600);
+
+/// A topic that was seen to exist.
+pub(crate) struct KnownTopic {
+    partitions: i32,
+    round_robin: RoundRobin,
+    looked_up: Instant,
+}
+
+impl KnownTopic {
+    /// Partitions for messages without a key. librdkafka would put a whole batch on one, and so on one member.
+    pub(crate) fn assign_partitions(&self, load: usize) -> impl Iterator<Item = i32> {
+        self.round_robin.assign(self.partitions as usize, load).map(|partition| partition as i32)
+    }
+}
+
+/// The topics that one producer has looked up, by their names on the broker.
+pub(crate) struct KnownTopics(Mutex<TopicCache<Arc<KnownTopic>, String>>);
+
+impl Default for KnownTopics {
+    fn default() -> Self {
+        // A limit on their number would save little, since librdkafka keeps far more for each topic.
+        Self(Mutex::new(TopicCache::new(usize::MAX, REMEMBERED_FOR)))
+    }
+}
+
+impl KnownTopics {
+    /// The topic, if its count of partitions is still trusted.
+    pub(crate) fn get(&self, name: &str) -> Option<Arc<KnownTopic>> {
+        self.0.lock().get(name).filter(|topic| topic.looked_up.elapsed() < TRUSTED_FOR).cloned()
+    }
+
+    /// The last count of partitions, however old it is.
+    pub(super) fn last_partitions(&self, name: &str) -> Option<i32> {
+        self.0.lock().get(name).map(|topic| topic.partitions)
+    }
+
+    pub(crate) fn insert(&self, name: &str, partitions: i32) -> Arc<KnownTopic> {
+        let topic = Arc::new(KnownTopic {
+            partitions,
+            round_robin: RoundRobin::default(),
+            looked_up: Instant::now(),
+        });
+        self.0.lock().insert(name.into(), topic.clone());
+        topic
+    }
+
+    pub(crate) fn forget(&self, name: &str) {
+        self.0.lock().remove(name);
+    }
+
+    fn clear(&self) {
+        self.0.lock().clear();
+    }
+}
+
+/// What the client has reported since the broker last answered.
+#[derive(Clone, Default)]
+pub(super) struct Health {
+    /// Why the broker refused the login or the TLS handshake.
+    pub(super) refusal: Option<String>,
+    pub(super) last_problem: Option<String>,
+    pub(super) all_brokers_down: bool,
+}
+
+#[derive(Default)]
+pub(super) struct Context {
+    pub(super) topics: KnownTopics,
+    pub(super) health: Mutex<Health>,
+}
+
+impl ClientContext for Context {
+    fn log(&self, _: RDKafkaLogLevel, facility: &str, text: &str) {
+        tracing::debug!(facility, "{text}");
+    }
+
+    fn error(&self, error: KafkaError, reason: &str) {
+        tracing::debug!(%error, "{reason}");
+        let mut health = self.health.lock();
+        match ConnectionProblem::of(&error, reason) {
+            ConnectionProblem::AllBrokersDown => {
+                health.all_brokers_down = true;
+                // A queued record cannot be withdrawn. This holds publishes back until a look-up succeeds.
+                self.topics.clear();
+            }
+            ConnectionProblem::Refused => health.refusal = Some(reason.into()),
+            ConnectionProblem::Other => health.last_problem = Some(reason.into()),
+        }
+    }
+}
+
+impl ProducerContext for Context {
+    type DeliveryOpaque = Box<RecordRef>;
+
+    fn delivery(&self, outcome: &DeliveryResult<'_>, record: Box<RecordRef>) {
+        match outcome {
+            Ok(stored) if stored.offset() >= 0 => {}
+            // Without an offset, librdkafka has only inferred the success from that of a later batch. That is wrong
+            // when the broker refused a producer's very first batch, since it then takes any sequence number.
+            Ok(_) => record.fail(Code::NoOffset),
+            Err((error, _)) => record.fail(error::code_of(error)),
+        }
+    }
+}

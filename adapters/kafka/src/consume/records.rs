@@ -1,0 +1,161 @@
+//! The fetched records of one consumer.
+//!
+//! The engine's own task takes them from the client's queue, so that they pass through no other thread and no other
+//! buffer. The client stops fetching while they are not taken. The reader thread sets the queue up, handles the errors
+//! that come among the records, and takes the queue back at the end.
+
+use std::{
+    collections::HashMap,
+    thread::{self, Thread},
+    time::Duration,
+};
+
+use anymq_core::{Error, Inbound, Result};
+use parking_lot::Mutex;
+use rdkafka::{Message, error::KafkaError};
+use tokio::sync::Notify;
+
+use super::{member::RecordQueue, offsets::Offsets};
+use crate::mapping;
+
+/// The bytes at which a batch is full.
+const BATCH_BYTES: usize = 4 << 20;
+
+pub(super) struct Records {
+    state: Mutex<State>,
+    /// There may be a record, or a failure.
+    ready: Notify,
+    /// The thread to unpark when there are errors for it.
+    reader: Thread,
+    is_inbox: bool,
+}
+
+#[derive(Default)]
+struct State {
+    /// It keeps the client alive, whose drop blocks, so the reader takes it back.
+    queue: Option<RecordQueue>,
+    /// `None` unless the consumer is browsing.
+    browse_ends: Option<BrowseEnds>,
+    errors: Vec<KafkaError>,
+    /// Why no more records will come.
+    failure: Option<Error>,
+}
+
+/// The reader's side.
+impl Records {
+    /// It must be called on the reader thread.
+    pub(super) fn new(is_inbox: bool) -> Self {
+        Self { state: Mutex::default(), ready: Notify::new(), reader: thread::current(), is_inbox }
+    }
+
+    pub(super) fn open(&self, queue: RecordQueue, browse_ends: Option<BrowseEnds>) {
+        let mut state = self.state.lock();
+        state.queue = Some(queue);
+        state.browse_ends = browse_ends;
+    }
+
+    pub(super) fn wake(&self) {
+        self.ready.notify_one();
+    }
+
+    pub(super) fn take_errors(&self) -> Vec<KafkaError> {
+        std::mem::take(&mut self.state.lock().errors)
+    }
+
+    /// Makes every `receive` fail from now on. Only the first error is kept.
+    pub(super) fn fail(&self, error: Error) {
+        self.state.lock().failure.get_or_insert(error);
+        self.wake();
+    }
+
+    pub(super) fn take_queue(&self) -> Option<RecordQueue> {
+        self.state.lock().queue.take()
+    }
+}
+
+/// The engine's side.
+impl Records {
+    /// An empty batch means that browsing has reached the end.
+    pub(super) async fn receive(&self, offsets: &Offsets, max: usize) -> Result<Vec<Inbound>> {
+        loop {
+            match self.try_receive(offsets, max)? {
+                Some(batch) => return Ok(batch),
+                None => self.ready.notified().await,
+            }
+        }
+    }
+
+    /// `None` if there is nothing for now.
+    fn try_receive(&self, offsets: &Offsets, max: usize) -> Result<Option<Vec<Inbound>>> {
+        let State { queue, browse_ends, errors, failure } = &mut *self.state.lock();
+        if let Some(failure) = failure {
+            return Err(failure.clone());
+        }
+        let mut batch = Vec::new();
+        let mut bytes = 0;
+        let mut polls = 0;
+        while let Some(queue) = queue
+            && !browse_ends.as_ref().is_some_and(BrowseEnds::are_reached)
+        {
+            if polls == max.max(1) || bytes >= BATCH_BYTES {
+                // The client wakes us only when its queue was empty.
+                self.wake();
+                break;
+            }
+            polls += 1;
+            // The record is polled and given its token under one lock, so that no rebalance comes in between.
+            let mut offsets = offsets.lock();
+            if offsets.is_rebalancing {
+                break;
+            }
+            let record = match queue.poll(Duration::ZERO) {
+                None => break,
+                Some(Ok(record)) => record,
+                Some(Err(KafkaError::PartitionEOF(partition))) => {
+                    if let Some(ends) = browse_ends {
+                        ends.finish(partition);
+                    }
+                    continue;
+                }
+                Some(Err(error)) => {
+                    errors.push(error);
+                    self.reader.unpark();
+                    continue;
+                }
+            };
+            let is_wanted = match browse_ends {
+                Some(ends) => ends.admit(record.partition(), record.offset() as u64),
+                None => !(self.is_inbox && mapping::is_heartbeat(&record)),
+            };
+            if is_wanted && let Some(token) = offsets.deliver(&record) {
+                drop(offsets);
+                bytes += record.payload_len();
+                batch.push(Inbound::new(mapping::from_record(&record), token));
+            }
+        }
+        let is_finished = browse_ends.as_ref().is_some_and(BrowseEnds::are_reached);
+        Ok((!batch.is_empty() || is_finished).then_some(batch))
+    }
+}
+
+/// For each partition that a browser has not finished, the offset at which it stops.
+pub(super) struct BrowseEnds(pub(super) HashMap<i32, u64>);
+
+impl BrowseEnds {
+    fn are_reached(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    fn finish(&mut self, partition: i32) {
+        self.0.remove(&partition);
+    }
+
+    /// Whether a record lies before its partition's end. The last such record finishes the partition.
+    fn admit(&mut self, partition: i32, offset: u64) -> bool {
+        let Some(&end) = self.0.get(&partition) else { return false };
+        if offset + 1 >= end {
+            self.finish(partition);
+        }
+        offset < end
+    }
+}

@@ -1,0 +1,4 @@
+//! What it takes to use librdkafka from async code. The protocol itself is librdkafka's work.
+
+pub(crate) mod ffi;
+pub(crate) mod threads;

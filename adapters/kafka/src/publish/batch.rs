@@ -1,0 +1,133 @@
+//! Sends one batch, and gets a result for each message.
+//!
+//! A producer trusts what it knows of a topic for a while, so the topic may have been deleted meanwhile. The messages
+//! that fail for that reason get a second round, which looks the topic up again and so may create it.
+
+use std::sync::Arc;
+
+use anymq_core::{Error, ErrorKind, QueueMessage, Receipts, Result, Topic, adapter::BatchResults, now_ms};
+use rdkafka::error::RDKafkaErrorCode as Code;
+use tokio::sync::oneshot;
+
+use super::destination::Destination;
+use crate::{
+    connection::{Connection, Failure, PendingBatch, RecordRef},
+    delay, error, mapping,
+    protocol::threads,
+};
+
+/// `load` is how many publishes are in flight, these among them.
+pub(super) async fn send(
+    connection: &Arc<Connection>,
+    topic: &Topic,
+    messages: &[QueueMessage],
+    load: usize,
+) -> Receipts {
+    let results = BatchResults::new(messages);
+    let mut batch = Batch { connection, topic, messages, load, results, maybe_stored: Vec::new() };
+    let mut outcome = batch.send_pending(Round::First).await;
+    if outcome.is_ok() && batch.results.retry(|error| error.kind() == ErrorKind::NotFound) {
+        outcome = batch.send_pending(Round::Second).await;
+    }
+    // Messages are left pending only by a round that failed as a whole.
+    let round_error = outcome.err();
+    let mut receipts =
+        batch.results.finish(|| round_error.clone().unwrap_or_else(threads::ended_unexpectedly));
+    for index in batch.maybe_stored {
+        if let Err(error) = &mut receipts[index] {
+            *error = error.clone().with_may_be_stored();
+        }
+    }
+    receipts
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Round {
+    First,
+    Second,
+}
+
+struct Batch<'a> {
+    connection: &'a Arc<Connection>,
+    topic: &'a Topic,
+    messages: &'a [QueueMessage],
+    load: usize,
+    results: BatchResults<'a>,
+    /// The messages that failed in some round and may be on the broker all the same, whatever a later round says.
+    maybe_stored: Vec<usize>,
+}
+
+impl Batch<'_> {
+    /// Sends the messages that have no result, and gives each one.
+    async fn send_pending(&mut self, round: Round) -> Result<()> {
+        let destination = Destination::find(self.connection, self.topic, self.messages, self.load).await?;
+        let report = self.enqueue_pending(&destination, round);
+        let failures = report.await.map_err(|_| threads::ended_unexpectedly())?;
+        for Failure { index, code } in failures {
+            self.results.fail(index, self.explain(code, round));
+            if error::may_be_stored(code) {
+                self.maybe_stored.push(index);
+            }
+        }
+        for index in self.results.pending() {
+            self.results.confirm(index);
+        }
+        if self.results.has_failures() {
+            let known = destination.producer.topics();
+            known.forget(self.topic_name());
+            if let Some(delay_topic) = &destination.delay_topic {
+                known.forget(delay_topic);
+            }
+        }
+        Ok(())
+    }
+
+    /// Hands the records to the client. The receiver gets its report on those that it took.
+    fn enqueue_pending(
+        &mut self,
+        destination: &Destination,
+        round: Round,
+    ) -> oneshot::Receiver<Vec<Failure>> {
+        let (batch, report) = PendingBatch::new();
+        let topic_name = self.connection.config.names.topic(self.topic);
+        let now = now_ms();
+        let mut unkeyed_partitions = destination.topic.assign_partitions(self.load);
+
+        // All are made before the first is queued, so that they are queued in time to leave together.
+        let pending = self.results.pending();
+        let mut records = Vec::with_capacity(pending.len());
+        for index in pending {
+            let message = &self.messages[index];
+            let (name, partition) = match (&destination.delay_topic, delay::tier(message, now)) {
+                (Some(delay_topic), Some(tier)) => (delay_topic.as_str(), Some(tier)),
+                // The client chooses the partition by the key.
+                _ if message.key().is_some() => (topic_name, None),
+                _ => (topic_name, unkeyed_partitions.next()),
+            };
+            let reference = Box::new(RecordRef { batch: batch.clone(), index });
+            records.push(mapping::to_record(name, partition, message, reference));
+        }
+        for record in records {
+            let index = record.delivery_opaque.index;
+            if !self.results.skip_if_blocked(index)
+                && let Err(code) = destination.producer.enqueue(record)
+            {
+                self.results.fail(index, self.explain(code, round));
+            }
+        }
+        report
+    }
+
+    fn topic_name(&self) -> &str {
+        self.connection.config.names.topic(self.topic)
+    }
+
+    fn explain(&self, code: Code, round: Round) -> Error {
+        let name = self.topic_name();
+        if round == Round::First && error::is_destination_gone(code) {
+            // No other code gives this kind. It selects the message for the second round, and no caller sees it.
+            return Error::new(ErrorKind::NotFound, format!("topic '{name}' was deleted"));
+        }
+        self.connection.config.explain_code(code).context(format_args!("writing to '{name}'"))
+    }
+}

@@ -1,0 +1,97 @@
+//! Chooses the producer for a batch, and makes sure that its topics exist and that the producer knows them.
+
+use std::sync::Arc;
+
+use anymq_core::{QueueMessage, Result, Topic, TopicKind, now_ms};
+
+use crate::{
+    admin::topics,
+    config::Config,
+    connection::{Connection, KnownTopic, Producer, ProducerKind, Shared},
+    delay,
+};
+
+/// More than anymq's own headers take in a record. Escaping less than doubles the others.
+const OWN_HEADER_BYTES: usize = 4096;
+
+/// The load from which a millisecond's wait saves more than it costs.
+const BULK_LOAD: usize = 128;
+
+/// Where the records of a batch go.
+pub(super) struct Destination {
+    pub(super) producer: Shared<Producer>,
+    pub(super) topic: Arc<KnownTopic>,
+    /// The name of the delay topic, if any message must wait there.
+    pub(super) delay_topic: Option<String>,
+}
+
+impl Destination {
+    /// This asks the broker only if the producer does not know the topics.
+    pub(super) async fn find(
+        connection: &Arc<Connection>,
+        topic: &Topic,
+        messages: &[QueueMessage],
+        load: usize,
+    ) -> Result<Self> {
+        let names = &connection.config.names;
+        let now = now_ms();
+        let has_delays = topic.kind() == TopicKind::Plain
+            && messages.iter().any(|message| delay::tier(message, now).is_some());
+        let delay_topic = has_delays.then(|| names.delay(topic).name);
+        let kind = producer_kind(&connection.config, topic, messages, load);
+
+        if let Some(producer) = connection.existing_producer(kind)
+            && let Some(known) = producer.topics().get(names.topic(topic))
+            && delay_topic.as_ref().is_none_or(|name| producer.topics().get(name).is_some())
+        {
+            return Ok(Self { producer, topic: known, delay_topic });
+        }
+        connection.run(LookUp { topic: topic.clone(), kind, has_delays }, look_up).await
+    }
+}
+
+fn producer_kind(config: &Config, topic: &Topic, messages: &[QueueMessage], load: usize) -> ProducerKind {
+    match topic.kind() {
+        _ if messages.iter().any(|message| needs_compression(config, message)) => ProducerKind::Compressed,
+        TopicKind::Inbox if messages.len() < BULK_LOAD => ProducerKind::Replies,
+        TopicKind::Control => ProducerKind::Messages,
+        _ if load >= BULK_LOAD => ProducerKind::Bulk,
+        _ => ProducerKind::Messages,
+    }
+}
+
+/// Whether a message that was received and is passed on, such as a dead letter, may be too large as it is.
+fn needs_compression(config: &Config, message: &QueueMessage) -> bool {
+    let is_passed_on = message.origin().is_some() || message.only_group().is_some();
+    is_passed_on
+        && message.body().len() + 2 * message.header_bytes() + OWN_HEADER_BYTES > config.max_batch_bytes
+}
+
+struct LookUp {
+    topic: Topic,
+    kind: ProducerKind,
+    has_delays: bool,
+}
+
+/// Creates what is missing, except an inbox, which only its owner creates. This blocks.
+fn look_up(connection: &Connection, LookUp { topic, kind, has_delays }: &LookUp) -> Result<Destination> {
+    let config = &connection.config;
+    let producer = connection.producer(*kind)?;
+    let name = config.names.topic(topic);
+    let partitions = if topic.kind() == TopicKind::Inbox {
+        producer.count_inbox();
+        producer.look_up(config, name)?.ok_or_else(|| topic.gone())?
+    } else {
+        let partitions = topics::ensure(connection, topic)?;
+        producer.await_leaders(config, name, partitions);
+        partitions
+    };
+    let mut delay_topic = None;
+    if *has_delays {
+        let layout = delay::ensure_topic(connection, topic)?;
+        producer.await_leaders(config, &layout.name, layout.partitions);
+        producer.topics().insert(&layout.name, layout.partitions);
+        delay_topic = Some(layout.name);
+    }
+    Ok(Destination { topic: producer.topics().insert(name, partitions), producer, delay_topic })
+}

@@ -1,0 +1,26 @@
+//! Publishing. The caller's task queues the records, and the producer's own thread reports on them.
+
+mod batch;
+mod destination;
+
+use std::sync::Arc;
+
+use anymq_core::{Error, ErrorKind, Outbound, QueueMessage, Receipts, Topic};
+
+use crate::connection::Connection;
+
+pub(crate) async fn publish(connection: &Arc<Connection>, outbound: Outbound) -> Receipts {
+    let sending = batch::send(connection, outbound.topic(), outbound.messages(), outbound.load());
+    tokio::time::timeout_at(outbound.deadline(), sending).await.unwrap_or_else(|_| {
+        let text = format!(
+            "Kafka at {} did not confirm in time, so the message may or may not be stored; check the broker",
+            connection.config.address
+        );
+        outbound.fail(&Error::new(ErrorKind::Timeout, text))
+    })
+}
+
+/// Publishes for the adapter's own threads. It needs no runtime, and has no deadline but the client's.
+pub(crate) async fn send(connection: &Arc<Connection>, topic: &Topic, messages: &[QueueMessage]) -> Receipts {
+    batch::send(connection, topic, messages, messages.len()).await
+}
