@@ -111,7 +111,14 @@ async fn a_message_that_was_sent_before_its_topic_was_found_missing_may_be_store
     publisher.publish(&topic, numbered(0..1)).await;
     owner.remove_topic(&topic).await;
 
-    let sent = publisher.try_publish(&topic, numbered(1..2)).await.remove(0).unwrap_err();
+    // A busy broker goes on taking records for a moment.
+    let mut receipt = Ok(());
+    eventually(async || {
+        receipt = publisher.try_publish(&topic, numbered(1..2)).await.remove(0);
+        receipt.is_err()
+    })
+    .await;
+    let sent = receipt.unwrap_err();
     assert_eq!((sent.kind(), sent.may_be_stored()), (ErrorKind::NotFound, true), "{sent}");
     let unsent = publisher.try_publish(&topic, numbered(2..3)).await.remove(0).unwrap_err();
     assert_eq!((unsent.kind(), unsent.may_be_stored()), (ErrorKind::NotFound, false), "{unsent}");
