@@ -193,7 +193,7 @@ impl Shared {
         drop(state);
         old.listeners.into_values().for_each(|listener| listener.lose(why.clone()));
         for send in old.producers.into_values().flat_map(|sends| sends.unconfirmed) {
-            _ = send.confirm.send(Err(why.clone()));
+            _ = send.confirm.send(Err(why.clone().with_may_be_stored()));
         }
         self.failed.notify_one();
     }

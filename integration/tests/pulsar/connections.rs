@@ -1,10 +1,11 @@
 //! Connections that are refused, cut or silent. A standalone broker sends its clients through the address they used.
 
-use std::time::Duration;
+use std::{pin::pin, time::Duration};
 
 use anymq_core::{Backend, ErrorKind, Outbound};
 use anymq_integration::{Broker, private::Proxy};
 use anymq_pulsar::PulsarBackend;
+use futures::poll;
 use serde_json::json;
 use tokio::time::{Instant, timeout};
 
@@ -92,4 +93,22 @@ async fn a_silent_connection_times_a_publish_out_and_ends_its_consumer() {
     tokio::time::pause();
     let error = timeout(PATIENCE, consumer.receive(1)).await.unwrap().unwrap_err();
     assert!(error.is_temporary() && error.message().contains("stopped answering"), "{error}");
+}
+
+#[tokio::test]
+async fn a_send_that_a_close_cuts_off_may_be_stored_and_one_after_the_close_is_not() {
+    let (proxy, spec) = (proxy().await, fresh_group());
+    let queue = connect_through(&proxy).await;
+    // With the producer open, the first poll of the next publish sends its message.
+    publish(&queue, spec.topic(), numbered(1)).await;
+
+    proxy.stall();
+    let mut in_flight = pin!(try_publish(&queue, spec.topic(), numbered(1)));
+    assert!(poll!(&mut in_flight).is_pending());
+    queue.close().await.unwrap();
+    let cut_off = failure(in_flight.await.remove(0));
+    assert_eq!((cut_off.kind(), cut_off.may_be_stored()), (ErrorKind::Closed, true), "{cut_off}");
+
+    let unsent = failure(try_publish(&queue, spec.topic(), numbered(1)).await.remove(0));
+    assert_eq!((unsent.kind(), unsent.may_be_stored()), (ErrorKind::Closed, false), "{unsent}");
 }
