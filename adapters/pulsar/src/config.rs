@@ -1,22 +1,22 @@
 //! `[backends.pulsar]` and `[topics."<topic>".pulsar]`.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use anymq_core::{
-    Error, ErrorKind, Group, Result, Settings,
+    Error, ErrorKind, Result, Settings,
     adapter::rustls_config,
     settings::{Address, Schemes, Secret, Section, Tls, Url},
 };
 use rustls::ClientConfig;
 use serde::Deserialize;
 
-use crate::names::Names;
+use crate::names::{Names, TopicTable};
 
 const SCHEMES: Schemes = Schemes::new("pulsar", 6650).with_tls("pulsar+ssl", 6651);
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-struct Table {
+struct BackendTable {
     url: Option<Url>,
     token: Option<Secret>,
     tls: Option<Tls>,
@@ -24,80 +24,78 @@ struct Table {
     namespace: Option<String>,
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub(crate) struct TopicTable {
-    pub(crate) tenant: Option<String>,
-    pub(crate) namespace: Option<String>,
-    pub(crate) topic: Option<String>,
-    pub(crate) groups: HashMap<Group, String>,
+/// What a client logs in with.
+pub(crate) struct Login {
+    /// The broker's name for the method.
+    pub(crate) method: &'static str,
+    pub(crate) data: Secret,
 }
 
 pub(crate) struct Config {
     pub(crate) address: Address,
     pub(crate) tls: Option<Arc<ClientConfig>>,
-    /// The broker's name for the method, and what it takes.
-    pub(crate) login: Option<(&'static str, Secret)>,
+    pub(crate) login: Option<Login>,
     pub(crate) names: Names,
-    pub(crate) client_name: String,
-    pub(crate) create_topics: bool,
-    pub(crate) connect_timeout: Duration,
+    /// For the settings that all backends share.
+    pub(crate) settings: Settings,
 }
 
 impl Config {
     pub(crate) fn read(settings: &Settings) -> Result<Self> {
         let section = settings.backend();
-        let table: Table = section.parse()?;
+        let table: BackendTable = section.parse()?;
         let url = table.url.unwrap_or_else(|| "127.0.0.1".into());
         let address = url.resolve(section, SCHEMES, table.tls)?.hosts_only(section)?;
-        let by_certificate = address.tls().and_then(Tls::identity).map(|_| ("tls", String::new().into()));
-        check_place(section, &table.tenant, &table.namespace)?;
+        let has_certificate = address.tls().and_then(Tls::identity).is_some();
+        let login = match table.token {
+            Some(token) => Some(Login { method: "token", data: token }),
+            None if has_certificate => Some(Login { method: "tls", data: String::new().into() }),
+            None => None,
+        };
+        check_name(section, "tenant", table.tenant.as_deref())?;
+        check_name(section, "namespace", table.namespace.as_deref())?;
         let names = Names {
             tenant: table.tenant.unwrap_or_else(|| "public".into()),
             namespace: table.namespace.unwrap_or_else(|| "default".into()),
             topics: settings.topics(read_topic)?,
         };
-        Ok(Self {
-            tls: address.tls().map(|tls| rustls_config(tls, section)).transpose()?,
-            address,
-            login: table.token.map(|token| ("token", token)).or(by_certificate),
-            names,
-            client_name: settings.client_name().into(),
-            create_topics: settings.create_topics(),
-            connect_timeout: settings.connect_timeout(),
-        })
+        let tls = address.tls().map(|tls| rustls_config(tls, section)).transpose()?;
+        Ok(Self { address, tls, login, names, settings: settings.clone() })
     }
 }
 
-fn check_place(section: &Section, tenant: &Option<String>, namespace: &Option<String>) -> Result<()> {
-    let allowed = |c: char| c.is_ascii_alphanumeric() || "_-=:.".contains(c);
-    [("tenant", tenant), ("namespace", namespace)]
-        .into_iter()
-        .find(|(_, name)| name.as_ref().is_some_and(|name| name.is_empty() || !name.chars().all(allowed)))
-        .map_or(Ok(()), |(key, _)| Err(section.error(key, "must be one name of letters, digits and `_-=:.`")))
+/// Checks the name of a tenant or a namespace, if one is given.
+fn check_name(section: &Section, key: &str, name: Option<&str>) -> Result<()> {
+    let is_allowed = |c: char| c.is_ascii_alphanumeric() || "_-=:.".contains(c);
+    if name.is_some_and(|name| name.is_empty() || !name.chars().all(is_allowed)) {
+        return Err(section.error(key, "must be one name of letters, digits and `_-=:.`"));
+    }
+    Ok(())
 }
 
 fn read_topic(section: &Section) -> Result<TopicTable> {
     let table: TopicTable = section.parse()?;
-    let unusable = |name: &String| name.trim().is_empty() || name.contains("-partition-");
-    if table.topic.as_ref().is_some_and(|name| unusable(name) || name.contains('/')) {
+    let is_unusable = |name: &String| name.trim().is_empty() || name.contains("-partition-");
+    if table.topic.as_ref().is_some_and(|name| is_unusable(name) || name.contains('/')) {
         let problem =
             "must be a short name without `/` or `-partition-`; set `tenant` and `namespace` beside it";
         return Err(section.error("topic", problem));
     }
-    if table.groups.values().any(unusable) {
+    if table.groups.values().any(is_unusable) {
         let problem = "must map group names to subscription names, as in { billing = \"legacy-billing\" }";
         return Err(section.error("groups", problem));
     }
-    check_place(section, &table.tenant, &table.namespace).map(|()| table)
+    check_name(section, "tenant", table.tenant.as_deref())?;
+    check_name(section, "namespace", table.namespace.as_deref())?;
+    Ok(table)
 }
 
 /// Refuses a size limit above the one that the broker announces.
-pub(crate) fn check_message_size(settings: &Settings, most: usize) -> Result<()> {
+pub(crate) fn check_message_size(settings: &Settings, broker_limit: usize) -> Result<()> {
     let wanted = settings.max_message_bytes();
-    if wanted > most {
+    if wanted > broker_limit {
         let text = format!(
-            "the size limits allow messages of {wanted} bytes with their headers, and Pulsar takes {most}; \
+            "the size limits allow messages of {wanted} bytes with their headers, and Pulsar takes {broker_limit}; \
              lower the limits, or raise the broker's `maxMessageSize`"
         );
         return Err(Error::new(ErrorKind::Config, text));

@@ -1,4 +1,6 @@
 //! The broker's refusals and the socket's failures, as anymq's errors.
+//!
+//! Only this module reads the broker's codes and its text. Others match on an error's kind, or on its [`Refusal`].
 
 use std::{error::Error as _, fmt, io};
 
@@ -9,43 +11,91 @@ use pulsar::proto::ServerError;
 const FOREIGN_CONSUMERS: [&str; 4] =
     ["type of 'Shared'", "type of 'Failover'", "key_shared mode", "out of order delivery"];
 
-/// The broker's own code, kept as the source of an error.
-#[derive(Debug)]
-struct Code(ServerError);
+/// How the broker says that a namespace is missing, under several codes.
+const MISSING_NAMESPACE: [&str; 3] =
+    ["Namespace not found", "Namespace does not exist", "Policies not found"];
 
-impl fmt::Display for Code {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.0.as_str_name())
+/// The most of the broker's text that an error quotes.
+const MAX_QUOTED_CHARS: usize = 300;
+
+/// The refusals that callers act on, and that an error's kind does not tell apart.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Refusal {
+    /// The subscription has consumers that do not share it with this one.
+    SubscriptionBusy,
+    /// A non-durable subscription asked for the name of a durable one.
+    DurableSubscriptionExists,
+    /// Any other request that the broker does not allow, such as one for a partitioned topic as if it were plain.
+    NotAllowed,
+    /// The role lacks a permission.
+    Unauthorized,
+}
+
+impl Refusal {
+    /// The refusal behind an error, if it is one of these.
+    pub(crate) fn of(error: &Error) -> Option<Self> {
+        error.source()?.downcast_ref::<BrokerError>()?.refusal
+    }
+
+    fn classify(code: ServerError, text: &str) -> Option<Self> {
+        // Only the start counts, since the opposite refusal begins with "NonDurable subscription".
+        if text.starts_with("Durable subscription with the same name") {
+            return Some(Self::DurableSubscriptionExists);
+        }
+        match code {
+            ServerError::ConsumerBusy => Some(Self::SubscriptionBusy),
+            ServerError::NotAllowedError => Some(Self::NotAllowed),
+            ServerError::AuthorizationError => Some(Self::Unauthorized),
+            _ => None,
+        }
     }
 }
 
-impl std::error::Error for Code {}
-
-/// Whether the broker refused with this code.
-pub(crate) fn is(error: &Error, code: ServerError) -> bool {
-    error.source().and_then(|source| source.downcast_ref::<Code>()).is_some_and(|found| found.0 == code)
+/// The broker's answer, kept as the source of an error. It prints only the code.
+#[derive(Debug)]
+struct BrokerError {
+    code: ServerError,
+    refusal: Option<Refusal>,
 }
 
-/// The error for a command that the broker refused.
-pub(crate) fn refused(code: ServerError, said: &str) -> Error {
+impl fmt::Display for BrokerError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.code.as_str_name())
+    }
+}
+
+impl std::error::Error for BrokerError {}
+
+/// The error for a command that the broker refused with this code and text.
+pub(crate) fn refused(code: ServerError, text: &str) -> Error {
+    let (kind, meaning) = kind_and_meaning(code, text);
+    // The text of a failed login may quote the token.
+    let message = if code == ServerError::AuthenticationError {
+        meaning.to_owned()
+    } else {
+        let quoted: String = text.chars().take(MAX_QUOTED_CHARS).collect();
+        format!("{meaning} (Pulsar said {quoted:?})")
+    };
+    Error::new(kind, message).with_source(BrokerError { code, refusal: Refusal::classify(code, text) })
+}
+
+fn kind_and_meaning(code: ServerError, text: &str) -> (ErrorKind, &'static str) {
     use ErrorKind::{Auth, Backend, Conflict, InvalidName, NotFound, Unavailable};
     use ServerError as E;
-    let has = |words: &str| said.contains(words);
-    let (kind, meaning) = match code {
+    let says = |words: &str| text.contains(words);
+    match code {
         E::AuthenticationError => {
-            // The broker's text may quote the token.
-            let text = "Pulsar refused the credentials; check `token` and `tls` in [backends.pulsar]";
-            return Error::new(Auth, text).with_source(Code(code));
+            (Auth, "Pulsar refused the credentials; check `token` and `tls` in [backends.pulsar]")
         }
         E::AuthorizationError => (Auth, "the role lacks a permission; grant it on the namespace"),
-        _ if has("Namespace not found") || has("Namespace does not exist") || has("Policies not found") => {
+        _ if MISSING_NAMESPACE.into_iter().any(says) => {
             (NotFound, "the namespace does not exist; create it, or change `tenant` and `namespace`")
         }
         E::TopicNotFound | E::SubscriptionNotFound => {
             (NotFound, "it does not exist, and the broker does not create it; create it there")
         }
-        // anymq is never such a member of a group, so waiting for it to leave is pointless.
-        E::ConsumerBusy if FOREIGN_CONSUMERS.into_iter().any(has) => (
+        // Such consumers are not anymq's own, so they will not leave in a moment.
+        E::ConsumerBusy if FOREIGN_CONSUMERS.into_iter().any(says) => (
             Conflict,
             "its consumers are of another type; stop them, make them Key_Shared with auto-split and in-order \
              delivery, or use another group",
@@ -54,7 +104,7 @@ pub(crate) fn refused(code: ServerError, said: &str) -> Error {
             Unavailable,
             "someone else is reading it; wait for that to end, stop its subscribers, or use another group",
         ),
-        E::NotAllowedError if has("NonDurable subscription with the same name") => {
+        E::NotAllowedError if says("NonDurable subscription with the same name") => {
             (Unavailable, "a reader is using the subscription's name")
         }
         E::ProducerBlockedQuotaExceededError | E::ProducerBlockedQuotaExceededException => {
@@ -66,33 +116,31 @@ pub(crate) fn refused(code: ServerError, said: &str) -> Error {
             (Backend, "the broker does not allow this")
         }
         _ => (Unavailable, "the broker cannot serve this for now"),
-    };
-    let said: String = said.chars().take(300).collect();
-    Error::new(kind, format!("{meaning} (Pulsar said {said:?})")).with_source(Code(code))
+    }
 }
 
 /// The error for a broker that could not be connected to.
 pub(crate) fn unreachable(address: impl fmt::Display, why: impl fmt::Display) -> Error {
-    let mend = "start the broker, or change `backends.pulsar.url`";
-    Error::new(ErrorKind::Unavailable, format!("cannot reach Pulsar at {address}: {why}; {mend}"))
+    let hint = "start the broker, or change `backends.pulsar.url`";
+    Error::new(ErrorKind::Unavailable, format!("cannot reach Pulsar at {address}: {why}; {hint}"))
 }
 
-/// The error for a socket that failed before the broker had greeted.
+/// The error for a socket that failed before the broker had answered the login.
 pub(crate) fn handshake(address: &str, error: &io::Error) -> Error {
     match error.get_ref().and_then(|inner| inner.downcast_ref::<rustls::Error>()) {
         Some(why @ rustls::Error::InvalidCertificate(_)) => {
-            let mend = "check the host in `url`, and set `tls.ca_file` in [backends.pulsar]";
-            Error::new(ErrorKind::Auth, format!("cannot trust Pulsar at {address}: {why}; {mend}"))
+            let hint = "check the host in `url`, and set `tls.ca_file` in [backends.pulsar]";
+            Error::new(ErrorKind::Auth, format!("cannot trust Pulsar at {address}: {why}; {hint}"))
         }
         Some(why @ rustls::Error::AlertReceived(_)) => {
-            let mend = "check `tls.cert_file` and `tls.key_file` in [backends.pulsar]";
-            Error::new(ErrorKind::Auth, format!("Pulsar at {address} refused TLS: {why}; {mend}"))
+            let hint = "check `tls.cert_file` and `tls.key_file` in [backends.pulsar]";
+            Error::new(ErrorKind::Auth, format!("Pulsar at {address} refused TLS: {why}; {hint}"))
         }
         _ => unreachable(address, error),
     }
 }
 
-/// An error that asking again may mend.
+/// The error for something that may work when it is tried again.
 pub(crate) fn unavailable(text: impl Into<String>) -> Error {
     Error::new(ErrorKind::Unavailable, text)
 }
@@ -100,4 +148,29 @@ pub(crate) fn unavailable(text: impl Into<String>) -> Error {
 /// The error for any use after `close`.
 pub(crate) fn closed() -> Error {
     Error::new(ErrorKind::Closed, "the connection to Pulsar was closed")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_refusal_is_classified_apart_from_its_kind_and_survives_added_context() {
+        use ErrorKind::{Auth, Backend, Conflict, NotFound, Unavailable};
+        use Refusal::{DurableSubscriptionExists, NotAllowed, SubscriptionBusy, Unauthorized};
+        use ServerError::{AuthorizationError, ConsumerBusy, NotAllowedError, TopicNotFound};
+        let durable = "Durable subscription with the same name already exists.";
+        for (code, text, kind, refusal) in [
+            (NotAllowedError, durable, Backend, Some(DurableSubscriptionExists)),
+            (NotAllowedError, &format!("Non{durable}"), Unavailable, Some(NotAllowed)),
+            (ConsumerBusy, "", Unavailable, Some(SubscriptionBusy)),
+            (ConsumerBusy, "type of 'Shared'", Conflict, Some(SubscriptionBusy)),
+            (AuthorizationError, "", Auth, Some(Unauthorized)),
+            (TopicNotFound, "", NotFound, None),
+        ] {
+            let error = refused(code, text).context("cannot subscribe");
+            assert_eq!((error.kind(), Refusal::of(&error)), (kind, refusal), "{error}");
+        }
+        assert_eq!(Refusal::of(&unavailable(format!("{durable:?}"))), None);
+    }
 }

@@ -2,25 +2,30 @@
 //!
 //! It speaks Pulsar's binary protocol with the `pulsar` crate's commands, over sockets of its own. That
 //! crate's consumer holds acks back behind unread messages, and its sockets delay small writes by some 40 ms.
+//!
+//! Each module imports only those above it:
+//!
+//! | Module | Job |
+//! |---|---|
+//! | `error` | Classifies the broker's refusals and the socket's failures |
+//! | `names` | What topics and groups are called on the broker |
+//! | `config` | Reads the settings |
+//! | `mapping` | A message as Pulsar's metadata and payload, and back |
+//! | `protocol` | The binary protocol with one broker: frames, sockets, requests, entries and batches |
+//! | `connection` | The shared connections, and producers and consumers for all partitions of a topic |
+//! | `admin` | Declares, counts and removes groups |
+//! | `publish` | Sends batches, and keeps the producers of recent topics |
+//! | `consume` | Subscribes, browses, receives and acks |
 
 mod admin;
-mod attachment;
-mod backlog;
-mod batch;
-mod cluster;
 mod config;
 mod connection;
-mod consumer;
-mod entry;
+mod consume;
 mod error;
-mod frame;
 mod mapping;
 mod names;
-mod publisher;
-mod recent;
-mod salvage;
-mod transport;
-mod unacked;
+mod protocol;
+mod publish;
 
 use std::sync::Arc;
 
@@ -29,7 +34,7 @@ use anymq_core::{
     Settings, Support, async_trait,
 };
 
-use crate::{cluster::Cluster, config::Config, publisher::Publisher};
+use crate::{config::Config, connection::Cluster, publish::Publisher};
 
 /// Apache Pulsar, as `backend = "pulsar"`.
 #[derive(Clone, Debug, Default)]
@@ -71,7 +76,7 @@ impl MessageQueue for PulsarQueue {
     }
 
     async fn subscribe(&self, group: &GroupSpec) -> Result<Box<dyn Consumer>> {
-        Ok(Box::new(admin::subscribe(&self.cluster, group).await?))
+        Ok(Box::new(consume::subscribe(&self.cluster, group).await?))
     }
 
     async fn declare(&self, what: &Resource) -> Result<()> {
@@ -95,7 +100,7 @@ impl MessageQueue for PulsarQueue {
     }
 
     async fn browse(&self, group: &GroupSpec) -> Result<Box<dyn Consumer>> {
-        Ok(Box::new(admin::browse(&self.cluster, group).await?))
+        Ok(Box::new(consume::browse(&self.cluster, group).await?))
     }
 
     async fn backlog(&self, group: &GroupSpec) -> Result<u64> {

@@ -2,6 +2,7 @@
 
 use anymq_core::{
     QueueMessage,
+    adapter::java_string_hash,
     wire::{self, Native, Property},
 };
 use bytes::Bytes;
@@ -15,8 +16,9 @@ pub(crate) fn to_native(message: &QueueMessage, now_ms: u64) -> Payload {
     Payload { metadata: metadata(message, now_ms), data: message.body().to_vec() }
 }
 
+/// All of a message but its body. What Pulsar has no field for goes into the properties.
 pub(crate) fn metadata(message: &QueueMessage, now_ms: u64) -> MessageMetadata {
-    // To Pulsar a time of 0 is none.
+    // Pulsar reads a time of 0 as no time.
     let event_time = message.timestamp_ms().filter(|&at| at > 0);
     let due = message.deliver_at_ms().filter(|&at| at > 0);
     let release = due.map(|due| release_time(message.message_id(), due, now_ms));
@@ -45,12 +47,12 @@ pub(crate) fn metadata(message: &QueueMessage, now_ms: u64) -> MessageMetadata {
     }
 }
 
-/// Key_Shared would give all messages without a key to one member.
+/// A message without a key is routed by its id. Otherwise Key_Shared would give all such messages to one member.
 pub(crate) fn ordering_key(message: &QueueMessage) -> Option<Vec<u8>> {
     message.key().is_none().then(|| message.message_id().into())
 }
 
-/// When the broker should let go of a delayed message.
+/// When the broker should release a delayed message.
 ///
 /// A broker that holds 50,000 messages with rising times takes the delay for a fixed one and stops reading on, which
 /// blocks everything behind them. One time that falls back by more than a second prevents that, so a few messages are
@@ -64,8 +66,9 @@ pub(crate) fn partition_of(key: &str, partitions: usize) -> usize {
     java_hash(key) as usize % partitions
 }
 
+/// Pulsar's Java client clears the sign bit.
 fn java_hash(text: &str) -> u32 {
-    text.encode_utf16().fold(0u32, |hash, unit| hash.wrapping_mul(31).wrapping_add(unit.into())) & 0x7fff_ffff
+    (java_string_hash(text) & i32::MAX).unsigned_abs()
 }
 
 /// `native_id` names a message that has no id of anymq's.
@@ -85,9 +88,12 @@ pub(crate) fn from_native(
     }
     message =
         wire::decode(message, metadata.properties.into_iter().map(|entry| (entry.key, entry.value.into())));
-    let foreign_order = metadata.ordering_key.filter(|key| key != message.message_id().as_bytes());
-    if let Some(key) = foreign_order.filter(|_| message.key().is_none()) {
-        message = message.with_key(String::from_utf8_lossy(&key));
+    // An ordering key that is not the id was set by another producer, and serves as the key.
+    if let Some(ordering_key) = metadata.ordering_key
+        && ordering_key != message.message_id().as_bytes()
+        && message.key().is_none()
+    {
+        message = message.with_key(String::from_utf8_lossy(&ordering_key));
     }
     if message.message_id().is_empty() { message.with_message_id(native_id()) } else { message }
 }

@@ -3,15 +3,24 @@
 use std::collections::HashMap;
 
 use anymq_core::{Group, Topic, TopicKind};
-
-use crate::config::TopicTable;
+use serde::Deserialize;
 
 /// The subscription that keeps a marker. It is exclusive, so it is the marker's lock too.
-pub(crate) const MARKER: &str = "setting";
+pub(crate) const MARKER_SUBSCRIPTION: &str = "setting";
 
-/// The payload of a marker.
-pub(crate) fn mark(ordered: bool) -> &'static str {
+/// The payload of the one message in a marker topic.
+pub(crate) fn marker_payload(ordered: bool) -> &'static str {
     if ordered { "ordered" } else { "unordered" }
+}
+
+/// `[topics."<topic>".pulsar]`: the names that one topic has in place of the usual ones.
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct TopicTable {
+    pub(crate) tenant: Option<String>,
+    pub(crate) namespace: Option<String>,
+    pub(crate) topic: Option<String>,
+    pub(crate) groups: HashMap<Group, String>,
 }
 
 pub(crate) struct Names {
@@ -36,18 +45,20 @@ impl Names {
         format!("persistent://{}/{base}{suffix}", self.namespace(topic))
     }
 
+    /// The subscription that stands for a group.
     pub(crate) fn subscription<'a>(&'a self, topic: &Topic, group: &'a Group) -> &'a str {
         let table = self.topics.get(topic.as_str()).filter(|_| topic.kind() == TopicKind::Plain);
         table.and_then(|table| table.groups.get(group)).map_or(group.as_str(), String::as_str)
     }
 
     /// The topic that remembers whether a group is ordered. Groups of derived topics have none.
-    pub(crate) fn marker(&self, topic: &Topic, group: &Group) -> Option<String> {
+    pub(crate) fn marker_topic(&self, topic: &Topic, group: &Group) -> Option<String> {
         let subscription = self.subscription(topic, group).replace('/', "%2F");
         (topic.kind() == TopicKind::Plain).then(|| format!("{}..{subscription}.group", self.topic(topic)))
     }
 }
 
+/// The full name of one partition of a partitioned topic.
 pub(crate) fn partition(topic: &str, index: u32) -> String {
     format!("{topic}-partition-{index}")
 }
@@ -81,11 +92,14 @@ mod tests {
             assert_eq!(names.topic(&letters), format!("{physical}..billing.dlq"));
             assert_eq!(names.subscription(&topic, &group), subscription);
             assert_eq!(names.subscription(&letters, &Group::holding()), "hold");
-            assert_eq!(names.marker(&topic, &group), Some(format!("{physical}..{marker}.group")));
-            assert_eq!(names.marker(&letters, &Group::holding()), None);
+            assert_eq!(names.marker_topic(&topic, &group), Some(format!("{physical}..{marker}.group")));
+            assert_eq!(names.marker_topic(&letters, &Group::holding()), None);
         }
         let inbox = Topic::inbox(None, "7f").unwrap();
         assert_eq!(names.topic(&inbox), "persistent://public/default/anymq..inbox.7f");
-        assert_eq!([MARKER, mark(true), mark(false)], ["setting", "ordered", "unordered"]);
+        assert_eq!(
+            [MARKER_SUBSCRIPTION, marker_payload(true), marker_payload(false)],
+            ["setting", "ordered", "unordered"]
+        );
     }
 }

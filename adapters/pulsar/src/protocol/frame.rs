@@ -1,6 +1,6 @@
 //! Commands and entries as bytes on the socket.
 //!
-//! The `pulsar` crate's codec copies an entry three times and sums it byte by byte. It also refuses an entry without a
+//! The `pulsar` crate's codec copies an entry three times and computes its checksum byte by byte. It also refuses an entry without a
 //! checksum, which the broker takes.
 
 use std::io;
@@ -9,12 +9,13 @@ use bytes::{Buf, BufMut, BytesMut};
 use prost::Message as _;
 use pulsar::{Payload, message::Message, proto::BaseCommand};
 
-use crate::salvage::{self, sized};
+use super::lossy_utf8;
 
 /// It stands before the checksum of an entry that has one.
 const CHECKSUM_MAGIC: [u8; 2] = [0x0e, 0x01];
 
-pub(crate) fn encode(command: &BaseCommand, payload: Option<&Payload>, out: &mut BytesMut) {
+/// Appends a frame: its length, the command, and the entry if there is one.
+pub(super) fn encode(command: &BaseCommand, payload: Option<&Payload>, out: &mut BytesMut) {
     let start = out.len();
     out.put_u32(0);
     put_sized(command, out);
@@ -24,40 +25,51 @@ pub(crate) fn encode(command: &BaseCommand, payload: Option<&Payload>, out: &mut
         out.put_u32(0);
         put_sized(metadata, out);
         out.put_slice(data);
-        fill_in(&mut out[checksum_at..], crc32c::crc32c);
+        set_prefix(&mut out[checksum_at..], crc32c::crc32c);
     }
-    fill_in(&mut out[start..], |frame| frame.len() as u32);
+    set_prefix(&mut out[start..], |frame| frame.len() as u32);
 }
 
-pub(crate) fn put_sized(message: &impl prost::Message, out: &mut impl BufMut) {
+/// Appends a protobuf message after its length.
+pub(super) fn put_sized(message: &impl prost::Message, out: &mut impl BufMut) {
     out.put_u32(message.encoded_len() as u32);
-    // Encoding fails only for want of room, and our buffers grow.
+    // Encoding fails only when a buffer is full, and these buffers grow.
     _ = message.encode(out);
 }
 
-/// Sets the number at the start of `bytes` from what follows it.
-fn fill_in(bytes: &mut [u8], number: impl FnOnce(&[u8]) -> u32) {
-    let (mut head, rest) = bytes.split_at_mut(size_of::<u32>());
-    head.put_u32(number(rest));
+/// Takes a length and that many bytes.
+pub(super) fn take_sized<'a>(rest: &mut &'a [u8]) -> Option<&'a [u8]> {
+    let length = rest.try_get_u32().ok()?;
+    rest.split_off(..length as usize)
+}
+
+/// Overwrites the placeholder at the start of `bytes` with a number that is computed from the bytes after it.
+fn set_prefix(bytes: &mut [u8], compute: impl FnOnce(&[u8]) -> u32) {
+    let (mut prefix, rest) = bytes.split_at_mut(size_of::<u32>());
+    prefix.put_u32(compute(rest));
 }
 
 /// Takes the first frame, if it is whole.
-pub(crate) fn decode(unread: &mut BytesMut) -> io::Result<Option<Message>> {
+pub(super) fn decode(unread: &mut BytesMut) -> io::Result<Option<Message>> {
     let mut after = &unread[..];
-    let Some(mut rest) = sized(&mut after) else { return Ok(None) };
+    let Some(mut frame) = take_sized(&mut after) else { return Ok(None) };
     let damaged = || io::Error::other("it sent a damaged frame");
-    let command = BaseCommand::decode(sized(&mut rest).ok_or_else(damaged)?).map_err(|_| damaged())?;
-    let payload = if rest.is_empty() { None } else { Some(entry(rest).ok_or_else(damaged)?) };
+    let command = BaseCommand::decode(take_sized(&mut frame).ok_or_else(damaged)?).map_err(|_| damaged())?;
+    let payload = if frame.is_empty() { None } else { Some(decode_entry(frame).ok_or_else(damaged)?) };
     unread.advance(unread.len() - after.len());
     Ok(Some(Message { command, payload }))
 }
 
-fn entry(mut rest: &[u8]) -> Option<Payload> {
-    if let Some(summed) = rest.strip_prefix(&CHECKSUM_MAGIC) {
-        rest = summed;
-        rest.try_get_u32().ok().filter(|&checksum| checksum == crc32c::crc32c(rest))?;
+fn decode_entry(mut rest: &[u8]) -> Option<Payload> {
+    if let Some(after_magic) = rest.strip_prefix(&CHECKSUM_MAGIC) {
+        rest = after_magic;
+        let checksum = rest.try_get_u32().ok()?;
+        if checksum != crc32c::crc32c(rest) {
+            return None;
+        }
     }
-    Some(Payload { metadata: salvage::metadata(sized(&mut rest)?)?, data: rest.into() })
+    let metadata = lossy_utf8::decode_metadata(take_sized(&mut rest)?)?;
+    Some(Payload { metadata, data: rest.into() })
 }
 
 #[cfg(test)]

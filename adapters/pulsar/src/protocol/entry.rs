@@ -1,32 +1,36 @@
 //! Unpacking what the broker stores as one entry. Other producers compress entries, and put batches in them.
 
-use std::io::{self, Read};
+use std::io;
 
-use anymq_core::QueueMessage;
-use bytes::Bytes;
+use anymq_core::{
+    QueueMessage,
+    adapter::compression::{self, Codec, MAX_DECOMPRESSED_BYTES},
+};
+use bytes::{Buf, Bytes};
 use pulsar::{
     Payload,
     proto::{CompressionType, MessageIdData, MessageMetadata},
 };
 
-use crate::{mapping::from_native, salvage};
+use super::{frame, lossy_utf8};
+use crate::mapping::from_native;
 
-/// Says why a message's payload is the entry as it is stored.
+/// The header that says why a message's payload is the entry as it is stored.
 const UNDECODED: &str = "pulsar-undecoded";
 
-/// An entry that claims to be larger stays packed.
-const MAX_UNPACKED_BYTES: usize = 128 << 20;
-
-/// The same for a batch of more messages.
+/// An entry that claims to hold more messages stays packed.
 pub(crate) const MAX_BATCH: usize = 1 << 20;
+
+/// How Snappy's frame format begins. The Rust client writes that format, and the other clients write raw Snappy.
+const SNAPPY_FRAME_MAGIC: &[u8] = b"\xff\x06\0\0sNaPpY";
 
 /// The messages of an entry, at least one. What cannot be unpacked comes whole, with a header that says so.
 pub(crate) fn unpack(id: &MessageIdData, Payload { metadata, data }: Payload) -> Vec<QueueMessage> {
     let native_id = || format!("{}:{}:{}", id.ledger_id, id.entry_id, id.partition());
     let stored = Bytes::from(data);
-    let why = match (plain(&metadata, &stored), metadata.num_messages_in_batch) {
+    let why = match (decode_body(&metadata, &stored), metadata.num_messages_in_batch) {
         (Ok(body), None) => return vec![from_native(metadata, body, native_id)],
-        (Ok(body), Some(count)) => match split(&metadata, body, count, &native_id()) {
+        (Ok(body), Some(count)) => match split_batch(&metadata, body, count, &native_id()) {
             Some(messages) => return messages,
             None => "the batch is damaged".into(),
         },
@@ -35,66 +39,52 @@ pub(crate) fn unpack(id: &MessageIdData, Payload { metadata, data }: Payload) ->
     vec![from_native(metadata, stored, native_id).with_header(UNDECODED, why)]
 }
 
-/// Compresses an entry, unless [`unpack`] would then leave it packed.
-pub(crate) fn compress(Payload { metadata, data }: &mut Payload) {
-    if data.len() <= MAX_UNPACKED_BYTES
-        && let Ok(packed) = zstd::bulk::compress(data, zstd::DEFAULT_COMPRESSION_LEVEL)
+/// Compresses an entry, unless it is too large for [`unpack`] to decompress.
+pub(super) fn compress(Payload { metadata, data }: &mut Payload) {
+    if data.len() <= MAX_DECOMPRESSED_BYTES
+        && let Ok(compressed) = zstd::bulk::compress(data, zstd::DEFAULT_COMPRESSION_LEVEL)
     {
         metadata.compression = Some(CompressionType::Zstd.into());
         metadata.uncompressed_size = Some(data.len() as u32);
-        *data = packed;
+        *data = compressed;
     }
 }
 
-fn plain(metadata: &MessageMetadata, stored: &Bytes) -> io::Result<Bytes> {
+/// The entry's bytes before they were compressed. The text of an error says why they cannot be had.
+fn decode_body(metadata: &MessageMetadata, stored: &Bytes) -> io::Result<Bytes> {
     if !metadata.encryption_keys.is_empty() {
         return Err(io::Error::other("it is encrypted"));
     }
     if let Some(chunks @ 2..) = metadata.num_chunks_from_msg {
-        let text = format!(
-            "it is chunk {} of {chunks} of {}",
-            metadata.chunk_id().saturating_add(1),
-            metadata.uuid()
-        );
-        return Err(io::Error::other(text));
+        let chunk = metadata.chunk_id().saturating_add(1);
+        return Err(io::Error::other(format!("it is chunk {chunk} of {chunks} of {}", metadata.uuid())));
     }
-    let size = metadata.uncompressed_size() as usize;
-    let read = |reader: &mut dyn Read| {
-        let mut body = Vec::new();
-        reader.take(size as u64 + 1).read_to_end(&mut body).map(|_| body)
-    };
-    let body = match CompressionType::try_from(metadata.compression.unwrap_or(0)).map_err(io::Error::other)? {
-        CompressionType::None => return Ok(stored.clone()),
-        _ if size > MAX_UNPACKED_BYTES => return Err(io::Error::other("it is too large to decompress")),
-        CompressionType::Lz4 => lz4::block::decompress(stored, Some(size as i32))?,
-        CompressionType::Zlib => {
-            // Java leaves the stream unfinished, so only the announced bytes are asked for.
-            let mut body = vec![0; size];
-            flate2::read::ZlibDecoder::new(&stored[..]).read_exact(&mut body).map(|()| body)?
-        }
-        CompressionType::Zstd => read(&mut zstd::Decoder::new(&stored[..])?)?,
-        // The Rust client writes Snappy's framed form, and the others write the raw one.
-        CompressionType::Snappy if stored.starts_with(b"\xff\x06\0\0sNaPpY") => {
-            read(&mut snap::read::FrameDecoder::new(&stored[..]))?
-        }
-        CompressionType::Snappy => {
-            let mut body = vec![0; size];
-            let length = snap::raw::Decoder::new().decompress(stored, &mut body)?;
-            body.truncate(length);
-            body
-        }
-    };
-    if body.len() == size {
-        Ok(body.into())
-    } else {
-        Err(io::Error::other("its size is not the one announced"))
-    }
+    let codec =
+        match CompressionType::try_from(metadata.compression.unwrap_or(0)).map_err(io::Error::other)? {
+            CompressionType::None => return Ok(stored.clone()),
+            CompressionType::Lz4 => Codec::Lz4Block,
+            CompressionType::Zlib => Codec::Zlib,
+            CompressionType::Zstd => Codec::Zstd,
+            CompressionType::Snappy if stored.starts_with(SNAPPY_FRAME_MAGIC) => Codec::SnappyFrame,
+            CompressionType::Snappy => Codec::Snappy,
+        };
+    let announced = metadata.uncompressed_size() as usize;
+    Ok(compression::decompress(codec, stored, Some(announced), MAX_DECOMPRESSED_BYTES)?.into())
 }
 
-fn split(batch: &MessageMetadata, mut rest: Bytes, count: i32, native_id: &str) -> Option<Vec<QueueMessage>> {
+/// The messages of a batch, or `None` if it is damaged. Each is stored as a length, its own metadata and its body.
+fn split_batch(
+    batch: &MessageMetadata,
+    mut rest: Bytes,
+    count: i32,
+    native_id: &str,
+) -> Option<Vec<QueueMessage>> {
     let count = usize::try_from(count).ok().filter(|count| (1..=MAX_BATCH).contains(count))?;
-    let member = |index| {
-        let single = salvage::member(&mut rest)?;
+    let mut messages = Vec::new();
+    for index in 0..count {
+        let stored = frame::take_sized(&mut rest.chunk())?;
+        let single = lossy_utf8::decode_single_metadata(stored)?;
+        rest.advance(size_of::<u32>() + stored.len());
         let length = usize::try_from(single.payload_size).ok().filter(|&length| length <= rest.len())?;
         let body = rest.split_to(length);
         let metadata = MessageMetadata {
@@ -106,9 +96,9 @@ fn split(batch: &MessageMetadata, mut rest: Bytes, count: i32, native_id: &str) 
             null_value: single.null_value,
             ..Default::default()
         };
-        Some(from_native(metadata, body, || format!("{native_id}:{index}")))
-    };
-    (0..count).map(member).collect()
+        messages.push(from_native(metadata, body, || format!("{native_id}:{index}")));
+    }
+    Some(messages)
 }
 
 #[cfg(test)]

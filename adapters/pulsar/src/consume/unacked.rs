@@ -1,42 +1,43 @@
-//! Which entries a consumer holds. The broker acks entries, and another producer's entry may hold many messages.
+//! Which entries a consumer holds. The broker acks entries, and an entry may hold many messages.
 
 use std::collections::HashMap;
 
 use pulsar::proto::MessageIdData;
 
-use crate::entry::MAX_BATCH;
+use crate::protocol::entry::MAX_BATCH;
 
-/// A message's position is its entry's number times this, plus its index in the entry.
+/// The position in a message's token is its entry's number times this, plus its index in the entry.
 const STRIDE: u64 = MAX_BATCH as u64;
 
 #[derive(Default)]
-pub(crate) struct Unacked {
-    /// The partition, and an id whose `ack_set` has a bit for each message of a batch that is not acked.
+pub(super) struct Unacked {
+    /// By the entry's number: the partition, and an id whose `ack_set` has a bit for each unacked message of a batch.
     entries: HashMap<u64, (usize, MessageIdData)>,
-    next: u64,
+    last_number: u64,
 }
 
 impl Unacked {
     /// Notes an entry of `count` messages, and gives the position of its first.
     ///
     /// `ack_set` is the broker's, and is empty unless a part of the batch was acked before.
-    pub(crate) fn add(&mut self, partition: usize, id: &MessageIdData, count: usize, ack_set: &[i64]) -> u64 {
+    pub(super) fn add(&mut self, partition: usize, id: &MessageIdData, count: usize, ack_set: &[i64]) -> u64 {
         let mut id = MessageIdData { ledger_id: id.ledger_id, entry_id: id.entry_id, ..Default::default() };
         if count > 1 {
             id.batch_size = Some(count as i32);
             id.ack_set = vec![0; count.div_ceil(64)];
-            for index in (0..count).filter(|&index| is_due(ack_set, count, index)) {
+            for index in (0..count).filter(|&index| is_unacked(ack_set, count, index)) {
                 id.ack_set[index / 64] |= 1 << (index % 64);
             }
         }
-        self.next += 1;
-        self.entries.insert(self.next, (partition, id));
-        self.next * STRIDE
+        self.last_number += 1;
+        self.entries.insert(self.last_number, (partition, id));
+        self.last_number * STRIDE
     }
 
-    /// Gives the entry to ack, if this was its last message.
-    pub(crate) fn ack(&mut self, position: u64) -> Option<(usize, MessageIdData)> {
-        let (number, index) = (position / STRIDE, (position % STRIDE) as usize);
+    /// Acks one message. If it was the last of its entry, gives the partition and the id to ack on the broker.
+    pub(super) fn ack(&mut self, position: u64) -> Option<(usize, MessageIdData)> {
+        let number = position / STRIDE;
+        let index = (position % STRIDE) as usize;
         let (_, id) = self.entries.get_mut(&number)?;
         if let Some(word) = id.ack_set.get_mut(index / 64) {
             *word &= !(1 << (index % 64));
@@ -49,21 +50,21 @@ impl Unacked {
     }
 
     /// Forgets everything, and gives the acks for batches that are acked in part.
-    pub(crate) fn drain_partial(&mut self) -> impl Iterator<Item = (usize, MessageIdData)> {
+    pub(super) fn drain_partial(&mut self) -> impl Iterator<Item = (usize, MessageIdData)> {
         self.entries.drain().map(|(_, entry)| entry).filter(|(_, id)| {
-            let due: u32 = id.ack_set.iter().map(|word| word.count_ones()).sum();
-            due > 0 && due < id.batch_size().unsigned_abs()
+            let unacked: u32 = id.ack_set.iter().map(|word| word.count_ones()).sum();
+            unacked > 0 && unacked < id.batch_size().unsigned_abs()
         })
     }
 
     /// How many entries of one partition are held.
-    pub(crate) fn count(&self, partition: usize) -> u64 {
-        self.entries.values().filter(|(of, _)| *of == partition).count() as u64
+    pub(super) fn count(&self, partition: usize) -> u64 {
+        self.entries.values().filter(|(held_on, _)| *held_on == partition).count() as u64
     }
 }
 
-/// Whether the broker's `ack_set` leaves a message of an entry to be delivered.
-pub(crate) fn is_due(ack_set: &[i64], count: usize, index: usize) -> bool {
+/// Whether the broker's `ack_set` says that the message at `index`, of an entry of `count`, is still to be delivered.
+pub(super) fn is_unacked(ack_set: &[i64], count: usize, index: usize) -> bool {
     count == 1
         || ack_set.is_empty()
         || ack_set.get(index / 64).is_some_and(|word| word >> (index % 64) & 1 == 1)

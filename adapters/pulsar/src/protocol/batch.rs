@@ -11,62 +11,77 @@ use pulsar::{
     proto::{MessageMetadata, SingleMessageMetadata},
 };
 
-use crate::{frame, mapping};
+use super::frame;
+use crate::mapping;
 
-/// Fewer messages than this at once are no load on the broker, and spread over a group's members best one by one.
-const BURST: usize = 128;
+/// Fewer publishes in flight than this are no load on the broker, and spread best over a group's members one by one.
+const MIN_BURST: usize = 128;
 
-/// The most messages in an entry that a group's members share, and in one of an inbox, which has a single reader.
-const MOST_SHARED: usize = 32;
-const MOST_UNSHARED: usize = 512;
+/// The most messages in an entry of a topic that a group's members share.
+const MAX_MESSAGES: usize = 32;
 
-const MOST_BYTES: usize = 256 << 10;
+/// The most messages in an entry of an inbox, which has a single reader.
+const MAX_INBOX_MESSAGES: usize = 512;
 
-/// The places of the messages that make up each entry. One key's entries are in the order of its messages.
+const MAX_BYTES: usize = 256 << 10;
+
+/// The entry that one key's messages are being added to.
+struct OpenEntry {
+    index: usize,
+    bytes: usize,
+}
+
+/// The indexes of the messages that make up each entry. One key's entries are in the order of its messages.
+///
+/// `load` is the number of publishes in flight.
 pub(crate) fn plan(topic: &Topic, messages: &[QueueMessage], load: usize) -> Vec<Vec<usize>> {
-    let is_unshared = topic.is_anymq_inbox();
-    let most = match topic.kind() {
-        _ if is_unshared => MOST_UNSHARED,
+    let is_inbox = topic.is_anymq_inbox();
+    let max_messages = if is_inbox {
+        MAX_INBOX_MESSAGES
+    } else if topic.kind() == TopicKind::DeadLetters || load < MIN_BURST {
         // A dead letter is counted, redriven and purged on its own.
-        TopicKind::DeadLetters => 1,
-        _ if load < BURST => 1,
-        _ => (load / 8).min(MOST_SHARED),
+        1
+    } else {
+        (load / 8).min(MAX_MESSAGES)
     };
     let mut entries: Vec<Vec<usize>> = Vec::new();
-    // By key: the entry that is being filled, and its bytes.
-    let mut filling: HashMap<Option<&str>, (usize, usize)> = HashMap::new();
-    for (place, message) in messages.iter().enumerate() {
-        let key = message.key().filter(|_| !is_unshared);
-        if most == 1 || messages.len() == 1 || message.deliver_at_ms().is_some() {
-            filling.remove(&key);
-            entries.push(vec![place]);
+    let mut open_entries: HashMap<Option<&str>, OpenEntry> = HashMap::new();
+    for (index, message) in messages.iter().enumerate() {
+        let key = if is_inbox { None } else { message.key() };
+        if max_messages == 1 || messages.len() == 1 || message.deliver_at_ms().is_some() {
+            // Later messages of this key must not join an earlier entry.
+            open_entries.remove(&key);
+            entries.push(vec![index]);
             continue;
         }
-        let size = message.body().len() + message.header_bytes();
-        let (at, bytes) = filling.entry(key).or_insert((entries.len(), 0));
-        if *at < entries.len() && entries[*at].len() < most && *bytes + size <= MOST_BYTES {
-            entries[*at].push(place);
-            *bytes += size;
-        } else {
-            (*at, *bytes) = (entries.len(), size);
-            entries.push(vec![place]);
+        let bytes = message.body().len() + message.header_bytes();
+        match open_entries.get_mut(&key) {
+            Some(open) if entries[open.index].len() < max_messages && open.bytes + bytes <= MAX_BYTES => {
+                entries[open.index].push(index);
+                open.bytes += bytes;
+            }
+            _ => {
+                open_entries.insert(key, OpenEntry { index: entries.len(), bytes });
+                entries.push(vec![index]);
+            }
         }
     }
     entries
 }
 
 /// The entry for messages that [`plan`] put together. The broker routes it as it would the first.
-pub(crate) fn pack(first: &QueueMessage, others: &[&QueueMessage], now_ms: u64) -> Payload {
+pub(super) fn pack(first: &QueueMessage, others: &[&QueueMessage], now_ms: u64) -> Payload {
     if others.is_empty() {
         return mapping::to_native(first, now_ms);
     }
     let messages = || std::iter::once(first).chain(others.iter().copied());
+    // 320 bytes are a guess at each message's metadata.
     let mut data = Vec::with_capacity(messages().map(|message| message.body().len() + 320).sum());
     for message in messages() {
         let MessageMetadata { properties, partition_key, event_time, null_value, .. } =
             mapping::metadata(message, now_ms);
         let payload_size = message.body().len() as i32;
-        let member = SingleMessageMetadata {
+        let single = SingleMessageMetadata {
             properties,
             partition_key,
             event_time,
@@ -74,7 +89,7 @@ pub(crate) fn pack(first: &QueueMessage, others: &[&QueueMessage], now_ms: u64) 
             payload_size,
             ..Default::default()
         };
-        frame::put_sized(&member, &mut data);
+        frame::put_sized(&single, &mut data);
         data.extend_from_slice(message.body());
     }
     let metadata = MessageMetadata {
@@ -92,11 +107,11 @@ pub(crate) fn pack(first: &QueueMessage, others: &[&QueueMessage], now_ms: u64) 
 mod tests {
     use std::time::Duration;
 
-    use anymq_core::{Group, arbitrary, engine::Lifecycle};
+    use anymq_core::{Group, arbitrary};
     use proptest::prelude::*;
 
     use super::*;
-    use crate::entry;
+    use crate::protocol::entry;
 
     fn topic() -> Topic {
         Topic::new("t").unwrap()
@@ -123,7 +138,7 @@ mod tests {
             _ => QueueMessage::default().with_key((number % 3).to_string()),
         };
         let messages: Vec<_> =
-            (0..1000).map(|number| message(number).seal(1, "", "", String::new).unwrap()).collect();
+            (0..1000).map(|number| arbitrary::sealed(message(number), 1).unwrap()).collect();
         let (entries, mut last) = (plan(&topic(), &messages, 1000), HashMap::new());
         for entry in &entries {
             let first = &messages[entry[0]];

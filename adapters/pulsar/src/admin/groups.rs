@@ -1,0 +1,129 @@
+//! Creating, finding and removing the subscriptions that stand for groups.
+
+use std::time::Duration;
+
+use anymq_core::{Group, GroupSpec, Result, Start, Topic, TopicKind, adapter::OptionalExt};
+use futures::future::try_join_all;
+use pulsar::SubType;
+use tokio::time::sleep;
+
+use super::{
+    marker,
+    topics::{topic_exists, usable_topic},
+};
+use crate::{
+    connection::{Cluster, TopicConsumer},
+    error::Refusal,
+    names::MARKER_SUBSCRIPTION,
+    protocol::{connection::Deliveries, consumer::Subscription},
+};
+
+/// How long to wait for a busy subscription. Another client may be attached just to declare or count it.
+pub(crate) const BUSY_WAIT: Duration = Duration::from_millis(500);
+
+/// The broker removes a non-durable subscription a moment after it has confirmed the close.
+const REMOVAL_DELAY: Duration = Duration::from_millis(50);
+
+/// Creates a topic by subscribing to it for a moment.
+pub(crate) async fn declare_topic(cluster: &Cluster, topic: &Topic) -> Result<()> {
+    declare_group(cluster, &GroupSpec::broadcast(topic.clone())).await
+}
+
+pub(crate) async fn declare_group(cluster: &Cluster, spec: &GroupSpec) -> Result<()> {
+    let (topic, subscription) = prepare_group(cluster, spec).await?;
+    let partitions = cluster.partitions(&topic).await?;
+    try_join_all(partitions.iter().map(|partition| create_subscription(cluster, partition, &subscription)))
+        .await?;
+    Ok(())
+}
+
+async fn create_subscription(cluster: &Cluster, partition: &str, subscription: &Subscription) -> Result<()> {
+    match cluster.attach(partition, subscription).await {
+        Ok((consumer, _)) => consumer.close().await,
+        // A subscription that is busy exists.
+        Err(error) if Refusal::of(&error) == Some(Refusal::SubscriptionBusy) => Ok(()),
+        Err(error) => Err(error),
+    }
+}
+
+/// Checks the topic and the group's `ordered` setting. Gives the topic's full name and the subscription to attach to.
+pub(crate) async fn prepare_group(cluster: &Cluster, spec: &GroupSpec) -> Result<(String, Subscription)> {
+    let names = &cluster.config.names;
+    let topic = usable_topic(cluster, spec.topic()).await?;
+    let subscription = match spec.group() {
+        Some(group) => {
+            if let Some(marker_topic) = names.marker_topic(spec.topic(), group) {
+                marker::check_or_store(cluster, &marker_topic, spec).await?;
+            }
+            let name = names.subscription(spec.topic(), group);
+            let from_earliest = spec.start() == Start::Earliest;
+            Subscription { from_earliest, ..Subscription::durable(name, SubType::KeyShared) }
+        }
+        None if spec.topic().kind() == TopicKind::Inbox => {
+            Subscription { from_earliest: true, ..Subscription::private(SubType::Exclusive) }
+        }
+        // The broker holds delayed messages back only from shared subscriptions.
+        None => Subscription::private(SubType::Shared),
+    };
+    Ok((topic, subscription))
+}
+
+/// Attaches to a group as a consumer of this `kind`. A missing group is `NotFound`, and is not created.
+pub(crate) async fn attach_existing(
+    cluster: &Cluster,
+    spec: &GroupSpec,
+    kind: SubType,
+) -> Result<(TopicConsumer, Deliveries)> {
+    let Some(group) = spec.group() else { return Err(spec.not_found()) };
+    if !group_exists(cluster, spec.topic(), group).await? {
+        return Err(spec.not_found());
+    }
+    let names = &cluster.config.names;
+    let subscription = Subscription::durable(names.subscription(spec.topic(), group), kind);
+    TopicConsumer::attach(cluster, &names.topic(spec.topic()), &subscription, BUSY_WAIT).await
+}
+
+/// Subscribing would create a missing group. So this asks for a non-durable subscription of the group's name, which
+/// the broker refuses if a durable one has that name.
+async fn group_exists(cluster: &Cluster, topic: &Topic, group: &Group) -> Result<bool> {
+    if !topic_exists(cluster, topic).await? {
+        return Ok(false);
+    }
+    let names = &cluster.config.names;
+    let partitions = cluster.partitions(&names.topic(topic)).await?;
+    let name = names.subscription(topic, group);
+    let probe = Subscription { durable: false, ..Subscription::durable(name, SubType::Shared) };
+    match cluster.attach(&partitions[0], &probe).await {
+        Ok((consumer, _)) => {
+            consumer.close().await?;
+            sleep(REMOVAL_DELAY).await;
+            Ok(false)
+        }
+        Err(error) if Refusal::of(&error) == Some(Refusal::DurableSubscriptionExists) => Ok(true),
+        Err(error) => Err(error),
+    }
+}
+
+/// Deletes a group's subscription, and its `ordered` setting.
+pub(crate) async fn remove_group(cluster: &Cluster, spec: &GroupSpec) -> Result<()> {
+    let Some(group) = spec.group() else { return Ok(()) };
+    let names = &cluster.config.names;
+    if topic_exists(cluster, spec.topic()).await? {
+        let name = names.subscription(spec.topic(), group);
+        delete_subscription(cluster, &names.topic(spec.topic()), name, BUSY_WAIT).await?;
+    }
+    if let Some(marker_topic) = names.marker_topic(spec.topic(), group) {
+        let max_wait = cluster.config.settings.connect_timeout();
+        delete_subscription(cluster, &marker_topic, MARKER_SUBSCRIPTION, max_wait).await?;
+    }
+    Ok(())
+}
+
+/// It attaches as the exclusive consumer, so a subscription that has members is busy, and stays.
+async fn delete_subscription(cluster: &Cluster, topic: &str, name: &str, max_wait: Duration) -> Result<()> {
+    let subscription = Subscription::durable(name, SubType::Exclusive).of_existing_topic();
+    match TopicConsumer::attach(cluster, topic, &subscription, max_wait).await.optional()? {
+        Some((consumer, _)) => consumer.unsubscribe().await,
+        None => Ok(()),
+    }
+}

@@ -1,0 +1,14 @@
+//! Declaring, counting and removing groups, with the binary protocol alone.
+//!
+//! That protocol has few commands for administration, so most of this is done by attaching a consumer for a moment.
+
+mod backlog;
+mod groups;
+mod marker;
+mod topics;
+
+pub(crate) use backlog::backlog;
+pub(crate) use groups::{
+    BUSY_WAIT, attach_existing, declare_group, declare_topic, prepare_group, remove_group,
+};
+pub(crate) use topics::{topic_exists, usable_topic};

@@ -1,0 +1,233 @@
+//! The `Consumer`: receiving from every partition of a topic, and acking.
+//!
+//! It has no task of its own. The connections' tasks put entries into a channel, and `receive` unpacks them.
+//!
+//! - The broker sends only what it has permits for, and permits are renewed as messages are handed out. That bounds
+//!   the channel and the buffer.
+//! - `receive` holds the buffer's lock while it waits. `ack` takes only the lock of `unacked`, which is never held across
+//!   an `await`, so an ack never waits for a message.
+//! - Once a partition's consumer is lost, every `receive` fails, and the engine subscribes again.
+
+use std::{collections::VecDeque, mem, sync::Arc, time::Duration};
+
+use anymq_core::{Consumer, Error, Inbound, Result, Token, async_trait};
+use parking_lot::Mutex;
+use tokio::time::{Instant, timeout_at};
+
+use super::{
+    browse_end::BrowseEnd,
+    unacked::{Unacked, is_unacked},
+};
+use crate::{
+    connection::{Cluster, TopicConsumer},
+    error,
+    protocol::{
+        connection::{Deliveries, Delivery},
+        entry,
+    },
+};
+
+/// More permits than this make nothing faster.
+const MAX_PERMITS: usize = 1000;
+
+/// How often a subscriber checks a partitioned topic for new partitions.
+const GROWTH_CHECK_INTERVAL: Duration = Duration::from_secs(5);
+
+/// How often a browser checks whether the entries that it waits for are still there.
+const END_CHECK_INTERVAL: Duration = Duration::from_secs(1);
+
+pub(super) enum Mode {
+    /// Receives without end.
+    Subscribe,
+    /// Receives up to an end in each partition.
+    Browse(Vec<BrowseEnd>),
+}
+
+impl Mode {
+    fn has_ended(&self) -> bool {
+        match self {
+            Self::Subscribe => false,
+            Self::Browse(ends) => ends.iter().all(BrowseEnd::is_reached),
+        }
+    }
+
+    /// When to ask the broker next about what it does not announce. A topic without partitions cannot gain any.
+    fn next_check(&self, attached: &TopicConsumer) -> Option<Instant> {
+        match self {
+            Self::Subscribe if attached.is_partitioned() => Some(Instant::now() + GROWTH_CHECK_INTERVAL),
+            Self::Subscribe => None,
+            Self::Browse(_) => Some(Instant::now() + END_CHECK_INTERVAL),
+        }
+    }
+}
+
+pub(crate) struct PulsarConsumer {
+    cluster: Arc<Cluster>,
+    attached: TopicConsumer,
+    permits_per_partition: u32,
+    unacked: Mutex<Unacked>,
+    buffer: tokio::sync::Mutex<ReceiveBuffer>,
+}
+
+/// The state that only `receive` uses.
+struct ReceiveBuffer {
+    deliveries: Deliveries,
+    /// Unpacked messages, each with the index of its partition.
+    ready: VecDeque<(usize, Inbound)>,
+    /// Per partition, the permits that are used up and not yet renewed.
+    used_permits: Vec<u32>,
+    mode: Mode,
+    next_check: Option<Instant>,
+    failure: Option<Error>,
+}
+
+impl PulsarConsumer {
+    /// Gives the broker its first permits.
+    pub(super) fn start(
+        cluster: Arc<Cluster>,
+        attached: TopicConsumer,
+        deliveries: Deliveries,
+        prefetch: usize,
+        mode: Mode,
+    ) -> Self {
+        let partitions = attached.partitions().len();
+        let buffer = ReceiveBuffer {
+            deliveries,
+            ready: VecDeque::new(),
+            used_permits: vec![0; partitions],
+            next_check: mode.next_check(&attached),
+            mode,
+            failure: None,
+        };
+        let permits_per_partition = prefetch.min(MAX_PERMITS).div_ceil(partitions) as u32;
+        attached.permit_each(permits_per_partition);
+        Self { cluster, attached, permits_per_partition, unacked: Mutex::default(), buffer: buffer.into() }
+    }
+
+    fn accept(&self, buffer: &mut ReceiveBuffer, received: Result<Delivery>) {
+        match received {
+            Ok(delivery) => self.unpack(buffer, delivery),
+            Err(failure) => buffer.failure = Some(failure),
+        }
+    }
+
+    /// Makes an entry's messages ready, but for those that were acked before.
+    fn unpack(&self, buffer: &mut ReceiveBuffer, delivery: Delivery) {
+        if let Mode::Browse(ends) = &mut buffer.mode
+            && !ends[delivery.partition].admit(delivery.position())
+        {
+            return;
+        }
+        let permits = delivery.message_count();
+        let Delivery { partition, id, ack_set, payload } = delivery;
+        let messages = entry::unpack(&id, payload);
+        let count = messages.len();
+        if count == 1 {
+            // A batch that stayed packed is handed out as one message, but has used a permit for each that it holds.
+            buffer.used_permits[partition] = buffer.used_permits[partition].saturating_add(permits - 1);
+        }
+        let first_position = self.unacked.lock().add(partition, &id, count, &ack_set);
+        let lease = self.attached.partitions()[partition].lease();
+        for (index, message) in messages.into_iter().enumerate() {
+            if is_unacked(&ack_set, count, index) {
+                let token = lease.token(first_position + index as u64);
+                buffer.ready.push_back((partition, Inbound::new(message, token)));
+            }
+        }
+    }
+
+    /// Takes up to `max` ready messages, and renews a partition's permits whenever half of them are used.
+    fn hand_out(&self, buffer: &mut ReceiveBuffer, max: usize) -> Vec<Inbound> {
+        let count = max.min(buffer.ready.len());
+        let mut messages = Vec::with_capacity(count);
+        for (partition, inbound) in buffer.ready.drain(..count) {
+            let used = &mut buffer.used_permits[partition];
+            *used = used.saturating_add(1);
+            if *used >= self.permits_per_partition.div_ceil(2) {
+                self.attached.partitions()[partition].permit(mem::take(used));
+            }
+            messages.push(inbound);
+        }
+        messages
+    }
+
+    async fn check_broker(&self, buffer: &mut ReceiveBuffer) -> Result<()> {
+        match &mut buffer.mode {
+            Mode::Subscribe => self.check_growth().await?,
+            Mode::Browse(ends) => self.check_ends(ends).await?,
+        }
+        buffer.next_check = buffer.mode.next_check(&self.attached);
+        Ok(())
+    }
+
+    /// Fails if the topic has gained partitions, so that the engine subscribes again, to all of them.
+    async fn check_growth(&self) -> Result<()> {
+        let topic = self.attached.topic();
+        if self.cluster.has_grown(topic, self.attached.partitions().len()).await {
+            return Err(error::unavailable(format!("{topic} has gained partitions")));
+        }
+        Ok(())
+    }
+
+    /// Ends the partitions whose whole backlog this consumer holds. Entries can leave a backlog without being
+    /// delivered: expired ones, and transactions' markers.
+    async fn check_ends(&self, ends: &mut [BrowseEnd]) -> Result<()> {
+        for (index, end) in ends.iter_mut().enumerate() {
+            if end.is_reached() {
+                continue;
+            }
+            let backlog = self.attached.partitions()[index].backlog().await?;
+            if backlog <= self.unacked.lock().count(index) {
+                end.mark_reached();
+            }
+        }
+        Ok(())
+    }
+}
+
+#[async_trait]
+impl Consumer for PulsarConsumer {
+    async fn receive(&self, max: usize) -> Result<Vec<Inbound>> {
+        let buffer = &mut *self.buffer.lock().await;
+        loop {
+            if buffer.next_check.is_some_and(|at| at <= Instant::now()) {
+                // Boxed, so that this large and rare future is no part of every receive's future.
+                Box::pin(self.check_broker(buffer)).await?;
+            }
+            while buffer.ready.len() < max
+                && let Ok(received) = buffer.deliveries.try_recv()
+            {
+                self.accept(buffer, received);
+            }
+            if let Some(failure) = &buffer.failure {
+                return Err(failure.clone());
+            }
+            if buffer.mode.has_ended() || !buffer.ready.is_empty() {
+                return Ok(self.hand_out(buffer, max));
+            }
+            let received = match buffer.next_check {
+                Some(at) => match timeout_at(at, buffer.deliveries.recv()).await {
+                    Ok(received) => received,
+                    Err(_) => continue,
+                },
+                None => buffer.deliveries.recv().await,
+            };
+            self.accept(buffer, received.ok_or_else(error::closed)?);
+        }
+    }
+
+    fn ack(&self, token: Token) {
+        // The lock is held until the ack is queued, so that `close` cannot come in between.
+        let mut unacked = self.unacked.lock();
+        if let Some((partition, id)) = unacked.ack(token.position()) {
+            self.attached.partitions()[partition].ack(id);
+        }
+    }
+
+    async fn close(&self) -> Result<()> {
+        for (partition, id) in self.unacked.lock().drain_partial() {
+            self.attached.partitions()[partition].ack(id);
+        }
+        self.attached.close().await
+    }
+}

@@ -1,0 +1,34 @@
+//! Subscribing and browsing.
+
+mod browse_end;
+mod consumer;
+mod unacked;
+
+use std::sync::Arc;
+
+use anymq_core::{GroupSpec, Result};
+use futures::future::try_join_all;
+use pulsar::SubType;
+
+use self::{
+    browse_end::BrowseEnd,
+    consumer::{Mode, PulsarConsumer},
+};
+use crate::{
+    admin,
+    connection::{Cluster, TopicConsumer},
+};
+
+pub(crate) async fn subscribe(cluster: &Arc<Cluster>, spec: &GroupSpec) -> Result<PulsarConsumer> {
+    let (topic, subscription) = admin::prepare_group(cluster, spec).await?;
+    let (attached, deliveries) =
+        TopicConsumer::attach(cluster, &topic, &subscription, admin::BUSY_WAIT).await?;
+    Ok(PulsarConsumer::start(cluster.clone(), attached, deliveries, spec.prefetch(), Mode::Subscribe))
+}
+
+pub(crate) async fn browse(cluster: &Arc<Cluster>, spec: &GroupSpec) -> Result<PulsarConsumer> {
+    // An exclusive consumer gets everything in order, delayed or not, and has no limit on unacked messages.
+    let (attached, deliveries) = admin::attach_existing(cluster, spec, SubType::Exclusive).await?;
+    let ends = try_join_all(attached.partitions().iter().map(BrowseEnd::find)).await?;
+    Ok(PulsarConsumer::start(cluster.clone(), attached, deliveries, spec.prefetch(), Mode::Browse(ends)))
+}

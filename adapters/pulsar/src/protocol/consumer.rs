@@ -1,0 +1,193 @@
+//! A consumer, as the broker knows it: it is attached to one subscription of one partition.
+
+use std::sync::{
+    Arc,
+    atomic::{AtomicBool, Ordering::Relaxed},
+};
+
+use anymq_core::{Lease, Result};
+use pulsar::{
+    SubType,
+    proto::{
+        BaseCommand, CommandCloseConsumer, CommandConsumerStats, CommandFlow, CommandGetLastMessageId,
+        CommandSubscribe, CommandUnsubscribe, KeySharedMeta, MessageIdData,
+        command_subscribe::InitialPosition,
+    },
+};
+
+use super::{
+    command::command,
+    connection::{Connection, Listener, Position},
+};
+use crate::error;
+
+/// Which subscription to attach to, and how. It is created if it is missing.
+#[derive(Clone)]
+pub(crate) struct Subscription {
+    pub(crate) name: String,
+    pub(crate) kind: SubType,
+    pub(crate) durable: bool,
+    pub(crate) from_earliest: bool,
+    /// A non-durable subscription starts at this entry, or just after it.
+    pub(crate) start: Option<Position>,
+    pub(crate) creates_topic: bool,
+}
+
+impl Subscription {
+    pub(crate) fn durable(name: &str, kind: SubType) -> Self {
+        Self {
+            name: name.into(),
+            kind,
+            durable: true,
+            from_earliest: false,
+            start: None,
+            creates_topic: true,
+        }
+    }
+
+    /// One with a new name, which the broker deletes when its consumer leaves.
+    pub(crate) fn private(kind: SubType) -> Self {
+        Self { durable: false, ..Self::durable(&format!("anymq-{}", uuid::Uuid::new_v4().simple()), kind) }
+    }
+
+    /// Makes attaching fail if the topic is missing.
+    pub(crate) fn of_existing_topic(self) -> Self {
+        Self { creates_topic: false, ..self }
+    }
+}
+
+/// Where a subscription's backlog begins and ends.
+pub(crate) struct BacklogRange {
+    /// Every entry up to this one is acked. Not every broker tells it.
+    pub(crate) acked: Option<Position>,
+    /// The entry that was written last.
+    pub(crate) last: Position,
+}
+
+/// It gets nothing before [`permit`](Self::permit).
+///
+/// Dropping it closes the consumer, which gives back what it has not acked. That holds while it is being attached too,
+/// so a subscribe that is given up leaves no member behind.
+pub(crate) struct PartitionConsumer {
+    connection: Arc<Connection>,
+    partition: String,
+    id: u64,
+    lease: Lease,
+    is_detached: AtomicBool,
+}
+
+impl PartitionConsumer {
+    /// `connection` leads to the broker that serves the partition.
+    pub(crate) async fn attach(
+        connection: Arc<Connection>,
+        partition: &str,
+        subscription: &Subscription,
+        client_name: &str,
+        listener: Listener,
+    ) -> Result<Self> {
+        let id = connection.new_id();
+        let lease = listener.lease.clone();
+        connection.add_consumer(id, listener)?;
+        let consumer =
+            Self { connection, partition: partition.into(), id, lease, is_detached: AtomicBool::new(false) };
+        let initial_position =
+            if subscription.from_earliest { InitialPosition::Earliest } else { InitialPosition::Latest };
+        let build = |request_id| {
+            command!(Subscribe, subscribe: CommandSubscribe {
+                topic: partition.into(),
+                subscription: subscription.name.clone(),
+                sub_type: subscription.kind.into(),
+                consumer_id: id,
+                request_id,
+                // Key_Shared assigns keys to a member by its name, so each needs its own.
+                consumer_name: Some(format!("{client_name}-{:08x}", fastrand::u32(..))),
+                durable: Some(subscription.durable),
+                initial_position: Some(initial_position.into()),
+                start_message_id: subscription.start.map(|start| {
+                    MessageIdData { ledger_id: start.ledger, entry_id: start.entry, ..Default::default() }
+                }),
+                force_topic_creation: Some(subscription.creates_topic),
+                key_shared_meta: (subscription.kind == SubType::KeyShared).then(KeySharedMeta::default),
+                ..Default::default()
+            })
+        };
+        consumer.connection.request(build, |answer| answer.success).await?;
+        Ok(consumer)
+    }
+
+    pub(crate) fn partition(&self) -> &str {
+        &self.partition
+    }
+
+    /// Revoked when the broker takes back what it has delivered.
+    pub(crate) fn lease(&self) -> &Lease {
+        &self.lease
+    }
+
+    /// Lets the broker send this many more messages.
+    pub(crate) fn permit(&self, message_permits: u32) {
+        let flow = CommandFlow { consumer_id: self.id, message_permits };
+        self.connection.send_command(command!(Flow, flow: flow));
+    }
+
+    pub(crate) fn ack(&self, id: MessageIdData) {
+        self.connection.ack(self.id, id);
+    }
+
+    /// How many entries the subscription has not acked.
+    pub(crate) async fn backlog(&self) -> Result<u64> {
+        let build = |request_id| {
+            let query = CommandConsumerStats { request_id, consumer_id: self.id };
+            command!(ConsumerStats, consumer_stats: query)
+        };
+        let stats = self.connection.request(build, |answer| answer.consumer_stats_response).await?;
+        stats.msg_backlog.ok_or_else(|| error::refused(stats.error_code(), stats.error_message()))
+    }
+
+    pub(crate) async fn backlog_range(&self) -> Result<BacklogRange> {
+        let build = |request_id| {
+            let query = CommandGetLastMessageId { request_id, consumer_id: self.id };
+            command!(GetLastMessageId, get_last_message_id: query)
+        };
+        let answer = self.connection.request(build, |answer| answer.get_last_message_id_response).await?;
+        Ok(BacklogRange {
+            acked: answer.consumer_mark_delete_position.as_ref().map(Position::of),
+            last: Position::of(&answer.last_message_id),
+        })
+    }
+
+    /// Leaves the subscription. The broker has every earlier ack when this succeeds.
+    pub(crate) async fn close(&self) -> Result<()> {
+        self.detach(|request_id| self.close_command(request_id)).await
+    }
+
+    /// Deletes the subscription.
+    pub(crate) async fn unsubscribe(&self) -> Result<()> {
+        let build = |request_id| {
+            let unsubscribe = CommandUnsubscribe { consumer_id: self.id, request_id };
+            command!(Unsubscribe, unsubscribe: unsubscribe)
+        };
+        self.detach(build).await
+    }
+
+    async fn detach(&self, build: impl FnOnce(u64) -> BaseCommand) -> Result<()> {
+        if !self.is_detached.load(Relaxed) {
+            self.connection.request(build, |answer| answer.success).await?;
+            self.is_detached.store(true, Relaxed);
+        }
+        Ok(())
+    }
+
+    fn close_command(&self, request_id: u64) -> BaseCommand {
+        command!(CloseConsumer, close_consumer: CommandCloseConsumer { consumer_id: self.id, request_id })
+    }
+}
+
+impl Drop for PartitionConsumer {
+    fn drop(&mut self) {
+        self.connection.remove_consumer(self.id);
+        if !*self.is_detached.get_mut() {
+            self.connection.send_command(self.close_command(self.connection.new_id()));
+        }
+    }
+}

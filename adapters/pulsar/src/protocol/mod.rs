@@ -1,0 +1,14 @@
+//! Pulsar's binary protocol, as spoken with one broker. Only the commands' types come from the `pulsar` crate.
+//!
+//! The broker stores *entries*. An entry is one message or a batch of them, and is delivered and acked as a whole.
+
+pub(crate) mod batch;
+mod command;
+pub(crate) mod connection;
+pub(crate) mod consumer;
+pub(crate) mod entry;
+mod frame;
+pub(crate) mod lookup;
+mod lossy_utf8;
+pub(crate) mod producer;
+pub(crate) mod socket;

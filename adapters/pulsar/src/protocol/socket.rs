@@ -1,0 +1,108 @@
+//! Opening a socket to a broker, and logging in.
+
+use std::io;
+
+use anymq_core::Result;
+use bytes::BytesMut;
+use pulsar::{
+    message::Message,
+    proto::{BaseCommand, CommandConnect},
+};
+use rustls::pki_types::ServerName;
+use tokio::{
+    io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt},
+    net::TcpStream,
+};
+use tokio_rustls::TlsConnector;
+
+use super::{command::command, frame};
+use crate::{config::Config, error};
+
+/// The oldest version that has every command used here.
+const PROTOCOL_VERSION: i32 = 12;
+
+/// The size limit of a broker that announces none.
+const DEFAULT_MAX_MESSAGE_BYTES: usize = 5 << 20;
+
+/// How much one read from the socket has room for, at least.
+const READ_BYTES: usize = 64 << 10;
+
+/// A TCP stream, with or without TLS.
+pub(super) trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
+
+impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
+
+/// A socket whose broker has accepted the login.
+pub(crate) struct Socket {
+    pub(super) stream: Box<dyn Stream>,
+    /// What was read beyond the answer to the login.
+    pub(super) unread: BytesMut,
+    pub(super) address: String,
+    pub(super) max_message_bytes: usize,
+}
+
+impl Socket {
+    /// Connects to `host:port`. If that is a proxy, `proxy_to` is the broker that it should lead to.
+    pub(crate) async fn connect(config: &Config, address: &str, proxy_to: Option<&str>) -> Result<Self> {
+        let failed = |why| error::handshake(address, &why);
+        let mut stream = open_stream(config, address).await.map_err(failed)?;
+        let mut unread = BytesMut::new();
+        let answer = log_in(config, proxy_to, &mut stream, &mut unread).await.map_err(failed)?;
+        if let Some(connected) = answer.connected {
+            let announced = connected.max_message_size.and_then(|size| size.try_into().ok());
+            let max_message_bytes = announced.unwrap_or(DEFAULT_MAX_MESSAGE_BYTES);
+            Ok(Self { stream, unread, address: address.into(), max_message_bytes })
+        } else if let Some(refusal) = answer.error {
+            Err(error::refused(refusal.error(), &refusal.message).context(address))
+        } else {
+            Err(error::unreachable(address, "it does not answer as Pulsar does"))
+        }
+    }
+}
+
+async fn open_stream(config: &Config, address: &str) -> io::Result<Box<dyn Stream>> {
+    let stream = TcpStream::connect(address).await?;
+    stream.set_nodelay(true)?;
+    let Some(tls) = &config.tls else { return Ok(Box::new(stream)) };
+    let host = address.rsplit_once(':').map_or(address, |(host, _)| host).trim_matches(['[', ']']);
+    let name = ServerName::try_from(host.to_owned()).map_err(io::Error::other)?;
+    Ok(Box::new(TlsConnector::from(tls.clone()).connect(name, stream).await?))
+}
+
+/// Sends the login, and gives the broker's answer.
+async fn log_in(
+    config: &Config,
+    proxy_to: Option<&str>,
+    stream: &mut Box<dyn Stream>,
+    unread: &mut BytesMut,
+) -> io::Result<BaseCommand> {
+    let connect = CommandConnect {
+        client_version: concat!("anymq-v", env!("CARGO_PKG_VERSION")).into(),
+        protocol_version: Some(PROTOCOL_VERSION),
+        auth_method_name: config.login.as_ref().map(|login| login.method.into()),
+        auth_data: config.login.as_ref().map(|login| login.data.expose().into()),
+        proxy_to_broker_url: proxy_to.map(String::from),
+        ..Default::default()
+    };
+    let mut out = BytesMut::new();
+    frame::encode(&command!(Connect, connect: connect), None, &mut out);
+    stream.write_all(&out).await?;
+    stream.flush().await?;
+    Ok(read_frame(stream, unread).await?.command)
+}
+
+/// Gives the next frame. It loses nothing when dropped.
+pub(super) async fn read_frame(
+    stream: &mut (impl AsyncRead + Unpin),
+    unread: &mut BytesMut,
+) -> io::Result<Message> {
+    loop {
+        if let Some(frame) = frame::decode(unread)? {
+            return Ok(frame);
+        }
+        unread.reserve(READ_BYTES);
+        if stream.read_buf(unread).await? == 0 {
+            return Err(io::Error::other("the other side hung up"));
+        }
+    }
+}
