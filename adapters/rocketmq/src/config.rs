@@ -4,6 +4,7 @@ use std::{collections::HashMap, num::NonZeroU16, time::Duration};
 
 use anymq_core::{
     Error, ErrorKind, Group, GroupSpec, Result, Settings, Topic, TopicKind,
+    adapter::rustls_config,
     settings::{Address, Schemes, Secret, Section, Tls, Url},
 };
 use serde::{Deserialize, Deserializer, de::Error as _};
@@ -14,7 +15,7 @@ const SCHEMES: Schemes = Schemes::new("rocketmq", 9876).with_tls("rocketmq+ssl",
 
 const DEFAULT_QUEUES: u16 = 4;
 
-/// A member keeps one request per queue with the broker, and the client takes 512 at a time.
+/// A member keeps one request open for each queue, and the client crate allows 512 on a socket.
 const MAX_QUEUES: u16 = 256;
 
 #[derive(Default, Deserialize)]
@@ -24,21 +25,21 @@ struct BackendTable {
     username: Option<String>,
     password: Option<Secret>,
     tls: Option<Tls>,
-    partitions: Option<Queues>,
+    partitions: Option<QueueCount>,
 }
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 struct TopicTable {
-    topic: Option<Physical<{ names::MAX_TOPIC }>>,
-    groups: HashMap<Group, Physical<{ names::MAX_GROUP }>>,
-    partitions: Option<Queues>,
+    topic: Option<PhysicalName<{ names::MAX_TOPIC }>>,
+    groups: HashMap<Group, PhysicalName<{ names::MAX_GROUP }>>,
+    partitions: Option<QueueCount>,
 }
 
 #[derive(Clone, Copy, Debug)]
-struct Queues(u16);
+struct QueueCount(u16);
 
-impl<'de> Deserialize<'de> for Queues {
+impl<'de> Deserialize<'de> for QueueCount {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         match NonZeroU16::deserialize(deserializer)?.get() {
             count @ ..=MAX_QUEUES => Ok(Self(count)),
@@ -49,9 +50,9 @@ impl<'de> Deserialize<'de> for Queues {
 
 /// A name that is used on the broker as it is.
 #[derive(Debug)]
-struct Physical<const MAX: usize>(String);
+struct PhysicalName<const MAX: usize>(String);
 
-impl<'de, const MAX: usize> Deserialize<'de> for Physical<MAX> {
+impl<'de, const MAX: usize> Deserialize<'de> for PhysicalName<MAX> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let name = String::deserialize(deserializer)?;
         let allowed = |c: char| c.is_ascii_alphanumeric() || "_-%|".contains(c);
@@ -69,13 +70,11 @@ impl<'de, const MAX: usize> Deserialize<'de> for Physical<MAX> {
 
 #[derive(Debug)]
 pub(crate) struct Config {
+    pub(crate) settings: Settings,
     pub(crate) name_servers: Address,
+    /// The access key and the secret key.
     pub(crate) credentials: Option<(String, Secret)>,
-    pub(crate) client_name: String,
-    pub(crate) create_topics: bool,
-    /// How long the broker may take over an ordinary request.
-    pub(crate) timeout: Duration,
-    queues: u16,
+    default_queues: u16,
     topics: HashMap<String, TopicTable>,
 }
 
@@ -85,8 +84,13 @@ impl Config {
         let table: BackendTable = section.parse()?;
         let url = table.url.unwrap_or_else(|| "127.0.0.1:9876".into());
         let name_servers = url.resolve(section, SCHEMES, table.tls)?.hosts_only(section)?;
+        if let Some(tls) = name_servers.tls() {
+            // Each socket reads the files again. This reports one that cannot be used as a mistake in the settings.
+            rustls_config(tls, section)?;
+        }
         let username = table.username.filter(|name| !name.is_empty());
-        let credentials = match (username, table.password.filter(|secret| !secret.expose().is_empty())) {
+        let password = table.password.filter(|secret| !secret.expose().is_empty());
+        let credentials = match (username, password) {
             (Some(access_key), Some(secret_key)) => Some((access_key, secret_key)),
             (None, None) => None,
             (Some(_), None) => {
@@ -99,14 +103,17 @@ impl Config {
         let topics = settings.topics(Section::parse)?;
         check_groups(&topics)?;
         Ok(Self {
+            settings: settings.clone(),
             name_servers,
             credentials,
-            client_name: settings.client_name().into(),
-            create_topics: settings.create_topics(),
-            timeout: settings.connect_timeout(),
-            queues: table.partitions.map_or(DEFAULT_QUEUES, |queues| queues.0),
+            default_queues: table.partitions.map_or(DEFAULT_QUEUES, |queues| queues.0),
             topics,
         })
+    }
+
+    /// How long the broker may take over an ordinary request.
+    pub(crate) fn request_timeout(&self) -> Duration {
+        self.settings.connect_timeout()
     }
 
     /// The topic's name on the broker.
@@ -119,11 +126,11 @@ impl Config {
         match (self.foreign_group(spec), spec.group()) {
             (Some(name), _) => name.into(),
             (None, Some(group)) => names::physical(&spec.topic().scoped(group), names::MAX_GROUP),
-            (None, None) => names::READERS.into(),
+            (None, None) => names::BUILT_IN_GROUP.into(),
         }
     }
 
-    /// The name that `groups` gives this group.
+    /// The name that the key `groups` gives this group, so that it joins a group of another application.
     pub(crate) fn foreign_group(&self, spec: &GroupSpec) -> Option<&str> {
         Some(&self.topics.get(spec.topic().as_str())?.groups.get(spec.group()?)?.0)
     }
@@ -133,7 +140,7 @@ impl Config {
         match topic.kind() {
             TopicKind::Plain => {
                 let own = self.topics.get(topic.as_str()).and_then(|table| table.partitions);
-                own.map_or(self.queues, |queues| queues.0)
+                own.map_or(self.default_queues, |queues| queues.0)
             }
             _ => 1,
         }
@@ -141,12 +148,14 @@ impl Config {
 }
 
 fn physical_topic(topics: &HashMap<String, TopicTable>, topic: &str) -> String {
-    let given = topics.get(topic).and_then(|table| table.topic.as_ref());
-    given.map_or_else(|| names::physical(topic, names::MAX_TOPIC), |name| name.0.clone())
+    match topics.get(topic).and_then(|table| table.topic.as_ref()) {
+        Some(name) => name.0.clone(),
+        None => names::physical(topic, names::MAX_TOPIC),
+    }
 }
 
 /// Refuses a group that is given two topics. The broker lists a group's members without their topics, so each topic's
-/// queues would be dealt out among the readers of both.
+/// queues would be divided among the readers of both.
 fn check_groups(topics: &HashMap<String, TopicTable>) -> Result<()> {
     let mut uses: Vec<(&str, &str)> = Vec::new();
     for (topic, table) in topics {

@@ -1,46 +1,68 @@
-//! The client's failures and the broker's refusals, as anymq's errors. The client's own texts name no cause.
+//! Socket failures and the broker's refusals, as anymq's errors. No other module reads the broker's codes or its text.
 
-use std::{error::Error as StdError, fmt::Display, io};
+use std::{error::Error as StdError, fmt::Display, io, iter};
 
 use anymq_core::{Error, ErrorKind, Result};
 use rocketmq_protocol::code::response_code::ResponseCode;
 use rocketmq_transport::api::TransportError;
 
-const MAX_REMARK: usize = 300;
+const MAX_REMARK_BYTES: usize = 300;
 
 pub(crate) fn unavailable(text: impl Into<String>) -> Error {
     Error::new(ErrorKind::Unavailable, text)
 }
 
 pub(crate) fn unreachable(address: &str, why: impl Display) -> Error {
-    let mend = "check that it runs, and `backends.rocketmq.url`";
-    unavailable(format!("cannot reach RocketMQ at {address}: {why}; {mend}"))
+    let hint = "check that it runs, and `backends.rocketmq.url`";
+    unavailable(format!("cannot reach RocketMQ at {address}: {why}; {hint}"))
 }
 
+pub(crate) fn no_answer(address: &str) -> Error {
+    unreachable(address, "it does not answer")
+}
+
+pub(crate) fn socket_closed(address: &str) -> Error {
+    unreachable(address, "the connection was closed")
+}
+
+/// A failure of the client crate's socket. The crate's own text names no cause, so the I/O error is looked for.
 pub(crate) fn transport(address: &str, error: TransportError) -> Error {
-    let mut causes =
-        std::iter::successors(Some(&error as &(dyn StdError + 'static)), |&cause| cause.source());
-    let io = causes.find_map(|cause| cause.downcast_ref::<io::Error>());
-    let tls = io.and_then(|io| io.get_ref()?.downcast_ref::<rustls::Error>());
-    let mapped = match (tls, io) {
-        (Some(tls), _) => Error::new(
-            ErrorKind::Auth,
-            format!(
-                "TLS with RocketMQ at {address} failed: {tls}; check the host name and `backends.rocketmq.tls`"
-            ),
-        ),
-        (None, Some(io)) => unreachable(address, io),
-        (None, None) => unreachable(address, "the connection failed"),
+    let mut causes = iter::successors(Some(&error as &(dyn StdError + 'static)), |&cause| cause.source());
+    let mapped = match causes.find_map(|cause| cause.downcast_ref::<io::Error>()) {
+        Some(io) => unreachable(address, io),
+        None => unreachable(address, "the connection failed"),
     };
     mapped.with_source(error)
 }
 
-/// An answer other than success.
-pub(crate) fn refusal(code: i32, remark: &str) -> Error {
+/// A failure to open a TLS socket. No request has been sent on it.
+pub(crate) fn handshake(address: &str, error: io::Error) -> Error {
+    let mapped = match error.get_ref().and_then(|cause| cause.downcast_ref::<rustls::Error>()) {
+        Some(tls) => {
+            let hint = "check the host name and `backends.rocketmq.tls`";
+            Error::new(ErrorKind::Auth, format!("TLS with RocketMQ at {address} failed: {tls}; {hint}"))
+        }
+        None => unreachable(address, &error),
+    };
+    mapped.with_source(error)
+}
+
+/// Fails unless a response with this code is a success. A pull that found nothing is one.
+pub(crate) fn check_response(code: i32, remark: &str) -> Result<()> {
+    use ResponseCode as C;
+    match ResponseCode::from(code) {
+        C::Success | C::PullNotFound | C::PullRetryImmediately | C::PullOffsetMoved => Ok(()),
+        _ => Err(refusal(code, remark)),
+    }
+}
+
+fn refusal(code: i32, remark: &str) -> Error {
     use ResponseCode as C;
     let denied =
         (ErrorKind::Auth, "; check `backends.rocketmq.username`, `password` and the user's permissions");
-    let (kind, mend) = match ResponseCode::from(code) {
+    let (kind, hint) = match ResponseCode::from(code) {
+        // The broker does not list a group's members as empty. It fails, and only the text tells why.
+        _ if remark.contains("no consumer for this group") => (ErrorKind::NotFound, ""),
         C::NoPermission => denied,
         // The first generation of access control has no code of its own.
         C::SystemError if remark.contains("AclException") => denied,
@@ -62,8 +84,8 @@ pub(crate) fn refusal(code: i32, remark: &str) -> Error {
         }
         _ => (ErrorKind::Backend, ""),
     };
-    let remark = &remark[..remark.floor_char_boundary(MAX_REMARK)];
-    Error::new(kind, format!("RocketMQ answered with code {code}, {remark:?}{mend}"))
+    let remark = &remark[..remark.floor_char_boundary(MAX_REMARK_BYTES)];
+    Error::new(kind, format!("RocketMQ answered with code {code}, {remark:?}{hint}"))
 }
 
 pub(crate) fn unreadable(what: &str) -> Error {
@@ -73,16 +95,12 @@ pub(crate) fn unreadable(what: &str) -> Error {
     )
 }
 
-pub(crate) fn cannot_start(source: impl StdError + Send + Sync + 'static) -> Error {
-    Error::new(ErrorKind::Backend, "cannot start the RocketMQ client").with_source(source)
+pub(crate) fn cannot_encode(source: impl StdError + Send + Sync + 'static) -> Error {
+    Error::new(ErrorKind::Backend, "cannot sign or encode a request to RocketMQ").with_source(source)
 }
 
-/// RoundRobin `NotFound` into `None`.
-pub(crate) fn optional<T>(result: Result<T>) -> Result<Option<T>> {
-    match result {
-        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
-        other => other.map(Some),
-    }
+pub(crate) fn cannot_start(source: impl StdError + Send + Sync + 'static) -> Error {
+    Error::new(ErrorKind::Backend, "cannot start the RocketMQ client").with_source(source)
 }
 
 #[cfg(test)]
@@ -93,7 +111,15 @@ mod tests {
     fn a_send_that_was_not_flushed_or_replicated_is_a_temporary_failure() {
         for code in [10, 11, 12] {
             assert!(refusal(code, "").is_temporary(), "{code}");
+            assert!(refusal(code, "").may_be_stored(), "{code}");
         }
+    }
+
+    #[test]
+    fn a_system_error_is_classified_by_its_remark() {
+        let remarks = ["no consumer for this group, g", "org.apache.AclException: no", "disk full"];
+        let kinds = remarks.map(|remark| refusal(ResponseCode::SystemError as i32, remark).kind());
+        assert_eq!(kinds, [ErrorKind::NotFound, ErrorKind::Auth, ErrorKind::Unavailable]);
     }
 
     #[test]

@@ -1,29 +1,34 @@
 //! The Apache RocketMQ backend of anymq. It needs RocketMQ 5.x.
 //!
-//! It sends the broker's requests through the connections of `rocketmq-client-rust`, and leaves that crate's producer
-//! and consumers aside: they hide a dead broker, close slowly, and let two members read one queue in a rebalance.
+//! From `rocketmq-client-rust` it takes the sockets without TLS, the signing of requests, and the encoding and decoding
+//! of frames. It leaves that crate's producer and consumers aside: they hide a dead broker, close slowly, and let two
+//! members read one queue in a rebalance.
+//!
+//! Each module imports only those above it:
+//!
+//! | Module | Job |
+//! |---|---|
+//! | `error` | Classifies socket failures and the broker's refusals |
+//! | `names` | Gives topics and groups their names on the broker |
+//! | `config` | Reads the settings |
+//! | `protocol` | Sockets, and the requests to name servers and brokers |
+//! | `mapping` | Turns a message into RocketMQ's fields, and back |
+//! | `connection` | Reaches the brokers, finds routes, and holds what is shared |
+//! | `admin` | Declares, removes, counts backlogs, finds stale inboxes |
+//! | `publish` | Chooses queues and sends |
+//! | `consume` | Subscribes, browses, rebalances and commits |
 
 #![recursion_limit = "256"]
 
 mod admin;
-mod broadcast;
-mod browse;
-mod client;
-mod compression;
 mod config;
 mod connection;
-mod consumer;
+mod consume;
 mod error;
-mod feed;
-mod groups;
-mod inbox;
 mod mapping;
-mod member;
 mod names;
-mod publisher;
-mod queue;
-mod request;
-mod topics;
+mod protocol;
+mod publish;
 
 use std::sync::Arc;
 
@@ -32,7 +37,7 @@ use anymq_core::{
     Settings, Support, Topic, async_trait,
 };
 
-use crate::{config::Config, connection::Connection, publisher::Publisher};
+use crate::{config::Config, connection::Connection, publish::Publisher};
 
 /// Apache RocketMQ, chosen by `backend = "rocketmq"`.
 #[derive(Clone, Debug, Default)]
@@ -46,12 +51,8 @@ impl Backend for RocketMqBackend {
     }
 
     async fn connect(&self, settings: &Settings) -> Result<Arc<dyn MessageQueue>> {
-        let connection = Arc::new(Connection::new(Config::read(settings)?)?);
-        if let Err(error) = admin::greet(&connection, settings).await {
-            connection.close().await;
-            return Err(error);
-        }
-        Ok(Arc::new(RocketMqQueue { connection, publisher: Publisher::default() }))
+        let connection = Arc::new(Connection::open(Config::read(settings)?).await?);
+        Ok(Arc::new(RocketMqQueue { publisher: Publisher::new(connection.clone()), connection }))
     }
 }
 
@@ -72,22 +73,15 @@ impl MessageQueue for RocketMqQueue {
     }
 
     async fn publish(&self, batch: Outbound) -> Receipts {
-        self.publisher.publish(&self.connection, &batch).await
+        self.publisher.publish(&batch).await
     }
 
     async fn subscribe(&self, group: &GroupSpec) -> Result<Box<dyn Consumer>> {
-        Ok(Box::new(match group.group() {
-            Some(_) => member::join(&self.connection, group).await?,
-            None => broadcast::listen(&self.connection, group).await?,
-        }))
+        consume::subscribe(&self.connection, group).await
     }
 
     async fn declare(&self, what: &Resource) -> Result<()> {
-        match what {
-            Resource::Topic(topic) => topics::open(&self.connection, topic).await.map(drop),
-            Resource::Group(group) => groups::declare(&self.connection, group).await.map(drop),
-            _ => Err(what.unsupported()),
-        }
+        admin::declare(&self.connection, what).await
     }
 
     async fn remove(&self, what: &Resource) -> Result<()> {
@@ -95,24 +89,49 @@ impl MessageQueue for RocketMqQueue {
     }
 
     async fn browse(&self, group: &GroupSpec) -> Result<Box<dyn Consumer>> {
-        Ok(Box::new(browse::open(&self.connection, group).await?))
+        consume::browse(&self.connection, group).await
     }
 
     async fn backlog(&self, group: &GroupSpec) -> Result<u64> {
-        let waiting = groups::waiting(&self.connection, group).await?;
-        Ok(waiting.iter().map(|(_, offsets)| offsets.end - offsets.start).sum())
+        admin::backlog(&self.connection, group).await
     }
 
     async fn stale_inboxes(&self) -> Result<Vec<Topic>> {
-        inbox::stale(&self.connection).await
+        admin::stale_inboxes(&self.connection).await
     }
 
     async fn ping(&self) -> Result<()> {
-        admin::ping(&self.connection).await.map(drop)
+        self.connection.ping().await.map(drop)
     }
 
     async fn close(&self) -> Result<()> {
         self.connection.close().await;
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use anymq_core::{ErrorKind, settings::Section};
+    use rustls::crypto::CryptoProvider;
+    use serde_json::json;
+    use tokio::{io::AsyncReadExt, net::TcpListener};
+
+    use super::*;
+
+    /// No other test of this crate may install a provider, since they all share one process.
+    #[tokio::test]
+    async fn tls_leaves_the_choice_of_a_process_wide_provider_to_the_program() {
+        const TLS_HANDSHAKE: u8 = 22;
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let url = format!("rocketmq+ssl://{}", listener.local_addr().unwrap());
+        let settings = Settings::new(Section::new(json!({ "url": url })));
+        let hang_up = async { listener.accept().await.unwrap().0.read_u8().await.unwrap() };
+
+        let (connected, first_byte) = tokio::join!(RocketMqBackend.connect(&settings), hang_up);
+
+        assert_eq!(first_byte, TLS_HANDSHAKE);
+        assert_eq!(connected.err().map(|error| error.kind()), Some(ErrorKind::Unavailable));
+        assert!(CryptoProvider::get_default().is_none(), "a provider was installed");
     }
 }

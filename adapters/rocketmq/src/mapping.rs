@@ -5,16 +5,16 @@ use anymq_core::{
     adapter::delay_of_level,
     wire::{self, Native, Property},
 };
+use cheetah_string::CheetahString;
 use rocketmq_model::common::{
     message::{STRING_HASH_SET, message_client_id_setter::MessageClientIDSetter},
     sys_flag::message_sys_flag::MessageSysFlag,
 };
-use rocketmq_protocol::protocol::body::message_codec::DecodedMessageFrame;
 
-use crate::{compression, queue::ALL_TAGS};
-
-/// Properties travel as `name U+0001 value U+0002`, with no escaping.
-const SEPARATORS: [u8; 2] = [1, 2];
+use crate::protocol::{
+    ALL_TAGS, Frame, compression,
+    send::{Record, is_property_text, put_property},
+};
 
 /// Of the 32,767 bytes that properties may take, the broker needs some for its own.
 const MAX_PROPERTIES: usize = 32_767 - 1024;
@@ -33,60 +33,47 @@ const ALSO_RESERVED: [&str; 10] = [
     "TRACE_CONTEXT",
 ];
 
-/// Says why a message's payload is the body as it is stored.
+/// The property that marks an inbox's heartbeat. A user's header of this name travels escaped.
+const HEARTBEAT: &str = "anymq-heartbeat";
+
+/// The header that says why a compressed body is delivered as it is stored.
 const UNDECODED: &str = "rocketmq-undecoded";
 
 /// The broker refuses an empty body.
-const PLACEHOLDER: Bytes = Bytes::from_static(b"-");
+const PLACEHOLDER_BODY: Bytes = Bytes::from_static(b"-");
 
-/// How far the time left may be from a level's length for `DELAY` to stand in for it.
-const LEVEL_SLACK_MS: u64 = 500;
+/// A level is sent as `DELAY` only if the time left is within this of the level's length.
+const LEVEL_TOLERANCE_MS: u64 = 500;
+
+/// The broker treats any higher level as this one.
+const MAX_LEVEL: u32 = 18;
 
 /// The broker refuses a timer beyond three days by its own clock. The engine waits out the last second.
 const MAX_TIMER_MS: u64 = MAX_DELAY.as_secs() * 1000 - 1000;
 
-/// A message as it is sent.
-pub(crate) struct Record {
-    pub(crate) body: Bytes,
-    pub(crate) flag: i32,
-    pub(crate) properties: String,
-    /// The value of `WAIT`, which one request has once.
-    pub(crate) waits: bool,
-    /// A delayed record cannot be part of a batch.
-    pub(crate) delayed: bool,
-}
-
-/// One entry of [`Record::properties`].
-pub(crate) fn put(properties: &mut String, name: &str, value: &str) {
-    properties.extend([name, "\u{1}", value, "\u{2}"]);
-}
-
 pub(crate) fn to_native(message: &QueueMessage, now_ms: u64) -> Result<Record> {
     let mut properties = String::with_capacity(256);
-    put(&mut properties, "UNIQ_KEY", &MessageClientIDSetter::create_uniq_id());
-    put(&mut properties, "WAIT", if message.persistent() { "true" } else { "false" });
-    let tag = message.tag().filter(|tag| travels(tag)).inspect(|tag| put(&mut properties, "TAGS", tag));
-    let keys = message.index_keys();
-    let native_keys = !keys.is_empty() && keys.iter().all(|key| travels(key) && !key.contains(' '));
-    if native_keys {
-        put(&mut properties, "KEYS", &keys.join(" "));
+    put_property(&mut properties, "UNIQ_KEY", &MessageClientIDSetter::create_uniq_id());
+    put_property(&mut properties, "WAIT", if message.persistent() { "true" } else { "false" });
+    let native_tag = message.tag().filter(|tag| is_property_text(tag));
+    if let Some(tag) = native_tag {
+        put_property(&mut properties, "TAGS", tag);
     }
-    let left = message.deliver_at_ms().and_then(|at| at.checked_sub(now_ms)).filter(|&left| left > 0);
-    if let Some(left) = left {
-        let fits = |length: std::time::Duration| left.abs_diff(length.as_millis() as u64) <= LEVEL_SLACK_MS;
-        match message.delay_level().filter(|&level| delay_of_level(level).is_some_and(fits)) {
-            Some(level) => put(&mut properties, "DELAY", &level.to_string()),
-            None => put(&mut properties, "TIMER_DELIVER_MS", &(now_ms + left.min(MAX_TIMER_MS)).to_string()),
-        }
+    let keys = message.index_keys();
+    let has_native_keys =
+        !keys.is_empty() && keys.iter().all(|key| is_property_text(key) && !key.contains(' '));
+    if has_native_keys {
+        put_property(&mut properties, "KEYS", &keys.join(" "));
+    }
+    let delay_ms = message.deliver_at_ms().map_or(0, |at| at.saturating_sub(now_ms));
+    if delay_ms > 0 {
+        put_delay(&mut properties, message.delay_level(), delay_ms, now_ms);
     }
     let native = Native::of(&[Property::Flag])
-        .with(Property::Tag, tag.is_some())
-        .with(Property::IndexKeys, native_keys);
-    let holds = |name: &str, value: &HeaderValue| {
-        travels(name) && !is_brokers(name) && value.as_str().is_some_and(travels)
-    };
-    wire::encode(message, native, holds, |name, value| {
-        put(&mut properties, name, value.as_str().unwrap_or_default())
+        .with(Property::Tag, native_tag.is_some())
+        .with(Property::IndexKeys, has_native_keys);
+    wire::encode(message, native, fits_user_property, |name, value| {
+        put_property(&mut properties, name, value.as_str().unwrap_or_default())
     });
     if properties.len() > MAX_PROPERTIES {
         let text = format!(
@@ -95,22 +82,18 @@ pub(crate) fn to_native(message: &QueueMessage, now_ms: u64) -> Result<Record> {
         );
         return Err(Error::new(ErrorKind::TooLarge, text));
     }
-    let body = message.payload().filter(|payload| !payload.is_empty()).cloned().unwrap_or(PLACEHOLDER);
-    Ok(Record {
-        body,
-        flag: message.flag(),
-        properties,
-        waits: message.persistent(),
-        delayed: left.is_some(),
-    })
+    let body = message.payload().filter(|payload| !payload.is_empty()).cloned().unwrap_or(PLACEHOLDER_BODY);
+    Ok(Record { body, flag: message.flag(), properties, waits: message.persistent(), delayed: delay_ms > 0 })
 }
 
-pub(crate) fn from_native(frame: &DecodedMessageFrame, now_ms: u64) -> QueueMessage {
+pub(crate) fn from_native(frame: &Frame, now_ms: u64) -> QueueMessage {
     let mut message = from_body(frame)
         .with_flag(frame.flag)
         .with_timestamp_ms(frame.born_timestamp.try_into().unwrap_or(0));
     let mut transactional = MessageSysFlag::get_transaction_value(frame.sys_flag) != 0;
-    let (mut id, mut level, mut timed) = (None, None, None);
+    let mut id = None;
+    let mut delay_level = None;
+    let mut timer_ms = None;
     let mut headers = Vec::with_capacity(frame.properties.len());
     for (name, value) in frame.properties.iter().map(|(name, value)| (name.as_str(), value.as_str())) {
         match name {
@@ -119,9 +102,9 @@ pub(crate) fn from_native(frame: &DecodedMessageFrame, now_ms: u64) -> QueueMess
             "KEYS" => message = message.with_index_keys(value.split(' ').filter(|key| !key.is_empty())),
             "__SHARDINGKEY" => message = message.with_key(value),
             "TRAN_MSG" => transactional |= value == "true",
-            "DELAY" => level = value.parse::<u32>().ok().filter(|&level| level > 0),
-            "TIMER_DELIVER_MS" => timed = value.parse::<u64>().ok(),
-            _ if is_brokers(name) => {}
+            "DELAY" => delay_level = value.parse::<u32>().ok().filter(|&level| level > 0),
+            "TIMER_DELIVER_MS" => timer_ms = value.parse::<u64>().ok(),
+            _ if is_reserved(name) => {}
             _ => headers.push((name, HeaderValue::from(value))),
         }
     }
@@ -130,37 +113,69 @@ pub(crate) fn from_native(frame: &DecodedMessageFrame, now_ms: u64) -> QueueMess
         Some(id) => message.with_message_id(id),
         None => message.with_message_id(format!("{}-{}", frame.store_host, frame.commit_log_offset)),
     };
-    // The broker has held the message already, so whatever the clocks say, it is due.
-    let stored = frame.store_timestamp.try_into().unwrap_or(0);
-    if let Some(due) = level.map(|_| stored).or(timed) {
-        message = message.with_deliver_at_ms(due.min(now_ms));
+    // A message with a level is stored in its queue when it falls due.
+    let due_ms = match delay_level {
+        Some(_) => Some(frame.store_timestamp.try_into().unwrap_or(0)),
+        None => timer_ms,
+    };
+    if let Some(due_ms) = due_ms {
+        // The broker has held the message already, so it is due whatever the clocks say.
+        message = message.with_deliver_at_ms(due_ms.min(now_ms));
     }
-    let level = level.map(|level| ("anymq-delay-level", HeaderValue::from(level.min(18).to_string())));
-    wire::decode(message, level.into_iter().chain(headers))
+    let level_header =
+        delay_level.map(|level| ("anymq-delay-level", HeaderValue::from(level.min(MAX_LEVEL).to_string())));
+    wire::decode(message, level_header.into_iter().chain(headers))
 }
 
-/// The broker's filter for these tags. It lets all pass if one of them cannot be written in a filter.
-pub(crate) fn filter(tags: &[String]) -> String {
-    let plain = |tag: &String| {
-        travels(tag) && tag != ALL_TAGS && !tag.contains('|') && tag.trim_matches(|c| c <= ' ') == tag
+/// What the owner of an inbox writes into it to show that it is alive.
+pub(crate) fn heartbeat() -> Record {
+    let mut properties = String::new();
+    put_property(&mut properties, HEARTBEAT, "1");
+    Record { body: PLACEHOLDER_BODY, flag: 0, properties, waits: true, delayed: false }
+}
+
+pub(crate) fn is_heartbeat(frame: &Frame) -> bool {
+    frame.properties.contains_key(&CheetahString::from_static_str(HEARTBEAT))
+}
+
+/// The broker's filter for these tags. It lets every tag pass if one of them cannot be written in a filter.
+pub(crate) fn tag_filter(tags: &[String]) -> String {
+    let fits_filter = |tag: &String| {
+        is_property_text(tag)
+            && tag != ALL_TAGS
+            && !tag.contains('|')
+            && tag.trim_matches(|c| c <= ' ') == tag
     };
-    if !tags.is_empty() && tags.iter().all(plain) { tags.join("||") } else { ALL_TAGS.into() }
+    if !tags.is_empty() && tags.iter().all(fits_filter) { tags.join("||") } else { ALL_TAGS.into() }
+}
+
+/// Writes the message's level if about its whole length is still to be waited, and otherwise a timer.
+fn put_delay(properties: &mut String, level: Option<u8>, delay_ms: u64, now_ms: u64) {
+    if let Some(level) = level
+        && let Some(length) = delay_of_level(level)
+        && delay_ms.abs_diff(length.as_millis() as u64) <= LEVEL_TOLERANCE_MS
+    {
+        put_property(properties, "DELAY", &level.to_string());
+    } else {
+        put_property(properties, "TIMER_DELIVER_MS", &(now_ms + delay_ms.min(MAX_TIMER_MS)).to_string());
+    }
 }
 
 /// A body that cannot be decompressed is delivered as it is, with a header that says so.
-fn from_body(frame: &DecodedMessageFrame) -> QueueMessage {
-    match compression::unpack(frame.sys_flag, &frame.body) {
+fn from_body(frame: &Frame) -> QueueMessage {
+    match compression::original_body(frame.sys_flag, &frame.body) {
         Ok(body) => QueueMessage::new(body),
         Err(why) => QueueMessage::new(frame.body.clone()).with_header(UNDECODED, why.to_string()),
     }
 }
 
-/// The broker drops an empty name or value, and cuts one at a separator.
-fn travels(text: &str) -> bool {
-    !text.is_empty() && !SEPARATORS.iter().any(|separator| text.as_bytes().contains(separator))
+/// Whether a header can be a user property as it is. Any other header travels escaped.
+fn fits_user_property(name: &str, value: &HeaderValue) -> bool {
+    is_property_text(name) && !is_reserved(name) && value.as_str().is_some_and(is_property_text)
 }
 
-fn is_brokers(name: &str) -> bool {
+/// Whether the broker acts on a property of this name, or sets it. `BUYER_ID` is on its list, but is for users to set.
+fn is_reserved(name: &str) -> bool {
     !name.starts_with("anymq-")
         && name != "BUYER_ID"
         && (STRING_HASH_SET.contains(name)
@@ -172,7 +187,7 @@ fn is_brokers(name: &str) -> bool {
 mod tests {
     use std::time::Duration;
 
-    use anymq_core::{arbitrary, engine::Lifecycle};
+    use anymq_core::arbitrary;
     use proptest::prelude::*;
     use rocketmq_protocol::common::message::message_decoder::str_to_message_properties;
 
@@ -181,10 +196,10 @@ mod tests {
     const NOW: u64 = 1_800_000_000_000;
 
     /// What a consumer is handed for this body and these properties.
-    fn stored(body: Bytes, flag: i32, properties: &str) -> DecodedMessageFrame {
+    fn stored(body: Bytes, flag: i32, properties: &str) -> Frame {
         let properties = format!("{properties}CLUSTER\u{1}c\u{2}MSG_REGION\u{1}r\u{2}TRACE_ON\u{1}true\u{2}");
         let host = ([127, 0, 0, 1], 10911).into();
-        DecodedMessageFrame {
+        Frame {
             store_size: 0,
             magic_code: 0,
             body_crc: 0,
@@ -213,7 +228,7 @@ mod tests {
     }
 
     fn sealed(message: QueueMessage) -> QueueMessage {
-        message.seal(NOW, "app", "host", || "id".into()).unwrap()
+        arbitrary::sealed(message, NOW).unwrap()
     }
 
     proptest! {
@@ -266,7 +281,7 @@ mod tests {
 
     #[test]
     fn a_body_that_cannot_be_decompressed_is_still_delivered() {
-        let frame = DecodedMessageFrame { sys_flag: 1 | 3 << 8, ..stored("not zlib".into(), 0, "") };
+        let frame = Frame { sys_flag: 1 | 3 << 8, ..stored("not zlib".into(), 0, "") };
         let message = from_native(&frame, NOW);
         assert!(message.body() == b"not zlib" && message.header(UNDECODED).is_some(), "{message:?}");
     }
@@ -279,7 +294,7 @@ mod tests {
 
     #[test]
     fn the_broker_filters_only_tags_that_a_filter_can_name() {
-        let filter = |tags: &[&str]| filter(&tags.iter().map(|&tag| tag.into()).collect::<Vec<_>>());
+        let filter = |tags: &[&str]| tag_filter(&tags.iter().map(|&tag| tag.into()).collect::<Vec<_>>());
         assert_eq!((filter(&["a", "b c"]).as_str(), filter(&[]).as_str()), ("a||b c", "*"));
         for awkward in ["", "*", "a||b", "a|", " a", "a\n", "a\u{2}b"] {
             assert_eq!(filter(&["ok", awkward]), "*", "{awkward:?}");

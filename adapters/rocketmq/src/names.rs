@@ -6,12 +6,12 @@ use sha2::{Digest, Sha256};
 pub(crate) const MAX_TOPIC: usize = 127;
 pub(crate) const MAX_GROUP: usize = 120;
 
-/// A pull must name a group, and the broker creates any that it does not know. It always knows this one.
-pub(crate) const READERS: &str = "TOOLS_CONSUMER";
+/// The group that readers without one pull under. A pull must name a group, and the broker would create an unknown one.
+pub(crate) const BUILT_IN_GROUP: &str = "TOOLS_CONSUMER";
 
 const HASH_DIGITS: usize = 32;
 
-/// The end of a shortened name still shows a group, or that the topic is an inbox.
+/// A shortened name keeps this many of its last bytes, which show its group, or that it is an inbox.
 const KEPT_TAIL: usize = 56;
 
 const SYSTEM_TOPICS: [&str; 10] = [
@@ -31,11 +31,11 @@ pub(crate) fn is_reserved(name: &str) -> bool {
     name.starts_with("rmq_sys_") || SYSTEM_TOPICS.contains(&name)
 }
 
-/// One of anymq's names, which are ASCII, as the broker takes it.
+/// The broker's name for one of anymq's, which are ASCII. One beyond `limit` gets a hash in place of its middle.
 pub(crate) fn physical(name: &str, limit: usize) -> String {
-    // No name of anymq starts with a dot, so the leading bar meets no other name.
-    let lead = if is_reserved(name) { "|" } else { "" };
-    let whole = format!("{lead}{}", name.replace('.', "|"));
+    // No name of anymq starts with a dot, so a leading bar cannot collide with another name.
+    let prefix = if is_reserved(name) { "|" } else { "" };
+    let whole = format!("{prefix}{}", name.replace('.', "|"));
     if whole.len() <= limit {
         return whole;
     }

@@ -1,0 +1,33 @@
+//! Declaring and removing topics and groups, counting backlogs, and finding stale inboxes.
+
+pub(crate) mod groups;
+mod inboxes;
+pub(crate) mod topics;
+
+use anymq_core::{GroupSpec, Resource, Result};
+
+pub(crate) use self::inboxes::stale_inboxes;
+use crate::connection::Connection;
+
+pub(crate) async fn declare(connection: &Connection, what: &Resource) -> Result<()> {
+    match what {
+        Resource::Topic(topic) => topics::find_or_create(connection, topic).await.map(drop),
+        Resource::Group(spec) => groups::declare(connection, spec).await.map(drop),
+        _ => Err(what.unsupported()),
+    }
+}
+
+pub(crate) async fn remove(connection: &Connection, what: &Resource) -> Result<()> {
+    match what {
+        Resource::Topic(topic) => topics::delete(connection, &connection.config.topic_name(topic)).await,
+        Resource::Group(spec) if spec.group().is_some() => groups::delete(connection, spec).await,
+        // A reader without a group leaves nothing on the broker.
+        Resource::Group(_) => Ok(()),
+        _ => Err(what.unsupported()),
+    }
+}
+
+pub(crate) async fn backlog(connection: &Connection, spec: &GroupSpec) -> Result<u64> {
+    let ranges = groups::unread_ranges(connection, spec).await?;
+    Ok(ranges.iter().map(|(_, offsets)| offsets.end - offsets.start).sum())
+}

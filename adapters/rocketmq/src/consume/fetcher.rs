@@ -1,0 +1,144 @@
+//! Pulling messages from queues into the channel that `receive` reads.
+//!
+//! Each queue has a task of its own, which may be aborted at any await. A message gets its token only when the channel
+//! has room for it, so an aborted task leaves no token that nobody can ack.
+
+use std::{sync::Arc, time::Duration};
+
+use anymq_core::{Error, ErrorKind, GroupSpec, Inbound, Result, now_ms};
+use tokio::{
+    sync::mpsc,
+    task::{AbortHandle, JoinSet},
+    time::sleep,
+};
+
+use super::offsets::Offsets;
+use crate::{
+    connection::Connection,
+    mapping,
+    protocol::{Frame, Pulled, Queue, SocketPool},
+};
+
+/// How many pulls' worth of messages wait for `receive`. Each queue's task may hold one more.
+const BUFFERED_PULLS: usize = 4;
+
+/// The pauses after which a long poll on a busy queue checks that the queue is still empty. A broker misses a message
+/// that comes just as it begins to hold the poll, and finds it only at its next round, up to 5 s later.
+const RECHECK_PAUSES: [Duration; 2] = [Duration::from_millis(20), Duration::from_millis(500)];
+
+/// What goes through the channel.
+pub(super) enum Fetched {
+    /// At least one.
+    Messages(Vec<Inbound>),
+    /// Nothing follows: a browse has read everything, or the consumer has failed.
+    End(Result<()>),
+}
+
+pub(super) struct Fetcher {
+    pub(super) connection: Arc<Connection>,
+    /// This consumer's own sockets.
+    pub(super) sockets: Arc<SocketPool>,
+    /// The group's name on the broker.
+    pub(super) group: String,
+    pub(super) filter: String,
+    pub(super) offsets: Offsets,
+    sender: mpsc::Sender<Fetched>,
+}
+
+impl Fetcher {
+    pub(super) fn new(
+        connection: &Arc<Connection>,
+        spec: &GroupSpec,
+    ) -> (Arc<Self>, mpsc::Receiver<Fetched>) {
+        let (sender, receiver) = mpsc::channel(BUFFERED_PULLS);
+        let sockets = Arc::new(connection.new_socket_pool());
+        let group = connection.config.group_name(spec);
+        let fetcher = Self {
+            connection: connection.clone(),
+            offsets: Offsets::new(sockets.clone(), spec.group().map(|_| group.clone())),
+            sockets,
+            group,
+            filter: mapping::tag_filter(spec.tags()),
+            sender,
+        };
+        (Arc::new(fetcher), receiver)
+    }
+
+    /// Passes on the frames that a queue holds below `next`, once the channel has room.
+    pub(super) async fn deliver(&self, queue: &Queue, frames: &[Frame], next: u64) {
+        let now = now_ms();
+        let messages: Vec<_> = frames
+            .iter()
+            .filter(|frame| !mapping::is_heartbeat(frame))
+            .map(|frame| (frame.queue_offset as u64, mapping::from_native(frame, now)))
+            .collect();
+        let permit = if messages.is_empty() { None } else { self.sender.reserve().await.ok() };
+        self.offsets.deliver(queue, messages, next, |batch| {
+            if let Some(permit) = permit {
+                permit.send(Fetched::Messages(batch));
+            }
+        });
+    }
+
+    /// Tells `receive` that nothing follows.
+    pub(super) async fn end(&self, outcome: Result<()>) {
+        // This fails only if the consumer was dropped.
+        let _ = self.sender.send(Fetched::End(outcome)).await;
+    }
+
+    /// Reads an assigned queue from `offset` on, until a request fails.
+    async fn fetch_queue(self: Arc<Self>, queue: Queue, mut offset: u64) -> Result<()> {
+        let mut is_busy = true;
+        loop {
+            let Pulled { frames, next } = tokio::select! {
+                biased;
+                pulled = queue.long_poll(&self.sockets, &self.group, &self.filter, offset) => pulled?,
+                pulled = self.pull_if_missed(&queue, offset), if is_busy => pulled?,
+            };
+            is_busy = next != offset;
+            if next < offset {
+                self.offsets.assign(&queue, next);
+            }
+            self.deliver(&queue, &frames, next).await;
+            offset = next;
+        }
+    }
+
+    /// Fetches the messages that a long poll has missed. It never returns if there are none.
+    async fn pull_if_missed(&self, queue: &Queue, offset: u64) -> Result<Pulled> {
+        for pause in RECHECK_PAUSES {
+            sleep(pause).await;
+            if queue.end_offset(&self.sockets).await? > offset {
+                return queue.pull(&self.sockets, &self.group, &self.filter, offset).await;
+            }
+        }
+        std::future::pending().await
+    }
+}
+
+/// The tasks that read a consumer's queues. Dropping this aborts them.
+#[derive(Default)]
+pub(super) struct FetchTasks(JoinSet<Result<()>>);
+
+impl FetchTasks {
+    /// Assigns a queue to the consumer, and starts to read it at `offset`.
+    pub(super) fn start(&mut self, fetcher: &Arc<Fetcher>, queue: Queue, offset: u64) -> AbortHandle {
+        fetcher.offsets.assign(&queue, offset);
+        self.0.spawn(fetcher.clone().fetch_queue(queue, offset))
+    }
+
+    /// Waits until one of the tasks fails. Being aborted is no failure.
+    pub(super) async fn first_failure(&mut self) -> Error {
+        loop {
+            match self.0.join_next().await {
+                Some(Ok(Err(error))) => return error,
+                Some(Err(panic)) if panic.is_panic() => {
+                    return Error::new(ErrorKind::Backend, "reading from RocketMQ panicked")
+                        .with_source(panic.to_string());
+                }
+                Some(_) => {}
+                None => std::future::pending().await,
+            }
+        }
+    }
+}

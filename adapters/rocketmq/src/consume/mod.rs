@@ -1,0 +1,34 @@
+//! Subscribing and browsing.
+//!
+//! Every consumer is a `RocketMqConsumer` with a `Fetcher`, which pulls messages, and its `Offsets`, which turn acks into
+//! commits. The three kinds differ only in the background work that decides which queues are read, and from where:
+//!
+//! - `member`: a member of a durable group reads its share of the queues. `membership` holds its requests.
+//! - `broadcast`: a broadcast subscriber or an inbox reads every queue, and commits nothing.
+//! - `browse`: a browser reads what waits for a group, oldest first, and then ends.
+
+mod broadcast;
+mod browse;
+mod consumer;
+mod fetcher;
+mod member;
+mod membership;
+mod offsets;
+
+use std::sync::Arc;
+
+use anymq_core::{Consumer, GroupSpec, Result};
+
+use crate::connection::Connection;
+
+pub(crate) async fn subscribe(connection: &Arc<Connection>, spec: &GroupSpec) -> Result<Box<dyn Consumer>> {
+    let consumer = match spec.group() {
+        Some(_) => member::join(connection, spec).await?,
+        None => broadcast::subscribe(connection, spec).await?,
+    };
+    Ok(Box::new(consumer))
+}
+
+pub(crate) async fn browse(connection: &Arc<Connection>, spec: &GroupSpec) -> Result<Box<dyn Consumer>> {
+    Ok(Box::new(browse::open(connection, spec).await?))
+}

@@ -1,0 +1,32 @@
+//! RocketMQ's remoting protocol: sockets, and the requests that go over them. It knows only the broker's names.
+//!
+//! | Layer | Files |
+//! |---|---|
+//! | Requests, by what they address | `name_servers`, `broker`, `group`, `queue`, `send` |
+//! | One socket for each address | `pool` |
+//! | A socket | `plain_socket` wraps the client crate's; `tls_socket` is our own |
+//! | What both kinds of socket use | `runtime`, `hook`, `request` |
+//!
+//! `compression` reads the bodies that other producers have compressed.
+
+mod broker;
+pub(crate) mod compression;
+mod group;
+mod hook;
+mod name_servers;
+mod plain_socket;
+mod pool;
+mod queue;
+mod request;
+mod runtime;
+pub(crate) mod send;
+mod tls_socket;
+
+pub(crate) use self::{
+    broker::{Broker, QueueCounts},
+    group::{GroupClient, GroupSettings},
+    name_servers::NameServers,
+    pool::SocketPool,
+    queue::{ALL_TAGS, Frame, Pulled, Queue},
+    runtime::Runtime,
+};

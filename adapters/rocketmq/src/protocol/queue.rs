@@ -1,0 +1,139 @@
+//! One queue of a topic, and the requests that read its messages and its offsets.
+
+use std::time::Duration;
+
+use anymq_core::{Bytes, Result, adapter::OptionalExt};
+use cheetah_string::CheetahString;
+use rocketmq_protocol::{
+    code::request_code::RequestCode,
+    protocol::body::message_codec::{DecodedMessageFrame, decode_message_frame},
+};
+
+use super::{broker::Broker, pool::SocketPool, request::Request};
+use crate::error;
+
+/// The most messages that a broker gives for one pull by default, however many are asked for.
+const PULL_SIZE: u32 = 32;
+
+/// How long the broker holds a long poll that finds nothing.
+const LONG_POLL_HOLD: Duration = Duration::from_secs(15);
+
+/// How long the response to a long poll may take in all.
+const LONG_POLL_TIMEOUT: Duration = Duration::from_secs(35);
+
+/// The bits of a pull's `sysFlag`.
+const PULL_MAY_WAIT: u8 = 2;
+const PULL_HAS_FILTER: u8 = 4;
+
+/// The filter that lets every tag pass.
+pub(crate) const ALL_TAGS: &str = "*";
+
+/// A message as the broker has stored it.
+pub(crate) type Frame = DecodedMessageFrame;
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Queue {
+    pub(crate) topic: CheetahString,
+    pub(crate) broker: Broker,
+    pub(crate) id: u32,
+}
+
+pub(crate) struct Pulled {
+    pub(crate) frames: Vec<Frame>,
+    /// The offset for the next pull. It is below the one that was asked for if the queue was truncated or the group reset.
+    pub(crate) next: u64,
+}
+
+impl Queue {
+    /// The offset of the oldest message that is kept.
+    pub(crate) async fn first_offset(&self, sockets: &SocketPool) -> Result<u64> {
+        sockets.call(&self.broker.address, self.request(RequestCode::GetMinOffset)).await?.offset("offset")
+    }
+
+    /// The offset after the last message that can be read.
+    pub(crate) async fn end_offset(&self, sockets: &SocketPool) -> Result<u64> {
+        sockets.call(&self.broker.address, self.request(RequestCode::GetMaxOffset)).await?.offset("offset")
+    }
+
+    pub(crate) async fn committed_offset(&self, sockets: &SocketPool, group: &str) -> Result<Option<u64>> {
+        // By default the broker answers 0 for a group that has no offset.
+        let request = self
+            .request(RequestCode::QueryConsumerOffset)
+            .with("consumerGroup", group)
+            .with("setZeroIfNotFound", false);
+        match sockets.call(&self.broker.address, request).await.optional()? {
+            Some(response) => response.offset("offset").map(Some),
+            None => Ok(None),
+        }
+    }
+
+    pub(crate) async fn commit(&self, sockets: &SocketPool, group: &str, offset: u64) -> Result<()> {
+        let request = self
+            .request(RequestCode::UpdateConsumerOffset)
+            .with("consumerGroup", group)
+            .with("commitOffset", offset);
+        sockets.call(&self.broker.address, request).await.map(drop)
+    }
+
+    /// Reads from `offset` on. The broker answers at once.
+    pub(crate) async fn pull(
+        &self,
+        sockets: &SocketPool,
+        group: &str,
+        filter: &str,
+        offset: u64,
+    ) -> Result<Pulled> {
+        let request = self.pull_request(group, filter, offset, PULL_HAS_FILTER);
+        self.send_pull(sockets, request, offset).await
+    }
+
+    /// Reads from `offset` on. The broker holds the request until there is something to read.
+    pub(crate) async fn long_poll(
+        &self,
+        sockets: &SocketPool,
+        group: &str,
+        filter: &str,
+        offset: u64,
+    ) -> Result<Pulled> {
+        let request = self.pull_request(group, filter, offset, PULL_HAS_FILTER | PULL_MAY_WAIT);
+        self.send_pull(sockets, request.with_timeout(LONG_POLL_TIMEOUT), offset).await
+    }
+
+    fn pull_request(&self, group: &str, filter: &str, offset: u64, flags: u8) -> Request {
+        self.request(RequestCode::PullMessage)
+            .with("consumerGroup", group)
+            .with("queueOffset", offset)
+            .with("maxMsgNums", PULL_SIZE)
+            .with("sysFlag", flags)
+            .with("commitOffset", 0)
+            .with("suspendTimeoutMillis", LONG_POLL_HOLD.as_millis())
+            .with("expressionType", "TAG")
+            .with("subscription", filter)
+            .with("subVersion", 0)
+    }
+
+    async fn send_pull(&self, sockets: &SocketPool, request: Request, offset: u64) -> Result<Pulled> {
+        let response = sockets.call(&self.broker.address, request).await?;
+        // An offset past the end means that the broker has lost the queue's tail. It then suggests going on at the
+        // end, which would skip what was written since the loss. So the queue is read again from its start.
+        let is_past_end = offset > response.offset("maxOffset")?;
+        let next = response.offset(if is_past_end { "minOffset" } else { "nextBeginOffset" })?;
+        Ok(Pulled { frames: decode_frames(response.body())?, next })
+    }
+
+    fn request(&self, code: RequestCode) -> Request {
+        Request::new(code)
+            .with("topic", &self.topic)
+            .with("queueId", self.id)
+            .with("bname", &self.broker.name)
+    }
+}
+
+fn decode_frames(mut bytes: Bytes) -> Result<Vec<Frame>> {
+    let mut frames = Vec::new();
+    while !bytes.is_empty() {
+        let frame = decode_message_frame(&mut bytes);
+        frames.push(frame.map_err(|source| error::unreadable("a message").with_source(source))?);
+    }
+    Ok(frames)
+}
