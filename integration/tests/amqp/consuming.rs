@@ -8,7 +8,7 @@ use anymq_integration::{Broker, unique};
 use serde_json::json;
 use tokio::time::timeout;
 
-use crate::support::*;
+use super::support::*;
 
 #[tokio::test]
 async fn a_member_that_does_not_ack_holds_no_more_than_its_prefetch() {

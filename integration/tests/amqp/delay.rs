@@ -6,7 +6,7 @@ use anymq_core::{MAX_DELAY, QueueMessage, now_ms, settings::Section};
 use anymq_integration::unique;
 use serde_json::json;
 
-use crate::support::*;
+use super::support::*;
 
 fn after(millis: u64) -> QueueMessage {
     QueueMessage::text(millis.to_string()).with_delay(Duration::from_millis(millis))

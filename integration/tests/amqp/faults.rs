@@ -17,7 +17,7 @@ use tokio::{
     time::{Instant, timeout},
 };
 
-use crate::support::*;
+use super::support::*;
 
 fn broker_address() -> Address {
     let url = Url::from(Broker::Amqp.url().as_str());

@@ -6,7 +6,7 @@ use anymq_core::{GroupSpec, QueueMessage, now_ms};
 use anymq_integration::unique;
 use serde_json::{Value, json};
 
-use crate::support::*;
+use super::support::*;
 
 /// Has pika publish to a group's topic with these properties.
 async fn pika_publishes(spec: &GroupSpec, mut properties: Value) {

@@ -5,7 +5,7 @@ use anymq_integration::unique;
 use futures::future::join_all;
 use serde_json::json;
 
-use crate::support::*;
+use super::support::*;
 
 #[tokio::test]
 async fn awkward_messages_come_back_whole_from_both_queue_types() {

@@ -4,7 +4,7 @@ use anymq_core::ErrorKind;
 use anymq_integration::{Broker, private::PrivateBroker};
 use serde_json::json;
 
-use crate::support::*;
+use super::support::*;
 
 #[tokio::test]
 async fn a_secured_broker_takes_the_right_secrets_and_each_wrong_one_fails_at_once() {

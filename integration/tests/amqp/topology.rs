@@ -9,7 +9,7 @@ use anymq_integration::{Broker, unique};
 use serde_json::{Value, json};
 use tokio::time::timeout;
 
-use crate::support::*;
+use super::support::*;
 
 fn mapped(spec: &GroupSpec, table: Value) -> Settings {
     settings(json!({})).with_topic(spec.topic().as_str(), Section::new(table))

@@ -2,7 +2,7 @@
 
 use anymq_integration::cli::Running;
 
-use crate::site::{Site, ends, gone, numbers, stop};
+use super::site::{Site, ends, gone, numbers, stop};
 
 on_every_broker!(
     echo_keeps_every_digit_and_streams_an_array,

@@ -2,7 +2,7 @@
 
 use anymq::QueueMessage;
 
-use crate::site::{Ran, Site, sorted};
+use super::site::{Ran, Site, sorted};
 
 on_every_broker!(
     a_failing_command_is_retried_and_its_dead_letters_can_be_redriven_and_purged,

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use anymq_integration::{Broker, cli::Running, peers};
 use tokio::process::Command;
 
-use crate::site::{Ran, Site, ends, stop};
+use super::site::{Ran, Site, ends, stop};
 
 const LIST_TOPICS: &str = "
 import sys

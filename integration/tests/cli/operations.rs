@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use anymq_integration::{Broker, cli::Running};
 use serde_json::{Value, json};
 
-use crate::site::{Ran, Site, ends, numbers, sorted, stop};
+use super::site::{Ran, Site, ends, numbers, sorted, stop};
 
 on_every_broker!(
     check_bench_and_prune_report_on_the_broker,

@@ -6,7 +6,7 @@ use anymq::QueueMessage;
 use anymq_integration::cli::Running;
 use tokio::io::AsyncWriteExt;
 
-use crate::site::{Ran, Site, ends, numbers, sorted, stop};
+use super::site::{Ran, Site, ends, numbers, sorted, stop};
 
 on_every_broker!(
     a_text_file_comes_out_whole_in_two_groups,

@@ -2,7 +2,7 @@
 
 use anymq_integration::cli::Running;
 
-use crate::site::{Site, ends, gone, numbers, sorted};
+use super::site::{Site, ends, gone, numbers, sorted};
 
 on_every_broker!(
     a_signal_lets_a_running_command_finish_and_leaves_the_rest,

@@ -3,7 +3,7 @@
 use anymq_core::{Group, GroupSpec, QueueMessage, now_ms};
 use serde_json::json;
 
-use crate::support::*;
+use super::support::*;
 
 fn due_in(milliseconds: u64, number: usize) -> QueueMessage {
     QueueMessage::text(number.to_string()).with_deliver_at_ms(now_ms() + milliseconds)

@@ -10,7 +10,7 @@ use tokio::{
     time::{Instant, sleep, timeout},
 };
 
-use crate::support::*;
+use super::support::*;
 
 #[tokio::test]
 async fn a_broker_that_does_not_answer_is_named_with_the_key_to_change() {

@@ -11,7 +11,7 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use crate::support::*;
+use super::support::*;
 
 #[tokio::test]
 async fn the_next_member_starts_exactly_after_the_last_ack() {

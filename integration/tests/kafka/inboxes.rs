@@ -5,7 +5,7 @@ use anymq_integration::unique;
 use serde_json::json;
 use tokio::time::timeout;
 
-use crate::support::*;
+use super::support::*;
 
 fn inbox() -> Topic {
     Topic::inbox(None, &unique("test")).unwrap()

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use anymq_core::{HeaderValue, QueueMessage, now_ms};
 use serde_json::{Value, json};
 
-use crate::support::*;
+use super::support::*;
 
 #[tokio::test]
 async fn their_client_sees_our_key_payload_and_headers_as_they_are() {

@@ -9,7 +9,7 @@ use anymq_integration::Broker;
 use serde_json::json;
 use tokio::time::timeout;
 
-use crate::support::*;
+use super::support::*;
 
 #[tokio::test]
 async fn a_record_that_inflates_beyond_the_limit_and_a_tombstone_are_dead_lettered_and_redriven() {

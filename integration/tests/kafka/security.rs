@@ -4,7 +4,7 @@ use anymq_core::ErrorKind;
 use anymq_integration::{Broker, private::PrivateBroker};
 use serde_json::{Value, json};
 
-use crate::support::*;
+use super::support::*;
 
 #[tokio::test]
 async fn each_way_of_logging_in_works_and_each_wrong_one_is_an_auth_error() {

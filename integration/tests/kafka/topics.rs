@@ -5,7 +5,7 @@ use anymq_integration::unique;
 use serde_json::json;
 use tokio::time::timeout;
 
-use crate::support::*;
+use super::support::*;
 
 #[tokio::test]
 async fn each_kind_of_topic_is_created_with_its_layout() {

@@ -5,7 +5,7 @@ use std::{future::poll_fn, pin::pin, task::Poll};
 use anymq_integration::{Broker, unique};
 use anymq_testkit::eventually;
 
-use crate::{connect, on_each_broker};
+use super::support::{connect, on_each_broker};
 
 /// Drops the future once it has had to wait so many times.
 async fn give_up_after<T>(mut waits: usize, future: impl Future<Output = T>) -> Option<T> {

@@ -3,7 +3,7 @@
 use anymq::{Feature, MessageQueueConfig, MessageQueueFactory};
 use anymq_integration::Broker;
 
-use crate::{connect, in_repository};
+use super::support::{connect, in_repository};
 
 #[tokio::test(flavor = "multi_thread")]
 async fn the_table_of_backends_and_features_is_true() {

@@ -9,7 +9,7 @@ use tokio::{
     process::Command,
 };
 
-use crate::{file_with, isolated, on_each_broker};
+use super::support::{connect, file_with, isolated, on_each_broker};
 
 const REPORT: &str = "\
 order A1025  paid       140.80
@@ -117,7 +117,7 @@ async fn the_service_reports_on_itself_and_drains_on_sigterm(broker: Broker) {
     service.signal("TERM").await;
     assert_eq!(service.line().await.unwrap(), r#"billed "A1": 5 cents"#);
     assert!(service.wait().await.success(), "{}", service.stderr());
-    let mq = crate::connect(&toml).await;
+    let mq = connect(&toml).await;
     assert_eq!(mq.status("order.created", "billing").await.unwrap().backlog(), 0);
     mq.shutdown().await.unwrap();
 }

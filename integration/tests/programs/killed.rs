@@ -9,7 +9,7 @@ use anymq_integration::{
     unique,
 };
 
-use crate::{connect, file_with, on_each_broker};
+use super::support::{connect, file_with, on_each_broker};
 
 on_each_broker!(an_idempotent_call_survives_kill_9_of_its_server);
 async fn an_idempotent_call_survives_kill_9_of_its_server(broker: Broker) {

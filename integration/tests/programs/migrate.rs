@@ -10,7 +10,7 @@ use anymq_integration::{Broker, unique};
 use anymq_testkit::Seen;
 use tokio::sync::oneshot;
 
-use crate::{connect, on_each_broker};
+use super::support::{connect, on_each_broker};
 
 async fn source_and_target(source: Broker) -> (Mq, Mq, String) {
     let target = Broker::ALL.into_iter().cycle().skip_while(|&broker| broker != source).nth(1).unwrap();

@@ -9,7 +9,7 @@ use futures::{StreamExt, TryStreamExt, future::join_all, stream};
 use serde_json::{Value, json, value::RawValue};
 use tokio::process::Command;
 
-use crate::connect;
+use super::support::connect;
 
 /// One test's agent `echo`, in an environment of its own.
 struct Stage {

@@ -9,7 +9,7 @@ use std::{
 use anymq_integration::{Broker, cli};
 use tokio::net::TcpSocket;
 
-use crate::in_repository;
+use super::support::in_repository;
 
 /// The files of one kind in these folders, each with its text.
 fn files(folders: &[&str], extension: &str) -> Vec<(PathBuf, String)> {

@@ -16,7 +16,7 @@ use tracing::{
 };
 use tracing_subscriber::{filter::Targets, prelude::*};
 
-use crate::connect;
+use super::support::connect;
 
 const MEMORY: &str = "backend = 'memory'";
 

@@ -4,7 +4,7 @@ use anymq::{ErrorKind, MessageQueueConfig, MessageQueueFactory};
 use anymq_integration::Broker;
 use tokio::net::TcpSocket;
 
-use crate::on_each_broker;
+use super::support::on_each_broker;
 
 on_each_broker!(a_closed_or_silent_port_is_an_error_that_names_the_key_and_no_password);
 async fn a_closed_or_silent_port_is_an_error_that_names_the_key_and_no_password(broker: Broker) {

@@ -9,7 +9,7 @@ use futures::poll;
 use serde_json::json;
 use tokio::time::{Instant, timeout};
 
-use crate::support::*;
+use super::support::*;
 
 async fn proxy() -> Proxy {
     Proxy::start(Broker::Pulsar.url().trim_start_matches("pulsar://")).await

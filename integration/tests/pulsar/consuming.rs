@@ -4,7 +4,7 @@ use std::{collections::HashSet, time::Duration};
 
 use anymq_core::{ErrorKind, GroupSpec, QueueMessage, Start, now_ms};
 
-use crate::support::*;
+use super::support::*;
 
 #[tokio::test]
 async fn acks_reach_the_broker_while_nothing_is_received_and_the_buffer_stays_bounded() {

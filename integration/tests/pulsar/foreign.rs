@@ -10,7 +10,7 @@ use futures::future::join_all;
 use serde_json::json;
 use tokio::{io::AsyncReadExt, time::Instant};
 
-use crate::support::*;
+use super::support::*;
 
 #[tokio::test]
 async fn python_sees_our_properties_in_native_fields_as_a_member_of_our_group() {

@@ -4,7 +4,7 @@ use anymq_core::{ErrorKind, Resource};
 use futures::future::join_all;
 use serde_json::json;
 
-use crate::support::*;
+use super::support::*;
 
 #[tokio::test]
 async fn the_ordered_setting_binds_other_clients_until_the_group_is_removed() {

@@ -6,7 +6,7 @@ use anymq_core::{ErrorKind, GroupSpec, QueueMessage, Resource, Topic};
 use anymq_integration::{Broker, private::PrivateBroker};
 use serde_json::json;
 
-use crate::support::*;
+use super::support::*;
 
 const LOOKAHEAD: usize = 1000;
 

@@ -8,7 +8,7 @@ use anymq_pulsar::PulsarBackend;
 use futures::future::join_all;
 use serde_json::json;
 
-use crate::support::*;
+use super::support::*;
 
 #[tokio::test]
 async fn awkward_messages_survive_the_broker() {

@@ -5,7 +5,7 @@ use anymq_integration::{Broker, private::PrivateBroker};
 use anymq_pulsar::PulsarBackend;
 use serde_json::json;
 
-use crate::support::*;
+use super::support::*;
 
 #[tokio::test]
 async fn a_secured_broker_serves_the_right_credentials_and_all_others_are_an_auth_error() {

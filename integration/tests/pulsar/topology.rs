@@ -4,7 +4,7 @@ use anymq_core::{ErrorKind, QueueMessage, Resource, Topic, settings::Section};
 use anymq_integration::unique;
 use serde_json::json;
 
-use crate::support::*;
+use super::support::*;
 
 async fn partition(topic: &Topic, count: u32) {
     admin("PUT", &path(topic, "partitions"), &count.to_string()).await;

@@ -9,7 +9,7 @@ use anymq_integration::{
 };
 use serde_json::json;
 
-use crate::support::*;
+use super::support::*;
 
 #[tokio::test]
 async fn an_unreachable_name_server_is_named_and_another_stands_in() {

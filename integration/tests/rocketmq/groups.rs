@@ -5,7 +5,7 @@ use std::time::Duration;
 use anymq_core::{ErrorKind, QueueMessage, Resource, Start};
 use tokio::time::timeout;
 
-use crate::support::*;
+use super::support::*;
 
 #[tokio::test]
 async fn a_new_group_on_a_young_topic_starts_at_the_end_and_keeps_that_start() {

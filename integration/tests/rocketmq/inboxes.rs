@@ -6,7 +6,7 @@ use anymq_core::{ErrorKind, GroupSpec, Topic};
 use anymq_integration::unique;
 use tokio::time::sleep;
 
-use crate::support::*;
+use super::support::*;
 
 #[tokio::test]
 async fn each_broadcast_subscriber_gets_what_follows_its_start() {

@@ -6,7 +6,7 @@ use anymq_core::{QueueMessage, Resource, Start, Topic, now_ms, settings::Section
 use anymq_integration::unique;
 use serde_json::{Value, json};
 
-use crate::support::*;
+use super::support::*;
 
 #[tokio::test]
 async fn what_the_java_client_sends_is_read_from_its_native_fields() {

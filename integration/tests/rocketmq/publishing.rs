@@ -5,7 +5,7 @@ use std::time::Duration;
 use anymq_core::{ErrorKind, MAX_DELAY, QueueMessage, arbitrary, now_ms};
 use serde_json::json;
 
-use crate::support::*;
+use super::support::*;
 
 #[tokio::test]
 async fn awkward_messages_come_back_unchanged_in_a_batch_and_alone() {

@@ -6,7 +6,7 @@ use anymq_core::{ErrorKind, QueueMessage};
 use anymq_integration::{Broker, private::PrivateBroker};
 use serde_json::{Value, json};
 
-use crate::support::*;
+use super::support::*;
 
 #[tokio::test]
 async fn a_secured_broker_takes_the_right_keys_and_certificates_and_no_others() {

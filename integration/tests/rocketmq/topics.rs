@@ -4,7 +4,7 @@ use anymq_core::{ErrorKind, Group, GroupSpec, Resource, Start, Topic, settings::
 use anymq_integration::unique;
 use serde_json::json;
 
-use crate::support::*;
+use super::support::*;
 
 #[tokio::test]
 async fn the_longest_names_and_those_that_rocketmq_reserves_work() {

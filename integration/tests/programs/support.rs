@@ -1,14 +1,4 @@
-//! Whole programs on real brokers: the examples, killed servers, openJiuwen, migrations, traces, the docs' claims.
-
-mod abandoned;
-mod docs;
-mod examples;
-mod killed;
-mod migrate;
-mod openjiuwen;
-mod samples;
-mod traces;
-mod unreachable;
+//! What the tests of whole programs share.
 
 use std::path::{Path, PathBuf};
 
@@ -19,7 +9,7 @@ use tempfile::NamedTempFile;
 macro_rules! on_each_broker {
     ($test:ident) => {
         mod $test {
-            crate::on_each_broker!($test: pulsar Pulsar, amqp Amqp, rocketmq RocketMq, kafka Kafka);
+            crate::programs::support::on_each_broker!($test: pulsar Pulsar, amqp Amqp, rocketmq RocketMq, kafka Kafka);
         }
     };
     ($test:ident: $($name:ident $broker:ident),*) => {$(
@@ -29,23 +19,23 @@ macro_rules! on_each_broker {
         }
     )*};
 }
-use on_each_broker;
+pub(super) use on_each_broker;
 
-async fn connect(toml: &str) -> Mq {
+pub(super) async fn connect(toml: &str) -> Mq {
     MessageQueueFactory::new().create(&toml.parse().unwrap()).await.unwrap()
 }
 
 /// The same configuration with a prefix of its own, so that fixed topic names meet no other run.
-fn isolated(toml: &str) -> String {
+pub(super) fn isolated(toml: &str) -> String {
     format!("prefix = {:?}\n{toml}", anymq_integration::unique("run"))
 }
 
-fn file_with(text: &str) -> NamedTempFile {
+pub(super) fn file_with(text: &str) -> NamedTempFile {
     let file = NamedTempFile::new().unwrap();
     std::fs::write(&file, text).unwrap();
     file
 }
 
-fn in_repository(path: &str) -> PathBuf {
+pub(super) fn in_repository(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("..").join(path)
 }

@@ -12,7 +12,7 @@ macro_rules! on_every_broker {
         mod $module {$(
             #[tokio::test]
             async fn $case() {
-                let site = crate::site::Site::new(anymq_integration::Broker::$broker);
+                let site = crate::cli::site::Site::new(anymq_integration::Broker::$broker);
                 super::$case(&site).await;
                 site.remove().await;
             }
