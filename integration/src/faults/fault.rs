@@ -9,8 +9,8 @@ use tokio::{
 };
 
 use super::{
-    PATIENCE, Workload, until,
-    workload::{CALLS, DEADLINE},
+    wait::{PATIENCE, until},
+    workload::{CALLS, DEADLINE, Workload},
 };
 use crate::{Broker, private::PrivateBroker};
 

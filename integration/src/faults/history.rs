@@ -6,22 +6,15 @@ use std::{
 };
 
 use parking_lot::Mutex;
-use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, timeout};
 
-use super::{journal::Attempt, member::Group};
+use super::{
+    journal::Attempt,
+    names::{Group, Id},
+};
 
 /// How late an operation may end. A busy machine is late with timers, too.
 const GRACE: Duration = Duration::from_secs(5);
-
-/// Names a message, and is its payload. The numbers of one key rise in publish order.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct Id {
-    /// The ordering key.
-    pub key: u32,
-    /// Unique in a run.
-    pub number: u64,
-}
 
 /// A broken promise.
 #[derive(Clone, Debug, PartialEq, Eq)]

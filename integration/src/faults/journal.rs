@@ -9,7 +9,7 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-use super::{Id, member::Group};
+use super::names::{Group, Id};
 
 /// One run of a handler.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]

@@ -12,8 +12,8 @@ use anymq_core::now_ms;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Id,
     journal::{Attempt, Writer},
+    names::{Group, Id},
 };
 
 pub(super) const TOPIC: &str = "orders";
@@ -25,16 +25,6 @@ pub(super) const FIRST_PROBE_KEY: u32 = 1000;
 const FAILING: u64 = 50;
 
 const BACKOFF: Duration = Duration::from_millis(200);
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub(super) enum Group {
-    Ordered,
-    Unordered,
-}
-
-impl Group {
-    pub(super) const BOTH: [Self; 2] = [Self::Ordered, Self::Unordered];
-}
 
 /// All that a member of the two groups needs to know, in a form that can be passed to another process.
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -5,7 +5,13 @@ use std::{fmt, path::PathBuf, time::Duration};
 use anymq::MessageQueueFactory;
 use tokio::time::sleep;
 
-use super::{Fault, PATIENCE, Verdict, Violation, Workload, until, usage::Usage, within};
+use super::{
+    fault::Fault,
+    history::{Verdict, Violation},
+    usage::Usage,
+    wait::{PATIENCE, until, within},
+    workload::Workload,
+};
 use crate::{Broker, private::PrivateBroker};
 
 /// By how much the usage of a running `Mq` may grow over a round. Clients open some connections only on demand.

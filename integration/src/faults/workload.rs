@@ -20,10 +20,11 @@ use tokio::{
 };
 
 use super::{
-    History, Id, Member, PATIENCE, Verdict,
+    history::{History, Verdict},
     journal::Reader,
-    member::{FIRST_PROBE_KEY, Group, TOPIC},
-    until, within,
+    member::{FIRST_PROBE_KEY, Member, TOPIC},
+    names::{Group, Id},
+    wait::{PATIENCE, until, within},
 };
 
 pub(super) const CALLS: &str = "echo";
