@@ -15,9 +15,8 @@ concurrency:
 jobs:
   test:
     runs-on: ubuntu-24.04
-    timeout-minutes: 120
+    timeout-minutes: 90
     env:
-      CARGO_INCREMENTAL: "0"
       CARGO_TERM_COLOR: always
     steps:
       - uses: actions/checkout@v4
@@ -28,7 +27,7 @@ jobs:
       - uses: actions/setup-python@v5
         with:
           python-version: "3.12"
-      # It supplies the linters, and the RabbitMQ of the tests that start a broker of their own.
+      # It supplies the linters, cargo-nextest, and the RabbitMQ of the tests that start a broker of their own.
       - uses: mamba-org/setup-micromamba@v2
         with:
           init-shell: none
@@ -40,7 +39,7 @@ jobs:
         with:
           path: |
             ~/.cargo/registry
-            ~/.cache/anymq/target
+            ~/.cache/anymq/ci
           key: rust-1.95-${{ hashFiles('**/Cargo.lock') }}
       - name: Start the brokers
         run: docker compose up --detach --wait

@@ -19,7 +19,7 @@ const PATIENCE: Duration = Duration::from_secs(120);
 ///
 /// # Panics
 ///
-/// If it has not been built. `cargo test --workspace` builds it; choosing one test target does not.
+/// If it has not been built. `cargo test --workspace` builds it; with `--test` it does not.
 pub fn command() -> Command {
     let mut command = Command::new(binary());
     for (name, _) in std::env::vars_os().filter(|(name, _)| name.to_string_lossy().starts_with("ANYMQ_")) {
@@ -33,7 +33,7 @@ fn binary() -> PathBuf {
     let test = std::env::current_exe().expect("a test knows its own path");
     let profile = test.ancestors().nth(2).expect("a test binary is in <profile>/deps");
     let path = profile.join(format!("anymq{}", std::env::consts::EXE_SUFFIX));
-    assert!(path.exists(), "{} is missing; run `cargo build --workspace --test cli`", path.display());
+    assert!(path.exists(), "{} is missing; run `cargo build --workspace --bin anymq`", path.display());
     path
 }
 

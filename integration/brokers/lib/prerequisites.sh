@@ -55,6 +55,14 @@ install_benchmark_packages() {
     DEBIAN_FRONTEND=noninteractive apt-get -qq install --yes --no-install-recommends pkg-config libssl-dev
 }
 
+tool() { # PROGRAM PACKAGE: prints its path, after installing it from conda-forge if need be
+    local home=$CACHE/anymq/$2
+    command -v "$1" && return
+    [[ -x $home/bin/$1 ]] || { have micromamba && micromamba create -y -q -p "$home" -c conda-forge "$2" >&2; } ||
+        fail "$1 is missing: install it, or micromamba"
+    echo "$home/bin/$1"
+}
+
 install_python_packages() { # FOLDER of requirements.txt
     [[ -z ${ANYMQ_TEST_PYTHON:-} ]] || return 0
     "$VENV/bin/python" -m pip --version >/dev/null 2>&1 || "$(find_python)" -m venv --clear "$VENV"
