@@ -118,7 +118,7 @@ impl Secured {
         join_all(wrong.into_iter().map(|login| self.refuses(login, ErrorKind::Auth))).await;
         self.refuses(self.login().without("tls.key_file"), ErrorKind::Config).await;
 
-        // RocketMQ's client says only that the connection was closed.
+        // RocketMQ only closes the connection.
         let error = self.refusal(&self.login().without("tls.cert_file").without("tls.key_file")).await;
         assert!(error.kind() == ErrorKind::Auth || self.kind == Broker::RocketMq, "{error:?}");
     }

@@ -1,7 +1,7 @@
 //! An order service. Two groups consume order events: billing asks a pricing service what each item costs, and the
 //! warehouse counts what was ordered. At the end a report is streamed back.
 //!
-//! `cargo run -p anymq --example orders [mq.toml] [events.jsonl]`
+//! `cargo run -p anymq --no-default-features --example orders [mq.toml] [events.jsonl]`
 
 use std::{
     collections::{BTreeMap, HashSet},

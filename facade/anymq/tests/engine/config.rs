@@ -133,7 +133,7 @@ fn a_configuration_can_be_part_of_an_applications_own() {
     assert_eq!((config.backend(), config.prefix()), ("kafka", Some("test")));
 }
 
-/// CI runs this with the default features too.
+/// CI runs this in a build without features.
 #[cfg(not(feature = "kafka"))]
 #[tokio::test]
 async fn a_backend_that_was_not_compiled_in_names_its_feature() {
