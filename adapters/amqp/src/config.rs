@@ -16,11 +16,11 @@ const SCHEMES: Schemes = Schemes::new("amqp", 5672).with_tls("amqps", 5671);
 /// RabbitMQ's `max_message_size` cannot be set higher.
 const MAX_MESSAGE_BYTES: usize = 512 << 20;
 
-const NOT_A_NAME: &str = "must have at most 255 bytes, and no NUL";
+const SHORT_STRING_RULE: &str = "must have at most 255 bytes, and no NUL";
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-struct Table {
+struct BackendTable {
     url: Option<Url>,
     username: Option<String>,
     password: Option<Secret>,
@@ -66,30 +66,29 @@ impl<'de> Deserialize<'de> for Name {
         if is_sendable_short_string(&text) {
             Ok(Self(text.into()))
         } else {
-            Err(D::Error::custom(NOT_A_NAME))
+            Err(D::Error::custom(SHORT_STRING_RULE))
         }
     }
 }
 
 pub(crate) struct Config {
+    /// What all backends have in common.
+    pub(crate) settings: Settings,
     pub(crate) address: Address,
     pub(crate) vhost: String,
     pub(crate) username: String,
     pub(crate) password: Secret,
     pub(crate) tls: Option<Arc<ClientConfig>>,
     pub(crate) heartbeat_seconds: u16,
-    pub(crate) connect_timeout: Duration,
-    pub(crate) client_name: String,
     pub(crate) queue_type: QueueType,
     pub(crate) consumer_timeout: Duration,
-    pub(crate) create_topics: bool,
     pub(crate) topics: HashMap<String, TopicTable>,
 }
 
 impl Config {
     pub(crate) fn read(settings: &Settings) -> Result<Self> {
         let section = settings.backend();
-        let table: Table = section.parse()?;
+        let table: BackendTable = section.parse()?;
         let url = table.url.unwrap_or_else(|| "127.0.0.1".into());
         let address = url.resolve(section, SCHEMES, table.tls)?;
         if address.query().is_some() {
@@ -99,7 +98,7 @@ impl Config {
         }
         let vhost = address.path().unwrap_or("/").to_owned();
         if !is_sendable_short_string(&vhost) {
-            return Err(section.error("url", format_args!("names a virtual host, which {NOT_A_NAME}")));
+            return Err(section.error("url", format_args!("names a virtual host, which {SHORT_STRING_RULE}")));
         }
         if settings.max_message_bytes() > MAX_MESSAGE_BYTES {
             let text = "RabbitMQ carries no message above 512 MiB; lower the limit on the payload's size";
@@ -109,17 +108,15 @@ impl Config {
         let heartbeat_seconds = u16::try_from(heartbeat).ok().filter(|&seconds| seconds > 0);
         let (username, password) = address.credentials().unzip();
         Ok(Self {
+            settings: settings.clone(),
             vhost,
             username: table.username.unwrap_or_else(|| username.unwrap_or("guest").into()),
             password: table.password.or(password.cloned()).unwrap_or_else(|| String::from("guest").into()),
             tls: address.tls().map(|tls| rustls_config(tls, section)).transpose()?,
             heartbeat_seconds: heartbeat_seconds
                 .ok_or_else(|| section.error("heartbeat", "must be from \"1s\" to \"18h\""))?,
-            connect_timeout: settings.connect_timeout(),
-            client_name: settings.client_name().into(),
             queue_type: table.queue_type,
             consumer_timeout: table.consumer_timeout.map_or(Duration::from_secs(30 * 60), Span::get),
-            create_topics: settings.create_topics(),
             topics: settings.topics(read_topic)?,
             address,
         })
@@ -131,28 +128,31 @@ fn read_topic(section: &Section) -> Result<TopicTable> {
     if table.exchange_type.is_some() && table.exchange.as_ref().is_none_or(|name| name.0.is_empty()) {
         return Err(section.error("exchange_type", "needs the name of an `exchange` beside it"));
     }
-    match table.queues.iter().find(|(_, queue)| queue.0.is_empty()) {
-        Some((group, _)) => {
-            Err(section.error("queues", format_args!("has an empty queue name for the group '{group}'")))
+    for (group, queue) in &table.queues {
+        if queue.0.is_empty() {
+            return Err(
+                section.error("queues", format_args!("has an empty queue name for the group '{group}'"))
+            );
         }
-        None => Ok(table),
     }
+    Ok(table)
+}
+
+/// The configuration with this backend table, and this table for the topic `mapped`.
+#[cfg(test)]
+pub(crate) fn from_tables(backend: serde_json::Value, mapped: serde_json::Value) -> Result<Config> {
+    Config::read(&Settings::new(Section::new(backend)).with_topic("mapped", Section::new(mapped)))
 }
 
 #[cfg(test)]
-pub(crate) mod tests {
-    use serde_json::{Value, json};
+mod tests {
+    use serde_json::json;
 
     use super::*;
 
-    /// The configuration with this backend table, and this table for the topic `mapped`.
-    pub(crate) fn read(backend: Value, mapped: Value) -> Result<Config> {
-        Config::read(&Settings::new(Section::new(backend)).with_topic("mapped", Section::new(mapped)))
-    }
-
     #[test]
     fn the_default_is_the_local_broker_as_guest() {
-        let config = read(json!({}), json!({})).unwrap();
+        let config = from_tables(json!({}), json!({})).unwrap();
         assert_eq!((config.address.to_string().as_str(), config.vhost.as_str()), ("127.0.0.1:5672", "/"));
         assert_eq!((config.username.as_str(), config.password.expose()), ("guest", "guest"));
         assert_eq!((config.queue_type, config.consumer_timeout.as_secs()), (QueueType::Classic, 1800));
@@ -162,13 +162,13 @@ pub(crate) mod tests {
     fn no_path_a_slash_and_an_encoded_slash_all_mean_the_default_virtual_host() {
         for (url, vhost) in [("amqp://h", "/"), ("amqp://h/", "/"), ("amqp://h/%2f", "/"), ("h/a%20b", "a b")]
         {
-            assert_eq!(read(json!({ "url": url }), json!({})).unwrap().vhost, vhost, "{url}");
+            assert_eq!(from_tables(json!({ "url": url }), json!({})).unwrap().vhost, vhost, "{url}");
         }
     }
 
     #[test]
     fn the_credential_keys_win_over_the_url() {
-        let config = read(json!({ "url": "amqp://me:old@h", "password": "new" }), json!({})).unwrap();
+        let config = from_tables(json!({ "url": "amqp://me:old@h", "password": "new" }), json!({})).unwrap();
         assert_eq!((config.username.as_str(), config.password.expose()), ("me", "new"));
     }
 
@@ -189,7 +189,7 @@ pub(crate) mod tests {
             (none(), json!({ "queues": { "g": "" } }), "empty queue name"),
             (none(), json!({ "exchange_type": "topic" }), "needs the name of an `exchange`"),
         ] {
-            let error = read(backend, topic).err().expect(why);
+            let error = from_tables(backend, topic).err().expect(why);
             assert_eq!(error.kind(), ErrorKind::Config);
             assert!(error.message().contains(why) && !error.message().contains("s3cret"), "{error}");
         }

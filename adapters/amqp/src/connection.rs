@@ -1,40 +1,64 @@
-//! A connection that is opened when it is needed, and again after it was lost.
+//! The client's two connections. Each is opened when it is needed, and again after it was lost.
 
 use std::{sync::Arc, time::Duration};
 
 use anymq_core::{Error, ErrorKind, Result, settings::Endpoint};
 use lapin::{
-    Channel, Connection, ConnectionProperties,
+    Channel, ConnectionProperties,
     protocol::constants::REPLY_SUCCESS,
     uri::{AMQPAuthority, AMQPQueryString, AMQPScheme, AMQPUri, AMQPUserInfo},
 };
 use tokio::{sync::Mutex, time::timeout};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use crate::{config::Config, delay::Ladder, error, socket};
+use crate::{config::Config, error, protocol::socket};
 
-/// How long a broker gets to answer a goodbye. Nothing depends on the answer.
-const GOODBYE: Duration = Duration::from_secs(2);
+/// How long the broker gets to answer `connection.close`. Nothing depends on the answer.
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
 
+/// What every operation needs to reach the broker.
+pub(crate) struct Client {
+    pub(crate) config: Arc<Config>,
+    /// For publishing alone. A broker that is short of memory or disk stops reading from a connection that publishes.
+    pub(crate) publishing: Connector,
+    /// For declarations, and for consumers, whose acks must get through to end such a shortage.
+    pub(crate) consuming: Connector,
+}
+
+impl Client {
+    /// Opens the consuming connection. The other is opened by the first publish.
+    pub(crate) async fn connect(config: Config) -> Result<Self> {
+        let config = Arc::new(config);
+        let publishing = Connector::new(config.clone(), "publishing");
+        let consuming = Connector::new(config.clone(), "consuming");
+        consuming.connection().await?;
+        Ok(Self { config, publishing, consuming })
+    }
+
+    /// AMQP has no ping, but opening a channel is a round trip.
+    pub(crate) async fn ping(&self) -> Result<()> {
+        self.consuming.connection().await?.open_channel().await.map(drop)
+    }
+
+    pub(crate) async fn close(&self) {
+        tokio::join!(self.publishing.close(), self.consuming.close());
+    }
+}
+
+/// Keeps one connection, and replaces it when it is asked for and has been lost.
 pub(crate) struct Connector {
     config: Arc<Config>,
+    /// Shown in the broker's list of connections.
     role: &'static str,
-    /// Cuts every socket, and keeps new ones from being opened.
+    /// Cancelling this aborts every socket, and keeps new ones from being opened.
     closed: CancellationToken,
-    current: parking_lot::Mutex<Option<Arc<Link>>>,
-    /// Whose turn it is among the hosts. The lock lets one caller connect for all.
+    current: parking_lot::Mutex<Option<Arc<Connection>>>,
+    /// The index of the host to try next. It is locked while connecting, so that one caller connects for all.
     next_host: Mutex<usize>,
 }
 
-/// One open connection. Dropping it cuts the socket, whatever state the broker is in.
-pub(crate) struct Link {
-    connection: Connection,
-    pub(crate) ladder: Ladder,
-    cut: DropGuard,
-}
-
 impl Connector {
-    pub(crate) fn new(config: Arc<Config>, role: &'static str) -> Self {
+    fn new(config: Arc<Config>, role: &'static str) -> Self {
         Self {
             config,
             role,
@@ -45,51 +69,57 @@ impl Connector {
     }
 
     /// The connection, if it is open.
-    pub(crate) fn open_link(&self) -> Option<Arc<Link>> {
-        self.current.lock().clone().filter(|link| link.connection.status().connected())
+    pub(crate) fn if_open(&self) -> Option<Arc<Connection>> {
+        self.current.lock().clone().filter(|connection| connection.inner.status().connected())
     }
 
     /// The connection. If it is not open, each host is tried once.
-    pub(crate) async fn link(&self) -> Result<Arc<Link>> {
+    pub(crate) async fn connection(&self) -> Result<Arc<Connection>> {
         let mut next_host = self.next_host.lock().await;
         if self.closed.is_cancelled() {
             return Err(Error::new(ErrorKind::Closed, "the connection to RabbitMQ was closed"));
         }
-        if let Some(link) = self.open_link() {
-            return Ok(link);
+        if let Some(connection) = self.if_open() {
+            return Ok(connection);
         }
         if let Some(lost) = self.current.lock().take() {
-            // Idle publishing channels may keep it for long.
-            lost.cut.token().cancel();
+            // Idle publishing channels may hold the lost connection for long, so its socket is closed here.
+            lost.abort.token().cancel();
         }
         let hosts = self.config.address.endpoints();
-        let patience = self.config.connect_timeout / hosts.len() as u32;
+        let time_per_host = self.config.settings.connect_timeout() / hosts.len() as u32;
         let mut untried = hosts.len();
         loop {
             let host = &hosts[*next_host];
             *next_host = (*next_host + 1) % hosts.len();
             untried -= 1;
-            let silent = |_| Err(error::unreachable(&self.config, &format!("no answer within {patience:?}")));
-            match timeout(patience, self.dial(host)).await.unwrap_or_else(silent) {
-                Ok(link) => return Ok(self.current.lock().insert(Arc::new(link)).clone()),
-                Err(error) if untried == 0 || !error.is_temporary() => return Err(error),
-                Err(error) => tracing::debug!(%host, %error, "trying the next host"),
+            let error = match timeout(time_per_host, self.connect_to(host)).await {
+                Ok(Ok(connection)) => return Ok(self.current.lock().insert(Arc::new(connection)).clone()),
+                Ok(Err(error)) => error,
+                Err(_) => error::unreachable(&self.config, &format!("no answer within {time_per_host:?}")),
+            };
+            if untried == 0 || !error.is_temporary() {
+                return Err(error);
             }
+            tracing::debug!(%host, %error, "trying the next host");
         }
     }
 
-    pub(crate) async fn close(&self) {
-        if let Some(link) = self.open_link().filter(|link| !link.is_blocked()) {
-            _ = timeout(GOODBYE, link.connection.close(REPLY_SUCCESS, "OK".into())).await;
+    async fn close(&self) {
+        if let Some(connection) = self.if_open()
+            && !connection.is_blocked()
+        {
+            _ = timeout(CLOSE_TIMEOUT, connection.inner.close(REPLY_SUCCESS, "OK".into())).await;
         }
         self.closed.cancel();
         self.current.lock().take();
     }
 
-    async fn dial(&self, host: &Endpoint) -> Result<Link> {
+    async fn connect_to(&self, host: &Endpoint) -> Result<Connection> {
         let config = &*self.config;
         let uri = AMQPUri {
-            // The socket adds TLS, since the client would trust the system's authorities beside `ca_file`.
+            // Our socket adds TLS. With `AMQPS`, lapin would trust the system's authorities beside `ca_file`, and
+            // would install a rustls provider for the whole process.
             scheme: AMQPScheme::AMQP,
             authority: AMQPAuthority {
                 userinfo: AMQPUserInfo {
@@ -102,33 +132,41 @@ impl Connector {
             vhost: config.vhost.clone(),
             query: AMQPQueryString { heartbeat: Some(config.heartbeat_seconds), ..Default::default() },
         };
-        let name = format!("{} ({})", config.client_name, self.role);
+        let name = format!("{} ({})", config.settings.client_name(), self.role);
         let properties = ConnectionProperties::default().with_connection_name(name.into());
-        let cut = self.closed.child_token();
-        let guard = cut.clone().drop_guard();
-        let connection = socket::connect(uri, config.tls.clone(), properties, cut)
+        let abort = self.closed.child_token().drop_guard();
+        let inner = socket::connect(uri, config.tls.clone(), properties, abort.token().clone())
             .await
             .map_err(|error| error::not_connected(config, host, error))?;
-        Ok(Link { connection, ladder: Ladder::new(config.queue_type), cut: guard })
+        Ok(Connection { inner, declared_delay_tiers: Mutex::new(0), abort })
     }
 }
 
-impl Link {
+/// One open connection. Dropping it aborts the socket, whatever state the broker is in.
+pub(crate) struct Connection {
+    inner: lapin::Connection,
+    /// How many tiers of the delay ladder are known to exist. A new connection starts at none, since it may have
+    /// reached a broker without them.
+    pub(crate) declared_delay_tiers: Mutex<u32>,
+    abort: DropGuard,
+}
+
+impl Connection {
     /// A new channel. It closes when it is dropped.
-    pub(crate) async fn channel(&self) -> Result<Channel> {
-        self.connection.create_channel().await.map_err(error::failed)
+    pub(crate) async fn open_channel(&self) -> Result<Channel> {
+        self.inner.create_channel().await.map_err(error::failed)
     }
 
     /// Whether the broker has stopped reading, because it is short of memory or disk.
     pub(crate) fn is_blocked(&self) -> bool {
-        self.connection.status().blocked()
+        self.inner.status().blocked()
     }
 
     pub(crate) fn frame_max(&self) -> usize {
-        self.connection.configuration().frame_max() as usize
+        self.inner.configuration().frame_max() as usize
     }
 
     pub(crate) fn channel_max(&self) -> usize {
-        self.connection.configuration().channel_max().into()
+        self.inner.configuration().channel_max().into()
     }
 }

@@ -1,4 +1,4 @@
-//! The client's errors as anymq's.
+//! lapin's errors as anymq's. This is the only module that looks at the broker's reply codes and texts.
 
 use std::io;
 
@@ -8,35 +8,15 @@ use crate::config::Config;
 
 const ACCESS_REFUSED: u16 = 403;
 const NOT_FOUND: u16 = 404;
-pub(crate) const RESOURCE_LOCKED: u16 = 405;
-pub(crate) const PRECONDITION_FAILED: u16 = 406;
+const RESOURCE_LOCKED: u16 = 405;
+const PRECONDITION_FAILED: u16 = 406;
 const NOT_ALLOWED: u16 = 530;
 const NOT_IMPLEMENTED: u16 = 540;
 
-/// The code and the text with which the broker closed a channel or a connection.
-pub(crate) fn reply(error: &lapin::Error) -> Option<(u16, &str)> {
-    match error.kind() {
-        lapin::ErrorKind::ProtocolError(reply) => Some((reply.get_id(), reply.get_message().as_str())),
-        _ => None,
-    }
-}
-
 /// The error of any operation on an open connection.
 pub(crate) fn failed(error: lapin::Error) -> Error {
-    let Some((code, text)) = reply(&error) else {
-        let (kind, text) = match error.kind() {
-            lapin::ErrorKind::SerialisationError(_) => {
-                (ErrorKind::Backend, "AMQP cannot express the request")
-            }
-            lapin::ErrorKind::ChannelsLimitReached => (
-                ErrorKind::Unavailable,
-                "every channel of the connection is in use; subscribe less, or raise RabbitMQ's `channel_max`",
-            ),
-            _ => (ErrorKind::Unavailable, "the connection to RabbitMQ was lost"),
-        };
-        return Error::new(kind, text).with_source(error);
-    };
-    let (kind, mend) = match code {
+    let Some((code, text)) = reply(&error) else { return client_failed(error) };
+    let (kind, hint) = match code {
         ACCESS_REFUSED if text.contains("exclusive use") => (ErrorKind::Unavailable, ""),
         ACCESS_REFUSED => (ErrorKind::Auth, "; check the user's permissions on the virtual host"),
         // A queue whose node is down has the same code as one that does not exist.
@@ -48,10 +28,11 @@ pub(crate) fn failed(error: lapin::Error) -> Error {
         PRECONDITION_FAILED | NOT_IMPLEMENTED => (ErrorKind::Backend, ""),
         _ => (ErrorKind::Unavailable, ""),
     };
-    Error::new(kind, format!("RabbitMQ answered {text:?}{mend}"))
+    Error::new(kind, format!("RabbitMQ answered {text:?}{hint}"))
 }
 
-/// The error of an operation on something that was there a moment ago. Another try declares it again.
+/// The error of an operation on something that existed a moment ago. If it is missing, the error is temporary, since
+/// another try declares it again.
 pub(crate) fn interrupted(error: lapin::Error) -> Error {
     match failed(error) {
         gone if gone.kind() == ErrorKind::NotFound => Error::new(ErrorKind::Unavailable, gone.message()),
@@ -59,9 +40,49 @@ pub(crate) fn interrupted(error: lapin::Error) -> Error {
     }
 }
 
+/// The error of a published message whose channel was closed before its confirmation came.
+pub(crate) fn not_confirmed(error: lapin::Error, body_bytes: usize) -> Error {
+    match reply(&error) {
+        Some((_, why)) if why.contains(&format!("message size {body_bytes} ")) => {
+            let text = format!("RabbitMQ answered {why:?}; send less, or raise its `max_message_size`");
+            Error::new(ErrorKind::TooLarge, text)
+        }
+        Some((_, why)) if why.contains("message size") => {
+            Error::new(ErrorKind::Unavailable, "RabbitMQ closed the channel over another, oversized message")
+        }
+        _ => interrupted(error),
+    }
+}
+
+/// The error of a published message that the broker answered with `basic.nack`.
+pub(crate) fn nacked() -> Error {
+    let text =
+        "a queue rejected the message: it is at its length limit, or out of service; others may have a copy";
+    Error::new(ErrorKind::Unavailable, text)
+}
+
+/// The error of a publish during a memory or disk alarm.
+pub(crate) fn blocked(kind: ErrorKind) -> Error {
+    Error::new(kind, "RabbitMQ is blocking publishers because it is short of memory or disk; free some")
+}
+
+/// Whether the request was about a queue that is exclusive to another connection.
+pub(crate) fn is_locked(error: &lapin::Error) -> bool {
+    matches!(reply(error), Some((RESOURCE_LOCKED, _)))
+}
+
+/// The broker's explanation, if it refused to declare a queue because that exists with other arguments.
+pub(crate) fn inequivalent_arguments(error: &lapin::Error) -> Option<&str> {
+    match reply(error) {
+        Some((PRECONDITION_FAILED, why)) if why.contains("inequivalent") => Some(why),
+        _ => None,
+    }
+}
+
 /// The error of a try to connect to one host.
-pub(crate) fn not_connected(config: &Config, at: &Endpoint, error: lapin::Error) -> Error {
-    let (user, vhost) = (&config.username, &config.vhost);
+pub(crate) fn not_connected(config: &Config, host: &Endpoint, error: lapin::Error) -> Error {
+    let user = &config.username;
+    let vhost = &config.vhost;
     let io_error = match error.kind() {
         lapin::ErrorKind::IOError(error) => Some(&**error),
         _ => None,
@@ -88,7 +109,7 @@ pub(crate) fn not_connected(config: &Config, at: &Endpoint, error: lapin::Error)
         ),
         _ => return unreachable(config, &error.to_string()),
     };
-    Error::new(kind, format!("RabbitMQ at {at} {problem}"))
+    Error::new(kind, format!("RabbitMQ at {host} {problem}"))
 }
 
 pub(crate) fn unreachable(config: &Config, why: &str) -> Error {
@@ -99,6 +120,28 @@ pub(crate) fn unreachable(config: &Config, why: &str) -> Error {
     Error::new(ErrorKind::Unavailable, text)
 }
 
+/// The code and the text with which the broker closed a channel or a connection.
+fn reply(error: &lapin::Error) -> Option<(u16, &str)> {
+    match error.kind() {
+        lapin::ErrorKind::ProtocolError(reply) => Some((reply.get_id(), reply.get_message().as_str())),
+        _ => None,
+    }
+}
+
+/// An error that comes from lapin itself, with no reply from the broker.
+fn client_failed(error: lapin::Error) -> Error {
+    let (kind, text) = match error.kind() {
+        lapin::ErrorKind::SerialisationError(_) => (ErrorKind::Backend, "AMQP cannot express the request"),
+        lapin::ErrorKind::ChannelsLimitReached => (
+            ErrorKind::Unavailable,
+            "every channel of the connection is in use; subscribe less, or raise RabbitMQ's `channel_max`",
+        ),
+        _ => (ErrorKind::Unavailable, "the connection to RabbitMQ was lost"),
+    };
+    Error::new(kind, text).with_source(error)
+}
+
+/// The rustls error inside an I/O error, however deeply it is wrapped.
 fn tls_error(error: &io::Error) -> Option<&rustls::Error> {
     let inner = error.get_ref()?;
     inner.downcast_ref().or_else(|| tls_error(inner.downcast_ref()?))

@@ -1,23 +1,32 @@
 //! The RabbitMQ (AMQP 0-9-1) backend of anymq.
 //!
 //! A topic is a routing key on the exchange `anymq`, and a group is a queue that is bound to it.
+//!
+//! Each module imports only those above it:
+//!
+//! | Module | Job |
+//! |---|---|
+//! | `protocol` | The socket under the `lapin` client, and AMQP's field values |
+//! | `config` | Reads the settings |
+//! | `names` | Topics and groups as exchanges, routing keys and queues |
+//! | `error` | Classifies the broker's reply codes and texts |
+//! | `mapping` | A message as AMQP properties, and back |
+//! | `connection` | The two connections, and reconnecting |
+//! | `admin` | Declares, removes and counts |
+//! | `delay` | The queues in which delayed messages wait |
+//! | `publish` | Publishes batches, on one channel per topic |
+//! | `consume` | Subscribes, browses and acks |
 
-mod acks;
 mod admin;
-mod browse;
 mod config;
 mod connection;
-mod consumer;
+mod consume;
 mod delay;
 mod error;
-mod frames;
-mod lanes;
 mod mapping;
 mod names;
-mod publisher;
-mod quorum;
-mod socket;
-mod values;
+mod protocol;
+mod publish;
 
 use std::sync::Arc;
 
@@ -28,8 +37,8 @@ use anymq_core::{
 
 use crate::{
     config::{Config, QueueType},
-    connection::Connector,
-    lanes::Lanes,
+    connection::Client,
+    publish::PublishChannels,
 };
 
 /// RabbitMQ, as `backend = "amqp"`.
@@ -44,31 +53,20 @@ impl Backend for AmqpBackend {
     }
 
     async fn connect(&self, settings: &Settings) -> Result<Arc<dyn MessageQueue>> {
-        let config = Arc::new(Config::read(settings)?);
-        let queue = AmqpQueue {
-            publishing: Connector::new(config.clone(), "publishing"),
-            consuming: Connector::new(config.clone(), "consuming"),
-            lanes: Lanes::default(),
-            config,
-        };
-        queue.consuming.link().await?;
-        Ok(Arc::new(queue))
+        let client = Client::connect(Config::read(settings)?).await?;
+        Ok(Arc::new(AmqpQueue { client, channels: PublishChannels::new() }))
     }
 }
 
 struct AmqpQueue {
-    config: Arc<Config>,
-    /// A broker that is short of memory or disk stops reading from a connection that publishes.
-    publishing: Connector,
-    /// So consumers, whose acks end the shortage, have another. Declarations go there too.
-    consuming: Connector,
-    lanes: Lanes,
+    client: Client,
+    channels: PublishChannels,
 }
 
 #[async_trait]
 impl MessageQueue for AmqpQueue {
     fn capabilities(&self) -> Capabilities {
-        let priority = match self.config.queue_type {
+        let priority = match self.client.config.queue_type {
             QueueType::Classic => Support::Native,
             QueueType::Quorum => Support::Unavailable,
         };
@@ -78,46 +76,41 @@ impl MessageQueue for AmqpQueue {
             .with(Feature::Expiry, Support::Native)
             .with(Feature::Priority, priority)
             .with_sparse_acks(true)
-            .with_max_hold(self.config.consumer_timeout)
+            .with_max_hold(self.client.config.consumer_timeout)
             .with_publish_window(8)
     }
 
     async fn publish(&self, batch: Outbound) -> Receipts {
-        publisher::publish(self, batch).await
+        publish::publish(&self.client, &self.channels, &batch).await
     }
 
     async fn subscribe(&self, group: &GroupSpec) -> Result<Box<dyn Consumer>> {
-        Ok(Box::new(consumer::subscribe(self, group).await?))
+        Ok(Box::new(consume::subscribe(&self.client, group).await?))
     }
 
     async fn declare(&self, what: &Resource) -> Result<()> {
-        let mut admin = self.admin().await?;
-        match what {
-            Resource::Topic(topic) => admin.declare_topic(topic).await,
-            Resource::Group(group) => admin.declare_group(group).await,
-            _ => Err(what.unsupported()),
-        }
+        admin::declare(&self.client, what).await
     }
 
     async fn remove(&self, what: &Resource) -> Result<()> {
-        admin::remove(self, what).await
+        admin::remove(&self.client, what).await
     }
 
     async fn browse(&self, group: &GroupSpec) -> Result<Box<dyn Consumer>> {
-        Ok(Box::new(browse::browse(self, group).await?))
+        Ok(Box::new(consume::browse(&self.client, group).await?))
     }
 
     async fn backlog(&self, group: &GroupSpec) -> Result<u64> {
-        Ok(self.admin().await?.existing(group).await?.message_count().into())
+        admin::backlog(&self.client, group).await
     }
 
     async fn ping(&self) -> Result<()> {
-        self.consuming.link().await?.channel().await.map(drop)
+        self.client.ping().await
     }
 
     async fn close(&self) -> Result<()> {
-        tokio::join!(self.publishing.close(), self.consuming.close());
-        self.lanes.clear();
+        self.client.close().await;
+        self.channels.clear();
         Ok(())
     }
 }

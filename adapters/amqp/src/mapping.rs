@@ -9,7 +9,7 @@ use lapin::{
     types::{FieldTable, ShortString, is_sendable_short_string},
 };
 
-use crate::{config::QueueType, delay, values};
+use crate::{config::QueueType, names, protocol::values};
 
 pub(crate) const MAX_PRIORITY: u8 = 9;
 
@@ -19,14 +19,15 @@ const PERSISTENT: u8 = 2;
 /// The end of the year 9999. A later timestamp was meant as milliseconds.
 const MAX_SECONDS: u64 = 253_402_300_799;
 
-/// Every version of the broker takes an `expiration` up to this. The engine alone sees to a longer one.
+/// Every version of the broker takes an `expiration` up to this. A longer one is enforced by the engine alone.
 const MAX_EXPIRATION_MS: u64 = u32::MAX as u64;
 
 /// Headers that the broker or one of its plugins acts on.
-const ORDERS: [&str; 5] = ["CC", "BCC", "x-delay", "x-deduplication-header", "x-stream-filter-value"];
+const COMMAND_HEADERS: [&str; 5] =
+    ["CC", "BCC", "x-delay", "x-deduplication-header", "x-stream-filter-value"];
 
 /// Whether the broker writes a header of this name for itself.
-fn is_brokers(name: &str) -> bool {
+fn is_written_by_broker(name: &str) -> bool {
     let Some(name) = name.strip_prefix("x-") else { return name == "timestamp_in_ms" };
     matches!(
         name,
@@ -34,19 +35,25 @@ fn is_brokers(name: &str) -> bool {
     ) || ["first-death-", "last-death-", "shovelled"].iter().any(|prefix| name.starts_with(prefix))
 }
 
-fn holds(name: &str, value: &HeaderValue) -> bool {
-    let is_plain = !name.is_empty() && !ORDERS.contains(&name) && !is_brokers(name);
+/// Whether a header can travel under its own name. Any other is escaped.
+fn is_sendable_header(name: &str, value: &HeaderValue) -> bool {
+    let is_plain = !name.is_empty() && !COMMAND_HEADERS.contains(&name) && !is_written_by_broker(name);
     is_plain && is_sendable_short_string(name) && values::wire_bytes(value).is_some()
+}
+
+/// The `message_id` property of a message. An id that does not fit there travels in a header.
+pub(crate) fn native_id(message: &QueueMessage) -> Option<&str> {
+    Some(message.message_id()).filter(|id| is_sendable_short_string(id))
 }
 
 /// The properties of a message, and about how many bytes its headers take.
 ///
-/// A message that is `held` has the headers that steer it down the delay ladder.
+/// `delay_headers` route a delayed message down the delay ladder.
 pub(crate) fn to_native(
     message: &QueueMessage,
     queue_type: QueueType,
     now_ms: u64,
-    held: Option<FieldTable>,
+    delay_headers: Option<FieldTable>,
 ) -> (BasicProperties, usize) {
     type Setter = fn(BasicProperties, ShortString) -> BasicProperties;
     let texts: [(Property, Option<&str>, Setter); 5] = [
@@ -57,14 +64,14 @@ pub(crate) fn to_native(
         (Property::AppId, message.app_id(), BasicProperties::with_app_id),
     ];
     let mut native = Native::of(&[Property::EmptyPayload, Property::Persistent]);
-    let mut properties = BasicProperties::default().with_delivery_mode(if message.persistent() {
-        PERSISTENT
-    } else {
-        TRANSIENT
-    });
+    let delivery_mode = if message.persistent() { PERSISTENT } else { TRANSIENT };
+    let mut properties = BasicProperties::default().with_delivery_mode(delivery_mode);
     for (property, text, set) in texts {
-        if let Some(text) = text.filter(|text| is_sendable_short_string(text)) {
-            (properties, native) = (set(properties, text.into()), native.with(property, true));
+        if let Some(text) = text
+            && is_sendable_short_string(text)
+        {
+            properties = set(properties, text.into());
+            native = native.with(property, true);
         }
     }
     if let Some(at) = message.timestamp_ms() {
@@ -73,16 +80,21 @@ pub(crate) fn to_native(
     }
     // A quorum queue cannot be kept from reordering by priority, which would break ordered groups and the ladder.
     if message.priority() > 0 && queue_type == QueueType::Classic {
-        (properties, native) =
-            (properties.with_priority(message.priority()), native.with(Property::Priority, true));
+        properties = properties.with_priority(message.priority());
+        native = native.with(Property::Priority, true);
     }
     // On the ladder, an expiration would cut a tier's wait short.
-    let time_left = message.expires_at_ms().filter(|_| held.is_none()).map(|at| at.saturating_sub(now_ms));
-    if let Some(left) = time_left.filter(|&left| left <= MAX_EXPIRATION_MS) {
-        properties = properties.with_expiration(left.to_string().into());
+    if delay_headers.is_none()
+        && let Some(at) = message.expires_at_ms()
+    {
+        let left = at.saturating_sub(now_ms);
+        if left <= MAX_EXPIRATION_MS {
+            properties = properties.with_expiration(left.to_string().into());
+        }
     }
-    let (mut headers, mut bytes) = (held.unwrap_or_default(), 0);
-    wire::encode(message, native, holds, |name, value| {
+    let mut headers = delay_headers.unwrap_or_default();
+    let mut bytes = 0;
+    wire::encode(message, native, is_sendable_header, |name, value| {
         bytes += 1 + name.len() + values::wire_bytes(value).unwrap_or_default();
         headers.insert(name.into(), values::write(value));
     });
@@ -114,20 +126,21 @@ pub(crate) fn from_native(properties: &BasicProperties, body: Vec<u8>, now_ms: u
         message =
             message.with_timestamp_ms(if at <= MAX_SECONDS { at * 1000 } else { at.min(MAX_SECONDS * 1000) });
     }
-    // The broker counted from a moment that it does not tell. Counting from now never drops a message early.
-    let expiration = properties.expiration().as_ref().and_then(|text| text.as_str().parse::<u64>().ok());
-    if let Some(left) = expiration.filter(|&left| left > 0) {
+    // The broker does not tell when the expiration began. Counting from now never drops a message early.
+    if let Some(expiration) = properties.expiration()
+        && let Ok(left) = expiration.as_str().parse::<u64>()
+        && left > 0
+    {
         message = message.with_expires_at_ms(now_ms.saturating_add(left));
     }
     let headers = (properties.headers().iter().flatten())
-        .filter(|(name, _)| !is_brokers(name.as_str()) && !delay::steers(name.as_str()))
+        .filter(|(name, _)| !is_written_by_broker(name.as_str()) && !names::is_delay_header(name.as_str()))
         .map(|(name, value)| (name.as_str(), values::read(value)));
-    match wire::decode(message, headers) {
-        message if message.message_id().is_empty() => {
-            message.with_message_id(uuid::Uuid::new_v4().to_string())
-        }
-        message => message,
+    let message = wire::decode(message, headers);
+    if message.message_id().is_empty() {
+        return message.with_message_id(uuid::Uuid::new_v4().to_string());
     }
+    message
 }
 
 #[cfg(test)]
@@ -161,7 +174,7 @@ mod tests {
     }
 
     #[test]
-    fn a_held_message_has_no_expiration_and_a_quorum_queue_sees_no_priority() {
+    fn a_delayed_message_has_no_expiration_and_a_quorum_queue_sees_no_priority() {
         let message = QueueMessage::text("x").with_priority(9).with_expires_at_ms(NOW + 1500);
         let (properties, _) = to_native(&message, QueueType::Quorum, NOW, Some(FieldTable::default()));
         assert_eq!((properties.expiration(), properties.priority()), (&None, &None));

@@ -1,4 +1,6 @@
-//! The byte stream under a connection. It gives the client only frames that it can parse, and it can be cut.
+//! The byte stream under a connection. It adds TLS, gives lapin only frames that it can parse, and can be aborted.
+//!
+//! lapin polls it from the I/O thread of its connection.
 
 use std::{
     io::{self, Read},
@@ -19,72 +21,77 @@ use lapin::{
 use rustls::ClientConfig;
 use tokio_util::sync::{CancellationToken, WaitForCancellationFutureOwned};
 
-use crate::frames;
+use super::frames;
 
 const READ_BYTES: usize = 64 * 1024;
 
-/// Opens a connection whose socket fails as soon as `cut` is cancelled.
+/// Opens a connection whose socket fails as soon as `abort` is cancelled.
 pub(crate) async fn connect(
     uri: AMQPUri,
     tls: Option<Arc<ClientConfig>>,
     properties: ConnectionProperties,
-    cut: CancellationToken,
+    abort: CancellationToken,
 ) -> lapin::Result<Connection> {
     let tokio = Runtime::tokio_current();
     let runtime = Runtime::new(RuntimeParts::new(Tokio::current(), SocketReactor(Tokio::current())));
-    let dial = async move |uri: AMQPUri, _| {
+    let open_socket = async move |uri: AMQPUri, _| {
         let mut stream = uri.connect_with_config_async(TLSConfig::default(), &tokio).await?;
         if let Some(tls) = &tls {
+            // A connector that is made from a whole `ClientConfig` installs no rustls provider for the process.
             stream = stream.into_rustls(&tls.clone().into(), &uri.authority.host).await?;
         }
-        Ok(AsyncTcpStream::Plain(Socket::new(stream, cut.clone())))
+        Ok(AsyncTcpStream::Plain(Socket::new(stream, abort.clone())))
     };
-    Connection::connector(uri, runtime, dial, properties).await
+    Connection::connector(uri, runtime, open_socket, properties).await
 }
 
 type Transport = AsyncTcpStream<<Tokio as Reactor>::TcpStream>;
 
 struct Socket {
     transport: Transport,
-    cut: Pin<Box<WaitForCancellationFutureOwned>>,
-    /// `..given` went to the client, `..mended` are whole frames, and `..filled` came from the broker.
+    abort: Pin<Box<WaitForCancellationFutureOwned>>,
+    /// `consumed <= sanitized <= filled`. lapin has read the bytes up to `consumed`, those up to `sanitized` are whole
+    /// frames, and those up to `filled` have come from the broker.
     buffer: Vec<u8>,
-    given: usize,
-    mended: usize,
+    consumed: usize,
+    sanitized: usize,
     filled: usize,
 }
 
 impl Socket {
-    fn new(transport: Transport, cut: CancellationToken) -> Self {
-        let cut = Box::pin(cut.cancelled_owned());
-        Self { transport, cut, buffer: Vec::new(), given: 0, mended: 0, filled: 0 }
+    fn new(transport: Transport, abort: CancellationToken) -> Self {
+        let abort = Box::pin(abort.cancelled_owned());
+        Self { transport, abort, buffer: Vec::new(), consumed: 0, sanitized: 0, filled: 0 }
     }
 
-    fn wait_unless_cut<T>(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<T>> {
-        self.cut.as_mut().poll(cx).map(|()| Err(io::ErrorKind::ConnectionAborted.into()))
+    /// An error if the socket is aborted. If not, the task is woken when it is.
+    fn poll_abort<T>(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<T>> {
+        self.abort.as_mut().poll(cx).map(|()| Err(io::ErrorKind::ConnectionAborted.into()))
     }
 }
 
 impl AsyncRead for Socket {
     fn poll_read(self: Pin<&mut Self>, cx: &mut Context<'_>, out: &mut [u8]) -> Poll<io::Result<usize>> {
         let this = self.get_mut();
-        while this.given == this.mended {
-            if this.given > 0 {
-                this.buffer.copy_within(this.given..this.filled, 0);
-                (this.filled, this.given, this.mended) = (this.filled - this.given, 0, 0);
+        while this.consumed == this.sanitized {
+            if this.consumed > 0 {
+                this.buffer.copy_within(this.consumed..this.filled, 0);
+                this.filled -= this.consumed;
+                this.consumed = 0;
+                this.sanitized = 0;
             }
             if this.filled == this.buffer.len() {
                 this.buffer.resize(this.filled + READ_BYTES, 0);
             }
             match Pin::new(&mut this.transport).poll_read(cx, &mut this.buffer[this.filled..])? {
-                Poll::Pending => return this.wait_unless_cut(cx),
+                Poll::Pending => return this.poll_abort(cx),
                 Poll::Ready(0) => return Poll::Ready(Ok(0)),
                 Poll::Ready(count) => this.filled += count,
             }
-            this.mended = frames::mend(&mut this.buffer[..this.filled]);
+            this.sanitized = frames::sanitize(&mut this.buffer[..this.filled]);
         }
-        let count = (&this.buffer[this.given..this.mended]).read(out)?;
-        this.given += count;
+        let count = (&this.buffer[this.consumed..this.sanitized]).read(out)?;
+        this.consumed += count;
         Poll::Ready(Ok(count))
     }
 }
@@ -107,14 +114,14 @@ impl AsyncWrite for Socket {
     }
 
     fn poll_close(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        if self.wait_unless_cut::<()>(cx).is_pending() {
+        if self.poll_abort::<()>(cx).is_pending() {
             ready!(Pin::new(&mut self.transport).poll_close(cx))?;
         }
         Poll::Ready(Ok(()))
     }
 }
 
-/// Tokio with [`Socket`] as its stream type, which is the client's one way to be given another stream.
+/// Tokio with [`Socket`] as its stream type, which is the only way to give lapin another stream.
 #[derive(Clone, Debug)]
 struct SocketReactor(Tokio);
 
@@ -122,7 +129,7 @@ impl Reactor for SocketReactor {
     type TcpStream = Socket;
     type Sleep = <Tokio as Reactor>::Sleep;
 
-    /// The client never calls this, and Tokio's cannot be reached from here: its bound on `H` is private.
+    /// lapin never calls this, and Tokio's cannot be reached from here: its bound on `H` is private.
     fn register<H>(&self, _: H) -> io::Result<impl AsyncRead + AsyncWrite + Send + Unpin + 'static> {
         Err::<Socket, _>(io::ErrorKind::Unsupported.into())
     }

@@ -1,19 +1,21 @@
-//! Mends incoming frames that RabbitMQ passes on and the client cannot parse.
+//! Sanitizes incoming frames that RabbitMQ passes on and lapin cannot parse.
 //!
-//! A foreign producer may put any bytes into a short string, such as a binary correlation id. The client drops the
+//! A foreign producer may put any bytes into a short string, such as a binary correlation id. lapin drops the
 //! connection over one that is not UTF-8, and does so again at each redelivery, which would stop every subscription
 //! for good. So such bytes become `?`, and a table that is nested too deeply becomes a byte array. No length changes.
 
 use Field::{Fixed, Short, Table};
 
+// The types of frame.
 const METHOD: u8 = 1;
 const HEADER: u8 = 2;
 const BODY: u8 = 3;
 const HEARTBEAT: u8 = 8;
 
-/// Below the client's own limit of 64.
+/// Below lapin's own limit of 64.
 const MAX_DEPTH: usize = 32;
 
+/// A field of a frame: so many bytes, a short string or a table.
 #[derive(Clone, Copy)]
 enum Field {
     Fixed(usize),
@@ -21,6 +23,7 @@ enum Field {
     Table,
 }
 
+/// The arguments of `basic.deliver` and of `basic.get-ok`, up to the last short string.
 const DELIVER: [Field; 4] = [Short, Fixed(9), Short, Short];
 const GET_OK: [Field; 3] = [Fixed(9), Short, Short];
 
@@ -42,8 +45,8 @@ const PROPERTIES: [Field; 14] = [
     Short,
 ];
 
-/// Mends the whole frames at the start of `bytes`, and says where they end.
-pub(crate) fn mend(bytes: &mut [u8]) -> usize {
+/// Sanitizes the whole frames at the start of `bytes`, and says where they end.
+pub(super) fn sanitize(bytes: &mut [u8]) -> usize {
     let total = bytes.len();
     let mut rest = Cursor(bytes);
     loop {
@@ -51,13 +54,14 @@ pub(crate) fn mend(bytes: &mut [u8]) -> usize {
         match rest.0.first().copied() {
             Some(METHOD | HEADER | BODY | HEARTBEAT) if rest.frame().is_some() => {}
             Some(METHOD | HEADER | BODY | HEARTBEAT) => return end,
-            // Nothing is left, or it is not AMQP, which the client reports.
+            // Nothing is left, or it is not AMQP, which lapin reports.
             _ => return total,
         }
     }
 }
 
-/// Each method gives `None` if the bytes end too soon.
+/// The bytes that are still to be read. Each method reads past one item and sanitizes it in place. It gives `None`
+/// if the bytes end too soon.
 struct Cursor<'a>(&'a mut [u8]);
 
 impl<'a> Cursor<'a> {
@@ -65,8 +69,13 @@ impl<'a> Cursor<'a> {
         self.0.split_off_mut(..count)
     }
 
+    /// A big-endian number of `width` bytes.
     fn number(&mut self, width: usize) -> Option<usize> {
-        Some(self.take(width)?.iter().fold(0, |number, &byte| number << 8 | usize::from(byte)))
+        let mut number = 0;
+        for &byte in &*self.take(width)? {
+            number = number << 8 | usize::from(byte);
+        }
+        Some(number)
     }
 
     /// What follows a length of `width` bytes.
@@ -75,21 +84,23 @@ impl<'a> Cursor<'a> {
         self.take(length).map(Cursor)
     }
 
+    /// A type, a channel of two bytes, a payload with its length, and an end marker.
     fn frame(&mut self) -> Option<()> {
         let kind = self.take(3)?[0];
         let mut payload = self.sized(4)?;
         self.take(1)?;
-        // A malformed payload is the client's to report.
+        // A malformed payload is passed on, and lapin reports it.
         _ = payload.payload(kind);
         Some(())
     }
 
     fn payload(&mut self, kind: u8) -> Option<()> {
+        // A method starts with its class and its id, and a content header with its class and a weight.
         match (kind, &*self.take(4)?) {
             (METHOD, [0, 60, 0, 60]) => self.fields(DELIVER),
             (METHOD, [0, 60, 0, 71]) => self.fields(GET_OK),
             (HEADER, _) => {
-                self.take(8)?;
+                let _body_size = self.take(8)?;
                 let flags = self.number(2)?;
                 let present = PROPERTIES.into_iter().enumerate().filter(|(at, _)| flags & 0x8000 >> at != 0);
                 self.fields(present.map(|(_, field)| field))
@@ -99,17 +110,20 @@ impl<'a> Cursor<'a> {
     }
 
     fn fields(&mut self, fields: impl IntoIterator<Item = Field>) -> Option<()> {
-        fields.into_iter().try_for_each(|field| match field {
-            Fixed(width) => self.take(width).map(drop),
-            Short => self.short_string(),
-            Table => self.sized(4)?.entries(true, 0),
-        })
+        for field in fields {
+            match field {
+                Fixed(width) => _ = self.take(width)?,
+                Short => self.short_string()?,
+                Table => self.sized(4)?.entries(true, 0)?,
+            }
+        }
+        Some(())
     }
 
     fn short_string(&mut self) -> Option<()> {
         let text = self.sized(1)?.0;
-        while let Err(fault) = str::from_utf8(text) {
-            text[fault.valid_up_to()] = b'?';
+        while let Err(error) = str::from_utf8(text) {
+            text[error.valid_up_to()] = b'?';
         }
         Some(())
     }
@@ -132,7 +146,10 @@ impl<'a> Cursor<'a> {
                 b'D' => 5,
                 b'l' | b'L' | b'd' | b'T' => 8,
                 b'S' | b'x' => self.number(4)?,
-                b'F' | b'A' => self.sized(4)?.entries(*kind == b'F', depth + 1).map(|()| 0)?,
+                b'F' | b'A' => {
+                    self.sized(4)?.entries(*kind == b'F', depth + 1)?;
+                    continue;
+                }
                 _ => return None,
             };
             self.take(width)?;
@@ -162,7 +179,7 @@ mod tests {
     fn only_short_strings_are_changed() {
         let body = frame(BODY, &[0xFF; 20]);
         let mut bytes = [header(0xFE, [0xFF, 0xC3, 0xA9]), body.clone()].concat();
-        assert_eq!(mend(&mut bytes), bytes.len());
+        assert_eq!(sanitize(&mut bytes), bytes.len());
         assert_eq!(bytes, [header(b'?', [b'?', 0xC3, 0xA9]), body].concat());
     }
 
@@ -171,9 +188,9 @@ mod tests {
         let first = frame(HEARTBEAT, &[]);
         let mut bytes = [first.clone(), header(b'a', *b"abc")].concat();
         for length in first.len()..bytes.len() {
-            assert_eq!(mend(&mut bytes[..length]), first.len());
+            assert_eq!(sanitize(&mut bytes[..length]), first.len());
         }
-        assert_eq!(mend(&mut b"HTTP/1.1 400".to_owned()), 12);
+        assert_eq!(sanitize(&mut b"HTTP/1.1 400".to_owned()), 12);
     }
 
     #[test]
@@ -185,7 +202,7 @@ mod tests {
         let mut properties = sized(&[0x20, 0], [&[1, b'a'][..], &nested].concat());
         assert!(parse_properties(&properties[..]).is_err());
         let mut bytes = frame(HEADER, &[&[0, 60, 0, 0][..], &[0; 8], &properties].concat());
-        mend(&mut bytes);
+        sanitize(&mut bytes);
         properties.copy_from_slice(&bytes[19..bytes.len() - 1]);
         assert!(parse_properties(&properties[..]).is_ok());
     }
@@ -196,7 +213,7 @@ mod tests {
         #[test]
         fn a_malformed_payload_is_passed_on(kind in METHOD..=BODY, payload in vec(any::<u8>(), 0..80)) {
             let mut bytes = frame(kind, &payload);
-            prop_assert_eq!(mend(&mut bytes), bytes.len());
+            prop_assert_eq!(sanitize(&mut bytes), bytes.len());
         }
     }
 }

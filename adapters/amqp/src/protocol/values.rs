@@ -1,29 +1,42 @@
 //! AMQP's typed field values as header values, and back.
 
+use std::collections::BTreeMap;
+
 use anymq_core::HeaderValue;
-use lapin::types::{AMQPValue, generation::gen_value};
+use lapin::types::{AMQPValue, FieldTable, ShortString, generation::gen_value};
 use serde_json::{Value, json};
 
 /// A string or a byte array reads as its bytes, anything else as its JSON text. The type is remembered.
 pub(crate) fn read(value: &AMQPValue) -> HeaderValue {
-    let shown = match value {
+    let header = match value {
         AMQPValue::LongString(text) => return text.as_bytes().into(),
         AMQPValue::ByteArray(bytes) => HeaderValue::from(bytes.as_slice()),
         typed => to_json(typed).to_string().into(),
     };
-    shown.with_native(value.clone())
+    header.with_native(value.clone())
 }
 
+/// A value that was read from AMQP gets its type back. Any other becomes a long string.
 pub(crate) fn write(value: &HeaderValue) -> AMQPValue {
     value.native().cloned().unwrap_or_else(|| AMQPValue::LongString(value.as_bytes().into()))
 }
 
-/// How many bytes [`write`] takes on the wire; none if the client cannot send it.
+/// How many bytes [`write`] takes on the wire; `None` if lapin cannot send it.
 pub(crate) fn wire_bytes(value: &HeaderValue) -> Option<usize> {
     match value.native::<AMQPValue>() {
         Some(typed) => gen_value(typed)(Vec::new().into()).ok().map(|written| written.write.len()),
+        // A long string has one byte for its type and four for its length.
         None => Some(value.as_bytes().len() + 5),
     }
+}
+
+/// A table with one entry.
+pub(crate) fn table(name: impl Into<ShortString>, value: AMQPValue) -> FieldTable {
+    BTreeMap::from([(name.into(), value)]).into()
+}
+
+pub(crate) fn text(text: &str) -> AMQPValue {
+    AMQPValue::LongString(text.into())
 }
 
 fn to_json(value: &AMQPValue) -> Value {

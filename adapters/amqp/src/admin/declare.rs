@@ -1,0 +1,164 @@
+//! Creating the exchange of a topic, and the queue and bindings of a group.
+
+use anymq_core::{
+    Error, ErrorKind, Group, GroupSpec, Resource, Result, Settings, Topic, adapter::OptionalExt,
+};
+use lapin::{
+    Channel,
+    options::{ExchangeDeclareOptions, QueueDeclareOptions},
+    types::{FieldTable, ShortString},
+};
+
+use super::{
+    arguments::{group_arguments, queue_arguments},
+    channel::AdminChannel,
+};
+use crate::{
+    config::{Config, QueueType},
+    connection::Client,
+    error,
+    names::{self, EXCHANGE, Route},
+};
+
+pub(crate) async fn declare(client: &Client, what: &Resource) -> Result<()> {
+    let mut admin = AdminChannel::open(client).await?;
+    match what {
+        Resource::Topic(topic) => declare_topic(&mut admin, topic).await,
+        Resource::Group(spec) => declare_group(&mut admin, spec).await,
+        _ => Err(what.unsupported()),
+    }
+}
+
+/// Makes sure that the topic's exchange exists. One that does is not declared again, so it may have any type.
+pub(crate) async fn declare_topic(admin: &mut AdminChannel<'_>, topic: &Topic) -> Result<()> {
+    let Route { exchange, kind, .. } = names::route(admin.config, topic)?;
+    if exchange.is_empty() || admin.has_exchange(&exchange).await? {
+        return Ok(());
+    }
+    let may_create = admin.config.settings.may_create(topic);
+    let hint = match kind {
+        Some(kind) if may_create => {
+            let options = ExchangeDeclareOptions { durable: true, ..Default::default() };
+            let channel = admin.channel().await?;
+            let declared = channel.exchange_declare(exchange, kind, options, FieldTable::default()).await;
+            return declared.map_err(error::failed);
+        }
+        Some(_) => "set `create_topics = true`",
+        None if may_create => "give its `exchange_type`",
+        None => "give its `exchange_type` and set `create_topics = true`",
+    };
+    let text = format!(
+        "the exchange {:?} of topic '{topic}' does not exist; create it on the broker, or {hint}",
+        exchange.as_str()
+    );
+    Err(Error::new(ErrorKind::NotFound, text))
+}
+
+pub(crate) async fn declare_group(admin: &mut AdminChannel<'_>, spec: &GroupSpec) -> Result<()> {
+    let config = admin.config;
+    let topic = spec.topic();
+    let Some(group) = spec.group() else { return declare_topic(admin, topic).await };
+    let route = names::route(config, topic)?;
+    let queue = names::queue(config, topic, group)?;
+    if queue.foreign && spec.dead_letter_expired() {
+        let text = format!(
+            "{spec} reads a queue that the configuration names, so anymq cannot have the broker keep its \
+             expired messages; give the queue a dead-letter exchange by a policy instead"
+        );
+        return Err(Error::new(ErrorKind::Unsupported, text));
+    }
+    if queue.foreign && admin.find_queue(&queue.name).await?.is_some() {
+        return Ok(());
+    }
+    // On anymq's exchange a topic is nothing but its queues, so a new queue would be a new topic.
+    let must_exist =
+        !config.settings.may_create(topic) && (queue.foreign || route.exchange.as_str() == EXCHANGE);
+    if must_exist && admin.find_queue(&queue.name).await?.is_none() {
+        let missing = Settings::missing_topic(topic.as_str());
+        return Err(missing.context(format_args!("there is no queue {:?}", queue.name.as_str())));
+    }
+    // The default exchange reaches a queue by its name, without a binding.
+    let needs_binding = !route.exchange.is_empty() || route.key != queue.name;
+    if needs_binding {
+        check_bindable(topic, &route)?;
+    }
+    declare_topic(admin, topic).await?;
+    declare_queue(admin, spec, group, &queue.name).await?;
+    if needs_binding {
+        admin.bind(queue.name, route.exchange, route.key).await?;
+    }
+    if spec.dead_letter_expired() {
+        let key = names::expired_key(topic, group)?;
+        admin.bind(dead_letter_queue(config, topic, group)?, EXCHANGE.into(), key).await?;
+    }
+    Ok(())
+}
+
+/// Has the broker drop a group's expired messages again, in case an earlier member asked to keep them as dead letters.
+/// While the group has members, this does nothing, since one of them may have asked.
+pub(crate) async fn unbind_expired(
+    admin: &mut AdminChannel<'_>,
+    spec: &GroupSpec,
+    group: &Group,
+) -> Result<()> {
+    if admin.group_queue(spec).await?.consumer_count() > 0 {
+        return Ok(());
+    }
+    let queue = dead_letter_queue(admin.config, spec.topic(), group)?;
+    let key = names::expired_key(spec.topic(), group)?;
+    let unbound =
+        admin.channel().await?.queue_unbind(queue, EXCHANGE.into(), key, FieldTable::default()).await;
+    unbound.map_err(error::failed).optional().map(drop)
+}
+
+/// Refuses a topic on the default exchange, to which no queue can be bound.
+pub(crate) fn check_bindable(topic: &Topic, route: &Route) -> Result<()> {
+    if !route.exchange.is_empty() {
+        return Ok(());
+    }
+    let text = format!(
+        "topic '{topic}' is on the default exchange, which reaches only the queue {:?}; read it as a group that \
+         the topic's `queues` gives that queue",
+        route.key.as_str()
+    );
+    Err(Error::new(ErrorKind::Config, text))
+}
+
+/// Declares a queue that only this connection can use, and that the broker deletes when its consumer ends.
+pub(crate) async fn declare_exclusive(channel: &Channel, name: &ShortString) -> Result<()> {
+    let options = QueueDeclareOptions::exclusive().auto_delete();
+    let arguments = queue_arguments(QueueType::Classic);
+    channel.queue_declare(name.clone(), options, arguments).await.map(drop).map_err(error::interrupted)
+}
+
+async fn declare_queue(
+    admin: &mut AdminChannel<'_>,
+    spec: &GroupSpec,
+    group: &Group,
+    name: &ShortString,
+) -> Result<()> {
+    let queue_type = admin.config.queue_type;
+    let options = QueueDeclareOptions::durable();
+    let arguments = group_arguments(queue_type, spec.topic(), group, spec.ordered())?;
+    let Err(refusal) = admin.channel().await?.queue_declare(name.clone(), options, arguments).await else {
+        return Ok(());
+    };
+    let Some(difference) = error::inequivalent_arguments(&refusal) else {
+        return Err(error::failed(refusal));
+    };
+    // The broker names only the first difference. Declaring with the other `ordered` shows whether that setting is the
+    // only one. The queue exists, so this creates nothing.
+    let arguments = group_arguments(queue_type, spec.topic(), group, !spec.ordered())?;
+    if admin.channel().await?.queue_declare(name.clone(), options, arguments).await.is_ok() {
+        return Err(spec.conflict());
+    }
+    let text = format!(
+        "the queue of {spec} exists with other arguments ({difference:?}); check `backends.amqp.queue_type`, \
+         or name the queue in the topic's `queues` to use it as it is"
+    );
+    Err(Error::new(ErrorKind::Conflict, text))
+}
+
+fn dead_letter_queue(config: &Config, topic: &Topic, group: &Group) -> Result<ShortString> {
+    Ok(names::queue(config, &topic.dead_letters(group), &Group::holding())?.name)
+}

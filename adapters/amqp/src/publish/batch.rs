@@ -1,0 +1,219 @@
+//! The messages of one batch: writing them to a channel, and turning the broker's answers into receipts.
+
+use std::{
+    collections::{BTreeMap, HashSet},
+    future::ready,
+    sync::Arc,
+    time::Duration,
+};
+
+use anymq_core::{
+    Error, ErrorKind, Group, Outbound, Receipts, Settings, TopicKind, adapter::BatchResults, now_ms,
+};
+use futures::{FutureExt, future::BoxFuture};
+use lapin::{Confirmation, options::BasicPublishOptions};
+use tokio::time::timeout;
+
+use super::channels::PublishChannel;
+use crate::{
+    config::Config,
+    delay::{Ladder, Tiers},
+    error, mapping,
+    names::{self, Route},
+};
+
+/// All properties must fit one frame, also once the broker has added its record of each hop down the delay ladder.
+const FRAME_RESERVE: usize = 16 * 1024;
+
+/// How long the last confirmation of a batch is awaited before the earlier ones are looked at.
+const LAST_CONFIRMATION_WAIT: Duration = Duration::from_millis(50);
+
+pub(super) struct Batch<'a> {
+    pub(super) outbound: &'a Outbound,
+    config: &'a Config,
+    /// A `NotFound` in here always means that the broker returned the message.
+    results: BatchResults<'a>,
+    /// By index, the routes of the messages that are meant for one group only. They replace the topic's route.
+    group_routes: BTreeMap<usize, Route>,
+}
+
+/// A message that was handed to lapin.
+pub(super) struct Unconfirmed<'a> {
+    index: usize,
+    confirmation: BoxFuture<'a, lapin::Result<Confirmation>>,
+}
+
+impl<'a> Batch<'a> {
+    pub(super) fn new(config: &'a Config, outbound: &'a Outbound) -> Self {
+        let topic = outbound.topic();
+        let mut results = BatchResults::new(outbound.messages());
+        let mut group_routes = BTreeMap::new();
+        for (index, message) in outbound.messages().iter().enumerate() {
+            if topic.kind() == TopicKind::Plain
+                && let Some(group) = message.only_group()
+            {
+                match Group::new(group).and_then(|group| names::group_route(config, topic, &group)) {
+                    Ok(route) => _ = group_routes.insert(index, route),
+                    Err(error) => results.fail(index, error),
+                }
+            }
+        }
+        Self { outbound, config, results, group_routes }
+    }
+
+    pub(super) fn latest_due_ms(&self) -> Option<u64> {
+        self.outbound.messages().iter().filter_map(|message| message.deliver_at_ms()).max()
+    }
+
+    pub(super) fn has_group_routes(&self) -> bool {
+        !self.group_routes.is_empty()
+    }
+
+    /// The distinct routes to single groups that delayed messages take.
+    pub(super) fn delayed_group_routes(&self) -> Vec<&Route> {
+        let now = now_ms();
+        let mut by_queue = BTreeMap::new();
+        for (&index, route) in &self.group_routes {
+            if Tiers::until(self.outbound.messages()[index].deliver_at_ms(), now).is_some() {
+                by_queue.insert(route.key.as_str(), route);
+            }
+        }
+        by_queue.into_values().collect()
+    }
+
+    /// Hands the pending messages to lapin, in order. None waits on the ladder for more than `longest_delay`.
+    pub(super) fn write(
+        &mut self,
+        target: &PublishChannel,
+        mandatory: bool,
+        longest_delay: Option<Tiers>,
+    ) -> Vec<Unconfirmed<'a>> {
+        let now = now_ms();
+        let channel = Arc::new(target.channel.clone());
+        let ladder = Ladder::new(self.config.queue_type);
+        let frame_max = target.connection.frame_max();
+        let max_header_bytes = frame_max - FRAME_RESERVE.min(frame_max / 2);
+        let mut unconfirmed = Vec::with_capacity(self.outbound.messages().len());
+        for index in self.results.pending() {
+            if let Some(earlier) = self.results.blocked_by(index) {
+                self.results.fail(index, blocked_by_key(earlier));
+                continue;
+            }
+            let message = &self.outbound.messages()[index];
+            let group_route = self.group_routes.get(&index);
+            let route = group_route.unwrap_or(&target.route);
+            let tiers = Tiers::until(message.deliver_at_ms(), now).min(longest_delay);
+            let delay_headers = tiers.map(|tiers| tiers.headers(route));
+            let (properties, header_bytes) =
+                mapping::to_native(message, self.config.queue_type, now, delay_headers);
+            // lapin would drop the whole connection over this.
+            if header_bytes > max_header_bytes {
+                self.results.fail(index, headers_too_large(header_bytes, max_header_bytes));
+                continue;
+            }
+            let exchange = match tiers {
+                Some(tiers) => ladder.entry_exchange(tiers),
+                None => route.exchange.clone(),
+            };
+            let key = route.key.clone();
+            let options =
+                BasicPublishOptions { mandatory: mandatory || group_route.is_some(), immediate: false };
+            let channel = channel.clone();
+            let mut confirmation = async move {
+                channel.basic_publish(exchange, key, options, message.body(), properties).await?.await
+            }
+            .boxed();
+            // The first poll queues the frames, which fixes their order.
+            if let Some(answer) = (&mut confirmation).now_or_never() {
+                confirmation = ready(answer).boxed();
+            }
+            unconfirmed.push(Unconfirmed { index, confirmation });
+        }
+        unconfirmed
+    }
+
+    /// Records each answer as it comes, so that those which came are kept if this future is dropped.
+    pub(super) async fn await_confirmations(&mut self, mut unconfirmed: Vec<Unconfirmed<'_>>) {
+        // Once the last is confirmed, most others are too. So waiting for it first wakes this task about twice for
+        // the batch, not once for each message. The wait is short, so that a late last one times no other out.
+        if let [_, .., last] = &mut unconfirmed[..]
+            && let Ok(answer) = timeout(LAST_CONFIRMATION_WAIT, last.confirmation.as_mut()).await
+        {
+            last.confirmation = ready(answer).boxed();
+        }
+        // A return comes with the confirmation of its own message or of an earlier one, so it is known in time.
+        let mut returned_ids = HashSet::new();
+        for Unconfirmed { index, confirmation } in unconfirmed {
+            let message = &self.outbound.messages()[index];
+            let confirmation = match confirmation.await {
+                Ok(confirmation) => confirmation,
+                Err(error) => {
+                    self.results.fail(index, error::not_confirmed(error, message.body().len()));
+                    continue;
+                }
+            };
+            let is_ack = confirmation.is_ack();
+            if let Some(returned) = confirmation.take_message() {
+                returned_ids.insert(returned.properties.message_id().clone());
+            }
+            if !returned_ids.is_empty() && returned_ids.contains(&mapping::native_id(message).map(Into::into))
+            {
+                self.results.fail(index, self.unroutable(index));
+            } else if is_ack {
+                self.results.confirm(index);
+            } else {
+                self.results.fail(index, error::nacked());
+            }
+        }
+    }
+
+    /// Makes the messages that the broker returned pending again. Says whether there were any.
+    pub(super) fn retry_returned(&mut self) -> bool {
+        self.results.retry(|error| error.kind() == ErrorKind::NotFound)
+    }
+
+    /// The receipts. Messages that are still pending fail with the error of `unanswered`.
+    pub(super) fn finish(self, unanswered: impl Fn() -> Error) -> Receipts {
+        self.results.finish(unanswered)
+    }
+
+    /// The error of a message that the broker returned, since no queue took it.
+    fn unroutable(&self, index: usize) -> Error {
+        let topic = self.outbound.topic();
+        let text = if let Some(route) = self.group_routes.get(&index) {
+            format!(
+                "the message is for one group, whose queue {:?} does not exist; declare the group, or create the queue",
+                route.key.as_str()
+            )
+        } else if names::has_foreign_queues(self.config, topic)
+            && let Ok(route) = names::route(self.config, topic)
+        {
+            format!(
+                "no queue takes the message from the exchange {:?} with the routing key {:?}; bind the `queues` of \
+                 `topics.{:?}.amqp`, or correct `exchange` and `routing_key` there. If a queue is missing, declare its \
+                 group with `create_topics = true`",
+                route.exchange.as_str(),
+                route.key.as_str(),
+                topic.as_str()
+            )
+        } else {
+            return Settings::missing_topic(topic.as_str()).context("no queue takes the message");
+        };
+        Error::new(ErrorKind::NotFound, text)
+    }
+}
+
+/// The error of a message that is not sent because an `earlier` one of its key failed. If the engine will send that one
+/// again, it must send this one too.
+fn blocked_by_key(earlier: &Error) -> Error {
+    let kind = if earlier.is_temporary() { earlier.kind() } else { ErrorKind::Backend };
+    Error::new(kind, "an earlier message with this key was refused, so this one was not sent")
+}
+
+fn headers_too_large(bytes: usize, max_bytes: usize) -> Error {
+    let text = format!(
+        "the headers take {bytes} bytes, and RabbitMQ's `frame_max` leaves room for {max_bytes}; \
+         move some into the payload"
+    );
+    Error::new(ErrorKind::TooLarge, text)
+}

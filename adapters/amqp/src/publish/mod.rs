@@ -1,0 +1,108 @@
+//! Publishing. A whole batch is written before its first confirmation is awaited.
+//!
+//! All of it runs in the caller's task. These invariants hold:
+//!
+//! - A batch is written while it holds the lock of its topic's channel. The lock is fair, so batches reach the broker
+//!   in the order in which they came.
+//! - A batch whose messages may be returned keeps the lock until it is confirmed. Any other releases it once written.
+//! - Nothing is written after the deadline, or while the broker blocks publishers.
+
+mod batch;
+mod channels;
+
+use anymq_core::{Error, ErrorKind, Group, GroupSpec, Outbound, Receipts, Result, Topic, TopicKind, now_ms};
+use tokio::time::{Instant, timeout_at};
+
+use self::batch::Batch;
+pub(crate) use self::channels::PublishChannels;
+use crate::{
+    admin::{self, AdminChannel},
+    config::Config,
+    connection::Client,
+    delay::Tiers,
+    error, names,
+};
+
+pub(crate) async fn publish(client: &Client, channels: &PublishChannels, outbound: &Outbound) -> Receipts {
+    let mut batch = Batch::new(&client.config, outbound);
+    match timeout_at(outbound.deadline(), send_and_reroute(client, channels, &mut batch)).await {
+        Ok(Err(error)) => batch.finish(|| error.clone()),
+        Ok(Ok(())) | Err(_) => batch.finish(|| timed_out(client)),
+    }
+}
+
+/// Sends the batch. Dead letters and replies that no queue took are sent a second time.
+async fn send_and_reroute(client: &Client, channels: &PublishChannels, batch: &mut Batch<'_>) -> Result<()> {
+    let topic = batch.outbound.topic();
+    send(client, channels, topic, batch).await?;
+    if topic.kind() == TopicKind::Plain || !batch.retry_returned() {
+        return Ok(());
+    }
+    if topic.kind() == TopicKind::DeadLetters {
+        // Their queue was deleted.
+        let holding = GroupSpec::durable(topic.clone(), Group::holding()).with_ordered(true);
+        admin::declare_group(&mut AdminChannel::open(client).await?, &holding).await?;
+        send(client, channels, topic, batch).await
+    } else {
+        // A foreign reply address that is no queue may be a topic, as it is on the other backends.
+        send(client, channels, &Topic::new(topic.as_str())?, batch).await
+    }
+}
+
+/// Sends the batch's pending messages to `topic`, and records the broker's answers. An error means that none was sent.
+async fn send(
+    client: &Client,
+    channels: &PublishChannels,
+    topic: &Topic,
+    batch: &mut Batch<'_>,
+) -> Result<()> {
+    let slot = channels.slot(topic);
+    let mut locked = slot.lock().await;
+    let channel = match locked.take() {
+        Some(channel) if channel.is_open() => locked.insert(channel),
+        _ => locked.insert(channels.open(client, topic).await?),
+    };
+    // lapin would keep the messages and send them when the alarm ends, which may be long after the deadline.
+    if channel.connection.is_blocked() {
+        return Err(error::blocked(ErrorKind::Unavailable));
+    }
+    let longest_delay = match topic.kind() {
+        TopicKind::Inbox => None,
+        _ => Tiers::until(batch.latest_due_ms(), now_ms()),
+    };
+    if let Some(tiers) = longest_delay {
+        channel.declare_ladder(client, topic, tiers, &batch.delayed_group_routes()).await?;
+    }
+    if Instant::now() >= batch.outbound.deadline() {
+        return Ok(());
+    }
+    let mandatory = is_mandatory(&client.config, topic);
+    let unconfirmed = batch.write(channel, mandatory, longest_delay);
+    if mandatory || batch.has_group_routes() {
+        // lapin attaches a returned message to whichever publish is confirmed next, so no other batch may use the
+        // channel meanwhile. It is taken out of its slot so that it closes if this future is dropped.
+        let channel = locked.take();
+        batch.await_confirmations(unconfirmed).await;
+        *locked = channel;
+    } else {
+        drop(locked);
+        batch.await_confirmations(unconfirmed).await;
+    }
+    Ok(())
+}
+
+/// Whether the broker must return a message that no queue takes, instead of dropping it.
+fn is_mandatory(config: &Config, topic: &Topic) -> bool {
+    match topic.kind() {
+        TopicKind::DeadLetters => true,
+        TopicKind::Inbox => !topic.is_anymq_inbox(),
+        _ => !config.settings.may_create(topic) || names::has_foreign_queues(config, topic),
+    }
+}
+
+fn timed_out(client: &Client) -> Error {
+    if client.publishing.if_open().is_some_and(|connection| connection.is_blocked()) {
+        return error::blocked(ErrorKind::Timeout);
+    }
+    Error::new(ErrorKind::Timeout, "RabbitMQ did not confirm the message in time; it may have it")
+}
