@@ -1,45 +1,55 @@
-//! Finding, creating and deleting topics.
+//! Declaring and removing topics and groups, and counting a backlog.
 
-use std::sync::Arc;
+use anymq_core::{GroupSpec, Resource, Result, Topic};
 
-use anymq_core::{Resource, Result, Settings, Topic, TopicKind};
+use crate::connection::Connection;
 
-use crate::{MemoryQueue, topic::SharedTopic};
-
-impl MemoryQueue {
-    pub(crate) fn find(&self, topic: &Topic) -> Option<Arc<SharedTopic>> {
-        self.broker.topics.read().get(topic.as_str()).cloned()
-    }
-
-    /// The topic, created if that is allowed.
-    pub(crate) fn open(&self, topic: &Topic) -> Result<Arc<SharedTopic>> {
-        match self.find(topic) {
-            Some(found) => Ok(found),
-            None if topic.kind() == TopicKind::Plain && !self.config.create_topics => {
-                Err(Settings::missing_topic(topic.as_str()))
-            }
-            None => Ok(self.broker.topics.write().entry(topic.to_string()).or_default().clone()),
+pub(crate) fn declare(connection: &Connection, what: &Resource) -> Result<()> {
+    match what {
+        Resource::Topic(topic) => {
+            connection.find_or_create_topic(topic)?;
         }
-    }
-
-    pub(crate) fn delete(&self, what: &Resource) -> Result<()> {
-        let (topic, only) = match what {
-            Resource::Topic(topic) => (self.broker.topics.write().remove(topic.as_str()), None),
-            Resource::Group(group) => (self.find(group.topic()), Some(group.group())),
-            _ => return Err(what.unsupported()),
-        };
-        if let Some(topic) = topic {
-            let mut state = topic.lock();
-            if let Resource::Group(spec) = what
-                && state.existing(spec).is_ok_and(|group| group.has_members())
-            {
-                return Err(spec.busy());
-            }
-            state
-                .groups
-                .retain(|group| only.is_some_and(|only| only.is_none() || group.name.as_ref() != only));
-            topic.room.notify_waiters();
+        Resource::Group(spec) => {
+            connection.find_or_create_topic(spec.topic())?.lock().declare_group(spec)?;
         }
-        Ok(())
+        _ => return Err(what.unsupported()),
     }
+    Ok(())
+}
+
+pub(crate) fn remove(connection: &Connection, what: &Resource) -> Result<()> {
+    match what {
+        Resource::Topic(topic) => remove_topic(connection, topic),
+        Resource::Group(spec) => remove_group(connection, spec)?,
+        _ => return Err(what.unsupported()),
+    }
+    Ok(())
+}
+
+pub(crate) fn backlog(connection: &Connection, spec: &GroupSpec) -> Result<u64> {
+    let topic = connection.find_topic(spec.topic()).ok_or_else(|| spec.not_found())?;
+    let mut state = topic.lock();
+    state.release_due(&connection.clock);
+    let group = state.find_group(spec).ok_or_else(|| spec.not_found())?;
+    Ok(group.backlog() as u64)
+}
+
+fn remove_topic(connection: &Connection, name: &Topic) {
+    // Consumers and waiting publishers still hold the topic. Removing its groups tells them.
+    if let Some(topic) = connection.remove_topic(name) {
+        topic.lock().groups.clear();
+        topic.has_room.notify_waiters();
+    }
+}
+
+fn remove_group(connection: &Connection, spec: &GroupSpec) -> Result<()> {
+    let Some(topic) = connection.find_topic(spec.topic()) else { return Ok(()) };
+    let mut state = topic.lock();
+    let Some(group) = state.find_group(spec) else { return Ok(()) };
+    if group.has_members() {
+        return Err(spec.busy());
+    }
+    state.groups.retain(|group| group.name.as_ref() != spec.group());
+    topic.has_room.notify_waiters();
+    Ok(())
 }

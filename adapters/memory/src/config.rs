@@ -5,29 +5,33 @@ use std::num::NonZeroUsize;
 use anymq_core::{Result, Settings, settings::Section};
 use serde::Deserialize;
 
+const DEFAULT_CAPACITY: usize = 10_000;
+
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-struct Table {
+struct BackendTable {
     capacity: Option<NonZeroUsize>,
 }
 
+/// `[topics."<topic>".memory]` has no keys. It is parsed so that any key in it is refused.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct TopicTable {}
 
 pub(crate) struct Config {
+    /// What all backends have in common.
+    pub(crate) settings: Settings,
     /// How many messages a group holds before a publisher waits.
     pub(crate) capacity: usize,
-    pub(crate) create_topics: bool,
 }
 
 impl Config {
     pub(crate) fn read(settings: &Settings) -> Result<Self> {
-        let table: Table = settings.backend().parse()?;
+        let table: BackendTable = settings.backend().parse()?;
         settings.topics(Section::parse::<TopicTable>)?;
         Ok(Self {
-            capacity: table.capacity.map_or(10_000, NonZeroUsize::get),
-            create_topics: settings.create_topics(),
+            settings: settings.clone(),
+            capacity: table.capacity.map_or(DEFAULT_CAPACITY, NonZeroUsize::get),
         })
     }
 }

@@ -1,85 +1,70 @@
-//! One member of a group.
+//! Subscribing and browsing. A consumer is a handle on one [`Member`] of a group, which it finds by its lease.
 
 use std::{sync::Arc, time::Duration};
 
 use anymq_core::{Consumer, Error, ErrorKind, GroupSpec, Inbound, Lease, Result, Token, async_trait};
 use tokio::{sync::Notify, time::timeout};
 
-use crate::{
-    Clock,
-    group::Member,
-    topic::{SharedTopic, TopicState},
-};
+use crate::connection::{Clock, Connection, Member, SharedTopic, TopicState};
+
+pub(crate) fn subscribe(connection: &Connection, spec: &GroupSpec) -> Result<MemoryConsumer> {
+    let topic = connection.find_or_create_topic(spec.topic())?;
+    let lease = Lease::new();
+    let wake = Arc::new(Notify::new());
+    {
+        let mut state = topic.lock();
+        state.release_due(&connection.clock);
+        state.declare_group(spec)?.join(Member::new(lease.clone(), wake.clone(), spec.prefetch()));
+    }
+    Ok(MemoryConsumer { topic, lease, wake, clock: connection.clock, is_browsing: false })
+}
+
+/// The consumer gets all that the group has now, and nothing later.
+pub(crate) fn browse(connection: &Connection, spec: &GroupSpec) -> Result<MemoryConsumer> {
+    let topic = connection.find_topic(spec.topic()).ok_or_else(|| spec.not_found())?;
+    let lease = Lease::new();
+    let wake = Arc::new(Notify::new());
+    {
+        let mut state = topic.lock();
+        let group = state.find_group(spec).ok_or_else(|| spec.not_found())?;
+        if group.has_members() {
+            return Err(spec.busy());
+        }
+        group.join(Member::new(lease.clone(), wake.clone(), usize::MAX));
+        if let Some(member) = group.member(&lease) {
+            member.take_no_more();
+        }
+    }
+    Ok(MemoryConsumer { topic, lease, wake, clock: connection.clock, is_browsing: true })
+}
 
 pub(crate) struct MemoryConsumer {
     topic: Arc<SharedTopic>,
     lease: Lease,
+    /// Notified when the member gets a message or is removed, and when a delayed message is due sooner than any before.
     wake: Arc<Notify>,
     clock: Clock,
-    browsing: bool,
-}
-
-impl MemoryConsumer {
-    pub(crate) fn join(topic: Arc<SharedTopic>, spec: &GroupSpec, clock: Clock) -> Result<Self> {
-        let consumer = Self { topic, lease: Lease::new(), wake: Arc::default(), clock, browsing: false };
-        let mut state = consumer.topic.lock();
-        state.release_due(|| clock.now_ms());
-        state.declare(spec)?.join(consumer.member(spec.prefetch()));
-        drop(state);
-        Ok(consumer)
-    }
-
-    /// Takes all that the group has now, and nothing later.
-    pub(crate) fn browse(topic: Arc<SharedTopic>, spec: &GroupSpec, clock: Clock) -> Result<Self> {
-        let consumer = Self { topic, lease: Lease::new(), wake: Arc::default(), clock, browsing: true };
-        let mut state = consumer.topic.lock();
-        let group = state.existing(spec)?;
-        if group.has_members() {
-            return Err(spec.busy());
-        }
-        group.join(consumer.member(usize::MAX));
-        group.member(&consumer.lease).into_iter().for_each(Member::take_no_more);
-        drop(state);
-        Ok(consumer)
-    }
-
-    fn member(&self, prefetch: usize) -> Member {
-        Member::new(self.lease.clone(), self.wake.clone(), prefetch)
-    }
-
-    fn made_room(&self, state: &mut TopicState) {
-        if std::mem::take(&mut state.publisher_waits) {
-            self.topic.room.notify_waiters();
-        }
-    }
-
-    fn leave(&self) {
-        let mut state = self.topic.lock();
-        state.groups.iter_mut().for_each(|group| group.leave(&self.lease));
-        state.groups.retain(|group| group.name.is_some() || group.has_members());
-        self.made_room(&mut state);
-    }
+    is_browsing: bool,
 }
 
 #[async_trait]
 impl Consumer for MemoryConsumer {
     async fn receive(&self, max: usize) -> Result<Vec<Inbound>> {
         loop {
-            let next_due = {
+            let next_due_ms = {
                 let mut state = self.topic.lock();
-                state.release_due(|| self.clock.now_ms());
-                let member = state.groups.iter_mut().find_map(|group| group.member(&self.lease));
-                let fresh = &mut member
-                    .ok_or_else(|| Error::new(ErrorKind::Unavailable, "the group was removed"))?
-                    .fresh;
-                if !fresh.is_empty() || self.browsing {
-                    return Ok(fresh.drain(..max.min(fresh.len())).collect());
+                state.release_due(&self.clock);
+                let Some(member) = state.member(&self.lease) else {
+                    return Err(Error::new(ErrorKind::Unavailable, "the group was removed"));
+                };
+                if member.has_messages() || self.is_browsing {
+                    return Ok(member.receive(max));
                 }
-                state.next_due()
+                state.next_due_ms()
             };
-            match next_due {
-                Some(due) => {
-                    let wait = Duration::from_millis(due.saturating_sub(self.clock.now_ms()));
+            match next_due_ms {
+                Some(due_ms) => {
+                    let wait = Duration::from_millis(due_ms.saturating_sub(self.clock.now_ms()));
                     _ = timeout(wait, self.wake.notified()).await;
                 }
                 None => self.wake.notified().await,
@@ -89,14 +74,29 @@ impl Consumer for MemoryConsumer {
 
     fn ack(&self, token: Token) {
         let mut state = self.topic.lock();
-        if state.groups.iter_mut().any(|group| group.ack(token.lease(), token.position())) {
-            self.made_room(&mut state);
+        if state.ack(&token) {
+            self.wake_publishers(&mut state);
         }
     }
 
     async fn close(&self) -> Result<()> {
         self.leave();
         Ok(())
+    }
+}
+
+impl MemoryConsumer {
+    fn leave(&self) {
+        let mut state = self.topic.lock();
+        state.leave(&self.lease);
+        self.wake_publishers(&mut state);
+    }
+
+    fn wake_publishers(&self, state: &mut TopicState) {
+        if state.has_waiting_publisher {
+            state.has_waiting_publisher = false;
+            self.topic.has_room.notify_waiters();
+        }
     }
 }
 

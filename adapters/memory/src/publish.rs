@@ -1,69 +1,95 @@
 //! Publishing, which waits while a group is full.
 
-use anymq_core::{Error, ErrorKind, Outbound, QueueMessage, Receipts, Topic, TopicKind};
+use std::collections::VecDeque;
+
+use anymq_core::{Error, ErrorKind, Group, Outbound, QueueMessage, Receipts, Topic, TopicKind};
 use tokio::time::timeout_at;
 
-use crate::MemoryQueue;
+use crate::connection::{Clock, Connection, TopicState};
 
-/// Takes a message without a delay for a topic that exists and has room.
-pub(crate) fn try_publish(queue: &MemoryQueue, topic: &Topic, message: &QueueMessage) -> bool {
-    let topics = queue.broker.topics.read();
-    let Some(topic) = topics.get(topic.as_str()).filter(|_| message.deliver_at_ms().is_none()) else {
+/// The fast path: it takes a message without a delay, for a topic that exists and has room.
+pub(crate) fn try_publish(connection: &Connection, topic: &Topic, message: &QueueMessage) -> bool {
+    if message.deliver_at_ms().is_some() {
         return false;
-    };
-    let mut state = topic.lock();
-    state.release_due(|| queue.clock.now_ms());
-    let has_room = state.groups.iter().all(|group| group.len() < queue.config.capacity);
-    if has_room {
-        state.append(message.clone());
     }
-    has_room
+    let topics = connection.topics();
+    let Some(topic) = topics.get(topic.as_str()) else { return false };
+    let mut state = topic.lock();
+    state.release_due(&connection.clock);
+    if state.full_group(connection.config.capacity).is_some() {
+        return false;
+    }
+    state.append(message.clone());
+    true
 }
 
-pub(crate) async fn publish(queue: &MemoryQueue, batch: Outbound) -> Receipts {
+/// Stores the messages in order. If one finds no room by the deadline, it fails, and so do all after it.
+pub(crate) async fn publish(connection: &Connection, batch: Outbound) -> Receipts {
     let name = batch.topic().clone();
-    let opened = match name.kind() {
-        TopicKind::Inbox => queue
-            .find(&name)
-            .ok_or_else(|| Error::new(ErrorKind::NotFound, format!("the inbox '{name}' is gone"))),
-        _ => queue.open(&name),
+    let found = match name.kind() {
+        TopicKind::Inbox => connection.find_topic(&name).ok_or_else(|| name.gone()),
+        _ => connection.find_or_create_topic(&name),
     };
-    let topic = match opened {
+    let topic = match found {
         Ok(topic) => topic,
         Err(error) => return batch.fail(&error),
     };
-    let capacity = if batch.passes_cap() { usize::MAX } else { queue.config.capacity };
-    let (deadline, total) = (batch.deadline(), batch.messages().len());
-    let mut receipts = Vec::with_capacity(total);
-    let mut rest = batch.into_messages().into_iter().peekable();
+    let capacity = if batch.passes_cap() { usize::MAX } else { connection.config.capacity };
+    let deadline = batch.deadline();
+    let total = batch.messages().len();
+    let mut unsent = VecDeque::from(batch.into_messages());
     loop {
-        let (room, full) = {
+        let full_group;
+        let has_room;
+        {
             let mut state = topic.lock();
-            state.release_due(|| queue.clock.now_ms());
-            let full = loop {
-                let Some(next) = rest.peek() else { return receipts };
-                let due = next.deliver_at_ms().filter(|&due| due > queue.clock.now_ms());
-                if let Some(full) = state.groups.iter().find(|group| due.is_none() && group.len() >= capacity)
-                {
-                    break full.name.clone();
-                }
-                match (rest.next(), due) {
-                    (Some(message), Some(due)) => state.delay(due, message),
-                    (message, _) => message.into_iter().for_each(|message| state.append(message)),
-                }
-                receipts.push(Ok(()));
-            };
-            state.publisher_waits = true;
-            (topic.room.notified(), full)
-        };
-        if timeout_at(deadline, room).await.is_err() {
-            let who = full.map_or("a broadcast subscriber".into(), |group| format!("group '{group}'"));
-            let text = format!(
-                "{who} of topic '{name}' holds {capacity} messages and took no more in time; \
-                 consume them, or raise `backends.memory.capacity`"
-            );
-            receipts.resize(total, Err(Error::new(ErrorKind::QueueFull, text)));
+            state.release_due(&connection.clock);
+            store_until_full(&mut state, &mut unsent, capacity, &connection.clock);
+            if unsent.is_empty() {
+                return vec![Ok(()); total];
+            }
+            full_group = state.full_group(capacity).and_then(|group| group.name.clone());
+            // The wait begins under the lock, so that it misses no ack.
+            state.has_waiting_publisher = true;
+            has_room = topic.has_room.notified();
+        }
+        if timeout_at(deadline, has_room).await.is_err() {
+            let mut receipts = vec![Ok(()); total - unsent.len()];
+            receipts.resize(total, Err(queue_full(&name, full_group, capacity)));
             return receipts;
         }
     }
+}
+
+/// A delayed message needs no room, since no group has it until it is due.
+fn store_until_full(
+    state: &mut TopicState,
+    unsent: &mut VecDeque<QueueMessage>,
+    capacity: usize,
+    clock: &Clock,
+) {
+    while let Some(message) = unsent.pop_front() {
+        if let Some(due_ms) = message.deliver_at_ms()
+            && due_ms > clock.now_ms()
+        {
+            state.delay(due_ms, message);
+        } else if state.full_group(capacity).is_none() {
+            state.append(message);
+        } else {
+            unsent.push_front(message);
+            return;
+        }
+    }
+}
+
+fn queue_full(topic: &Topic, group: Option<Group>, capacity: usize) -> Error {
+    let who = match group {
+        Some(group) => format!("group '{group}'"),
+        None => "a broadcast subscriber".into(),
+    };
+    let text = format!(
+        "{who} of topic '{topic}' holds {capacity} messages and took no more in time; \
+         consume them, or raise `backends.memory.capacity`"
+    );
+    Error::new(ErrorKind::QueueFull, text)
 }

@@ -1,69 +1,46 @@
 //! One group: its queue, and how its members share it.
+//!
+//! A message is assigned to a member as soon as one has room. So while any message waits, no active member has room.
 
-use std::{collections::VecDeque, sync::Arc};
+use std::collections::VecDeque;
 
-use anymq_core::{Group, GroupSpec, Inbound, Lease, QueueMessage};
-use slab::Slab;
-use tokio::sync::Notify;
+use anymq_core::{Group, GroupSpec, Lease, QueueMessage, Token};
 
-type Stored = (u64, QueueMessage);
+use super::member::{Member, StoredMessage};
+
+const MAX_PRIORITY: u8 = 9;
 
 pub(crate) struct GroupState {
+    /// `None` for the group of a broadcast subscriber, which is its only member.
     pub(crate) name: Option<Group>,
-    pub(crate) ordered: bool,
-    /// One queue per priority, each in publish order.
-    waiting: [VecDeque<Stored>; 10],
-    /// A bit for each of those queues that is not empty.
-    filled: u16,
+    pub(super) ordered: bool,
+    /// The messages that no member holds: one queue per priority, each in publish order.
+    waiting: [VecDeque<StoredMessage>; MAX_PRIORITY as usize + 1],
+    /// Bit `n` is set while `waiting[n]` is not empty.
+    waiting_priorities: u16,
+    /// The oldest comes first.
     members: Vec<Member>,
-    turn: usize,
-    /// Messages that are waiting or unacked.
-    len: usize,
-}
-
-pub(crate) struct Member {
-    lease: Lease,
-    wake: Arc<Notify>,
-    prefetch: usize,
-    /// Given to this member, and not yet received by it.
-    pub(crate) fresh: VecDeque<Inbound>,
-    /// By their tokens' positions.
-    unacked: Slab<Stored>,
-}
-
-impl Member {
-    pub(crate) fn new(lease: Lease, wake: Arc<Notify>, prefetch: usize) -> Self {
-        Self { lease, wake, prefetch, fresh: VecDeque::new(), unacked: Slab::new() }
-    }
-
-    pub(crate) fn take_no_more(&mut self) {
-        self.prefetch = 0;
-    }
-
-    fn give(&mut self, (position, message): Stored) {
-        let place = self.unacked.insert((position, message.clone()));
-        self.fresh.push_back(Inbound::new(message, self.lease.token(place as u64)));
-        if self.fresh.len() == 1 {
-            self.wake.notify_one();
-        }
-    }
-}
-
-impl Drop for Member {
-    fn drop(&mut self) {
-        self.lease.revoke();
-        self.wake.notify_one();
-    }
+    /// The index at which the search for a member with room begins.
+    next_member: usize,
+    backlog: usize,
 }
 
 impl GroupState {
-    pub(crate) fn new(spec: &GroupSpec) -> Self {
-        let (name, ordered) = (spec.group().cloned(), spec.ordered());
-        Self { name, ordered, waiting: Default::default(), filled: 0, members: Vec::new(), turn: 0, len: 0 }
+    pub(super) fn new(spec: &GroupSpec) -> Self {
+        Self {
+            name: spec.group().cloned(),
+            ordered: spec.ordered(),
+            waiting: Default::default(),
+            waiting_priorities: 0,
+            members: Vec::new(),
+            next_member: 0,
+            backlog: 0,
+        }
     }
 
-    pub(crate) fn len(&self) -> usize {
-        self.len
+    /// How many messages are waiting or unacked.
+    pub(crate) fn backlog(&self) -> usize {
+        self.backlog
     }
 
     pub(crate) fn has_members(&self) -> bool {
@@ -71,69 +48,82 @@ impl GroupState {
     }
 
     pub(crate) fn member(&mut self, lease: &Lease) -> Option<&mut Member> {
-        self.members.iter_mut().find(|member| member.lease.id() == lease.id())
-    }
-
-    pub(crate) fn wake_members(&self) {
-        self.members.iter().for_each(|member| member.wake.notify_one());
-    }
-
-    pub(crate) fn push(&mut self, position: u64, message: QueueMessage) {
-        self.len += 1;
-        // While anything waits, no member has room.
-        match (self.filled == 0).then(|| self.next_with_room()).flatten() {
-            Some(at) => self.members[at].give((position, message)),
-            None => self.queue_for(&message).push_back((position, message)),
-        }
+        self.members.iter_mut().find(|member| member.has_lease(lease))
     }
 
     pub(crate) fn join(&mut self, member: Member) {
         self.members.push(member);
-        self.dispatch();
+        self.assign_waiting();
     }
 
-    /// Puts the member's unacked messages back where they were.
-    pub(crate) fn leave(&mut self, lease: &Lease) {
-        let Some(at) = self.members.iter().position(|member| member.lease.id() == lease.id()) else { return };
-        let mut unacked: Vec<_> = self.members.remove(at).unacked.drain().collect();
-        unacked.sort_unstable_by_key(|(position, _)| *position);
-        for (position, message) in unacked.into_iter().rev() {
-            let queue = self.queue_for(&message);
-            queue.insert(queue.partition_point(|(earlier, _)| *earlier < position), (position, message));
+    /// Removes the member with this lease, if it is here, and puts its unacked messages back where they were.
+    pub(super) fn leave(&mut self, lease: &Lease) {
+        let Some(index) = self.members.iter().position(|member| member.has_lease(lease)) else { return };
+        // The newest goes first, so that each is inserted near the front of its queue, which is cheap.
+        for stored in self.members.remove(index).into_unacked().into_iter().rev() {
+            let queue = self.queue_to_fill(&stored.message);
+            let place = queue.partition_point(|other| other.sequence < stored.sequence);
+            queue.insert(place, stored);
         }
-        self.dispatch();
+        self.assign_waiting();
     }
 
-    /// Whether the ack was for a member of this group.
-    pub(crate) fn ack(&mut self, lease: &Lease, position: u64) -> bool {
-        let Some(member) = self.member(lease) else { return false };
-        self.len -= usize::from(member.unacked.try_remove(position as usize).is_some());
-        self.dispatch();
+    pub(super) fn wake_members(&self) {
+        for member in &self.members {
+            member.wake();
+        }
+    }
+
+    pub(super) fn push(&mut self, stored: StoredMessage) {
+        self.backlog += 1;
+        if self.waiting_priorities == 0
+            && let Some(index) = self.next_member_with_room()
+        {
+            self.members[index].assign(stored);
+        } else {
+            self.queue_to_fill(&stored.message).push_back(stored);
+        }
+    }
+
+    /// Says whether the token is from a member of this group.
+    pub(super) fn ack(&mut self, token: &Token) -> bool {
+        let Some(member) = self.member(token.lease()) else { return false };
+        if member.ack(token.position()) {
+            self.backlog -= 1;
+        }
+        self.assign_waiting();
         true
     }
 
-    /// The queue that the message is about to be put in.
-    fn queue_for(&mut self, message: &QueueMessage) -> &mut VecDeque<Stored> {
-        let priority = if self.ordered || self.name.is_none() { 0 } else { message.priority().min(9) };
-        self.filled |= 1 << priority;
+    /// The queue that the caller must put this message in. Ordered groups and broadcasts ignore priority.
+    fn queue_to_fill(&mut self, message: &QueueMessage) -> &mut VecDeque<StoredMessage> {
+        let priority =
+            if self.ordered || self.name.is_none() { 0 } else { message.priority().min(MAX_PRIORITY) };
+        self.waiting_priorities |= 1 << priority;
         &mut self.waiting[usize::from(priority)]
     }
 
-    /// Members take turns. In an ordered group only the oldest gets anything, as on AMQP.
-    fn next_with_room(&mut self) -> Option<usize> {
+    /// Goes round robin over the active members. In an ordered group only the oldest is active, as on RabbitMQ.
+    fn next_member_with_room(&mut self) -> Option<usize> {
         let active = if self.ordered { self.members.len().min(1) } else { self.members.len() };
-        let first = self.turn.min(active);
-        let has_room = |&at: &usize| self.members[at].unacked.len() < self.members[at].prefetch;
-        (first..active).chain(0..first).find(has_room).inspect(|at| self.turn = at + 1)
+        let first = self.next_member.min(active);
+        let index = (first..active).chain(0..first).find(|&index| self.members[index].has_room())?;
+        self.next_member = index + 1;
+        Some(index)
     }
 
-    fn dispatch(&mut self) {
-        while let Some(priority) = self.filled.checked_ilog2()
-            && let Some(at) = self.next_with_room()
+    /// Assigns waiting messages, the highest priority first, until none is left or no member has room.
+    fn assign_waiting(&mut self) {
+        while let Some(priority) = self.waiting_priorities.checked_ilog2()
+            && let Some(index) = self.next_member_with_room()
         {
             let queue = &mut self.waiting[priority as usize];
-            queue.pop_front().into_iter().for_each(|stored| self.members[at].give(stored));
-            self.filled &= !(u16::from(queue.is_empty()) << priority);
+            if let Some(stored) = queue.pop_front() {
+                self.members[index].assign(stored);
+            }
+            if queue.is_empty() {
+                self.waiting_priorities &= !(1 << priority);
+            }
         }
     }
 }

@@ -2,17 +2,21 @@
 
 use std::collections::BTreeMap;
 
-use anymq_core::{GroupSpec, QueueMessage, Result};
+use anymq_core::{GroupSpec, Lease, QueueMessage, Result, Token};
 use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::Notify;
 
-use crate::group::GroupState;
+use super::{
+    clock::Clock,
+    group::GroupState,
+    member::{Member, StoredMessage},
+};
 
 #[derive(Default)]
 pub(crate) struct SharedTopic {
     state: Mutex<TopicState>,
-    /// Wakes publishers that wait for a full group.
-    pub(crate) room: Notify,
+    /// Wakes the publishers that wait for room in a full group.
+    pub(crate) has_room: Notify,
 }
 
 impl SharedTopic {
@@ -25,66 +29,107 @@ impl SharedTopic {
 pub(crate) struct TopicState {
     /// Durable groups, and a nameless one for each broadcast subscriber.
     pub(crate) groups: Vec<GroupState>,
-    pub(crate) publisher_waits: bool,
-    /// By due time, then by publish order.
+    /// Whether a publisher may be waiting for `has_room`. While none is, an ack need not notify.
+    pub(crate) has_waiting_publisher: bool,
+    /// By due time, then by sequence.
     delayed: BTreeMap<(u64, u64), QueueMessage>,
-    next_position: u64,
+    last_sequence: u64,
 }
 
 impl TopicState {
     /// Gives every group a copy.
     pub(crate) fn append(&mut self, message: QueueMessage) {
-        let position = self.take_position();
+        let stored = StoredMessage { sequence: self.next_sequence(), message };
+        // The last group gets the original, which saves a clone.
         if let Some((last, others)) = self.groups.split_last_mut() {
-            others.iter_mut().for_each(|group| group.push(position, message.clone()));
-            last.push(position, message);
+            for group in others {
+                group.push(stored.clone());
+            }
+            last.push(stored);
         }
     }
 
     pub(crate) fn delay(&mut self, due_ms: u64, message: QueueMessage) {
-        let position = self.take_position();
-        if self.next_due().is_none_or(|next| due_ms < next) {
-            self.groups.iter().for_each(GroupState::wake_members);
+        // Waiting consumers sleep until the next due time, so they must learn of an earlier one.
+        if self.next_due_ms().is_none_or(|next| due_ms < next) {
+            for group in &self.groups {
+                group.wake_members();
+            }
         }
-        self.delayed.insert((due_ms, position), message);
+        let sequence = self.next_sequence();
+        self.delayed.insert((due_ms, sequence), message);
     }
 
-    /// There is no timer task: whoever looks at the topic moves what has come due.
-    pub(crate) fn release_due(&mut self, now_ms: impl FnOnce() -> u64) {
+    /// Appends the delayed messages that are due. There is no timer, so whoever uses the topic calls this first.
+    pub(crate) fn release_due(&mut self, clock: &Clock) {
+        // Most topics have none, and are spared reading the clock.
         if self.delayed.is_empty() {
             return;
         }
-        let now_ms = now_ms();
-        while let Some(first) = self.delayed.first_entry().filter(|first| first.key().0 <= now_ms) {
-            let message = first.remove();
+        let now_ms = clock.now_ms();
+        while self.next_due_ms().is_some_and(|due_ms| due_ms <= now_ms)
+            && let Some((_, message)) = self.delayed.pop_first()
+        {
             self.append(message);
         }
     }
 
-    pub(crate) fn next_due(&self) -> Option<u64> {
+    pub(crate) fn next_due_ms(&self) -> Option<u64> {
         self.delayed.first_key_value().map(|((due_ms, _), _)| *due_ms)
     }
 
-    pub(crate) fn declare(&mut self, spec: &GroupSpec) -> Result<&mut GroupState> {
-        let at = self.position_of(spec).unwrap_or_else(|| {
-            self.groups.push(GroupState::new(spec));
-            self.groups.len() - 1
-        });
-        let group = &mut self.groups[at];
+    /// A group that holds `capacity` messages or more.
+    pub(crate) fn full_group(&self, capacity: usize) -> Option<&GroupState> {
+        self.groups.iter().find(|group| group.backlog() >= capacity)
+    }
+
+    /// The group of this spec, which is created if it is missing. A broadcast always gets a new one.
+    pub(crate) fn declare_group(&mut self, spec: &GroupSpec) -> Result<&mut GroupState> {
+        let index = match self.index_of(spec) {
+            Some(index) => index,
+            None => {
+                self.groups.push(GroupState::new(spec));
+                self.groups.len() - 1
+            }
+        };
+        let group = &mut self.groups[index];
         if group.ordered == spec.ordered() { Ok(group) } else { Err(spec.conflict()) }
     }
 
-    pub(crate) fn existing(&mut self, spec: &GroupSpec) -> Result<&mut GroupState> {
-        self.position_of(spec).map(|at| &mut self.groups[at]).ok_or_else(|| spec.not_found())
+    /// The durable group of this spec.
+    pub(crate) fn find_group(&mut self, spec: &GroupSpec) -> Option<&mut GroupState> {
+        self.index_of(spec).map(|index| &mut self.groups[index])
     }
 
-    fn position_of(&self, spec: &GroupSpec) -> Option<usize> {
+    pub(crate) fn member(&mut self, lease: &Lease) -> Option<&mut Member> {
+        self.groups.iter_mut().find_map(|group| group.member(lease))
+    }
+
+    /// Says whether the token's member is still there. If it has left, the ack does nothing.
+    pub(crate) fn ack(&mut self, token: &Token) -> bool {
+        for group in &mut self.groups {
+            if group.ack(token) {
+                return true;
+            }
+        }
+        false
+    }
+
+    /// Removes the member with this lease. A broadcast's group goes with it.
+    pub(crate) fn leave(&mut self, lease: &Lease) {
+        for group in &mut self.groups {
+            group.leave(lease);
+        }
+        self.groups.retain(|group| group.name.is_some() || group.has_members());
+    }
+
+    fn index_of(&self, spec: &GroupSpec) -> Option<usize> {
         let name = spec.group()?;
         self.groups.iter().position(|group| group.name.as_ref() == Some(name))
     }
 
-    fn take_position(&mut self) -> u64 {
-        self.next_position += 1;
-        self.next_position
+    fn next_sequence(&mut self) -> u64 {
+        self.last_sequence += 1;
+        self.last_sequence
     }
 }

@@ -1,0 +1,84 @@
+//! One member of a group, and the messages that it holds.
+
+use std::{collections::VecDeque, sync::Arc};
+
+use anymq_core::{Inbound, Lease, QueueMessage};
+use slab::Slab;
+use tokio::sync::Notify;
+
+/// A group's copy of a message.
+#[derive(Clone)]
+pub(super) struct StoredMessage {
+    /// Its place in the order of its topic.
+    pub(super) sequence: u64,
+    pub(super) message: QueueMessage,
+}
+
+/// Dropping a member revokes its lease, and wakes its consumer to find that out.
+pub(crate) struct Member {
+    lease: Lease,
+    wake: Arc<Notify>,
+    prefetch: usize,
+    /// Every message that was assigned to this member and is not acked. A token's position is a key in here.
+    unacked: Slab<StoredMessage>,
+    /// Those of them that the consumer has not received yet.
+    unreceived: VecDeque<Inbound>,
+}
+
+impl Member {
+    pub(crate) fn new(lease: Lease, wake: Arc<Notify>, prefetch: usize) -> Self {
+        Self { lease, wake, prefetch, unacked: Slab::new(), unreceived: VecDeque::new() }
+    }
+
+    pub(crate) fn has_messages(&self) -> bool {
+        !self.unreceived.is_empty()
+    }
+
+    pub(crate) fn receive(&mut self, max: usize) -> Vec<Inbound> {
+        self.unreceived.drain(..max.min(self.unreceived.len())).collect()
+    }
+
+    pub(crate) fn take_no_more(&mut self) {
+        self.prefetch = 0;
+    }
+
+    pub(super) fn has_lease(&self, lease: &Lease) -> bool {
+        self.lease.id() == lease.id()
+    }
+
+    pub(super) fn has_room(&self) -> bool {
+        self.unacked.len() < self.prefetch
+    }
+
+    pub(super) fn wake(&self) {
+        self.wake.notify_one();
+    }
+
+    pub(super) fn assign(&mut self, stored: StoredMessage) {
+        let key = self.unacked.insert(stored.clone());
+        self.unreceived.push_back(Inbound::new(stored.message, self.lease.token(key as u64)));
+        // A consumer waits only when it has nothing to receive.
+        if self.unreceived.len() == 1 {
+            self.wake();
+        }
+    }
+
+    /// Says whether the member held that message.
+    pub(super) fn ack(&mut self, position: u64) -> bool {
+        self.unacked.try_remove(position as usize).is_some()
+    }
+
+    /// The unacked messages, oldest first.
+    pub(super) fn into_unacked(mut self) -> Vec<StoredMessage> {
+        let mut unacked: Vec<_> = self.unacked.drain().collect();
+        unacked.sort_unstable_by_key(|stored| stored.sequence);
+        unacked
+    }
+}
+
+impl Drop for Member {
+    fn drop(&mut self) {
+        self.lease.revoke();
+        self.wake();
+    }
+}
