@@ -4,8 +4,6 @@ use std::{fmt, process::ExitCode};
 
 use anymq::ErrorKind;
 
-use crate::output;
-
 pub(crate) type Outcome<T = ()> = Result<T, Failure>;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -14,7 +12,7 @@ pub(crate) enum Failure {
     Usage(String),
     /// The operation failed.
     Failed(String),
-    /// The reader of stdout has all it wants.
+    /// The reader of stdout has stopped reading, as `head` does. The command ends quietly, with status 0.
     PipeClosed,
 }
 
@@ -36,14 +34,12 @@ impl Failure {
         }
     }
 
-    pub(crate) fn report(self) -> ExitCode {
-        let status = match self {
-            Self::Usage(_) => 2,
-            Self::Failed(_) => 1,
-            Self::PipeClosed => return ExitCode::SUCCESS,
-        };
-        output::error(self);
-        ExitCode::from(status)
+    pub(crate) fn exit_code(&self) -> ExitCode {
+        match self {
+            Self::Usage(_) => ExitCode::from(2),
+            Self::Failed(_) => ExitCode::from(1),
+            Self::PipeClosed => ExitCode::SUCCESS,
+        }
     }
 }
 

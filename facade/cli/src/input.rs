@@ -13,11 +13,12 @@ use crate::{
     output,
 };
 
-/// The most lines, and bytes in them, that are read ahead of the broker.
-const AHEAD: (usize, u32) = (1000, 16 << 20);
+/// The most lines, and the most bytes, that are read before they can be published.
+const READ_AHEAD_LINES: usize = 1000;
+const READ_AHEAD_BYTES: usize = 16 << 20;
 
 #[derive(Clone, Copy)]
-pub(crate) enum Form {
+pub(crate) enum Encoding {
     /// Every byte as it is.
     Bytes,
     /// UTF-8 without a byte-order mark, also from UTF-16 that has one.
@@ -25,11 +26,11 @@ pub(crate) enum Form {
 }
 
 /// All of stdin. Reading stops as soon as it is over the limit.
-pub(crate) async fn whole(form: Form, limit: usize) -> Outcome<Vec<u8>> {
+pub(crate) async fn read_all(encoding: Encoding, limit: usize) -> Outcome<Vec<u8>> {
     let (done, read) = oneshot::channel();
     on_own_thread(move || {
         let mut bytes = Vec::new();
-        let reader = open(io::stdin().lock(), form);
+        let reader = open(io::stdin().lock(), encoding);
         let outcome =
             reader.and_then(|reader| reader.take((limit as u64).saturating_add(1)).read_to_end(&mut bytes));
         _ = done.send(outcome.map(|_| bytes));
@@ -46,22 +47,23 @@ pub(crate) struct Line {
     pub(crate) number: u64,
     /// The line without its ending, or why reading ends here.
     pub(crate) content: Result<Vec<u8>, String>,
-    _room: Option<OwnedSemaphorePermit>,
+    /// The line's share of the bytes that may be read ahead.
+    _permit: Option<OwnedSemaphorePermit>,
 }
 
 /// The lines of stdin as they come. One that is longer than `limit` is the last, and is not read to its end.
 pub(crate) fn lines(limit: usize) -> mpsc::Receiver<Line> {
-    let (sender, receiver) = mpsc::channel(AHEAD.0);
+    let (sender, receiver) = mpsc::channel(READ_AHEAD_LINES);
     on_own_thread(move || {
-        let (room, mut reader) =
-            (Arc::new(Semaphore::new(AHEAD.1 as usize)), open(io::stdin().lock(), Form::Text));
+        let budget = Arc::new(Semaphore::new(READ_AHEAD_BYTES));
+        let mut reader = open(io::stdin().lock(), Encoding::Text);
         for number in 1.. {
             let next = reader.as_mut().map_err(unreadable).and_then(|reader| next_line(reader, limit));
             let Some(content) = next.transpose() else { return };
-            let (is_last, size) =
-                (content.is_err(), content.as_ref().map_or(0, Vec::len).min(AHEAD.1 as usize));
-            let _room = futures::executor::block_on(room.clone().acquire_many_owned(size as u32)).ok();
-            if sender.blocking_send(Line { number, content, _room }).is_err() || is_last {
+            let is_last = content.is_err();
+            let size = content.as_ref().map_or(0, Vec::len).min(READ_AHEAD_BYTES);
+            let permit = futures::executor::block_on(budget.clone().acquire_many_owned(size as u32)).ok();
+            if sender.blocking_send(Line { number, content, _permit: permit }).is_err() || is_last {
                 return;
             }
         }
@@ -69,23 +71,24 @@ pub(crate) fn lines(limit: usize) -> mpsc::Receiver<Line> {
     receiver
 }
 
-pub(crate) fn is_typed() -> bool {
+pub(crate) fn is_terminal() -> bool {
     io::stdin().is_terminal()
 }
 
-/// A read of stdin cannot be cancelled, and the runtime would wait for one of its own threads.
+/// A read of stdin cannot be cancelled. On one of the runtime's threads, it would hold up the runtime's shutdown.
 fn on_own_thread(read: impl FnOnce() + Send + 'static) {
-    if is_typed() {
+    if is_terminal() {
         output::note("reading from the terminal; end with Ctrl-D");
     }
     std::thread::spawn(read);
 }
 
-fn open<'a>(mut source: impl BufRead + 'a, form: Form) -> io::Result<Box<dyn BufRead + 'a>> {
-    // The decoder waits for three bytes, which would hold back a slow producer's short first line.
-    Ok(match (form, source.fill_buf()?.first()) {
+fn open<'a>(mut source: impl BufRead + 'a, encoding: Encoding) -> io::Result<Box<dyn BufRead + 'a>> {
+    // Only input that may start with a byte-order mark is decoded. The decoder waits for three bytes, which would hold
+    // back a slow producer's short first line.
+    Ok(match (encoding, source.fill_buf()?.first()) {
         (_, None) => Box::new(io::empty()),
-        (Form::Text, Some(0xEF | 0xFE | 0xFF)) => Box::new(BufReader::new(
+        (Encoding::Text, Some(0xEF | 0xFE | 0xFF)) => Box::new(BufReader::new(
             DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(source),
         )),
         _ => Box::new(source),
@@ -103,7 +106,7 @@ fn next_line(reader: &mut impl BufRead, limit: usize) -> Result<Option<Vec<u8>>,
 
 /// The line without its LF or CRLF.
 pub(crate) fn without_ending(line: &[u8]) -> &[u8] {
-    line.strip_suffix(b"\n").map_or(line, |line| line.strip_suffix(b"\r").unwrap_or(line))
+    line.strip_suffix(b"\r\n").or_else(|| line.strip_suffix(b"\n")).unwrap_or(line)
 }
 
 pub(crate) fn over_the_limit(limit: usize) -> String {
@@ -121,7 +124,7 @@ mod tests {
     use super::*;
 
     fn read(source: impl BufRead, limit: usize) -> Result<Vec<Vec<u8>>, String> {
-        let mut reader = open(source, Form::Text).unwrap();
+        let mut reader = open(source, Encoding::Text).unwrap();
         std::iter::from_fn(|| next_line(&mut reader, limit).transpose()).collect()
     }
 

@@ -3,7 +3,10 @@
 use serde::Serialize;
 use serde_json::value::RawValue;
 
-use crate::failure::{Failure, Outcome};
+use crate::{
+    failure::{Failure, Outcome},
+    output,
+};
 
 pub(crate) type Json = Box<RawValue>;
 
@@ -17,17 +20,17 @@ pub(crate) fn or_string(text: &str) -> serde_json::Result<Json> {
     serde_json::from_str(text).or_else(|_| serde_json::value::to_raw_value(text))
 }
 
-/// Adds a value to the output as one line.
-pub(crate) fn push_line(output: &mut Vec<u8>, value: &impl Serialize) -> Outcome {
-    serde_json::to_writer(&mut *output, value).map_err(Failure::failed)?;
-    output.push(b'\n');
+/// Adds a value to the buffer as one line.
+pub(crate) fn push_line(buffer: &mut Vec<u8>, value: &impl Serialize) -> Outcome {
+    serde_json::to_writer(&mut *buffer, value).map_err(Failure::failed)?;
+    buffer.push(b'\n');
     Ok(())
 }
 
 pub(crate) async fn print(value: &impl Serialize) -> Outcome {
     let mut line = Vec::new();
     push_line(&mut line, value)?;
-    crate::output::data(line).await
+    output::data(line).await
 }
 
 #[cfg(test)]

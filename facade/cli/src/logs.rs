@@ -9,13 +9,13 @@ use tracing_subscriber::{Layer, filter::Targets, layer::Context, prelude::*};
 use crate::output;
 
 /// How the targets of all anymq's crates begin.
-const OURS: &str = "anymq";
+const OWN_TARGETS: &str = "anymq";
 
-/// The client libraries never log below warnings, where they may print a URL with its password.
+/// Client libraries' events below warnings are never shown, since those may hold a URL with its password.
 pub(crate) fn install(verbose: bool) {
     let (ours, theirs) =
         if verbose { (LevelFilter::DEBUG, LevelFilter::WARN) } else { (LevelFilter::WARN, LevelFilter::OFF) };
-    let targets = Targets::new().with_target(OURS, ours).with_default(theirs);
+    let targets = Targets::new().with_target(OWN_TARGETS, ours).with_default(theirs);
     _ = tracing_subscriber::registry().with(ToStderr).with(targets).try_init();
 }
 
@@ -23,16 +23,18 @@ struct ToStderr;
 
 impl<S: Subscriber> Layer<S> for ToStderr {
     fn on_event(&self, event: &Event<'_>, _: Context<'_, S>) {
-        let (mut message, mut fields) = (String::new(), String::new());
+        let mut message = String::new();
+        let mut fields = String::new();
         event.record(&mut |field: &Field, value: &dyn fmt::Debug| {
             _ = match field.name() {
                 "message" => write!(message, "{value:?}"),
                 name => write!(fields, ", {name}={value:?}"),
             };
         });
-        let (text, target) = (message + &fields, event.metadata().target());
+        let text = message + &fields;
+        let target = event.metadata().target();
         // A client library's error is often one that anymq expects, so it carries the library's name.
-        match (*event.metadata().level(), target.starts_with(OURS)) {
+        match (*event.metadata().level(), target.starts_with(OWN_TARGETS)) {
             (Level::ERROR, true) => output::error(text),
             (Level::WARN, true) => output::warning(text),
             _ => output::labelled(target, Style::new().dimmed(), text),

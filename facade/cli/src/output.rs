@@ -23,7 +23,7 @@ pub(crate) async fn data(bytes: Vec<u8>) -> Outcome {
     tokio::task::spawn_blocking(move || data_blocking(&bytes)).await.map_err(Failure::failed)?
 }
 
-/// The same with a line break after it.
+/// [`data`] with a line break after it.
 pub(crate) async fn line(text: impl Into<Vec<u8>>) -> Outcome {
     let mut bytes = text.into();
     bytes.push(b'\n');
@@ -36,33 +36,35 @@ pub(crate) fn data_blocking(bytes: &[u8]) -> Outcome {
         let mut stdout = io::stdout().lock();
         stdout.write_all(bytes).and_then(|()| stdout.flush())
     };
-    written(match *STDOUT_IS_TERMINAL {
-        true => progress::suspended(|| write(escape(bytes, is_layout).as_bytes())),
-        false => write(bytes),
-    })
+    let written = if *STDOUT_IS_TERMINAL {
+        progress::suspended(|| write(escape(bytes, is_layout).as_bytes()))
+    } else {
+        write(bytes)
+    };
+    written.map_err(stdout_failure)
 }
 
 /// Writes the command's own text to stdout, with its colours if they are wanted.
 pub(crate) fn styled(text: impl Display) -> Outcome {
-    written(progress::suspended(|| write!(anstream::stdout(), "{text}")))
+    progress::suspended(|| write!(anstream::stdout(), "{text}")).map_err(stdout_failure)
 }
 
-fn written(result: io::Result<()>) -> Outcome {
-    result.map_err(|error| match error.kind() {
+fn stdout_failure(error: io::Error) -> Failure {
+    match error.kind() {
         io::ErrorKind::BrokenPipe => Failure::PipeClosed,
         _ => Failure::failed(format!("cannot write to stdout: {error}")),
-    })
+    }
 }
 
-/// Passes text on to stderr. There is nowhere to report a failure of that.
-pub(crate) fn aside(bytes: &[u8]) {
+/// Writes to stderr. A failed write is ignored, since there is nowhere to report it.
+pub(crate) fn stderr(bytes: &[u8]) {
     let shown: Cow<'_, [u8]> =
         if *STDERR_IS_TERMINAL { escape(bytes, is_layout).into_bytes().into() } else { bytes.into() };
     _ = progress::suspended(|| io::stderr().write_all(&shown));
 }
 
 pub(crate) fn note(text: impl Display) {
-    aside(format!("{text}\n").as_bytes());
+    stderr(format!("{text}\n").as_bytes());
 }
 
 pub(crate) fn warning(text: impl Display) {
@@ -92,19 +94,23 @@ fn is_layout(c: char) -> bool {
     matches!(c, '\n' | '\t')
 }
 
-/// Spells out whatever could steer a terminal, unless it is to be `kept`. JSON stays the same JSON.
-pub(crate) fn escape(bytes: &[u8], kept: impl Fn(char) -> bool) -> String {
-    let steers = |c: char| c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+/// Escapes invalid UTF-8, control characters and those that change the direction of text, except what `keep` accepts.
+/// Escaped JSON has the same value.
+pub(crate) fn escape(bytes: &[u8], keep: impl Fn(char) -> bool) -> String {
+    let is_unsafe =
+        |c: char| c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
     let mut text = String::with_capacity(bytes.len());
     for chunk in bytes.utf8_chunks() {
         for c in chunk.valid().chars() {
-            if steers(c) && !kept(c) {
+            if is_unsafe(c) && !keep(c) {
                 _ = write!(text, "\\u{:04x}", u32::from(c));
             } else {
                 text.push(c);
             }
         }
-        chunk.invalid().iter().for_each(|byte| _ = write!(text, "\\x{byte:02x}"));
+        for byte in chunk.invalid() {
+            _ = write!(text, "\\x{byte:02x}");
+        }
     }
     text
 }

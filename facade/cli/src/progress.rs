@@ -1,4 +1,4 @@
-//! Progress on stderr. It shows only on a terminal, and goes when it is dropped.
+//! Progress on stderr. It shows only on a terminal, and is cleared when it is dropped.
 
 use std::{sync::LazyLock, time::Duration};
 

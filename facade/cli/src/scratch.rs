@@ -1,16 +1,11 @@
 //! The throwaway topics of `check` and `bench`.
 
 use anymq::{Mq, Server, Subscription};
-use futures::future::OptionFuture;
 
-use crate::{
-    failure::Outcome,
-    output,
-    session::{Session, first_failure},
-};
+use crate::{failure::Outcome, output, session::first_failure, stop::Stop};
 
 /// The group that every server joins.
-const SERVERS: &str = "default";
+const SERVER_GROUP: &str = "default";
 
 /// A topic for messages and one for calls, with what reads them.
 pub(crate) struct Scratch {
@@ -25,7 +20,7 @@ impl Scratch {
 
     /// Does the work, and removes what it made, also after a failure or Ctrl-C.
     pub(crate) async fn with<T>(
-        session: &Session,
+        stop: &Stop,
         mq: &Mq,
         purpose: &str,
         work: impl AsyncFnOnce(&mut Self) -> Outcome<T>,
@@ -33,7 +28,7 @@ impl Scratch {
         let messages = format!("anymq-{purpose}-{}", &uuid::Uuid::new_v4().simple().to_string()[..12]);
         let mut scratch =
             Self { calls: format!("{messages}-calls"), messages, subscription: None, server: None };
-        let outcome = session.stop.interruptible(work(&mut scratch)).await;
+        let outcome = stop.interruptible(work(&mut scratch)).await;
         let removed = scratch.remove(mq).await;
         if let (Err(_), Err(error)) = (&outcome, &removed) {
             output::warning(error);
@@ -47,12 +42,18 @@ impl Scratch {
             removed.map_err(|error| error.context(format!("the temporary topic '{topic}' is left behind")))
         };
         let messages = async {
-            let closed = OptionFuture::from(self.subscription.map(Subscription::close)).await;
-            remove(&self.messages, Self::GROUP).await.and(closed.unwrap_or(Ok(())))
+            let closed = match self.subscription {
+                Some(subscription) => subscription.close().await,
+                None => Ok(()),
+            };
+            remove(&self.messages, Self::GROUP).await.and(closed)
         };
         let calls = async {
-            let closed = OptionFuture::from(self.server.map(Server::close)).await;
-            remove(&self.calls, SERVERS).await.and(closed.unwrap_or(Ok(())))
+            let closed = match self.server {
+                Some(server) => server.close().await,
+                None => Ok(()),
+            };
+            remove(&self.calls, SERVER_GROUP).await.and(closed)
         };
         let (messages, calls) = tokio::join!(messages, calls);
         messages.and(calls)

@@ -10,15 +10,15 @@ use anymq::{MessageQueueConfig, MessageQueueFactory, Mq};
 use crate::{
     failure::{Failure, Outcome},
     output,
-    rehearsal::Rehearsal,
     stop::Stop,
+    validator::Validator,
 };
 
-pub(crate) const USUAL_FILE: &str = "mq.toml";
+pub(crate) const DEFAULT_FILE: &str = "mq.toml";
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Global options")]
-pub(crate) struct Global {
+pub(crate) struct GlobalOptions {
     /// The configuration [default: $ANYMQ_CONFIG, else ./mq.toml if it exists]
     #[arg(long, global = true, value_name = "FILE")]
     config: Option<PathBuf>,
@@ -30,7 +30,7 @@ pub(crate) struct Global {
     pub(crate) verbose: bool,
 }
 
-impl Global {
+impl GlobalOptions {
     /// The file that the user named, if any.
     pub(crate) fn named_file(&self) -> Option<PathBuf> {
         let variable = || std::env::var_os("ANYMQ_CONFIG").filter(|path| !path.is_empty()).map(PathBuf::from);
@@ -39,19 +39,23 @@ impl Global {
 
     /// Reads the configuration, and starts to listen for signals.
     pub(crate) fn session(&self) -> Outcome<Session> {
-        let file = self.named_file().or_else(|| Path::new(USUAL_FILE).exists().then(|| USUAL_FILE.into()));
-        let mut config = file.map_or_else(MessageQueueConfig::from_env, MessageQueueConfig::load)?;
+        let file =
+            self.named_file().or_else(|| Path::new(DEFAULT_FILE).exists().then(|| DEFAULT_FILE.into()));
+        let mut config = match file {
+            Some(file) => MessageQueueConfig::load(file)?,
+            None => MessageQueueConfig::from_env()?,
+        };
         if let Some(backend) = &self.backend {
             config = config.with_backend(backend);
         }
-        Ok(Session { rehearsal: Rehearsal::of(&config)?, config, stop: Stop::listen()? })
+        Ok(Session { validator: Validator::new(&config)?, config, stop: Stop::listen()? })
     }
 }
 
 /// One run of a command that needs a broker.
 pub(crate) struct Session {
     pub(crate) config: MessageQueueConfig,
-    pub(crate) rehearsal: Rehearsal,
+    pub(crate) validator: Validator,
     pub(crate) stop: Stop,
 }
 
@@ -61,16 +65,17 @@ impl Session {
         self.connected_to(&self.config, work).await
     }
 
-    /// The same on another broker than the configured one.
+    /// Like [`connected`](Self::connected), with another configuration.
     pub(crate) async fn connected_to<T>(
         &self,
         config: &MessageQueueConfig,
         work: impl AsyncFnOnce(&Mq) -> Outcome<T>,
     ) -> Outcome<T> {
         let mq = self.stop.interruptible(MessageQueueFactory::new().create(config)).await?;
-        let whole = async { first_failure(work(&mq).await, mq.shutdown().await.map_err(Failure::from)) };
+        let work_and_shutdown =
+            async { first_failure(work(&mq).await, mq.shutdown().await.map_err(Failure::from)) };
         tokio::select! {
-            outcome = whole => outcome,
+            outcome = work_and_shutdown => outcome,
             () = self.stop.forced() => {
                 _ = mq.shutdown().timeout(Duration::from_millis(200)).await;
                 Err(Failure::failed("stopped at once; messages that were not acked will come again"))
@@ -93,9 +98,9 @@ pub(crate) fn is_memory(config: &MessageQueueConfig) -> bool {
     config.backend() == "memory"
 }
 
-/// Joins the outcome of some work with that of tidying up after it. A closed pipe hides no real failure.
-pub(crate) fn first_failure<T>(work: Outcome<T>, tidying: Outcome) -> Outcome<T> {
-    match (work, tidying) {
+/// Joins the outcome of some work with that of cleaning up after it. A closed pipe hides no real failure.
+pub(crate) fn first_failure<T>(work: Outcome<T>, cleanup: Outcome) -> Outcome<T> {
+    match (work, cleanup) {
         (Ok(_) | Err(Failure::PipeClosed), Err(failure)) => Err(failure),
         (work, _) => work,
     }

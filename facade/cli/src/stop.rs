@@ -13,9 +13,10 @@ use crate::{
     output,
 };
 
+/// A task listens for the signals, and cancels one token for each.
 #[derive(Clone, Default)]
 pub(crate) struct Stop {
-    asked: CancellationToken,
+    requested: CancellationToken,
     forced: CancellationToken,
 }
 
@@ -24,12 +25,12 @@ impl Stop {
         let mut signals =
             signals().map_err(|error| Failure::failed(format!("cannot listen for Ctrl-C: {error}")))?;
         let stop = Self::default();
-        let Self { asked, forced } = stop.clone();
+        let Self { requested, forced } = stop.clone();
         tokio::spawn(async move {
             signals.next().await;
-            asked.cancel();
+            requested.cancel();
             if tokio::time::timeout(Duration::from_secs(1), signals.next()).await.is_err() {
-                // Off this task, as stderr may be blocked too.
+                // A write to stderr may block, and this task must go on listening.
                 tokio::task::spawn_blocking(|| {
                     output::note("finishing what has begun; press Ctrl-C again to stop at once");
                 });
@@ -44,8 +45,8 @@ impl Stop {
     }
 
     /// Waits for the first signal.
-    pub(crate) fn asked(&self) -> impl Future<Output = ()> + Send + use<> {
-        self.asked.clone().cancelled_owned()
+    pub(crate) fn requested(&self) -> impl Future<Output = ()> + Send + use<> {
+        self.requested.clone().cancelled_owned()
     }
 
     /// Waits for the second signal.
@@ -58,7 +59,7 @@ impl Stop {
         &self,
         work: impl IntoFuture<Output = Result<T, E>>,
     ) -> Outcome<T> {
-        match self.asked.run_until_cancelled(work.into_future()).await {
+        match self.requested.run_until_cancelled(work.into_future()).await {
             Some(outcome) => outcome.map_err(Into::into),
             None => Err(Failure::failed("interrupted")),
         }

@@ -43,7 +43,9 @@ impl<const N: usize> Table<N> {
     }
 
     pub(crate) fn push(&mut self, row: [Cell; N]) {
-        self.widths.iter_mut().zip(&row).for_each(|(width, cell)| *width = cell.text.width().max(*width));
+        for (width, cell) in self.widths.iter_mut().zip(&row) {
+            *width = cell.text.width().max(*width);
+        }
         self.rows.push(row);
     }
 

@@ -1,17 +1,19 @@
 //! Refusing bad input before the broker sees any.
 //!
-//! The memory backend has every broker's rules for names, options and messages. What it refuses, the broker would.
+//! The library validates only as part of an operation, so the operation is first tried on the memory backend. That has
+//! every broker's rules for names, options and messages: what it refuses, the broker would.
 
 use anymq::{MessageQueueConfig, MessageQueueFactory, Mq, QueueMessage};
 
 use crate::failure::Outcome;
 
-pub(crate) struct Rehearsal(MessageQueueConfig);
+pub(crate) struct Validator(MessageQueueConfig);
 
-impl Rehearsal {
-    /// Takes from the real configuration what bears on the rules.
-    pub(crate) fn of(real: &MessageQueueConfig) -> Outcome<Self> {
-        let (payload, headers) = (real.max_payload(), real.max_headers());
+impl Validator {
+    /// Copies the settings that affect validation from the real configuration.
+    pub(crate) fn new(real: &MessageQueueConfig) -> Outcome<Self> {
+        let payload = real.max_payload();
+        let headers = real.max_headers();
         let mut config: MessageQueueConfig =
             format!("backend = 'memory'\nlimits = {{ payload = '{payload}B', headers = '{headers}B' }}")
                 .parse()?;
@@ -25,17 +27,20 @@ impl Rehearsal {
     }
 
     /// Tries something on a memory broker that is thrown away afterwards.
-    pub(crate) async fn run<T>(&self, work: impl AsyncFnOnce(&Mq) -> anymq::Result<T>) -> anymq::Result<T> {
+    pub(crate) async fn dry_run<T>(
+        &self,
+        work: impl AsyncFnOnce(&Mq) -> anymq::Result<T>,
+    ) -> anymq::Result<T> {
         let mq = MessageQueueFactory::new().create(&self.0).await?;
         let outcome = work(&mq).await;
         mq.shutdown().await.and(outcome)
     }
 
-    pub(crate) async fn topic(&self, topic: &str) -> Outcome {
-        Ok(self.run(async |mq| mq.publish(topic, QueueMessage::default()).await.map(drop)).await?)
+    pub(crate) async fn check_topic(&self, topic: &str) -> Outcome {
+        Ok(self.dry_run(async |mq| mq.publish(topic, QueueMessage::default()).await.map(drop)).await?)
     }
 
-    pub(crate) async fn group(&self, topic: &str, group: &str) -> Outcome {
-        Ok(self.run(async |mq| mq.declare(topic, group).await).await?)
+    pub(crate) async fn check_group(&self, topic: &str, group: &str) -> Outcome {
+        Ok(self.dry_run(async |mq| mq.declare(topic, group).await).await?)
     }
 }

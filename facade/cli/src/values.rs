@@ -1,82 +1,6 @@
-//! Arguments that several commands share, and the parsers of their values.
+//! Parsers for the values of options.
 
 use std::time::Duration;
-
-use anymq::{Agent, Mq, MqRemoteClient, Serve};
-
-use crate::{
-    failure::Outcome,
-    session::{Global, Session},
-};
-
-/// A durable group.
-#[derive(clap::Args)]
-pub(crate) struct GroupName {
-    /// The topic, such as order.created
-    pub(crate) topic: String,
-    /// The group, such as billing
-    pub(crate) group: String,
-}
-
-impl GroupName {
-    /// Starts a command about this group, unless one of its names is bad.
-    pub(crate) async fn session(&self, global: &Global) -> Outcome<Session> {
-        let session = global.session()?;
-        session.rehearsal.group(&self.topic, &self.group).await?;
-        session.warn_if_memory();
-        Ok(session)
-    }
-}
-
-#[derive(clap::Args)]
-pub(crate) struct AgentName {
-    /// An openJiuwen agent, in place of TOPIC
-    #[arg(long, value_name = "ID", value_parser = clap::builder::NonEmptyStringValueParser::new())]
-    agent: Option<String>,
-    /// The agent's version
-    #[arg(long, value_name = "V", requires = "agent")]
-    agent_version: Option<String>,
-}
-
-impl AgentName {
-    pub(crate) fn endpoint(&self) -> Option<Endpoint> {
-        let version = self.agent_version.as_deref().unwrap_or_default();
-        self.agent.as_ref().map(|id| Endpoint::Agent(Agent::new(id).with_version(version)))
-    }
-}
-
-/// Where calls go.
-pub(crate) enum Endpoint {
-    Topic(String),
-    Agent(Agent),
-}
-
-impl Endpoint {
-    /// Starts a command about this endpoint, unless its name is bad.
-    pub(crate) async fn session(&self, global: &Global) -> Outcome<Session> {
-        let session = global.session()?;
-        match self {
-            Self::Topic(topic) => session.rehearsal.topic(topic).await?,
-            Self::Agent(agent) => session.rehearsal.topic(&agent.topic()).await?,
-        }
-        session.warn_if_memory();
-        Ok(session)
-    }
-
-    pub(crate) fn client(&self, mq: &Mq) -> MqRemoteClient {
-        match self {
-            Self::Topic(topic) => mq.remote(topic),
-            Self::Agent(agent) => mq.remote_agent(agent),
-        }
-    }
-
-    pub(crate) fn server(&self, mq: &Mq) -> Serve {
-        match self {
-            Self::Topic(topic) => mq.serve(topic),
-            Self::Agent(agent) => mq.serve_agent(agent),
-        }
-    }
-}
 
 /// A duration as `mq.toml` writes it, or zero.
 pub(crate) fn duration(text: &str) -> Result<Duration, String> {
@@ -89,7 +13,8 @@ pub(crate) fn duration(text: &str) -> Result<Duration, String> {
 }
 
 pub(crate) fn positive_duration(text: &str) -> Result<Duration, String> {
-    Some(duration(text)?).filter(|duration| !duration.is_zero()).ok_or_else(|| "it must be above zero".into())
+    let duration = duration(text)?;
+    if duration.is_zero() { Err("it must be above zero".into()) } else { Ok(duration) }
 }
 
 /// A shell command. An empty one, as from an unset variable, would succeed for every message.

@@ -18,16 +18,17 @@ use crate::{
     failure::{Failure, Outcome},
     json, output, progress,
     scratch::Scratch,
-    session::Global,
+    session::GlobalOptions,
     table::{Cell, Table},
     values,
 };
 
-const PAYLOAD: usize = 1024;
+const PAYLOAD_BYTES: usize = 1024;
 const PUBLISHES_IN_FLIGHT: usize = 1000;
 const CALLS_IN_FLIGHT: usize = 64;
 /// The most messages that are left waiting at once, on a broker and in memory.
-const BACKLOG: (usize, usize) = (200_000, 10_000);
+const BROKER_BACKLOG: usize = 200_000;
+const MEMORY_BACKLOG: usize = 10_000;
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -57,14 +58,14 @@ struct Figures {
 }
 
 impl Args {
-    pub(crate) async fn run(self, global: &Global) -> Outcome {
+    pub(crate) async fn run(self, global: &GlobalOptions) -> Outcome {
         let session = global.session()?;
         if cfg!(debug_assertions) {
             output::warning("this is a debug build, which is several times slower than a release");
         }
         let figures = session.connected(async |mq| {
             let bench = Bench { mq, duration: self.duration, progress: progress::bar(4, "starting") };
-            Scratch::with(&session, mq, "bench", async |scratch| bench.measure(scratch).await).await
+            Scratch::with(&session.stop, mq, "bench", async |scratch| bench.measure(scratch).await).await
         });
         let figures = figures.await?;
         if self.json { json::print(&figures).await } else { figures.print() }
@@ -97,16 +98,29 @@ impl Figures {
 
 /// How many things were done, in how long.
 #[derive(Default)]
-struct Rate(usize, Duration);
+struct Rate {
+    count: usize,
+    time: Duration,
+}
 
 impl Rate {
     fn add(&mut self, other: &Self) {
-        *self = Self(self.0 + other.0, self.1 + other.1);
+        self.count += other.count;
+        self.time += other.time;
     }
 
     fn per_second(&self) -> u64 {
-        (self.0 as f64 / self.1.as_secs_f64().max(1e-9)).round() as u64
+        (self.count as f64 / self.time.as_secs_f64().max(1e-9)).round() as u64
     }
+}
+
+/// What the handler of one round records.
+#[derive(Default)]
+struct Tally {
+    handled: AtomicUsize,
+    first_at: OnceLock<Instant>,
+    /// From the first message to the last.
+    took: OnceLock<Duration>,
 }
 
 struct Bench<'a> {
@@ -121,12 +135,13 @@ impl Bench<'_> {
         let (published, consumed) = self.messages(scratch).await?;
 
         self.next_step("calling, one at a time");
-        let text = "x".repeat(PAYLOAD - 2);
+        // With its quotes, the JSON string has the full size.
+        let text = "x".repeat(PAYLOAD_BYTES - 2);
         let chunk = text.clone();
         let server =
             serve::echo(self.mq.serve(&scratch.calls)).on_stream(move |request: Request<Duration>| {
                 future::ok(
-                    stream::iter(for_a_while(request.into_payload()))
+                    stream::iter(repeat_for(request.into_payload()))
                         .zip(stream::repeat(chunk.clone()))
                         .map(|((), chunk)| Ok(chunk)),
                 )
@@ -139,7 +154,7 @@ impl Bench<'_> {
         };
 
         self.next_step("calling, many at once");
-        let calls = stream::iter(for_a_while(self.duration))
+        let calls = stream::iter(repeat_for(self.duration))
             .map(|()| client.invoke::<IgnoredAny>(&text).into_future());
         let calls = rate_of(calls.buffer_unordered(CALLS_IN_FLIGHT)).await?;
 
@@ -165,49 +180,53 @@ impl Bench<'_> {
 
     /// Builds a backlog and consumes it, until the time for publishing is used up.
     async fn messages(&self, scratch: &mut Scratch) -> Outcome<(Rate, Rate)> {
-        let (mq, payload) = (self.mq, Bytes::from(vec![b'x'; PAYLOAD]));
-        let backlog = if mq.capabilities().has(Feature::Durability) { BACKLOG.0 } else { BACKLOG.1 };
+        let mq = self.mq;
+        let payload = Bytes::from(vec![b'x'; PAYLOAD_BYTES]);
+        let backlog =
+            if mq.capabilities().has(Feature::Durability) { BROKER_BACKLOG } else { MEMORY_BACKLOG };
         // The first publish sets up the producer. It is sent before there is a group to keep it.
         mq.publish(&scratch.messages, payload.clone()).await?;
         mq.declare(&scratch.messages, Scratch::GROUP).await?;
-        let (mut published, mut consumed) = (Rate::default(), Rate::default());
-        while published.1 < self.duration {
-            let publishes = stream::iter(for_a_while(self.duration - published.1).take(backlog))
+        let mut published = Rate::default();
+        let mut consumed = Rate::default();
+        while published.time < self.duration {
+            let publishes = stream::iter(repeat_for(self.duration - published.time).take(backlog))
                 .map(|()| mq.publish(&scratch.messages, QueueMessage::new(payload.clone())).into_future());
             let round = rate_of(publishes.buffer_unordered(PUBLISHES_IN_FLIGHT)).await?;
             published.add(&round);
-            consumed.add(&self.consume(scratch, round.0).await?);
+            consumed.add(&self.consume(scratch, round.count).await?);
         }
         Ok((published, consumed))
     }
 
     /// Times from the first message to the last, which leaves out joining the group.
     async fn consume(&self, scratch: &mut Scratch, messages: usize) -> Outcome<Rate> {
-        let tally = Arc::new((AtomicUsize::new(0), OnceLock::new(), OnceLock::new()));
+        let tally = Arc::new(Tally::default());
         let shared = tally.clone();
         let subscribing =
             self.mq.subscribe(&scratch.messages, Scratch::GROUP).limit(messages).start(move |_| {
-                let (handled, first, took) = &*shared;
-                let first = first.get_or_init(Instant::now);
-                if handled.fetch_add(1, Ordering::Relaxed) + 1 == messages {
-                    took.get_or_init(|| first.elapsed());
+                let first = shared.first_at.get_or_init(Instant::now);
+                if shared.handled.fetch_add(1, Ordering::Relaxed) + 1 == messages {
+                    shared.took.get_or_init(|| first.elapsed());
                 }
                 future::ok(())
             });
         let subscription = scratch.subscription.insert(subscribing.await?);
-        let patience = Duration::from_secs(60) + self.duration * 20;
-        tokio::time::timeout(patience, subscription.closed()).await.unwrap_or(Ok(()))?;
-        let (handled, _, took) = &*tally;
-        took.get().map(|&took| Rate(messages, took)).ok_or_else(|| {
-            Failure::failed(format!("only {handled:?} of {messages} messages came back within {patience:?}"))
-        })
+        let limit = Duration::from_secs(60) + self.duration * 20;
+        tokio::time::timeout(limit, subscription.closed()).await.unwrap_or(Ok(()))?;
+        let Some(&time) = tally.took.get() else {
+            let handled = tally.handled.load(Ordering::Relaxed);
+            let text = format!("only {handled} of {messages} messages came back within {limit:?}");
+            return Err(Failure::failed(text));
+        };
+        Ok(Rate { count: messages, time })
     }
 
     /// Sorted, and without the first call, which also makes the inbox.
     async fn latencies(&self, client: &MqRemoteClient, text: &str) -> Outcome<Vec<Duration>> {
         client.invoke::<IgnoredAny>(text).await?;
         let mut latencies = Vec::new();
-        for () in for_a_while(self.duration) {
+        for () in repeat_for(self.duration) {
             let began = Instant::now();
             client.invoke::<IgnoredAny>(text).await?;
             latencies.push(began.elapsed());
@@ -218,7 +237,7 @@ impl Bench<'_> {
 }
 
 /// One item, and then more until the time is up.
-fn for_a_while(duration: Duration) -> impl Iterator<Item = ()> {
+fn repeat_for(duration: Duration) -> impl Iterator<Item = ()> {
     let began = Instant::now();
     std::iter::successors(Some(()), move |()| (began.elapsed() < duration).then_some(()))
 }
@@ -226,5 +245,5 @@ fn for_a_while(duration: Duration) -> impl Iterator<Item = ()> {
 async fn rate_of<T>(results: impl futures::Stream<Item = anymq::Result<T>>) -> Outcome<Rate> {
     let began = Instant::now();
     let done = results.try_fold(0, |done, _| future::ok(done + 1)).await?;
-    Ok(Rate(done, began.elapsed()))
+    Ok(Rate { count: done, time: began.elapsed() })
 }

@@ -2,16 +2,17 @@
 
 use std::time::Duration;
 
-use anymq::{Invoke, OpenStream};
+use anymq::OpenStream;
 use futures::StreamExt;
 
 use crate::{
+    args::{AgentName, Endpoint},
     failure::{Failure, Outcome},
-    input::{self, Form},
+    input::{self, Encoding},
     json::{self, Json},
     output,
-    session::{Global, Session},
-    values::{self, AgentName, Endpoint},
+    session::{GlobalOptions, Session},
+    values,
 };
 
 pub(super) const INVOKE_EXAMPLES: &str = r#"Examples:
@@ -45,27 +46,32 @@ pub(crate) struct Args {
 }
 
 impl Args {
-    pub(crate) async fn invoke(self, global: &Global) -> Outcome {
+    pub(crate) async fn invoke(self, global: &GlobalOptions) -> Outcome {
         let (session, endpoint, payload) = self.prepare(global).await?;
         let called = session.connected(async |mq| {
-            let call = self.timeout.into_iter().fold(endpoint.client(mq).invoke(payload), Invoke::timeout);
+            let mut call = endpoint.client(mq).invoke(payload);
+            if let Some(timeout) = self.timeout {
+                call = call.timeout(timeout);
+            }
             let reply: Json = session.stop.interruptible(call).await?;
             output::line(json::one_line(&reply)).await
         });
         called.await
     }
 
-    pub(crate) async fn stream(self, global: &Global) -> Outcome {
+    pub(crate) async fn stream(self, global: &GlobalOptions) -> Outcome {
         let (session, endpoint, payload) = self.prepare(global).await?;
         let called = session.connected(async |mq| {
-            let call =
-                self.timeout.into_iter().fold(endpoint.client(mq).stream(payload), OpenStream::timeout);
+            let mut call = endpoint.client(mq).stream(payload);
+            if let Some(timeout) = self.timeout {
+                call = call.timeout(timeout);
+            }
             session.stop.interruptible(print_chunks(call)).await
         });
         called.await
     }
 
-    async fn prepare(&self, global: &Global) -> Outcome<(Session, Endpoint, Json)> {
+    async fn prepare(&self, global: &GlobalOptions) -> Outcome<(Session, Endpoint, Json)> {
         let (endpoint, text) = match (self.agent_name.endpoint(), &self.first, &self.second) {
             (None, Some(topic), Some(text)) => (Endpoint::Topic(topic.clone()), text),
             (Some(agent), Some(text), None) => (agent, text),
@@ -78,8 +84,10 @@ impl Args {
         };
         let session = endpoint.session(global).await?;
         let payload = if text == "-" {
-            let text =
-                session.stop.interruptible(input::whole(Form::Text, session.config.max_payload())).await?;
+            let text = session
+                .stop
+                .interruptible(input::read_all(Encoding::Text, session.config.max_payload()))
+                .await?;
             serde_json::from_slice(&text)
                 .map_err(|error| Failure::failed(format!("stdin is not JSON: {error}")))?
         } else {
@@ -97,12 +105,17 @@ async fn print_chunks(call: OpenStream<Json>) -> Outcome {
     let mut arrivals = call.await?.ready_chunks(256);
     while let Some(arrived) = arrivals.next().await {
         let mut lines = String::new();
-        let whole = arrived.into_iter().try_for_each(|chunk| {
-            lines += &(json::one_line(&chunk?) + "\n");
-            anymq::Result::<()>::Ok(())
-        });
+        for chunk in arrived {
+            match chunk {
+                Ok(chunk) => lines += &(json::one_line(&chunk) + "\n"),
+                Err(error) => {
+                    // The chunks before the failure are still printed.
+                    output::data(lines.into()).await?;
+                    return Err(error.into());
+                }
+            }
+        }
         output::data(lines.into()).await?;
-        whole?;
     }
     Ok(())
 }

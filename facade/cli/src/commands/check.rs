@@ -12,11 +12,11 @@ use crate::{
     failure::{Failure, Outcome},
     json, output, progress,
     scratch::Scratch,
-    session::Global,
+    session::GlobalOptions,
     table::{Cell, Table},
 };
 
-const PATIENCE: Duration = Duration::from_secs(30);
+const STEP_TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -33,13 +33,15 @@ pub(crate) struct Args {
 }
 
 impl Args {
-    pub(crate) async fn run(self, global: &Global) -> Outcome {
+    pub(crate) async fn run(self, global: &GlobalOptions) -> Outcome {
         let session = global.session()?;
         let backend = session.config.backend();
-        let (spinner, began) = (progress::spinner(format!("checking {backend}")), Instant::now());
+        let spinner = progress::spinner(format!("checking {backend}"));
+        let began = Instant::now();
         let checked = session.connected(async |mq| {
             let mut steps = vec![("connect", began.elapsed())];
-            let trips = Scratch::with(&session, mq, "check", async |scratch| round_trips(mq, scratch).await);
+            let trips =
+                Scratch::with(&session.stop, mq, "check", async |scratch| round_trips(mq, scratch).await);
             steps.extend(trips.await?);
             Ok((steps, mq.capabilities().clone()))
         });
@@ -92,7 +94,7 @@ async fn timed(
     let mut took = Duration::ZERO;
     for _ in 0..2 {
         let began = Instant::now();
-        match tokio::time::timeout(PATIENCE, comes_back_unchanged()).await {
+        match tokio::time::timeout(STEP_TIMEOUT, comes_back_unchanged()).await {
             Ok(Ok(true)) => took = began.elapsed(),
             Ok(Ok(false)) => {
                 return Err(Failure::failed(format!("the {step} did not come back as it was sent")));
@@ -100,7 +102,7 @@ async fn timed(
             Ok(Err(error)) => return Err(error.context(format!("the {step} failed")).into()),
             Err(_) => {
                 let text =
-                    format!("the {step} did not come back within {PATIENCE:?}; run with -v for the logs");
+                    format!("the {step} did not come back within {STEP_TIMEOUT:?}; run with -v for the logs");
                 return Err(Failure::failed(text));
             }
         }

@@ -1,9 +1,8 @@
 //! `anymq completions`
 
-use clap::CommandFactory;
 use clap_complete::Shell;
 
-use crate::{Cli, failure::Outcome, output};
+use crate::{failure::Outcome, output};
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -17,10 +16,10 @@ pub(crate) struct Args {
 }
 
 impl Args {
-    pub(crate) fn run(self) -> Outcome {
+    pub(crate) fn run(self, mut command: clap::Command) -> Outcome {
         // The generator panics when a write fails, so it writes to memory.
         let mut script = Vec::new();
-        clap_complete::generate(self.shell, &mut Cli::command(), "anymq", &mut script);
+        clap_complete::generate(self.shell, &mut command, "anymq", &mut script);
         output::data_blocking(&script)
     }
 }

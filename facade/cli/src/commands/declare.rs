@@ -1,6 +1,6 @@
 //! `anymq declare`
 
-use crate::{failure::Outcome, output, session::Global, values::GroupName};
+use crate::{args::GroupName, failure::Outcome, output, session::GlobalOptions};
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -16,8 +16,9 @@ pub(crate) struct Args {
 }
 
 impl Args {
-    pub(crate) async fn run(self, global: &Global) -> Outcome {
-        let (session, GroupName { topic, group }) = (self.name.session(global).await?, &self.name);
+    pub(crate) async fn run(self, global: &GlobalOptions) -> Outcome {
+        let session = self.name.session(global).await?;
+        let GroupName { topic, group } = &self.name;
         session
             .connected(async |mq| {
                 session.stop.interruptible(mq.declare(topic, group).ordered(self.ordered)).await

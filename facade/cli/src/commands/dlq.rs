@@ -6,13 +6,13 @@ use anymq::{DeadLetters, QueueMessage};
 use serde_json::json;
 
 use crate::{
+    args::GroupName,
     failure::Outcome,
     json,
     output::{self, count},
     progress,
-    session::Global,
+    session::GlobalOptions,
     table::{Cell, Table},
-    values::GroupName,
 };
 
 #[derive(clap::Args)]
@@ -31,17 +31,17 @@ pub(crate) struct Args {
 enum Action {
     /// Show the dead letters, and consume none
     #[command(after_help = "Examples:\n  anymq dlq list order.created billing --json")]
-    List(Choice),
+    List(Selection),
     /// Publish the dead letters again, for this group alone
     #[command(after_help = "Examples:\n  anymq dlq redrive order.created billing --id msg-001")]
-    Redrive(Choice),
+    Redrive(Selection),
     /// Delete the dead letters for good
     #[command(after_help = "Examples:\n  anymq dlq purge order.created billing --id msg-001")]
-    Purge(Choice),
+    Purge(Selection),
 }
 
 #[derive(clap::Args)]
-struct Choice {
+struct Selection {
     #[command(flatten)]
     name: GroupName,
     /// Only the letter with this message id; repeat it for more [default: all]
@@ -53,18 +53,20 @@ struct Choice {
 }
 
 impl Args {
-    pub(crate) async fn run(self, global: &Global) -> Outcome {
-        let (Action::List(choice) | Action::Redrive(choice) | Action::Purge(choice)) = &self.action;
-        let session = choice.name.session(global).await?;
+    pub(crate) async fn run(self, global: &GlobalOptions) -> Outcome {
+        let (Action::List(selection) | Action::Redrive(selection) | Action::Purge(selection)) = &self.action;
+        let session = selection.name.session(global).await?;
         let done = session.connected(async |mq| {
-            let all = mq.dead_letters(&choice.name.topic, &choice.name.group);
-            let letters = if choice.ids.is_empty() { all } else { all.ids(&choice.ids) };
+            let all = mq.dead_letters(&selection.name.topic, &selection.name.group);
+            let letters = if selection.ids.is_empty() { all } else { all.ids(&selection.ids) };
             let acting = async {
                 match self.action {
-                    Action::List(_) if choice.json => print_forms(&letters).await,
+                    Action::List(_) if selection.json => print_json(&letters).await,
                     Action::List(_) => print_table(&letters).await,
-                    Action::Redrive(_) => choice.take_out("redriving", "redriven", letters.redrive()).await,
-                    Action::Purge(_) => choice.take_out("purging", "purged", letters.purge()).await,
+                    Action::Redrive(_) => {
+                        selection.run_and_report("redriving", "redriven", letters.redrive()).await
+                    }
+                    Action::Purge(_) => selection.run_and_report("purging", "purged", letters.purge()).await,
                 }
             };
             session.stop.interruptible(acting).await
@@ -73,8 +75,9 @@ impl Args {
     }
 }
 
-impl Choice {
-    async fn take_out(
+impl Selection {
+    /// Shows a spinner during the work, and then how many letters it took.
+    async fn run_and_report(
         &self,
         doing: &str,
         done: &str,
@@ -91,7 +94,7 @@ impl Choice {
     }
 }
 
-async fn print_forms(letters: &DeadLetters) -> Outcome {
+async fn print_json(letters: &DeadLetters) -> Outcome {
     letters.try_for_each(|letter| async move { json::print(&letter).await }).await
 }
 

@@ -10,7 +10,7 @@ use anymq::MessageQueueConfig;
 use crate::{
     failure::{Failure, Outcome},
     output,
-    session::{Global, USUAL_FILE},
+    session::{DEFAULT_FILE, GlobalOptions},
 };
 
 const TEMPLATE: &str = include_str!("init.toml");
@@ -29,12 +29,12 @@ pub(crate) struct Args {
 }
 
 impl Args {
-    pub(crate) fn run(self, global: &Global) -> Outcome {
-        let chosen = global
-            .backend
-            .iter()
-            .fold(MessageQueueConfig::default(), |config, name| config.with_backend(name));
-        let backend = chosen.backend();
+    pub(crate) fn run(self, global: &GlobalOptions) -> Outcome {
+        let mut config = MessageQueueConfig::default();
+        if let Some(name) = &global.backend {
+            config = config.with_backend(name);
+        }
+        let backend = config.backend();
         if !BACKENDS.contains(&backend) {
             return Err(Failure::usage(format!(
                 "unknown backend {backend:?}; use one of {}",
@@ -42,9 +42,9 @@ impl Args {
             )));
         }
         let text = TEMPLATE.replacen("backend = \"pulsar\"", &format!("backend = \"{backend}\""), 1);
-        let path = global.named_file().unwrap_or(USUAL_FILE.into());
-        let (file, name) =
-            (if self.force { File::create(&path) } else { File::create_new(&path) }, path.display());
+        let path = global.named_file().unwrap_or(DEFAULT_FILE.into());
+        let name = path.display();
+        let file = if self.force { File::create(&path) } else { File::create_new(&path) };
         file.and_then(|mut file| file.write_all(text.as_bytes())).map_err(|error| {
             Failure::failed(match error.kind() {
                 io::ErrorKind::AlreadyExists => format!("{name} exists already; use --force to replace it"),

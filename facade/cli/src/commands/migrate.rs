@@ -8,14 +8,16 @@ use serde_json::json;
 
 use super::status;
 use crate::{
+    args::GroupName,
     failure::{Failure, Outcome},
     json,
     output::{self, count},
     progress,
-    session::{Global, Session, is_memory},
+    session::{GlobalOptions, Session, is_memory},
     table::{Cell, Table},
-    values::GroupName,
 };
+
+const RESUME_HINT: &str = "nothing is lost, so run the command again to move the rest";
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -40,9 +42,10 @@ pub(crate) struct Args {
 }
 
 impl Args {
-    pub(crate) async fn run(self, global: &Global) -> Outcome {
-        let (session, target) = (global.session()?, MessageQueueConfig::from_file(&self.to)?);
-        session.rehearsal.group(&self.name.topic, &self.name.group).await?;
+    pub(crate) async fn run(self, global: &GlobalOptions) -> Outcome {
+        let session = global.session()?;
+        let target = MessageQueueConfig::from_file(&self.to)?;
+        session.validator.check_group(&self.name.topic, &self.name.group).await?;
         if is_memory(&session.config) || is_memory(&target) {
             return Err(Failure::usage(
                 "the memory backend lives only within one process, so it can be neither the source nor the target; \
@@ -58,28 +61,30 @@ impl Args {
     async fn migrate(&self, session: &Session, source: &Mq, target: &Mq) -> Outcome {
         let GroupName { topic, group } = &self.name;
         let before = session.stop.interruptible(source.status(topic, group)).await?;
-        let bar = match self.follow {
-            true => progress::counter("moved; following until Ctrl-C"),
-            false => progress::bar(before.backlog() + before.dead_letters(), "moved"),
+        let bar = if self.follow {
+            progress::counter("moved; following until Ctrl-C")
+        } else {
+            progress::bar(before.backlog() + before.dead_letters(), "moved")
         };
         let shown = bar.clone();
-        let migration = source.migrate(topic, group, target).follow(self.follow).until(session.stop.asked());
+        let migration =
+            source.migrate(topic, group, target).follow(self.follow).until(session.stop.requested());
         let moved = migration
             .on_progress(move |moved| shown.set_position(moved.messages() + moved.dead_letters()))
             .await;
-        // Finishing moves the bar to its end.
+        // The count is read first, since finishing moves the bar to its end.
         let done = bar.position();
         bar.finish_and_clear();
         let moved = moved.map_err(|error| match done {
             0 => Failure::from(error),
             done => Failure::from(error)
-                .reword(|why| format!("{why}\n{} moved before that; {GO_ON}", count(done, "message"))),
+                .reword(|why| format!("{why}\n{} moved before that; {RESUME_HINT}", count(done, "message"))),
         })?;
-        let cut_short = !self.follow && session.stop.asked().now_or_never().is_some();
+        let interrupted = !self.follow && session.stop.requested().now_or_never().is_some();
         let (left, arrived) = tokio::try_join!(source.status(topic, group), target.status(topic, group))?;
         self.report(moved, [("source", source, left), ("target", target, arrived)]).await?;
-        if cut_short {
-            return Err(Failure::failed(format!("interrupted; {GO_ON}")));
+        if interrupted {
+            return Err(Failure::failed(format!("interrupted; {RESUME_HINT}")));
         }
         if !self.follow && left.backlog() > 0 {
             output::warning("the source still has a backlog; use --follow for late and delayed messages");
@@ -104,10 +109,8 @@ impl Args {
         if self.json {
             return json::print(&report).await;
         }
-        let (messages, letters) =
-            (count(moved.messages(), "message"), count(moved.dead_letters(), "dead letter"));
+        let messages = count(moved.messages(), "message");
+        let letters = count(moved.dead_letters(), "dead letter");
         output::styled(format!("moved {messages} and {letters}\n\n{table}"))
     }
 }
-
-const GO_ON: &str = "nothing is lost, so run the command again to move the rest";

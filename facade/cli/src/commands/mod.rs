@@ -1,4 +1,4 @@
-//! One module for each command: its arguments, its help and its work.
+//! The command line. Each command has a module with its arguments, its help and its work.
 
 mod bench;
 mod call;
@@ -14,10 +14,39 @@ mod publish;
 mod serve;
 mod status;
 
-use crate::{failure::Outcome, session::Global};
+use clap::{
+    CommandFactory, Parser,
+    builder::styling::{AnsiColor, Styles},
+};
+
+use crate::{failure::Outcome, session::GlobalOptions};
+
+const STYLES: Styles = Styles::styled()
+    .header(AnsiColor::Green.on_default().bold())
+    .usage(AnsiColor::Green.on_default().bold())
+    .literal(AnsiColor::Cyan.on_default().bold())
+    .placeholder(AnsiColor::Cyan.on_default());
+
+/// Publish, consume, call and look after messages on Pulsar, RabbitMQ, RocketMQ or Kafka
+#[derive(Parser)]
+#[command(name = "anymq", version, styles = STYLES, max_term_width = 110, after_help = "\
+Examples:
+  anymq init --backend kafka
+  anymq check
+  anymq declare order.created billing
+  anymq publish order.created 'A1025'
+  anymq consume order.created --group billing --count 1
+
+Exit status: 0 done, 1 the operation failed, 2 bad usage or configuration.")]
+pub(crate) struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    pub(crate) global: GlobalOptions,
+}
 
 #[derive(clap::Subcommand)]
-pub(crate) enum Command {
+enum Command {
     /// Write a commented mq.toml
     Init(init::Args),
     /// Try a message, a call and a stream, and list what the backend can do
@@ -50,23 +79,24 @@ pub(crate) enum Command {
     Completions(completions::Args),
 }
 
-impl Command {
-    pub(crate) async fn run(self, global: &Global) -> Outcome {
-        match self {
-            Self::Init(args) => args.run(global),
-            Self::Check(args) => args.run(global).await,
-            Self::Declare(args) => args.run(global).await,
-            Self::Publish(args) => args.run(global).await,
-            Self::Consume(args) => args.run(global).await,
-            Self::Serve(args) => args.run(global).await,
-            Self::Invoke(args) => args.invoke(global).await,
-            Self::Stream(args) => args.stream(global).await,
-            Self::Dlq(args) => args.run(global).await,
-            Self::Status(args) => args.run(global).await,
-            Self::Migrate(args) => args.run(global).await,
-            Self::Prune(args) => args.run(global).await,
-            Self::Bench(args) => args.run(global).await,
-            Self::Completions(args) => args.run(),
+impl Cli {
+    pub(crate) async fn run(self) -> Outcome {
+        let global = &self.global;
+        match self.command {
+            Command::Init(args) => args.run(global),
+            Command::Check(args) => args.run(global).await,
+            Command::Declare(args) => args.run(global).await,
+            Command::Publish(args) => args.run(global).await,
+            Command::Consume(args) => args.run(global).await,
+            Command::Serve(args) => args.run(global).await,
+            Command::Invoke(args) => args.invoke(global).await,
+            Command::Stream(args) => args.stream(global).await,
+            Command::Dlq(args) => args.run(global).await,
+            Command::Status(args) => args.run(global).await,
+            Command::Migrate(args) => args.run(global).await,
+            Command::Prune(args) => args.run(global).await,
+            Command::Bench(args) => args.run(global).await,
+            Command::Completions(args) => args.run(Self::command()),
         }
     }
 }

@@ -7,7 +7,7 @@ use crate::{
     json,
     output::{self, count},
     progress,
-    session::Global,
+    session::GlobalOptions,
 };
 
 #[derive(clap::Args)]
@@ -28,7 +28,7 @@ pub(crate) struct Args {
 }
 
 impl Args {
-    pub(crate) async fn run(self, global: &Global) -> Outcome {
+    pub(crate) async fn run(self, global: &GlobalOptions) -> Outcome {
         let session = global.session()?;
         session.warn_if_memory();
         let inboxes = session.connected(async |mq| {

@@ -7,11 +7,12 @@ use anymq::{GroupStatus, Mq};
 use serde_json::{Value, json};
 
 use crate::{
+    args::GroupName,
     failure::Outcome,
     json, output,
-    session::Global,
+    session::GlobalOptions,
     table::{Cell, Table},
-    values::{self, GroupName},
+    values,
 };
 
 #[derive(clap::Args)]
@@ -35,7 +36,7 @@ pub(crate) struct Args {
 }
 
 impl Args {
-    pub(crate) async fn run(self, global: &Global) -> Outcome {
+    pub(crate) async fn run(self, global: &GlobalOptions) -> Outcome {
         let session = self.name.session(global).await?;
         let shown = session.connected(async |mq| {
             if !self.watch {
@@ -43,7 +44,7 @@ impl Args {
             }
             tokio::select! {
                 outcome = self.show(mq) => outcome,
-                () = session.stop.asked() => Ok(()),
+                () = session.stop.requested() => Ok(()),
             }
         });
         shown.await
@@ -64,7 +65,9 @@ impl Args {
             let time = humantime::format_rfc3339_seconds(SystemTime::now()).to_string();
             if self.json {
                 let mut line = to_json(status);
-                (line["time"], line["topic"], line["group"]) = (json!(time), json!(topic), json!(group));
+                line["time"] = json!(time);
+                line["topic"] = json!(topic);
+                line["group"] = json!(group);
                 json::print(&line).await?;
             } else {
                 let [backlog, dead_letters] = cells(status);
@@ -86,6 +89,6 @@ pub(super) fn to_json(status: GroupStatus) -> Value {
 
 /// The backlog and the dead letters.
 pub(super) fn cells(status: GroupStatus) -> [Cell; 2] {
-    let alarm = if status.dead_letters() > 0 { AnsiColor::Red.on_default() } else { Style::new() };
-    [Cell::new(status.backlog()), Cell::styled(status.dead_letters(), alarm)]
+    let style = if status.dead_letters() > 0 { AnsiColor::Red.on_default() } else { Style::new() };
+    [Cell::new(status.backlog()), Cell::styled(status.dead_letters(), style)]
 }

@@ -1,4 +1,4 @@
-//! When a consumer is idle: no handler runs, no retry is due, and no message has come.
+//! Tells when a consumer is idle: no handler runs, no retry is due, and no message has come.
 
 use std::time::Duration;
 
@@ -25,23 +25,25 @@ impl Activity {
     pub(super) fn begin(&self, attempt: u32) -> Running<'_> {
         self.state.send_modify(|state| {
             state.running += 1;
-            state.retries_due = state.retries_due.saturating_sub(usize::from(attempt > 1));
+            if attempt > 1 {
+                state.retries_due = state.retries_due.saturating_sub(1);
+            }
         });
         Running { activity: self, attempt }
     }
 
-    /// Waits until nothing has happened for this long, or for ever.
-    pub(super) async fn idle_for(&self, quiet: Option<Duration>) {
-        let Some(quiet) = quiet else { return std::future::pending().await };
+    /// Waits until nothing has happened for `idle`. Without it, this never returns.
+    pub(super) async fn idle_for(&self, idle: Option<Duration>) {
+        let Some(idle) = idle else { return std::future::pending().await };
         let mut changes = self.state.subscribe();
         loop {
-            let patience = match *changes.borrow_and_update() {
+            let wait = match *changes.borrow_and_update() {
                 State { running: 1.., .. } => Duration::MAX,
                 // A retry never comes if its message expires or moves to another member.
-                State { retries_due: 1.., .. } => quiet + self.longest_backoff,
-                _ => quiet,
+                State { retries_due: 1.., .. } => idle + self.longest_backoff,
+                _ => idle,
             };
-            if tokio::time::timeout(patience, changes.changed()).await.is_err() {
+            if tokio::time::timeout(wait, changes.changed()).await.is_err() {
                 return;
             }
         }
@@ -55,8 +57,9 @@ pub(super) struct Running<'a> {
 
 impl Running<'_> {
     pub(super) fn failed(&self) {
-        let is_retried = self.attempt < self.activity.attempts;
-        self.activity.state.send_modify(|state| state.retries_due += usize::from(is_retried));
+        if self.attempt < self.activity.attempts {
+            self.activity.state.send_modify(|state| state.retries_due += 1);
+        }
     }
 }
 

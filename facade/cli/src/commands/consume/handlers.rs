@@ -26,11 +26,15 @@ impl Handlers {
     }
 
     pub(super) fn outcome(&self) -> Outcome {
-        self.fatal.get().cloned().map_or(Ok(()), Err)
+        match self.fatal.get() {
+            Some(failure) => Err(failure.clone()),
+            None => Ok(()),
+        }
     }
 
     pub(super) async fn print(self: Arc<Self>, batch: Vec<Delivery>, as_json: bool) -> HandlerResult {
-        let (_running, mut lines) = (self.activity.begin(1), Vec::new());
+        let _running = self.activity.begin(1);
+        let mut lines = Vec::new();
         for message in batch.iter().map(Delivery::message) {
             if as_json {
                 json::push_line(&mut lines, message)?;
@@ -39,11 +43,12 @@ impl Handlers {
                 lines.push(b'\n');
             }
         }
-        output::data(lines).await.map_err(|failure| self.give_back(failure))
+        output::data(lines).await.map_err(|failure| self.release(failure))
     }
 
     pub(super) async fn exec(self: Arc<Self>, script: Arc<str>, delivery: Delivery) -> HandlerResult {
-        let (message, running) = (delivery.message(), self.activity.begin(delivery.attempt()));
+        let running = self.activity.begin(delivery.attempt());
+        let message = delivery.message();
         let variables = [
             ("ANYMQ_MESSAGE_ID", message.message_id()),
             ("ANYMQ_KEY", message.key().unwrap_or_default()),
@@ -54,16 +59,22 @@ impl Handlers {
             io::ErrorKind::InvalidInput | io::ErrorKind::ArgumentListTooLong => HandlerError::permanent(
                 format!("the message's id or key cannot be put in a variable: {error}"),
             ),
-            _ => self.give_back(Failure::failed(format!("cannot run sh: {error}"))),
+            _ => self.release(Failure::failed(format!("cannot run sh: {error}"))),
         })?;
-        // If it wrote to our stdout itself, a closed pipe would fail it, and dead-letter the whole backlog.
-        while let Some(piece) = child::next_piece(&mut child.stdout, child::PIECE).await? {
-            output::data(piece).await.map_err(|failure| self.give_back(failure))?;
+        // The command's output is copied. If it wrote to our stdout itself, a closed pipe would make it fail for every
+        // message, and the whole backlog would become dead letters.
+        while let Some(line) = child::next_line(&mut child.stdout, child::MAX_LINE_BYTES).await? {
+            output::data(line).await.map_err(|failure| self.release(failure))?;
         }
-        child.finish().await.inspect_err(|_| running.failed())
+        let outcome = child.finish().await;
+        if outcome.is_err() {
+            running.failed();
+        }
+        outcome
     }
 
-    fn give_back(&self, failure: Failure) -> HandlerError {
+    /// Ends the subscription with this failure. The message goes back to its group, and counts as no attempt.
+    fn release(&self, failure: Failure) -> HandlerError {
         HandlerError::release(self.fatal.get_or_init(|| failure).clone())
     }
 }

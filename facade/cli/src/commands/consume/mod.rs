@@ -12,12 +12,12 @@ use self::{activity::Activity, handlers::Handlers};
 use crate::{
     failure::{Failure, Outcome},
     output,
-    session::{Global, first_failure},
+    session::{GlobalOptions, first_failure},
     values,
 };
 
 /// The most messages that are printed with one write.
-const PRINT_AT_ONCE: usize = 128;
+const PRINT_BATCH: usize = 128;
 
 #[derive(clap::Args)]
 #[command(
@@ -70,16 +70,21 @@ pub(crate) struct Args {
 }
 
 impl Args {
-    pub(crate) async fn run(self, global: &Global) -> Outcome {
+    pub(crate) async fn run(self, global: &GlobalOptions) -> Outcome {
         let session = global.session()?;
         let longest_backoff = self.backoff.max(Duration::from_secs(30));
         let attempts = self.attempts.unwrap_or(if self.group.is_some() { 3 } else { 1 });
         let retry = RetryPolicy::attempts(attempts).backoff(self.backoff).max_backoff(longest_backoff);
         // The factor leaves room for jitter.
         let handlers = Arc::new(Handlers::new(Activity::new(attempts, longest_backoff * 2)));
-        session.rehearsal.run(async |mq| self.subscribe(mq, &retry, &handlers).await?.close().await).await?;
+        session
+            .validator
+            .dry_run(async |mq| self.subscribe(mq, &retry, &handlers).await?.close().await)
+            .await?;
         session.warn_if_memory();
-        if let Some(group) = self.group.as_ref().filter(|_| !self.tags.is_empty()) {
+        if let Some(group) = &self.group
+            && !self.tags.is_empty()
+        {
             output::warning(format!("with --tag, all other messages of group '{group}' are acked unseen"));
         }
         let consumed = session.connected(async |mq| {
@@ -87,7 +92,7 @@ impl Args {
             output::note("ready");
             tokio::select! {
                 _ = subscription.closed() => {}
-                () = session.stop.asked() => {}
+                () = session.stop.requested() => {}
                 () = handlers.activity.idle_for(self.idle) => {}
             }
             let closed = subscription.close().await.map_err(Failure::from);
@@ -102,15 +107,24 @@ impl Args {
         retry: &RetryPolicy,
         handlers: &Arc<Handlers>,
     ) -> anymq::Result<Subscription> {
-        let (handlers, json, concurrency) = (handlers.clone(), self.json, self.concurrency.into());
+        let handlers = handlers.clone();
+        let json = self.json;
+        let concurrency = self.concurrency.into();
         let options = match &self.group {
             Some(group) => mq.subscribe(&self.topic, group),
             None => mq.broadcast(&self.topic),
         };
-        let options = options.ordered(self.ordered).concurrency(concurrency).retry(retry.clone());
-        let options = options.dead_letter_expired(self.dead_letter_expired);
-        let options = self.tags.iter().fold(options, |options, tag| options.tag(tag));
-        let options = self.count.into_iter().fold(options, |options, count| options.limit(count));
+        let mut options = options
+            .ordered(self.ordered)
+            .concurrency(concurrency)
+            .retry(retry.clone())
+            .dead_letter_expired(self.dead_letter_expired);
+        for tag in &self.tags {
+            options = options.tag(tag);
+        }
+        if let Some(count) = self.count {
+            options = options.limit(count);
+        }
         match self.exec.as_deref().map(Arc::<str>::from) {
             Some(script) => {
                 options.start(move |delivery| handlers.clone().exec(script.clone(), delivery)).await
@@ -119,7 +133,7 @@ impl Args {
                 // `timeouts.handler` would make dead letters of what a pager has not read yet.
                 let options = options.handler_timeout(Duration::MAX);
                 // An ordered batch would gather by key, and print out of the order of arrival.
-                let size = if self.ordered { 1 } else { PRINT_AT_ONCE.div_ceil(concurrency) };
+                let size = if self.ordered { 1 } else { PRINT_BATCH.div_ceil(concurrency) };
                 options
                     .start_batch(size, Duration::ZERO, move |batch| handlers.clone().print(batch, json))
                     .await

@@ -2,7 +2,7 @@
 
 use anymq::{MessageQueueConfig, Mq, QueueMessage};
 
-use super::Properties;
+use super::properties::Properties;
 use crate::{
     failure::{Failure, Outcome},
     input::{self, Line},
@@ -11,7 +11,7 @@ use crate::{
     session::Session,
 };
 
-const BATCH: usize = 1000;
+const MAX_BATCH: usize = 1000;
 
 #[derive(Clone, Copy)]
 pub(super) enum Format {
@@ -59,30 +59,33 @@ pub(super) async fn publish(
     format: Format,
     properties: &Properties,
 ) -> Outcome {
-    let mut bulk = Bulk { session, mq, topic, format, properties, confirmed: 0 };
-    let (mut lines, mut ready) = (input::lines(format.longest_line(&session.config)), Vec::new());
+    let mut publisher = LinePublisher { session, mq, topic, format, properties, confirmed: 0 };
+    let mut lines = input::lines(format.longest_line(&session.config));
+    let mut ready = Vec::new();
     // A counter would overwrite what is being typed.
-    let counter = (!input::is_typed()).then(|| progress::counter("published"));
+    let counter = (!input::is_terminal()).then(|| progress::counter("published"));
     let mut interrupted = false;
     loop {
         tokio::select! {
             biased;
             // What has been read is still published.
-            () = session.stop.asked(), if !lines.is_closed() => {
+            () = session.stop.requested(), if !lines.is_closed() => {
                 interrupted = true;
                 lines.close();
             }
-            received = lines.recv_many(&mut ready, BATCH) => {
+            received = lines.recv_many(&mut ready, MAX_BATCH) => {
                 if received == 0 {
                     break;
                 }
-                bulk.send(&mut ready).await?;
-                counter.iter().for_each(|counter| counter.set_position(bulk.confirmed));
+                publisher.send(&mut ready).await?;
+                if let Some(counter) = &counter {
+                    counter.set_position(publisher.confirmed);
+                }
             }
         }
     }
     drop(counter);
-    let published = format!("published {}", count(bulk.confirmed, "message"));
+    let published = format!("published {}", count(publisher.confirmed, "message"));
     if interrupted {
         return Err(Failure::failed(format!("interrupted before the end of stdin; {published}")));
     }
@@ -90,7 +93,7 @@ pub(super) async fn publish(
     Ok(())
 }
 
-struct Bulk<'a> {
+struct LinePublisher<'a> {
     session: &'a Session,
     mq: &'a Mq,
     topic: &'a str,
@@ -99,10 +102,12 @@ struct Bulk<'a> {
     confirmed: u64,
 }
 
-impl Bulk<'_> {
+impl LinePublisher<'_> {
     /// Publishes these lines, up to the first bad one.
     async fn send(&mut self, lines: &mut Vec<Line>) -> Outcome {
-        let (mut numbers, mut messages, mut bad) = (Vec::new(), Vec::new(), None);
+        let mut numbers = Vec::new();
+        let mut messages = Vec::new();
+        let mut bad_line = None;
         for Line { number, content, .. } in lines.drain(..) {
             match content.and_then(|line| self.format.read(line)) {
                 Ok(None) => {}
@@ -111,29 +116,32 @@ impl Bulk<'_> {
                     messages.push(self.properties.apply(message));
                 }
                 Err(why) => {
-                    bad = Some((number, Failure::failed(why)));
+                    bad_line = Some((number, Failure::failed(why)));
                     break;
                 }
             }
         }
-        // `publish_all` would go on after an invalid message.
+        // `publish_all` goes on after an invalid message, so the first of those is found beforehand.
         let tried =
-            self.session.rehearsal.run(async |mq| Ok(mq.publish_all(self.topic, messages.clone()).await));
-        if let Some((at, error)) = first_error(tried.await?) {
-            messages.truncate(at);
-            bad = Some((numbers[at], error.into()));
+            self.session.validator.dry_run(async |mq| Ok(mq.publish_all(self.topic, messages.clone()).await));
+        if let Some((index, error)) = first_error(tried.await?) {
+            messages.truncate(index);
+            bad_line = Some((numbers[index], error.into()));
         }
         let sent = messages.len();
-        if let Some((at, error)) = first_error(self.mq.publish_all(self.topic, messages).await) {
-            self.confirmed += at as u64;
-            let rest = match numbers[at + 1..sent].last() {
+        if let Some((index, error)) = first_error(self.mq.publish_all(self.topic, messages).await) {
+            self.confirmed += index as u64;
+            let rest = match numbers[index + 1..sent].last() {
                 Some(last) => format!("those up to line {last} may or may not be stored"),
                 None => "nothing after it was sent".into(),
             };
-            return Err(self.stopped_at(numbers[at], error.into(), &rest));
+            return Err(self.stopped_at(numbers[index], error.into(), &rest));
         }
         self.confirmed += sent as u64;
-        bad.map_or(Ok(()), |(number, why)| Err(self.stopped_at(number, why, "nothing after it was sent")))
+        match bad_line {
+            Some((number, why)) => Err(self.stopped_at(number, why, "nothing after it was sent")),
+            None => Ok(()),
+        }
     }
 
     fn stopped_at(&self, line: u64, why: Failure, rest: &str) -> Failure {
@@ -143,5 +151,5 @@ impl Bulk<'_> {
 }
 
 fn first_error(results: anymq::Published) -> Option<(usize, anymq::Error)> {
-    results.into_iter().enumerate().find_map(|(at, result)| Some((at, result.err()?)))
+    results.into_iter().enumerate().find_map(|(index, result)| Some((index, result.err()?)))
 }

@@ -10,9 +10,9 @@ use anymq::QueueMessage;
 use self::{bulk::Format, properties::Properties};
 use crate::{
     failure::{Failure, Outcome},
-    input::{self, Form},
+    input::{self, Encoding},
     output,
-    session::Global,
+    session::GlobalOptions,
 };
 
 #[derive(clap::Args)]
@@ -41,11 +41,13 @@ pub(crate) struct Args {
 }
 
 impl Args {
-    pub(crate) async fn run(self, global: &Global) -> Outcome {
-        let (session, topic) = (global.session()?, &self.topic);
-        let rehearse =
-            async |message| session.rehearsal.run(async |mq| mq.publish(topic, message).await).await;
-        rehearse(self.properties.apply(QueueMessage::default())).await.map_err(Failure::usage)?;
+    pub(crate) async fn run(self, global: &GlobalOptions) -> Outcome {
+        let session = global.session()?;
+        let topic = &self.topic;
+        let validate =
+            async |message| session.validator.dry_run(async |mq| mq.publish(topic, message).await).await;
+        // The topic and the options are checked before stdin is read.
+        validate(self.properties.apply(QueueMessage::default())).await.map_err(Failure::usage)?;
         session.warn_if_memory();
         if self.lines || self.jsonl {
             let format = if self.lines { Format::Payloads } else { Format::JsonForms };
@@ -56,11 +58,14 @@ impl Args {
         let payload = match self.body {
             Some(body) => body.into_encoded_bytes(),
             None => {
-                session.stop.interruptible(input::whole(Form::Bytes, session.config.max_payload())).await?
+                session
+                    .stop
+                    .interruptible(input::read_all(Encoding::Bytes, session.config.max_payload()))
+                    .await?
             }
         };
         let message = self.properties.apply(QueueMessage::new(payload));
-        rehearse(message.clone()).await?;
+        validate(message.clone()).await?;
         let receipt = session.connected(async |mq| Ok(mq.publish(topic, message).await?)).await?;
         output::note(format!("published message {}", receipt.message_id()));
         Ok(())

@@ -37,15 +37,32 @@ pub(super) struct Properties {
 
 impl Properties {
     /// Sets each property that was given, in place of the message's own.
-    pub(super) fn apply(&self, message: QueueMessage) -> QueueMessage {
-        let message = self.id.iter().fold(message, QueueMessage::with_message_id);
-        let message = self.key.iter().fold(message, QueueMessage::with_key);
-        let message = self.tag.iter().fold(message, QueueMessage::with_tag);
-        let message = self.content_type.iter().fold(message, QueueMessage::with_content_type);
-        let message = self.ttl.into_iter().fold(message, QueueMessage::with_ttl);
-        let message = self.delay.into_iter().fold(message, QueueMessage::with_delay);
-        let message = self.priority.into_iter().fold(message, QueueMessage::with_priority);
-        self.headers.iter().fold(message, |message, (name, value)| message.with_header(name, value.as_str()))
+    pub(super) fn apply(&self, mut message: QueueMessage) -> QueueMessage {
+        if let Some(id) = &self.id {
+            message = message.with_message_id(id);
+        }
+        if let Some(key) = &self.key {
+            message = message.with_key(key);
+        }
+        if let Some(tag) = &self.tag {
+            message = message.with_tag(tag);
+        }
+        if let Some(content_type) = &self.content_type {
+            message = message.with_content_type(content_type);
+        }
+        if let Some(ttl) = self.ttl {
+            message = message.with_ttl(ttl);
+        }
+        if let Some(delay) = self.delay {
+            message = message.with_delay(delay);
+        }
+        if let Some(priority) = self.priority {
+            message = message.with_priority(priority);
+        }
+        for (name, value) in &self.headers {
+            message = message.with_header(name, value.as_str());
+        }
+        message
     }
 }
 

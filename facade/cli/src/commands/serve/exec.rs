@@ -40,7 +40,7 @@ async fn reply(mut child: Child, limit: usize) -> HandlerResult<Json> {
 }
 
 async fn next_chunk(mut child: Child, limit: usize) -> HandlerResult<Option<(Json, Child)>> {
-    let Some(line) = child::next_piece(&mut child.stdout, limit.saturating_add(1)).await? else {
+    let Some(line) = child::next_line(&mut child.stdout, limit.saturating_add(1)).await? else {
         return child.finish().await.map(|()| None);
     };
     check_size(&line, limit)?;
@@ -48,10 +48,10 @@ async fn next_chunk(mut child: Child, limit: usize) -> HandlerResult<Option<(Jso
 }
 
 fn check_size(output: &[u8], limit: usize) -> HandlerResult {
-    match output.len() > limit {
-        true => Err(format!("the command's output {}", input::over_the_limit(limit)).into()),
-        false => Ok(()),
+    if output.len() > limit {
+        return Err(format!("the command's output {}", input::over_the_limit(limit)).into());
     }
+    Ok(())
 }
 
 fn value_of(output: &[u8]) -> HandlerResult<Json> {

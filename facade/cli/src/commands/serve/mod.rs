@@ -7,11 +7,12 @@ use clap::{ArgGroup, value_parser};
 use futures::stream;
 
 use crate::{
+    args::{AgentName, Endpoint},
     failure::Outcome,
     json::Json,
     output,
-    session::Global,
-    values::{self, AgentName, Endpoint},
+    session::GlobalOptions,
+    values,
 };
 
 #[derive(clap::Args)]
@@ -47,22 +48,24 @@ pub(crate) struct Args {
 }
 
 impl Args {
-    pub(crate) async fn run(self, global: &Global) -> Outcome {
+    pub(crate) async fn run(self, global: &GlobalOptions) -> Outcome {
         let endpoint = self.agent_name.endpoint().unwrap_or(Endpoint::Topic(self.topic.unwrap_or_default()));
         let session = endpoint.session(global).await?;
         let served = session.connected(async |mq| {
             let options = endpoint.server(mq).idempotent(self.idempotent);
-            let options = match &self.exec {
+            let mut options = match &self.exec {
                 // Each command takes four descriptors, of the 1,024 that a process often has.
                 Some(script) => exec::answer(options.concurrency(64), script, mq.config().max_payload()),
                 None => echo(options),
             };
-            let options = self.concurrency.map(usize::from).into_iter().fold(options, Serve::concurrency);
+            if let Some(concurrency) = self.concurrency {
+                options = options.concurrency(concurrency.into());
+            }
             let server = session.stop.interruptible(options.start()).await?;
             output::note("ready");
             tokio::select! {
                 _ = server.closed() => {}
-                () = session.stop.asked() => {}
+                () = session.stop.requested() => {}
             }
             Ok(server.close().await?)
         });
