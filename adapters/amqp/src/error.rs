@@ -50,7 +50,8 @@ pub(crate) fn not_confirmed(error: lapin::Error, body_bytes: usize) -> Error {
         Some((_, why)) if why.contains("message size") => {
             Error::new(ErrorKind::Unavailable, "RabbitMQ closed the channel over another, oversized message")
         }
-        _ => interrupted(error),
+        // The broker does not say which message it refused. It may have stored this one, and not yet confirmed it.
+        _ => interrupted(error).with_may_be_stored(),
     }
 }
 

@@ -1,6 +1,8 @@
 //! Confirms, returns, and failures that must stay with their own message or topic.
 
-use anymq_core::{ErrorKind, GroupSpec, QueueMessage, Resource, Topic, arbitrary, settings::Section};
+use anymq_core::{
+    ErrorKind, GroupSpec, QueueMessage, Resource, Topic, arbitrary, engine::Lifecycle, settings::Section,
+};
 use anymq_integration::unique;
 use futures::future::join_all;
 use serde_json::json;
@@ -77,6 +79,44 @@ async fn each_return_is_blamed_on_its_own_message() {
         }
     }
     pika(json!([["queue_delete", { "queue": queue }]])).await;
+}
+
+#[tokio::test]
+async fn a_channel_that_is_closed_over_one_message_does_not_deny_that_earlier_ones_are_stored() {
+    let spec = group("refused");
+    let exchange = unique("x");
+    // Nobody may publish to an internal exchange. Messages for one group go past it, on the same channel.
+    pika(json!([["exchange_declare", { "exchange": exchange, "internal": true, "auto_delete": true }]]))
+        .await;
+    let table = Section::new(json!({ "exchange": exchange }));
+    let client = Client::with(settings(json!({})).with_topic(spec.topic().as_str(), table)).await;
+    client.declare(&spec).await.unwrap();
+
+    let mut batch: Vec<_> = (0..20).map(|_| seal("stored").with_only_group(Some("g"))).collect();
+    batch.push(seal("refused"));
+    let mut receipts = client.try_send(spec.topic(), batch).await;
+    assert_eq!(receipts.pop().unwrap().unwrap_err().kind(), ErrorKind::Auth);
+    client.await_backlog(&spec, 20).await;
+    client.finish().await;
+    for error in receipts.into_iter().filter_map(Result::err) {
+        assert!(error.may_be_stored(), "{error:?}");
+    }
+}
+
+#[tokio::test]
+async fn a_return_does_not_deny_that_another_message_with_its_id_is_stored() {
+    let client = Client::new().await;
+    let spec = group("same-id");
+    client.declare(&spec).await.unwrap();
+
+    let message = |id, group| seal(QueueMessage::text("x").with_message_id(id)).with_only_group(Some(group));
+    let batch = vec![message("shared", "gone"), message("shared", "g"), message("own", "gone")];
+    let receipts = client.try_send(spec.topic(), batch).await;
+    client.await_backlog(&spec, 1).await;
+    client.finish().await;
+    assert!(receipts[1].as_ref().err().is_none_or(|error| error.may_be_stored()), "{receipts:?}");
+    let returned = receipts[2].as_ref().unwrap_err();
+    assert!(returned.kind() == ErrorKind::NotFound && !returned.may_be_stored(), "{returned:?}");
 }
 
 #[tokio::test]

@@ -1,7 +1,7 @@
 //! The messages of one batch: writing them to a channel, and turning the broker's answers into receipts.
 
 use std::{
-    collections::{BTreeMap, HashSet},
+    collections::{BTreeMap, HashMap, HashSet},
     future::ready,
     sync::Arc,
     time::Duration,
@@ -35,6 +35,8 @@ pub(super) struct Batch<'a> {
     results: BatchResults<'a>,
     /// By index, the routes of the messages that are meant for one group only. They replace the topic's route.
     group_routes: BTreeMap<usize, Route>,
+    /// The indexes of the messages that were taken for returned, in either round.
+    returned: Vec<usize>,
 }
 
 /// A message that was handed to lapin.
@@ -58,7 +60,7 @@ impl<'a> Batch<'a> {
                 }
             }
         }
-        Self { outbound, config, results, group_routes }
+        Self { outbound, config, results, group_routes, returned: Vec::new() }
     }
 
     pub(super) fn latest_due_ms(&self) -> Option<u64> {
@@ -159,6 +161,7 @@ impl<'a> Batch<'a> {
             if !returned_ids.is_empty() && returned_ids.contains(&mapping::native_id(message).map(Into::into))
             {
                 self.results.fail(index, self.unroutable(index));
+                self.returned.push(index);
             } else if is_ack {
                 self.results.confirm(index);
             } else {
@@ -174,7 +177,23 @@ impl<'a> Batch<'a> {
 
     /// The receipts. Messages that are still pending fail with the error of `unanswered`.
     pub(super) fn finish(self, unanswered: impl Fn() -> Error) -> Receipts {
-        self.results.finish(unanswered)
+        let mut receipts = self.results.finish(unanswered);
+        if self.returned.is_empty() {
+            return receipts;
+        }
+        // A return is matched to its message by the id alone. If several messages share one, a queue may have taken
+        // some of them.
+        let messages = self.outbound.messages();
+        let mut id_counts: HashMap<Option<&str>, usize> = HashMap::new();
+        for message in messages {
+            *id_counts.entry(mapping::native_id(message)).or_default() += 1;
+        }
+        for index in self.returned {
+            if id_counts[&mapping::native_id(&messages[index])] > 1 {
+                receipts[index] = receipts[index].clone().map_err(Error::with_may_be_stored);
+            }
+        }
+        receipts
     }
 
     /// The error of a message that the broker returned, since no queue took it.
