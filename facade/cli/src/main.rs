@@ -13,6 +13,8 @@ mod scratch;
 mod session;
 mod stop;
 mod table;
+#[cfg(test)]
+mod testing;
 mod validator;
 mod values;
 

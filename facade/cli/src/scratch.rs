@@ -2,7 +2,7 @@
 
 use anymq::{Mq, Server, Subscription};
 
-use crate::{failure::Outcome, output, session::first_failure, stop::Stop};
+use crate::{failure::Outcome, session::first_failure, stop::Stop};
 
 /// The group that every server joins.
 const SERVER_GROUP: &str = "default";
@@ -30,9 +30,6 @@ impl Scratch {
             Self { calls: format!("{messages}-calls"), messages, subscription: None, server: None };
         let outcome = stop.interruptible(work(&mut scratch)).await;
         let removed = scratch.remove(mq).await;
-        if let (Err(_), Err(error)) = (&outcome, &removed) {
-            output::warning(error);
-        }
         first_failure(outcome, removed.map_err(Into::into))
     }
 
@@ -57,5 +54,37 @@ impl Scratch {
         };
         let (messages, calls) = tokio::join!(messages, calls);
         messages.and(calls)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use anymq::{MessageQueueConfig, MessageQueueFactory};
+
+    use super::*;
+    use crate::{failure::Failure, testing::stderr_of};
+
+    /// The failure of work that ends with `failure`, and whose topics cannot be removed.
+    #[tokio::main(flavor = "current_thread")]
+    async fn with_failed_removal(failure: Failure) -> Failure {
+        let config = MessageQueueConfig::default().with_backend("memory");
+        let mq = MessageQueueFactory::new().create(&config).await.unwrap();
+        mq.shutdown().await.unwrap();
+        Scratch::with::<()>(&Stop::default(), &mq, "test", async |_| Err(failure)).await.unwrap_err()
+    }
+
+    #[test]
+    fn a_topic_that_is_left_behind_by_failed_work_is_one_warning() {
+        let failure = Failure::failed("work");
+        let stderr = stderr_of(|| assert_eq!(with_failed_removal(failure.clone()), failure));
+        assert_eq!(stderr.matches("is left behind").count(), 1, "{stderr}");
+    }
+
+    #[test]
+    fn after_a_closed_pipe_a_topic_that_is_left_behind_is_the_failure_and_no_warning() {
+        let stderr = stderr_of(|| {
+            assert!(with_failed_removal(Failure::PipeClosed).to_string().contains("is left behind"))
+        });
+        assert_eq!(stderr, "");
     }
 }

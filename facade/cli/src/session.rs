@@ -98,10 +98,45 @@ pub(crate) fn is_memory(config: &MessageQueueConfig) -> bool {
     config.backend() == "memory"
 }
 
-/// Joins the outcome of some work with that of cleaning up after it. A closed pipe hides no real failure.
+/// Joins the outcome of some work with that of cleaning up after it. If both failed, the clean-up's failure is printed
+/// as a warning, unless it is the same. A closed pipe hides no real failure.
 pub(crate) fn first_failure<T>(work: Outcome<T>, cleanup: Outcome) -> Outcome<T> {
-    match (work, cleanup) {
-        (Ok(_) | Err(Failure::PipeClosed), Err(failure)) => Err(failure),
-        (work, _) => work,
+    let Err(cleanup_failure) = cleanup else { return work };
+    match work {
+        Ok(_) | Err(Failure::PipeClosed) => Err(cleanup_failure),
+        Err(failure) => {
+            if cleanup_failure != failure {
+                output::warning(cleanup_failure);
+            }
+            Err(failure)
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::stderr_of;
+
+    fn failed(text: &str) -> Outcome {
+        Err(Failure::failed(text))
+    }
+
+    #[test]
+    fn a_failed_cleanup_after_failed_work_is_a_warning() {
+        let stderr =
+            stderr_of(|| assert_eq!(first_failure(failed("work"), failed("cleanup")), failed("work")));
+        assert_eq!(stderr, "warning: cleanup\n");
+    }
+
+    #[test]
+    fn the_failure_that_is_returned_is_no_warning_too() {
+        let stderr = stderr_of(|| {
+            for work in [Ok(()), Err(Failure::PipeClosed), failed("cleanup")] {
+                assert_eq!(first_failure(work, failed("cleanup")), failed("cleanup"));
+            }
+            assert_eq!(first_failure(failed("work"), Ok(())), failed("work"));
+        });
+        assert_eq!(stderr, "");
     }
 }
