@@ -10,7 +10,10 @@ pub(crate) fn declare(connection: &Connection, what: &Resource) -> Result<()> {
             connection.find_or_create_topic(topic)?;
         }
         Resource::Group(spec) => {
-            connection.find_or_create_topic(spec.topic())?.lock().declare_group(spec)?;
+            let topic = connection.find_or_create_topic(spec.topic())?;
+            let mut state = topic.lock();
+            state.release_due(&connection.clock);
+            state.declare_group(spec)?;
         }
         _ => return Err(what.unsupported()),
     }

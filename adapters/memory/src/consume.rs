@@ -26,6 +26,7 @@ pub(crate) fn browse(connection: &Connection, spec: &GroupSpec) -> Result<Memory
     let wake = Arc::new(Notify::new());
     {
         let mut state = topic.lock();
+        state.release_due(&connection.clock);
         let group = state.find_group(spec).ok_or_else(|| spec.not_found())?;
         if group.has_members() {
             return Err(spec.busy());

@@ -75,7 +75,7 @@ impl Publisher {
             let others: Vec<_> = indexes[1..].iter().map(|&index| &messages[index]).collect();
             // An entry is sent whole or not at all, and one for an inbox may hold several keys.
             let sent = match indexes.iter().find_map(|&index| results.blocked_by(index)) {
-                Some(earlier) => Err(earlier.clone().context("an earlier message of its key failed")),
+                Some(blocked) => Err(blocked),
                 None => producer.route(first).send(first, &others).await,
             };
             match sent {

@@ -47,6 +47,22 @@ pub(crate) fn handshake(address: &str, error: io::Error) -> Error {
     mapped.with_source(error)
 }
 
+/// The end of a TLS socket that was open. Under TLS 1.3 a refused client certificate shows only now, as an alert.
+pub(crate) fn tls_socket_ended(address: &str, error: io::Error) -> Error {
+    let mapped = match error.get_ref().and_then(|cause| cause.downcast_ref::<rustls::Error>()) {
+        Some(tls) => {
+            unavailable(format!("TLS with RocketMQ at {address} ended: {tls}; check `backends.rocketmq.tls`"))
+        }
+        None => socket_closed(address),
+    };
+    mapped.with_source(error)
+}
+
+/// Whether a response asks for later requests to use another connection, as a server does that shuts down.
+pub(crate) fn is_go_away(code: i32) -> bool {
+    ResponseCode::from(code) == ResponseCode::GoAway
+}
+
 /// Fails unless a response with this code is a success. A pull that found nothing is one.
 pub(crate) fn check_response(code: i32, remark: &str) -> Result<()> {
     use ResponseCode as C;
@@ -62,7 +78,7 @@ fn refusal(code: i32, remark: &str) -> Error {
         (ErrorKind::Auth, "; check `backends.rocketmq.username`, `password` and the user's permissions");
     let (kind, hint) = match ResponseCode::from(code) {
         // The broker does not list a group's members as empty. It fails, and only the text tells why.
-        _ if remark.contains("no consumer for this group") => (ErrorKind::NotFound, ""),
+        C::SystemError if remark.contains("no consumer for this group") => (ErrorKind::NotFound, ""),
         C::NoPermission => denied,
         // The first generation of access control has no code of its own.
         C::SystemError if remark.contains("AclException") => denied,

@@ -97,8 +97,8 @@ impl<'a> Batch<'a> {
         let max_header_bytes = frame_max - FRAME_RESERVE.min(frame_max / 2);
         let mut unconfirmed = Vec::with_capacity(self.outbound.messages().len());
         for index in self.results.pending() {
-            if let Some(earlier) = self.results.blocked_by(index) {
-                self.results.fail(index, blocked_by_key(earlier));
+            if let Some(blocked) = self.results.blocked_by(index) {
+                self.results.fail(index, with_backend_kind(blocked));
                 continue;
             }
             let message = &self.outbound.messages()[index];
@@ -222,11 +222,9 @@ impl<'a> Batch<'a> {
     }
 }
 
-/// The error of a message that is not sent because an `earlier` one of its key failed. If the engine will send that one
-/// again, it must send this one too.
-fn blocked_by_key(earlier: &Error) -> Error {
-    let kind = if earlier.is_temporary() { earlier.kind() } else { ErrorKind::Backend };
-    Error::new(kind, "an earlier message with this key was refused, so this one was not sent")
+/// On RabbitMQ, programs know a message that is blocked for good by the kind `Backend`.
+fn with_backend_kind(blocked: Error) -> Error {
+    if blocked.is_temporary() { blocked } else { Error::new(ErrorKind::Backend, blocked.message()) }
 }
 
 fn headers_too_large(bytes: usize, max_bytes: usize) -> Error {

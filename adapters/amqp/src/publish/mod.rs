@@ -79,8 +79,9 @@ async fn send(
     let mandatory = is_mandatory(&client.config, topic);
     let unconfirmed = batch.write(channel, mandatory, longest_delay);
     if mandatory || batch.has_group_routes() {
-        // lapin attaches a returned message to whichever publish is confirmed next, so no other batch may use the
-        // channel meanwhile. It is taken out of its slot so that it closes if this future is dropped.
+        // lapin attaches a returned message to whichever publish is confirmed next, so no later batch may use the
+        // channel meanwhile. An earlier one that is still unconfirmed could be given the return instead. The channel is
+        // taken out of its slot so that it closes if this future is dropped.
         let channel = locked.take();
         batch.await_confirmations(unconfirmed).await;
         *locked = channel;

@@ -6,7 +6,8 @@
 //!   the channel and the buffer.
 //! - `receive` holds the buffer's lock while it waits. `ack` takes only the lock of `unacked`, which is never held across
 //!   an `await`, so an ack never waits for a message.
-//! - Once a partition's consumer is lost, every `receive` fails, and the engine subscribes again.
+//! - Once a partition's consumer is lost, `receive` fails after the entries that came before, and the engine subscribes
+//!   again.
 
 use std::{collections::VecDeque, mem, sync::Arc, time::Duration};
 

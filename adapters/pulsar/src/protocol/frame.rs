@@ -1,7 +1,7 @@
 //! Commands and entries as bytes on the socket.
 //!
-//! The `pulsar` crate's codec copies an entry three times and computes its checksum byte by byte. It also refuses an entry without a
-//! checksum, which the broker takes.
+//! The `pulsar` crate's codec copies an entry three times and computes its checksum byte by byte. It also refuses an
+//! entry without a checksum, which the broker takes.
 
 use std::io;
 

@@ -1,6 +1,7 @@
 //! Pulsar's binary protocol, as spoken with one broker. Only the commands' types come from the `pulsar` crate.
 //!
-//! The broker stores *entries*. An entry is one message or a batch of them, and is delivered and acked as a whole.
+//! The broker stores *entries*. An entry is one message or a batch of them, and is delivered as a whole. It is acked
+//! as a whole too, except when a consumer closes.
 
 pub(crate) mod batch;
 mod command;

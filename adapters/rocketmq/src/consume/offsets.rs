@@ -4,7 +4,8 @@
 //!
 //! - A position never passes a message that is not acked.
 //! - Only one commit is under way at a time, since the broker may apply two in either order. Whoever commits holds a
-//!   [`CommitGuard`].
+//!   [`CommitGuard`]. The exception is a consumer that fails: it gives up the commit that is under way and makes a last one.
+//!   If the broker applies them in the wrong order, some messages come again.
 
 use std::{collections::HashMap, convert::Infallible, sync::Arc};
 

@@ -1,4 +1,5 @@
-//! RocketMQ's remoting protocol: sockets, and the requests that go over them. It knows only the broker's names.
+//! RocketMQ's remoting protocol: sockets, and the requests that go over them. It takes topics and groups by their
+//! names on the broker.
 //!
 //! | Layer | Files |
 //! |---|---|

@@ -1,4 +1,4 @@
-//! One socket for each address. A socket that has failed is replaced at the next request.
+//! One socket for each address. A socket that has failed, or that its server has sent away, is replaced at the next request.
 
 use std::{collections::HashMap, sync::Arc};
 
@@ -29,10 +29,10 @@ enum Socket {
 }
 
 impl Socket {
-    fn has_failed(&self) -> bool {
+    fn is_spent(&self) -> bool {
         match self {
             Self::Plain(socket) => socket.has_failed(),
-            Self::Tls(socket) => socket.has_failed(),
+            Self::Tls(socket) => socket.is_spent(),
         }
     }
 }
@@ -68,7 +68,7 @@ impl SocketPool {
             return Err(Error::new(ErrorKind::Closed, "the connection to RocketMQ was shut down"));
         };
         if let Some(socket) = sockets.get(address)
-            && !socket.has_failed()
+            && !socket.is_spent()
         {
             return Ok(socket.clone());
         }

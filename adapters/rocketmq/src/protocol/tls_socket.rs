@@ -14,7 +14,10 @@ use std::{
     collections::HashMap,
     convert::Infallible,
     io,
-    sync::{Arc, OnceLock},
+    sync::{
+        Arc, OnceLock,
+        atomic::{AtomicBool, Ordering},
+    },
     time::Duration,
 };
 
@@ -57,6 +60,8 @@ struct Shared {
     hook: Arc<Hook>,
     queue: mpsc::Sender<Outgoing>,
     failure: OnceLock<Error>,
+    /// The server has asked for a new connection. Requests that are open may still end on this one.
+    is_retired: AtomicBool,
     stop: Notify,
 }
 
@@ -104,6 +109,7 @@ impl TlsSocket {
             hook,
             queue,
             failure: OnceLock::new(),
+            is_retired: AtomicBool::new(false),
             stop: Notify::new(),
         });
         let socket = Self { shared: shared.clone() };
@@ -117,7 +123,12 @@ impl TlsSocket {
         (socket, task)
     }
 
-    pub(super) fn has_failed(&self) -> bool {
+    /// Whether new requests need another socket.
+    pub(super) fn is_spent(&self) -> bool {
+        self.has_failed() || self.shared.is_retired.load(Ordering::Relaxed)
+    }
+
+    fn has_failed(&self) -> bool {
         self.shared.failure.get().is_some()
     }
 
@@ -170,7 +181,7 @@ impl Shared {
         let (reader, writer) = tokio::io::split(connecting.await?);
         let Err(source) =
             tokio::try_join!(self.read_frames(reader, pending), write_frames(writer, queued, pending));
-        Err(error::socket_closed(&self.address).with_source(source))
+        Err(error::tls_socket_ended(&self.address, source))
     }
 
     async fn read_frames(
@@ -186,7 +197,12 @@ impl Shared {
             {
                 if !command.is_response_type() {
                     self.handle_request(&command)?;
-                } else if let Some(caller) = pending.lock().remove(&command.opaque()) {
+                    continue;
+                }
+                if error::is_go_away(command.code()) {
+                    self.is_retired.store(true, Ordering::Relaxed);
+                }
+                if let Some(caller) = pending.lock().remove(&command.opaque()) {
                     // The caller may have given up.
                     let _ = caller.send(command);
                 }
@@ -359,6 +375,21 @@ mod tests {
         assert!(refusal.is_response_type());
         assert_eq!(refusal.opaque(), 7);
         assert_eq!(ResponseCode::from(refusal.code()), ResponseCode::RequestCodeNotSupported);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn after_a_go_away_open_requests_end_and_new_ones_need_another_socket() {
+        let (socket, mut peer) = pair();
+        let send_away = async {
+            let first = peer.read().await;
+            let second = peer.read().await;
+            let go_away = RemotingCommand::create_response_command_with_code(ResponseCode::GoAway);
+            peer.write(go_away.set_opaque(first.opaque())).await;
+            peer.echo(second).await;
+        };
+        let (_, open, ()) = tokio::join!(biased; socket.call(request("a"), PATIENCE), socket.call(request("b"), PATIENCE), send_away);
+        assert_eq!(open.unwrap().body().unwrap(), "b");
+        assert!(socket.is_spent());
     }
 
     #[tokio::test(start_paused = true)]

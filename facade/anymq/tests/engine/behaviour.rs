@@ -54,6 +54,16 @@ async fn delay_backoff_and_expiry_follow_the_paused_clock() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_group_that_is_declared_after_a_delay_has_ended_does_not_get_the_message() {
+    let mq = memory("").await;
+    mq.declare("t", "early").await.unwrap();
+    mq.publish("t", QueueMessage::text("x").with_delay(SECOND)).await.unwrap();
+    sleep(HOUR).await;
+    mq.declare("t", "late").await.unwrap();
+    assert_eq!((backlog(&mq, "early").await, backlog(&mq, "late").await), (1, 0));
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_full_group_makes_the_publisher_wait_and_then_no_group_gets_a_copy() {
     let mq = memory("").await;
     mq.declare("t", "full").await.unwrap();

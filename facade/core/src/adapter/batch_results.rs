@@ -67,17 +67,19 @@ impl<'a> BatchResults<'a> {
         }
     }
 
-    /// The failure of an earlier message with the same key, if there is one. The message must then not be sent.
-    pub fn blocked_by(&self, index: usize) -> Option<&Error> {
+    /// The error for a message that must not be sent, because an earlier one with the same key has failed. It has the kind
+    /// of that failure, so that after an outage the engine sends both again.
+    pub fn blocked_by(&self, index: usize) -> Option<Error> {
         let first = *self.first_failures.get(self.messages[index].key()?)?;
-        if first < index { self.error(first) } else { None }
+        if first >= index {
+            return None;
+        }
+        Some(self.error(first)?.clone().context("an earlier message of its key failed"))
     }
 
-    /// Fails a message that is [blocked](Self::blocked_by), and says whether it was. It gets the kind of the failure
-    /// that blocks it, so that after an outage the engine sends both again.
+    /// Fails a message that is [blocked](Self::blocked_by), and says whether it was.
     pub fn skip_if_blocked(&mut self, index: usize) -> bool {
-        let Some(earlier) = self.blocked_by(index) else { return false };
-        let error = earlier.clone().context("an earlier message of its key failed");
+        let Some(error) = self.blocked_by(index) else { return false };
         self.fail(index, error);
         true
     }

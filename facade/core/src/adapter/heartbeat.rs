@@ -22,7 +22,8 @@ const OBSERVATION: Duration = Duration::from_secs(8);
 
 const CONCURRENT_PROBES: usize = 16;
 
-/// Runs `beat` every few seconds until it fails. Write the first heartbeat yourself, before the inbox is handed out.
+/// Runs `beat` every few seconds until it fails. The first run comes after a pause, so write one heartbeat
+/// yourself when the inbox is made.
 pub async fn keep_alive<F>(mut beat: impl FnMut() -> F) -> Result<Infallible>
 where
     F: Future<Output = Result<()>>,
@@ -58,13 +59,15 @@ pub async fn stale(probe: &impl Probe, inboxes: Vec<Topic>) -> Result<Vec<Topic>
     if !suspects.is_empty() {
         sleep(OBSERVATION).await;
     }
-    let mut stale = Vec::new();
-    for (inbox, end) in suspects {
-        if probe.end(&inbox).await? == Some(end) {
-            stale.push(inbox);
-        }
-    }
-    Ok(stale)
+    stream::iter(suspects)
+        .map(|(inbox, end)| async move {
+            let is_unmoved = probe.end(&inbox).await? == Some(end);
+            Ok(is_unmoved.then_some(inbox))
+        })
+        .buffered(CONCURRENT_PROBES)
+        .try_filter_map(|stale| async { Ok(stale) })
+        .try_collect()
+        .await
 }
 
 #[cfg(test)]
