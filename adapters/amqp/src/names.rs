@@ -125,7 +125,8 @@ mod tests {
     #[test]
     fn physical_names_are_frozen() {
         let config = from_tables(json!({}), json!({})).unwrap();
-        let (topic, group) = (Topic::new("a.b").unwrap(), Group::new("g").unwrap());
+        let topic = Topic::new("a.b").unwrap();
+        let group = Group::new("g").unwrap();
         assert_eq!(show(&config, &topic, &group), "anymq a.b a.b..g");
         assert_eq!(
             show(&config, &topic.dead_letters(&group), &Group::holding()),
@@ -142,7 +143,8 @@ mod tests {
     fn a_table_maps_its_topic_and_nothing_derived_from_it() {
         let table = json!({ "exchange": "x", "routing_key": "k", "queues": { "g": "q" } });
         let config = from_tables(json!({}), table).unwrap();
-        let (topic, group) = (Topic::new("mapped").unwrap(), Group::new("g").unwrap());
+        let topic = Topic::new("mapped").unwrap();
+        let group = Group::new("g").unwrap();
         assert_eq!(show(&config, &topic, &group), "x k q");
         assert_eq!(show(&config, &topic, &Group::new("h").unwrap()), "x k mapped..h");
         assert_eq!(route(&config, &topic.control()).unwrap().exchange.as_str(), "anymq");
@@ -150,7 +152,8 @@ mod tests {
 
     #[test]
     fn the_longest_names_fit() {
-        let (topic, group) = (Topic::new(&"t".repeat(200)).unwrap(), Group::new(&"g".repeat(32)).unwrap());
+        let topic = Topic::new(&"t".repeat(200)).unwrap();
+        let group = Group::new(&"g".repeat(32)).unwrap();
         assert!(browse_lock(&topic.dead_letters(&group), &Group::holding()).is_ok());
         assert!(expired_key(&topic, &group).is_ok() && broadcast_queue(&topic.control()).is_ok());
         assert_eq!(short_string("x".repeat(256)).unwrap_err().kind(), ErrorKind::InvalidName);

@@ -54,7 +54,8 @@ mod tests {
     /// The tiers that a message passes, and when it reaches the topic.
     fn journey(delay_ms: u64) -> (Vec<u64>, u64) {
         let message = QueueMessage::default().with_deliver_at_ms(delay_ms);
-        let (mut tiers, mut now) = (Vec::new(), 0);
+        let mut tiers = Vec::new();
+        let mut now = 0;
         while let Some(tier) = tier(&message, now).map(|tier| tier as usize) {
             // Records ahead of it in the tier have left by the end of the tier's time.
             assert!(now + TIERS[tier] * 1000 < delay_ms + LEAD_MS);

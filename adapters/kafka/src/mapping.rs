@@ -84,7 +84,8 @@ mod tests {
     use super::*;
 
     fn stored(key: Option<&[u8]>, payload: Option<&[u8]>, headers: Option<OwnedHeaders>) -> QueueMessage {
-        let (key, payload) = (key.map(Vec::from), payload.map(Vec::from));
+        let key = key.map(Vec::from);
+        let payload = payload.map(Vec::from);
         let record = OwnedMessage::new(payload, key, "a.b".into(), Timestamp::CreateTime(77), 2, 41, headers);
         let headers = record.headers().into_iter().flat_map(Headers::iter);
         read(&record, headers.map(|header| (header.key.into(), header.value.unwrap_or_default())))

@@ -135,8 +135,10 @@ mod tests {
 
     #[test]
     fn physical_names_and_layouts_are_frozen() {
-        let (names, spec) = (Names::read(&settings(json!({})), 4).unwrap(), billing());
-        let (topic, letters) = (spec.topic(), spec.dead_letters().unwrap());
+        let names = Names::read(&settings(json!({})), 4).unwrap();
+        let spec = billing();
+        let topic = spec.topic();
+        let letters = spec.dead_letters().unwrap();
         assert_eq!(shape(names.layout(topic)), "order.created 4 default");
         assert_eq!(shape(names.layout(letters.topic())), "order.created..billing.dlq 1 -1");
         assert_eq!(shape(names.layout(&topic.control())), "order.created..ctl 1 3600000");
@@ -151,7 +153,8 @@ mod tests {
     #[test]
     fn a_topics_table_renames_the_topic_and_its_groups_but_not_its_dead_letters() {
         let table = json!({ "topic": "ORDERS", "groups": { "billing": "billing service" }, "partitions": 9 });
-        let (names, spec) = (Names::read(&with_table(table), 4).unwrap(), billing());
+        let names = Names::read(&with_table(table), 4).unwrap();
+        let spec = billing();
         assert_eq!(shape(names.layout(spec.topic())), "ORDERS 9 default");
         assert_eq!(names.delay(spec.topic()).name, "ORDERS..delay");
         assert_eq!(names.group(&spec), "billing service");

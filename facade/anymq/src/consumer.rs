@@ -20,13 +20,20 @@ use crate::{context::Context, time::outage_backoff};
 struct Generation {
     consumer: Box<dyn Consumer>,
     is_closed: AtomicBool,
-    /// Whether a message was finished after the close, so that the broker never got its ack.
-    missed_an_ack: AtomicBool,
+    has_acks: AtomicBool,
+    /// Whether a message was finished after its generation had closed, so that the broker never got the ack. All
+    /// generations share it.
+    missed_an_ack: Arc<AtomicBool>,
 }
 
 impl Generation {
-    fn new(consumer: Box<dyn Consumer>) -> Arc<Self> {
-        Arc::new(Self { consumer, is_closed: AtomicBool::new(false), missed_an_ack: AtomicBool::new(false) })
+    fn new(consumer: Box<dyn Consumer>, missed_an_ack: Arc<AtomicBool>) -> Arc<Self> {
+        Arc::new(Self {
+            consumer,
+            is_closed: AtomicBool::new(false),
+            has_acks: AtomicBool::new(false),
+            missed_an_ack,
+        })
     }
 }
 
@@ -46,13 +53,17 @@ impl AckHandle {
         if self.generation.is_closed.load(Ordering::Acquire) {
             self.generation.missed_an_ack.store(true, Ordering::Release);
         } else if !self.token.lease().is_revoked() {
+            // Only the first ack writes, so that workers do not contend for the flag.
+            if !self.generation.has_acks.load(Ordering::Relaxed) {
+                self.generation.has_acks.store(true, Ordering::Relaxed);
+            }
             self.generation.consumer.ack(self.token);
         }
     }
 
     #[cfg(test)]
     pub(crate) fn new(consumer: Box<dyn Consumer>, token: Token) -> Self {
-        Self { generation: Generation::new(consumer), token }
+        Self { generation: Generation::new(consumer, Arc::default()), token }
     }
 }
 
@@ -71,7 +82,7 @@ pub(crate) struct ReconnectingConsumer {
 
 impl ReconnectingConsumer {
     pub(crate) async fn open(cx: &Arc<Context>, spec: GroupSpec) -> Result<Self> {
-        let current = Generation::new(cx.admin.subscribe(&spec).await?);
+        let current = Generation::new(cx.admin.subscribe(&spec).await?, Arc::default());
         Ok(Self { cx: cx.clone(), spec, dead_letters: None, current, closing: None, backoff: None })
     }
 
@@ -98,10 +109,28 @@ impl ReconnectingConsumer {
             .collect())
     }
 
-    /// Sends the acks and gives back the rest. During an outage it fails, unless the broker had every ack before.
+    /// Says that nothing more will be received. Acks that were missed in an outage which is over are forgotten: their
+    /// messages have been delivered again.
+    pub(crate) fn begin_drain(&self) {
+        if !self.is_reconnecting() {
+            self.current.missed_an_ack.store(false, Ordering::Release);
+        }
+    }
+
+    fn is_reconnecting(&self) -> bool {
+        self.closing.is_some()
+    }
+
+    /// Sends the acks and gives back the rest. It fails if an outage may have kept acks from the broker.
     pub(crate) async fn close(&mut self) -> Result<()> {
+        let is_durable = self.spec.group().is_some();
+        let has_acks_to_lose = is_durable && self.current.has_acks.load(Ordering::Relaxed);
+        let was_reconnecting = self.is_reconnecting();
         let mut closed = self.close_current().await;
-        if closed.is_ok() && self.current.missed_an_ack.load(Ordering::Acquire) {
+        if was_reconnecting && !has_acks_to_lose {
+            closed = Ok(());
+        }
+        if closed.is_ok() && is_durable && self.current.missed_an_ack.load(Ordering::Acquire) {
             closed = Err(Error::new(ErrorKind::Unavailable, "the connection to the broker was lost"));
         }
         closed.map_err(|error| {
@@ -138,7 +167,7 @@ impl ReconnectingConsumer {
             match timeout(cx.config().timeouts().admin.get(), self.subscribe_again()).await {
                 Ok(Ok(consumer)) => {
                     tracing::info!(source = %self.spec, "subscribed again");
-                    self.current = Generation::new(consumer);
+                    self.current = Generation::new(consumer, self.current.missed_an_ack.clone());
                     self.closing = None;
                     return Ok(());
                 }

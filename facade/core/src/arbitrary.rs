@@ -51,7 +51,8 @@ pub fn config() -> Config {
 
 /// The first `count` values of [`message`], the same on every run.
 pub fn sample(count: usize) -> Vec<QueueMessage> {
-    let (mut runner, strategy) = (TestRunner::new(config()), message());
+    let mut runner = TestRunner::new(config());
+    let strategy = message();
     (0..count).filter_map(|_| strategy.new_tree(&mut runner).ok()).map(|tree| tree.current()).collect()
 }
 
@@ -96,8 +97,8 @@ pub fn message() -> impl Strategy<Value = QueueMessage> {
         (prop_oneof![Just(0), any::<i32>()], 0..=9u8, any::<bool>(), option::of((any::<i32>(), text())));
     let lists = (vec(option::of(text()), 7), vec(text(), 0..3), vec(header(), 0..5));
     (body(), text(), times, numbers, lists, 0..8).prop_map(|(body, id, times, numbers, lists, stage)| {
-        let ((timestamp, deliver_at, expires_at, level), (flag, priority, persistent, error)) =
-            (times, numbers);
+        let (timestamp, deliver_at, expires_at, level) = times;
+        let (flag, priority, persistent, error) = numbers;
         let (texts, index_keys, headers) = lists;
         let setters: [fn(QueueMessage, String) -> QueueMessage; 7] = [
             QueueMessage::with_key,

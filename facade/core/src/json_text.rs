@@ -10,7 +10,8 @@ const MAX_DEPTH: usize = 127;
 
 /// Each byte with its position, except the insides and closing quotes of strings.
 pub fn outside_strings(json: &[u8]) -> impl Iterator<Item = (usize, u8)> {
-    let (mut in_string, mut escaped) = (false, false);
+    let mut in_string = false;
+    let mut escaped = false;
     json.iter().copied().enumerate().filter(move |&(_, byte)| {
         let outside = !in_string;
         match byte {
@@ -63,7 +64,8 @@ mod tests {
     #[test]
     fn the_limit_is_what_a_receiver_can_decode() {
         let nested = |depth| "[".repeat(depth) + &"]".repeat(depth);
-        let (wide, quoted) = (format!("[{}1]", "[],".repeat(500)), format!("{:?}", nested(500)));
+        let wide = format!("[{}1]", "[],".repeat(500));
+        let quoted = format!("{:?}", nested(500));
         for json in [nested(127), nested(128), nested(100_000), wide, quoted] {
             let decodes = serde_json::from_str::<serde_json::Value>(&json).is_ok();
             assert_eq!(check_depth(json.as_bytes()).is_ok(), decodes, "{json:.200}");

@@ -248,7 +248,8 @@ mod tests {
 
     #[test]
     fn derived_names_are_frozen() {
-        let (topic, group) = (Topic::new("order.created").unwrap(), Group::new("billing").unwrap());
+        let topic = Topic::new("order.created").unwrap();
+        let group = Group::new("billing").unwrap();
         assert_eq!(topic.scoped(&group), "order.created..billing");
         assert_eq!(topic.dead_letters(&group).as_str(), "order.created..billing.dlq");
         assert_eq!(topic.dead_letters(&group).scoped(&Group::holding()), "order.created..billing.dlq..hold");

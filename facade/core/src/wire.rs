@@ -168,7 +168,8 @@ pub fn decode<N: AsRef<str>>(
 fn unescape(fields: &mut Fields, text: &str) -> Option<()> {
     let (class, rest) = text.split_once('.')?;
     let (name, value) = rest.split_once('.')?;
-    let (name, value) = (String::from_utf8(BASE64.decode(name).ok()?).ok()?, BASE64.decode(value).ok()?);
+    let name = String::from_utf8(BASE64.decode(name).ok()?).ok()?;
+    let value = BASE64.decode(value).ok()?;
     match class {
         "h" => fields.headers.insert(&name, value.into()),
         "p" => set_property(fields, &name, str::from_utf8(&value).ok()?)?,

@@ -53,7 +53,8 @@ impl Kit {
             connections.iter().map(|(mq, _)| mq.shutdown().timeout(Duration::from_secs(8)).into_future()),
         )
         .await;
-        let (mut groups, mut topics) = (BTreeMap::new(), BTreeMap::new());
+        let mut groups = BTreeMap::new();
+        let mut topics = BTreeMap::new();
         for created in connections.iter().flat_map(|(_, tap)| tap.created.now()) {
             let topic = match &created {
                 Resource::Group(spec) => {

@@ -174,7 +174,8 @@ impl History {
         verdict.duplicates = events.handlings.values().map(|count| count - 1).sum();
         verdict.violations.extend(events.missing().map(Violation::Lost));
 
-        let (mut seen, mut newest) = (HashSet::new(), HashMap::new());
+        let mut seen = HashSet::new();
+        let mut newest = HashMap::new();
         for &Attempt { id, group, at_ms, succeeded, .. } in &events.attempts {
             let Some(sent) = events.sent.get(&id) else {
                 verdict.violations.push(Violation::Invented(id));

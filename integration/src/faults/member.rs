@@ -43,7 +43,9 @@ impl Member {
     }
 
     pub(super) async fn subscribe(&self, mq: &Mq, group: Group) -> Subscription {
-        let (member, seed, journal) = (self.number, self.seed, Arc::new(Writer::open(&self.journal)));
+        let member = self.number;
+        let seed = self.seed;
+        let journal = Arc::new(Writer::open(&self.journal));
         let subscribe = mq
             .subscribe(TOPIC, &format!("{group:?}").to_lowercase())
             .ordered(group == Group::Ordered)

@@ -67,7 +67,8 @@ impl Client {
     }
 
     async fn call(self: Arc<Self>, argument: u64) {
-        let (began, call) = (Instant::now(), self.mq.remote(CALLS).invoke(argument).timeout(DEADLINE));
+        let began = Instant::now();
+        let call = self.mq.remote(CALLS).invoke(argument).timeout(DEADLINE);
         let reply = self.history.timed("call", DEADLINE, call).await;
         self.history.called(began, argument, reply.and_then(Result::ok));
     }
@@ -101,11 +102,14 @@ impl Workload {
         let server = mq.serve(CALLS).on_invoke(echo).start().await.expect("a server can start");
         let client = Arc::new(Client { mq, history: History::default(), next_number: AtomicU64::new(0) });
 
-        let (mut load, running) = (JoinSet::new(), watch::Sender::new(true));
+        let mut load = JoinSet::new();
+        let running = watch::Sender::new(true);
         let mut random = fastrand::Rng::with_seed(seed);
         let mean_batch = (PACE.as_secs_f64() * f64::from(rate / PUBLISHERS)).ceil() as u32;
         for publisher in 0..PUBLISHERS {
-            let (client, running, mut random) = (client.clone(), running.subscribe(), random.fork());
+            let client = client.clone();
+            let running = running.subscribe();
+            let mut random = random.fork();
             load.spawn(async move {
                 while *running.borrow() {
                     let size = random.u32(1..2 * mean_batch);
@@ -160,7 +164,8 @@ impl Workload {
     /// How long it takes from now until both groups have handled new messages from every partition, a new call has
     /// been answered, and the `Mq` says that it is healthy.
     pub(super) async fn recovery(&self) -> Duration {
-        let (began, mut probes) = (Instant::now(), Vec::new());
+        let began = Instant::now();
+        let mut probes = Vec::new();
         until("a batch to be confirmed", async || {
             probes = self.client.publish(PROBE_KEYS, None).await;
             probes.len() == PROBE_KEYS.len()

@@ -85,8 +85,8 @@ impl Instance {
         let output =
             tokio::process::Command::from(self.script.command(args)).kill_on_drop(true).output().await;
         let output = output.expect("integration/brokers/instance runs");
-        let (stdout, stderr) =
-            (String::from_utf8_lossy(&output.stdout), String::from_utf8_lossy(&output.stderr));
+        let stdout = String::from_utf8_lossy(&output.stdout);
+        let stderr = String::from_utf8_lossy(&output.stderr);
         assert!(output.status.success(), "{} {args:?} failed:\n{stdout}{stderr}", self.script.broker.name());
         stdout.into_owned()
     }

@@ -67,13 +67,16 @@ impl Proxy {
             listeners: JoinSet::new(),
         };
         for (listener, target) in routes {
-            let (state, open) = (proxy.state.subscribe(), Arc::downgrade(&proxy.open));
+            let state = proxy.state.subscribe();
+            let open = Arc::downgrade(&proxy.open);
             proxy.listeners.spawn(async move {
                 let mut connections = JoinSet::new();
                 loop {
                     let (client, _) = listener.accept().await.expect("the proxy can accept");
                     while connections.try_join_next().is_some() {}
-                    let (open, target, state) = (open.upgrade(), target.clone(), state.clone());
+                    let open = open.upgrade();
+                    let target = target.clone();
+                    let state = state.clone();
                     let accepted = *state.borrow();
                     if accepted.mode != Mode::Cut {
                         connections.spawn(async move {
@@ -124,7 +127,8 @@ async fn relay(mut client: TcpStream, target: &str, state: watch::Receiver<State
     let mut server = server?;
     client.set_nodelay(true)?;
     server.set_nodelay(true)?;
-    let ((from_client, to_client), (from_server, to_server)) = (client.split(), server.split());
+    let (from_client, to_client) = client.split();
+    let (from_server, to_server) = server.split();
     tokio::try_join!(copy(from_client, to_server, &state), copy(from_server, to_client, &state))?;
     Ok(())
 }

@@ -55,7 +55,8 @@ mod tests {
 
     #[test]
     fn queue_arguments_are_frozen() {
-        let (topic, group) = (Topic::new("t").unwrap(), Group::new("g").unwrap());
+        let topic = Topic::new("t").unwrap();
+        let group = Group::new("g").unwrap();
         let show = |queue_type, topic: &Topic, ordered| {
             let arguments =
                 AMQPValue::FieldTable(group_arguments(queue_type, topic, &group, ordered).unwrap());

@@ -20,7 +20,9 @@ pub(crate) fn headers<'a>(record: &'a BorrowedMessage<'_>) -> impl Iterator<Item
     // SAFETY: the record is alive, and owns the list that is written to `list`.
     let has_headers = unsafe { bindings::rd_kafka_message_headers(record.ptr(), &mut list) } == OK;
     (0..).map_while(move |index| {
-        let (mut name, mut value, mut size) = (null(), null(), 0);
+        let mut name = null();
+        let mut value = null();
+        let mut size = 0;
         // SAFETY: `list` is read only if it was set. On success `name` is a C string, and `value` is null or has
         // `size` bytes. Both belong to the record, which outlives 'a.
         unsafe {

@@ -24,21 +24,14 @@ pub(super) async fn send(
     load: usize,
 ) -> Receipts {
     let results = BatchResults::new(messages);
-    let mut batch = Batch { connection, topic, messages, load, results, maybe_stored: Vec::new() };
+    let mut batch = Batch { connection, topic, messages, load, results };
     let mut outcome = batch.send_pending(Round::First).await;
     if outcome.is_ok() && batch.results.retry(|error| error.kind() == ErrorKind::NotFound) {
         outcome = batch.send_pending(Round::Second).await;
     }
     // Messages are left pending only by a round that failed as a whole.
     let round_error = outcome.err();
-    let mut receipts =
-        batch.results.finish(|| round_error.clone().unwrap_or_else(threads::ended_unexpectedly));
-    for index in batch.maybe_stored {
-        if let Err(error) = &mut receipts[index] {
-            *error = error.clone().with_may_be_stored();
-        }
-    }
-    receipts
+    batch.results.finish(|| round_error.clone().unwrap_or_else(threads::ended_unexpectedly))
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -53,8 +46,6 @@ struct Batch<'a> {
     messages: &'a [QueueMessage],
     load: usize,
     results: BatchResults<'a>,
-    /// The messages that failed in some round and may be on the broker all the same, whatever a later round says.
-    maybe_stored: Vec<usize>,
 }
 
 impl Batch<'_> {
@@ -64,10 +55,11 @@ impl Batch<'_> {
         let report = self.enqueue_pending(&destination, round);
         let failures = report.await.map_err(|_| threads::ended_unexpectedly())?;
         for Failure { index, code } in failures {
-            self.results.fail(index, self.explain(code, round));
+            let mut failure = self.explain(code, round);
             if error::may_be_stored(code) {
-                self.maybe_stored.push(index);
+                failure = failure.with_may_be_stored();
             }
+            self.results.fail(index, failure);
         }
         for index in self.results.pending() {
             self.results.confirm(index);

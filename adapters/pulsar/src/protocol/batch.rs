@@ -139,7 +139,8 @@ mod tests {
         };
         let messages: Vec<_> =
             (0..1000).map(|number| arbitrary::sealed(message(number), 1).unwrap()).collect();
-        let (entries, mut last) = (plan(&topic(), &messages, 1000), HashMap::new());
+        let entries = plan(&topic(), &messages, 1000);
+        let mut last = HashMap::new();
         for entry in &entries {
             let first = &messages[entry[0]];
             assert!(entry.len() == 1 || entry.iter().all(|&at| messages[at].deliver_at_ms().is_none()));

@@ -83,7 +83,9 @@ mod tests {
     fn a_frame_is_the_one_that_the_pulsar_crate_writes_and_is_read_only_when_whole() {
         let metadata = MessageMetadata { producer_name: "p".into(), sequence_id: 7, ..Default::default() };
         for payload in [None, Some(Payload { metadata, data: b"body".into() })] {
-            let (command, mut ours, mut theirs) = (BaseCommand::default(), BytesMut::new(), BytesMut::new());
+            let command = BaseCommand::default();
+            let mut ours = BytesMut::new();
+            let mut theirs = BytesMut::new();
             encode(&command, payload.as_ref(), &mut ours);
             Codec.encode(Message { command, payload: payload.clone() }, &mut theirs).unwrap();
             assert_eq!(ours, theirs);

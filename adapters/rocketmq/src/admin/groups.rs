@@ -38,7 +38,8 @@ pub(crate) async fn unread_ranges(
         try_join_all(route.readable.iter().map(|queue| queue.first_offset(&connection.sockets))).await?;
     let mut ranges = Vec::new();
     for (index, queue) in route.readable.into_iter().enumerate() {
-        let (first, end) = (firsts[index], ends[index]);
+        let first = firsts[index];
+        let end = ends[index];
         let start = match committed[index] {
             Some(offset) if (first..=end).contains(&offset) => offset,
             _ => first.min(end),

@@ -107,7 +107,7 @@ impl Dispatcher {
         loop {
             tokio::task::consume_budget().await;
             // The stop is checked under the lock, so that a drain never finds all idle just before a job starts.
-            let job = self.update(|scheduler| if self.stop.is_cancelled() { None } else { scheduler.take() });
+            let job = self.update(|scheduler| (!self.stop.is_cancelled()).then(|| scheduler.take()))?;
             if job.is_some() || !self.wait_for_job().await {
                 return job;
             }

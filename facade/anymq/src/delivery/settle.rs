@@ -24,7 +24,7 @@ pub(super) async fn next_job(member: &Arc<Member>) -> Option<Job> {
     }
 }
 
-/// Gives a job back if it may be attempted. One that the broker has taken back, is premature or has expired is settled here.
+/// Passes a job through if it may be attempted. One that the broker has taken back, is premature or has expired is settled here.
 pub(super) fn screen(member: &Arc<Member>, job: Job) -> Option<Job> {
     if job.ack.is_revoked() {
         member.dispatcher.update(|scheduler| scheduler.finish(job.state, false));

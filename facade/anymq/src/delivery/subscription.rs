@@ -30,6 +30,7 @@ impl Joined {
                 Err(error) = keep_receiving(&member, &mut consumer) => Err(error),
                 never = member.dispatcher.run_timers() => match never {},
             };
+            consumer.begin_drain();
             if let Some(reason) = member.release_reason.get() {
                 let text = format!("a handler of {} gave up: {reason}", member.spec);
                 registration.note_failure(&Error::new(ErrorKind::Closed, text));

@@ -10,8 +10,8 @@
 //! - A topic has a queue exactly while it has a sender, so idle topics cost nothing.
 //! - A sender has at most one batch in flight. None is started beyond the topic's share of the backend's
 //!   [window](anymq_core::Capabilities::publish_window), and one that finds the share exceeded ends.
-//! - No message is stranded. While any waits, a sender is about to take a batch, or the share is used up; and a sender that
-//!   ends, also by being dropped, starts another if one is needed.
+//! - No message is stranded. While any waits, its topic has a sender. One that ends, also by being dropped or by a panic of
+//!   the backend, starts another if messages wait.
 //! - Messages leave a queue in the order in which they came. One that is overdue, or whose publish was dropped, is
 //!   left out.
 //! - Every waiting publish holds an operation of the connection, so a shutdown waits for it.
@@ -60,7 +60,7 @@ struct Waiting {
 /// Who sends a message.
 enum Dispatch<'a> {
     /// The publish itself. It counts as one of the topic's senders, unless the backend has no window.
-    Direct(QueueMessage, Option<DirectSender<'a>>),
+    Direct(QueueMessage, Option<SenderGuard<'a>>),
     /// A background task, which answers here.
     Queued(oneshot::Receiver<Result<()>>),
 }
@@ -107,7 +107,7 @@ impl Batcher {
         let Some(queue) = queues.get_mut(topic) else {
             queues
                 .insert(topic.clone(), TopicQueue { senders: 1, ready_senders: 0, waiting: VecDeque::new() });
-            return Dispatch::Direct(message, Some(DirectSender { batcher: self, topic }));
+            return Dispatch::Direct(message, Some(SenderGuard { batcher: self, topic }));
         };
         let (receipt, answer) = oneshot::channel();
         queue.waiting.push_back(Waiting { message, deadline, passes_cap, receipt });
@@ -139,7 +139,10 @@ impl Batcher {
             let (messages, publishers): (_, Vec<_>) =
                 batch.into_iter().map(|waiting| (waiting.message, waiting.receipt)).unzip();
             let batch = Outbound::new(topic.clone(), messages, deadline).with_passes_cap(passes_cap);
+            let sender = SenderGuard { batcher: &self, topic: &topic };
             let receipts = send_with_retries(&self.connection, batch).await;
+            // The backend did not panic, so this sender goes on.
+            std::mem::forget(sender);
 
             // This comes first, so that a publisher who is woken and publishes again starts no further sender.
             if let Some(queue) = self.queues.lock().get_mut(&topic) {
@@ -198,13 +201,13 @@ impl TopicQueue {
     }
 }
 
-/// Counts a publish that sends its own message as one of the topic's senders, until it ends or is dropped.
-struct DirectSender<'a> {
+/// Ends one of a topic's senders when it is dropped.
+struct SenderGuard<'a> {
     batcher: &'a Arc<Batcher>,
     topic: &'a Topic,
 }
 
-impl Drop for DirectSender<'_> {
+impl Drop for SenderGuard<'_> {
     fn drop(&mut self) {
         self.batcher.end_sender(&mut self.batcher.queues.lock(), self.topic);
     }

@@ -25,6 +25,7 @@ struct Batch {
 }
 
 struct Setup {
+    backend: Scripted,
     mq: Mq,
     batches: Arc<Mutex<Vec<Batch>>>,
 }
@@ -50,7 +51,7 @@ impl Setup {
             log.lock().unwrap().push(Batch { round, topic: batch.topic().to_string(), ids });
             Some(receipts)
         });
-        Self { mq: backend.connect().await, batches }
+        Self { mq: backend.connect().await, backend, batches }
     }
 
     fn spawn(&self, topic: &str, id: usize) -> JoinHandle<Result<Receipt>> {
@@ -167,4 +168,15 @@ async fn a_shutdown_sends_what_waits() {
     setup.mq.shutdown().await.unwrap();
     assert_eq!(setup.sent().concat().len(), 3000);
     assert!(join_all(tasks).await.into_iter().all(|task| task.unwrap().is_ok()));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_panic_of_the_backend_fails_its_batch_and_no_later_one() {
+    let setup = Setup::new(1).await;
+    let (first, second) = (setup.spawn("t", 0), setup.spawn("t", 1));
+    first.await.unwrap().unwrap();
+    setup.backend.script().panics = true;
+    assert!(second.await.unwrap().unwrap_err().may_be_stored());
+    setup.backend.script().panics = false;
+    setup.mq.publish("t", message(2)).await.unwrap();
 }

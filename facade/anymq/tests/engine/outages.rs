@@ -57,11 +57,26 @@ async fn closing_in_an_outage_says_that_acks_are_unconfirmed() {
         backend.script().close_time = close_time;
         let mq = backend.connect().await;
         let subscription = mq.subscribe("t", "g").start(async |_| Ok(())).await.unwrap();
+        mq.publish("t", "x").await.unwrap();
+        sleep(SECOND).await;
         backend.cut_off_consumers(true);
         sleep(SECOND).await;
         let error = subscription.close().await.unwrap_err();
         assert!(error.is_temporary() && error.message().contains("may come again"), "{error}");
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn closing_in_an_outage_is_clean_for_a_broadcast_and_for_a_group_that_has_acked_nothing() {
+    let backend = Scripted::default();
+    let mq = backend.connect().await;
+    let _broadcast = mq.broadcast("t").start(async |_| Ok(())).await.unwrap();
+    let _idle = mq.subscribe("other", "g").start(async |_| Ok(())).await.unwrap();
+    mq.publish("t", "x").await.unwrap();
+    sleep(SECOND).await;
+    backend.cut_off_consumers(true);
+    sleep(SECOND).await;
+    mq.shutdown().await.unwrap();
 }
 
 #[tokio::test(start_paused = true)]
@@ -86,14 +101,24 @@ async fn closing_in_an_outage_reports_an_ack_that_came_too_late_and_nothing_othe
 }
 
 #[tokio::test(start_paused = true)]
-async fn closing_after_an_outage_is_clean() {
-    let backend = Scripted::default();
-    let subscription = backend.connect().await.subscribe("t", "g").start(async |_| Ok(())).await.unwrap();
-    for cut_off in [true, false] {
-        backend.cut_off_consumers(cut_off);
-        sleep(10 * SECOND).await;
+async fn closing_after_an_outage_fails_only_if_the_drain_finishes_a_message_from_before_it() {
+    for (close_after, is_clean) in [(SECOND, false), (HOUR, true)] {
+        let backend = Scripted::default();
+        let mq = backend.connect().await;
+        let slow = async |_| {
+            sleep(100 * SECOND).await;
+            Ok(())
+        };
+        let subscription = mq.subscribe("t", "g").drain_timeout(HOUR).start(slow).await.unwrap();
+        mq.publish("t", "x").await.unwrap();
+        for cut_off in [true, false] {
+            sleep(10 * SECOND).await;
+            backend.cut_off_consumers(cut_off);
+        }
+        sleep(10 * SECOND + close_after).await;
+        assert_eq!(subscription.close().await.is_ok(), is_clean);
+        assert_eq!(mq.status("t", "g").await.unwrap().backlog() == 0, is_clean);
     }
-    subscription.close().await.unwrap();
 }
 
 /// A server that cannot reach any inbox for its first 100 s, which is longer than a publish waits.
@@ -101,7 +126,7 @@ struct MutedServer {
     backend: Scripted,
     caller: Mq,
     runs: Arc<AtomicU32>,
-    _server: Server,
+    server: Server,
 }
 
 impl MutedServer {
@@ -124,8 +149,8 @@ impl MutedServer {
                 ready(Ok(request.into_payload()))
             })
             .on_stream(async |_: Request<()>| Ok(stream::iter(0..3).map(Ok)));
-        let _server = server.start().await.unwrap();
-        Self { caller: backend.connect_directly().await, backend, runs, _server }
+        let server = server.start().await.unwrap();
+        Self { caller: backend.connect_directly().await, backend, runs, server }
     }
 
     async fn unacked(&self) -> u64 {
@@ -168,4 +193,31 @@ async fn a_call_whose_reply_was_lost_does_not_run_again_unless_it_is_idempotent_
         assert_eq!(error.kind(), ErrorKind::Timeout);
         assert_eq!((server.runs.load(Ordering::Relaxed), server.unacked().await), (1, 0));
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_draining_server_gives_back_a_call_whose_reply_was_lost() {
+    let muted = MutedServer::start(true).await;
+    let _call = tokio::spawn(muted.caller.remote("t").invoke::<u32>(7).timeout(HOUR).into_future());
+    sleep(10 * SECOND).await;
+    muted.server.close().await.unwrap();
+    let unacked = muted.caller.status("t", "default").await.unwrap().backlog();
+    assert_eq!((muted.runs.load(Ordering::Relaxed), unacked), (1, 1));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_stream_whose_reader_has_died_does_not_run_again_for_ever() {
+    let muted = MutedServer::start(true).await;
+    muted
+        .backend
+        .on_publish(|batch| (batch.topic().kind() == TopicKind::Inbox).then(|| batch.fail(&outage())));
+    let request = serde_json::json!({
+        "__class__": "DmqRequestMessage", "message_id": "m", "reply_topic": "gone", "enable_stream": true,
+        "anymq": { "window": { "chunks": 10, "bytes": 1000 } },
+    });
+    muted.caller.publish("t", request.to_string()).await.unwrap();
+    sleep(10 * SECOND).await;
+    assert_eq!(muted.unacked().await, 1);
+    sleep(120 * SECOND).await;
+    assert_eq!(muted.unacked().await, 0);
 }

@@ -22,6 +22,8 @@ pub(crate) struct Script {
     /// How long each batch takes.
     pub(crate) latency: Duration,
     pub(crate) on_publish: Option<OnPublish>,
+    /// Whether a publish panics once its latency has passed.
+    pub(crate) panics: bool,
     pub(crate) stale_inboxes: Vec<Topic>,
     /// Whether a consumer closes without an error during an outage, as one does whose acks had all arrived.
     pub(crate) closes_cleanly: bool,
@@ -94,6 +96,8 @@ impl MessageQueue for Wrapped<Arc<dyn MessageQueue>> {
         if !latency.is_zero() {
             sleep(latency).await;
         }
+        let panics = self.backend.script().panics;
+        assert!(!panics, "the script says to panic");
         match scripted {
             Some(receipts) => receipts,
             None => self.inner.publish(batch).await,

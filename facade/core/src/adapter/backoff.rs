@@ -12,8 +12,10 @@ pub struct Backoff {
 }
 
 impl Backoff {
-    /// The first pause is at most `first`, and none is longer than `longest`.
+    /// The first pause is at most `first`, and none is longer than `longest`. Both count as at least a millisecond.
     pub fn new(first: Duration, longest: Duration) -> Self {
+        let first = first.max(Duration::from_millis(1));
+        let longest = longest.max(Duration::from_millis(1));
         // backon's jitter adds up to the whole pause, so it starts from the halves.
         let builder = ExponentialBuilder::new().with_min_delay(first / 2).with_max_delay(longest / 2);
         Self { pauses: builder.with_jitter().without_max_times().build(), longest }

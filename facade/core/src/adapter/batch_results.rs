@@ -35,12 +35,19 @@ pub struct BatchResults<'a> {
     results: Vec<Option<Result<()>>>,
     /// For each key, the index of its first message that failed.
     first_failures: HashMap<&'a str, usize>,
+    /// The messages that were tried again after a failure that may have stored them.
+    maybe_stored: Vec<usize>,
 }
 
 impl<'a> BatchResults<'a> {
     /// Every message starts as pending. The other methods take an index into `messages`, and panic on any other.
     pub fn new(messages: &'a [QueueMessage]) -> Self {
-        Self { messages, results: vec![None; messages.len()], first_failures: HashMap::default() }
+        Self {
+            messages,
+            results: vec![None; messages.len()],
+            first_failures: HashMap::default(),
+            maybe_stored: Vec::new(),
+        }
     }
 
     /// The indexes of the messages that have no result yet, in order.
@@ -50,20 +57,18 @@ impl<'a> BatchResults<'a> {
 
     /// Records that the broker has the message.
     pub fn confirm(&mut self, index: usize) {
-        self.results[index] = Some(Ok(()));
+        self.record(index, Ok(()));
     }
 
     /// Records a failure, which blocks the later messages of the same key.
     pub fn fail(&mut self, index: usize, error: Error) {
-        self.results[index] = Some(Err(error));
-        self.note_failure(index);
+        self.record(index, Err(error));
     }
 
-    /// Records either.
+    /// Records either. A message that has a result keeps it, until a [`retry`](Self::retry).
     pub fn record(&mut self, index: usize, result: Result<()>) {
-        match result {
-            Ok(()) => self.confirm(index),
-            Err(error) => self.fail(index, error),
+        if self.results[index].get_or_insert(result).is_err() {
+            self.note_failure(index);
         }
     }
 
@@ -90,12 +95,17 @@ impl<'a> BatchResults<'a> {
     }
 
     /// Makes the messages whose failure is `worth_another_try` pending again. Says whether there were any.
+    ///
+    /// If that failure [may have stored](Error::may_be_stored) a message, any later error of the message says so too.
     pub fn retry(&mut self, worth_another_try: impl Fn(&Error) -> bool) -> bool {
         let mut any = false;
         self.first_failures.clear();
         for index in 0..self.results.len() {
             match self.error(index) {
                 Some(error) if worth_another_try(error) => {
+                    if error.may_be_stored() {
+                        self.maybe_stored.push(index);
+                    }
                     self.results[index] = None;
                     any = true;
                 }
@@ -108,7 +118,12 @@ impl<'a> BatchResults<'a> {
 
     /// The receipts. Messages that are still pending fail with the error of `unanswered`.
     pub fn finish(self, unanswered: impl Fn() -> Error) -> Receipts {
-        self.results.into_iter().map(|result| result.unwrap_or_else(|| Err(unanswered()))).collect()
+        let mut receipts: Receipts =
+            self.results.into_iter().map(|result| result.unwrap_or_else(|| Err(unanswered()))).collect();
+        for index in self.maybe_stored {
+            receipts[index] = receipts[index].clone().map_err(Error::with_may_be_stored);
+        }
+        receipts
     }
 
     fn error(&self, index: usize) -> Option<&Error> {
@@ -155,6 +170,23 @@ mod tests {
         let kinds: Vec<_> = receipts.iter().map(|receipt| receipt.as_ref().err().map(Error::kind)).collect();
         let too_large = Some(ErrorKind::TooLarge);
         assert_eq!(kinds, [None, too_large, too_large, too_large, None, Some(ErrorKind::Timeout)]);
+    }
+
+    #[test]
+    fn a_refusal_after_an_unanswered_try_may_be_stored_and_a_result_is_final() {
+        let messages = keyed("ab");
+        let mut results = BatchResults::new(&messages);
+        results.fail(0, error(ErrorKind::Unavailable));
+        results.fail(1, error(ErrorKind::NotFound));
+        results.retry(|_| true);
+        for index in results.pending() {
+            results.fail(index, error(ErrorKind::Auth));
+            results.confirm(index);
+        }
+        let receipts = results.finish(|| error(ErrorKind::Timeout));
+        let maybe_stored: Vec<_> =
+            receipts.into_iter().map(|receipt| receipt.unwrap_err().may_be_stored()).collect();
+        assert_eq!(maybe_stored, [true, false]);
     }
 
     #[test]

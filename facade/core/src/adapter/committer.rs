@@ -77,7 +77,8 @@ mod tests {
 
     #[test]
     fn a_crowd_waits_longer_but_not_without_end_and_a_lone_consumer_does_not() {
-        let (throttle, now) = (CommitThrottle::default(), Instant::now());
+        let throttle = CommitThrottle::default();
+        let now = Instant::now();
         let waits: Vec<_> = (0..100).map(|_| throttle.next_delay_at(now).as_millis()).collect();
         assert_eq!([waits[0], waits[1], waits[99]], [50, 70, 1000]);
         assert_eq!(throttle.next_delay_at(now + LONGEST_DELAY), SHORTEST_DELAY);
@@ -85,7 +86,8 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn acks_gather_between_commits_and_none_passes_an_unacked_message() {
-        let (committer, throttle) = (Committer::default(), CommitThrottle::default());
+        let committer = Committer::default();
+        let throttle = CommitThrottle::default();
         let tracker = RefCell::new(OffsetTracker::default());
         tracker.borrow_mut().assign(0);
         let tokens: Vec<_> = (0..5).map(|offset| tracker.borrow_mut().deliver(&0, offset).unwrap()).collect();

@@ -40,8 +40,15 @@ pub fn decompress(
     // One byte more than is allowed shows that there is more.
     let read = |reader: &mut dyn Read| read_up_to(reader, most.saturating_add(1));
     let body = match codec {
-        // Java's Pulsar client leaves the stream unfinished, so only the announced bytes are asked for.
-        Codec::Zlib if announced.is_some() => read_up_to(&mut flate2::read::ZlibDecoder::new(stored), most)?,
+        Codec::Zlib if announced.is_some() => {
+            // Java's Pulsar client leaves the stream unfinished, so an error after the announced bytes means nothing.
+            let mut decoder = flate2::read::ZlibDecoder::new(stored);
+            let body = read_up_to(&mut decoder, most)?;
+            if matches!(decoder.read(&mut [0]), Ok(1)) {
+                return Err(wrong_size(announced));
+            }
+            body
+        }
         Codec::Zlib => read(&mut flate2::read::ZlibDecoder::new(stored))?,
         Codec::Zstd => read(&mut zstd::Decoder::new(stored)?)?,
         Codec::Lz4Block => {
@@ -121,8 +128,9 @@ mod tests {
     }
 
     #[test]
-    fn a_body_that_is_shorter_than_announced_or_cut_off_is_an_error() {
+    fn a_body_of_another_size_than_announced_or_cut_off_is_an_error() {
         for (codec, stored) in compressed() {
+            assert!(decompress(codec, &stored, Some(999), 2000).is_err(), "{codec:?}");
             assert!(decompress(codec, &stored, Some(1001), 2000).is_err(), "{codec:?}");
             assert!(decompress(codec, &stored[..stored.len() / 2], Some(1000), 2000).is_err(), "{codec:?}");
         }

@@ -3,9 +3,15 @@
 use crate::error::{ErrorKind, Result};
 
 /// Adds [`optional`](Self::optional) to anymq's results.
-pub trait OptionalExt<T> {
+pub trait OptionalExt<T>: sealed::Sealed {
     /// Turns a `NotFound` error into `None`, and keeps any other error.
     fn optional(self) -> Result<Option<T>>;
+}
+
+mod sealed {
+    pub trait Sealed {}
+
+    impl<T> Sealed for super::Result<T> {}
 }
 
 impl<T> OptionalExt<T> for Result<T> {

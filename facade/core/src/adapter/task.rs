@@ -6,14 +6,15 @@ use crate::error::{Error, ErrorKind, Result};
 ///
 /// The engine may drop any call to a backend. Use this where a request that is cut off would leave something on the
 /// broker, such as a member that nobody removes. The result of a request that was given up is dropped when it comes,
-/// so its `Drop` should undo it. If the task is lost, as when the runtime stops, the error is `Closed`.
+/// so its `Drop` should undo it. If the runtime stops the error is `Closed`, and if the request panics it is `Backend`.
 pub async fn run_to_completion<T: Send + 'static>(
     request: impl Future<Output = Result<T>> + Send + 'static,
 ) -> Result<T> {
     match tokio::spawn(request).await {
         Ok(outcome) => outcome,
         Err(lost) => {
-            Err(Error::new(ErrorKind::Closed, "the task of a request has stopped").with_source(lost))
+            let kind = if lost.is_panic() { ErrorKind::Backend } else { ErrorKind::Closed };
+            Err(Error::new(kind, "the task of a request has ended without an answer").with_source(lost))
         }
     }
 }

@@ -10,7 +10,8 @@ use crate::names::Topic;
 /// A value for each topic that was used lately, such as a producer, a channel or a route.
 ///
 /// A server replies to ever new inboxes, so such a map must forget. This one drops the entries that are idle, and the least
-/// recently used beyond its capacity, whenever a new one is added and at each [`evict`](Self::evict).
+/// recently used beyond its capacity, whenever a new one is added and at each [`evict`](Self::evict). Until then an
+/// idle entry is still found. Values are dropped within those calls, so their `Drop` must not take the lock around the cache.
 #[derive(Debug)]
 pub struct TopicCache<V, K: Eq + Hash = Topic> {
     /// The least recently used comes first.

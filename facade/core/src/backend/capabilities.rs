@@ -92,7 +92,8 @@ impl fmt::Display for Support {
 /// replay.
 ///
 /// The engine refuses a program that asks for what is unavailable: broadcasts, order, delays, replay, calls or streams. Calls
-/// also need broadcasts. Retries, dead letters, expiry and tag filters ask nothing of a backend, and always work.
+/// also need broadcasts. Retries, dead letters, expiry and tag filters always work. The group that holds dead letters
+/// is [ordered](crate::GroupSpec::dead_letters) in any case: a backend without order must accept that, and may ignore it.
 #[derive(Clone, Debug)]
 pub struct Capabilities {
     support: [Support; FEATURES.len()],

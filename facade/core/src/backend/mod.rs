@@ -47,8 +47,8 @@ pub trait MessageQueue: Send + Sync + 'static {
     /// - Messages of one key are stored in the order of the batch. Once one fails, no later one of its key should be sent.
     /// - A message whose `deliver_at_ms` lies ahead is held by the broker and blocks nothing behind it. It may arrive
     ///   up to a second or two early; the engine waits out the rest.
-    /// - A missing topic is created if [`Settings::may_create`] allows it, else the result is `NotFound`.
     /// - An inbox is never created. If it is gone, the result is [`Topic::gone`] or `Ok`, without a long wait.
+    /// - Any other missing topic is created if [`Settings::may_create`] allows it, else the result is `NotFound`.
     /// - A message that was sent and got no answer fails as `Unavailable` or `Timeout`. With any other kind, mark it
     ///   with [`Error::with_may_be_stored`](crate::Error::with_may_be_stored).
     async fn publish(&self, batch: Outbound) -> Receipts;

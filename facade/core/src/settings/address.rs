@@ -226,7 +226,8 @@ mod tests {
 
     #[test]
     fn a_backend_without_tls_refuses_it() {
-        let (section, plain) = (Section::new(serde_json::json!({})), Schemes::new("mq", 1));
+        let section = Section::new(serde_json::json!({}));
+        let plain = Schemes::new("mq", 1);
         for (url, tls, why) in [("a", Some(Tls::default()), "no TLS"), ("mqs://a", None, "start with mq://;")]
         {
             assert!(Url::from(url).resolve(&section, plain, tls).unwrap_err().message().contains(why));

@@ -25,7 +25,8 @@ pub(super) async fn the_very_first_call_of_a_new_client_is_answered(kit: Kit) {
 }
 
 pub(super) async fn a_handlers_failure_reaches_the_caller_with_its_code_and_text(kit: Kit) {
-    let (mq, topic) = (kit.mq().await, kit.topic());
+    let mq = kit.mq().await;
+    let topic = kit.topic();
     let _server = Log::start(&kit.mq().await, &topic).await;
     for (then, code, text) in FAILURES {
         let outcome = mq.remote(&topic).invoke::<Value>(json!({"then": then})).await;
@@ -35,7 +36,9 @@ pub(super) async fn a_handlers_failure_reaches_the_caller_with_its_code_and_text
 }
 
 pub(super) async fn the_deadline_reaches_the_handler_and_cancels_it(kit: Kit) {
-    let (mq, topic, clock) = (kit.mq().await, kit.topic(), kit.topic());
+    let mq = kit.mq().await;
+    let topic = kit.topic();
+    let clock = kit.topic();
     let remaining = async |request: Request<()>| {
         Ok((request.remaining(), request.message().header("h").map(String::from)))
     };
@@ -58,7 +61,8 @@ pub(super) async fn the_deadline_reaches_the_handler_and_cancels_it(kit: Kit) {
 }
 
 pub(super) async fn a_request_waits_for_an_absent_server_and_a_timeout_says_that_none_answered(kit: Kit) {
-    let (mq, topic) = (kit.mq().await, kit.topic());
+    let mq = kit.mq().await;
+    let topic = kit.topic();
     let (server, log) = Log::start(&mq, &topic).await;
     mq.remote(&topic).invoke::<u32>(1).await.unwrap();
     server.close().await.unwrap();
@@ -74,7 +78,9 @@ pub(super) async fn a_request_waits_for_an_absent_server_and_a_timeout_says_that
 }
 
 pub(super) async fn dropping_calls_cancels_them_on_saturated_and_newly_joined_servers(kit: Kit) {
-    let (mq, topic, log) = (kit.mq().await, kit.topic(), Log::default());
+    let mq = kit.mq().await;
+    let topic = kit.topic();
+    let log = Log::default();
     let start = async || log.serve(&kit.mq().await, &topic).concurrency(2).start().await.unwrap();
     let _servers = (start().await, start().await);
     let call = |name| tokio::spawn(mq.remote(&topic).invoke::<()>(hang(name)).timeout(HOUR).into_future());
@@ -114,7 +120,9 @@ async fn stopped_request((mq, tap): (&Mq, &Tap), server_tap: &Tap, topic: &str) 
 }
 
 pub(super) async fn a_stop_that_overtakes_its_request_keeps_it_from_running(kit: Kit) {
-    let ((mq, tap), (serving, server_tap), topic) = (kit.tapped().await, kit.tapped().await, kit.topic());
+    let (mq, tap) = kit.tapped().await;
+    let (serving, server_tap) = kit.tapped().await;
+    let topic = kit.topic();
     let (_server, log) = Log::start(&serving, &topic).await;
     let request = stopped_request((&mq, &tap), &server_tap, &topic).await;
     let key = request.key().unwrap().to_owned();
@@ -128,7 +136,9 @@ pub(super) async fn a_stop_that_overtakes_its_request_keeps_it_from_running(kit:
 }
 
 pub(super) async fn a_server_that_missed_the_stop_is_told_again(kit: Kit) {
-    let ((mq, tap), (serving, server_tap), topic) = (kit.tapped().await, kit.tapped().await, kit.topic());
+    let (mq, tap) = kit.tapped().await;
+    let (serving, server_tap) = kit.tapped().await;
+    let topic = kit.topic();
     let (early, log) = Log::start(&serving, &topic).await;
     let request = stopped_request((&mq, &tap), &server_tap, &topic).await;
     early.close().await.unwrap();
@@ -140,8 +150,10 @@ pub(super) async fn a_server_that_missed_the_stop_is_told_again(kit: Kit) {
 }
 
 pub(super) async fn a_request_that_is_delivered_twice_runs_once(kit: Kit) {
-    let ((mq, tap), topic) = (kit.tapped().await, kit.topic());
-    let ((serving, server_tap), runs) = (kit.tapped().await, Seen::default());
+    let (mq, tap) = kit.tapped().await;
+    let topic = kit.topic();
+    let (serving, server_tap) = kit.tapped().await;
+    let runs = Seen::default();
     let note = runs.clone();
     let handler = move |request: Request<u32>| {
         std::future::ready(Ok(*request.payload()).inspect(|&number| note.push(number)))
@@ -157,7 +169,10 @@ pub(super) async fn a_request_that_is_delivered_twice_runs_once(kit: Kit) {
 }
 
 pub(super) async fn an_idempotent_call_survives_the_crash_of_its_server(kit: Kit) {
-    let (mq, (doomed, tap), topic, log) = (kit.mq().await, kit.tapped().await, kit.topic(), Log::default());
+    let mq = kit.mq().await;
+    let (doomed, tap) = kit.tapped().await;
+    let topic = kit.topic();
+    let log = Log::default();
     let _doomed = log.serve(&doomed, &topic).idempotent(true).start().await.unwrap();
     let call = tokio::spawn(mq.remote(&topic).invoke::<String>(hang("call")).timeout(HOUR).into_future());
     let mut chunks =
@@ -174,7 +189,9 @@ pub(super) async fn an_idempotent_call_survives_the_crash_of_its_server(kit: Kit
 }
 
 pub(super) async fn calls_in_flight_are_limited_at_both_ends(kit: Kit) {
-    let ((mq, _), topic, log) = (kit.configured("limits.calls = 3").await, kit.topic(), Log::default());
+    let (mq, _) = kit.configured("limits.calls = 3").await;
+    let topic = kit.topic();
+    let log = Log::default();
     let (serving, tap) = kit.tapped().await;
     let _server = log.serve(&serving, &topic).concurrency(2).start().await.unwrap();
     let mut streams =
@@ -199,7 +216,9 @@ pub(super) async fn calls_in_flight_are_limited_at_both_ends(kit: Kit) {
 }
 
 pub(super) async fn ten_thousand_calls_of_which_half_time_out_leave_nothing_behind(kit: Kit) {
-    let ((mq, _), topic, silent) = (kit.configured("limits.calls = 1000").await, kit.topic(), kit.topic());
+    let (mq, _) = kit.configured("limits.calls = 1000").await;
+    let topic = kit.topic();
+    let silent = kit.topic();
     let _server = Log::start(&mq, &topic).await;
     mq.declare(&silent, "default").await.unwrap();
     let call = async |number: u32| match number % 2 {
@@ -213,7 +232,9 @@ pub(super) async fn ten_thousand_calls_of_which_half_time_out_leave_nothing_behi
 }
 
 pub(super) async fn a_shutdown_ends_calls_and_removes_the_inbox_and_late_replies_harm_nothing(kit: Kit) {
-    let ((mq, tap), serving, topic) = (kit.tapped().await, kit.mq().await, kit.topic());
+    let (mq, tap) = kit.tapped().await;
+    let serving = kit.mq().await;
+    let topic = kit.topic();
     let (_server, log) = Log::start(&serving, &topic).await;
     let call = tokio::spawn(mq.remote(&topic).invoke::<()>(hang("call")).into_future());
     log.begun.at_least(1).await;
@@ -235,7 +256,9 @@ pub(super) async fn a_shutdown_ends_calls_and_removes_the_inbox_and_late_replies
 }
 
 pub(super) async fn an_undecodable_request_or_reply_harms_no_other_call(kit: Kit) {
-    let ((mq, tap), (serving, server_tap), topic) = (kit.tapped().await, kit.tapped().await, kit.topic());
+    let (mq, tap) = kit.tapped().await;
+    let (serving, server_tap) = kit.tapped().await;
+    let topic = kit.topic();
     let _server = Log::start(&serving, &topic).await;
     let astray = r#"{"__class__": "DmqRequestMessage", "message_id": "m", "reply_topic": "no/where"}"#;
     send(
@@ -273,9 +296,12 @@ pub(super) async fn an_undecodable_request_or_reply_harms_no_other_call(kit: Kit
 }
 
 pub(super) async fn a_server_can_refuse_to_reply_anywhere_but_to_an_inbox(kit: Kit) {
-    let (mq, victim) = (kit.mq().await, kit.topic());
+    let mq = kit.mq().await;
+    let victim = kit.topic();
     mq.declare(&victim, "g").await.unwrap();
-    let ((guarded, tap), topic, log) = (kit.tapped().await, kit.topic(), Log::default());
+    let (guarded, tap) = kit.tapped().await;
+    let topic = kit.topic();
+    let log = Log::default();
     let _server =
         log.serve(&guarded, &topic).concurrency(1).reply_to_inboxes_only(true).start().await.unwrap();
     let request = |id: &str, payload: Value| {
@@ -295,7 +321,8 @@ pub(super) async fn a_server_can_refuse_to_reply_anywhere_but_to_an_inbox(kit: K
 
 pub(super) async fn nested_calls_on_one_topic_do_not_deadlock(kit: Kit) {
     // The burst is more than the server holds, and takes all of the caller's permits.
-    let ((mq, _), topic) = (kit.configured("limits.prefetch = 4\nlimits.calls = 20").await, kit.topic());
+    let (mq, _) = kit.configured("limits.prefetch = 4\nlimits.calls = 20").await;
+    let topic = kit.topic();
     let inner = mq.remote(&topic);
     let handler = move |request: Request<String>| {
         let inner = inner.clone();
@@ -315,7 +342,8 @@ pub(super) async fn nested_calls_on_one_topic_do_not_deadlock(kit: Kit) {
 }
 
 pub(super) async fn local_messages_get_their_id_and_their_failure_written_back(kit: Kit) {
-    let (mq, topic) = (kit.mq().await, kit.topic());
+    let mq = kit.mq().await;
+    let topic = kit.topic();
     let _server = Log::start(&mq, &topic).await;
     let invoke = async |payload: Value| {
         let mut message = InvokeQueueMessage::new(QueueMessage::json(&payload).unwrap());
@@ -349,7 +377,9 @@ pub(super) async fn local_messages_get_their_id_and_their_failure_written_back(k
 }
 
 pub(super) async fn asking_a_server_for_the_wrong_shape_fails_with_110212(kit: Kit) {
-    let (mq, single, streaming) = (kit.mq().await, kit.topic(), kit.topic());
+    let mq = kit.mq().await;
+    let single = kit.topic();
+    let streaming = kit.topic();
     let _single = mq.serve(&single).on_invoke(async |_: Request<()>| Ok(1)).start().await.unwrap();
     let _streaming = mq
         .serve(&streaming)
@@ -357,8 +387,8 @@ pub(super) async fn asking_a_server_for_the_wrong_shape_fails_with_110212(kit: K
         .start()
         .await
         .unwrap();
-    let (mut invoke, mut stream) =
-        (InvokeQueueMessage::new(QueueMessage::default()), StreamQueueMessage::new(QueueMessage::default()));
+    let mut invoke = InvokeQueueMessage::new(QueueMessage::default());
+    let mut stream = StreamQueueMessage::new(QueueMessage::default());
     refused(invoke.send::<u32>(&mq, &streaming).await, ErrorKind::Remote, "use `stream`");
     refused(stream.send::<u32>(&mq, &single).await, ErrorKind::Remote, "use `invoke`");
     assert_eq!((invoke.error_code(), stream.error_code()), (codes::HANDLER, codes::HANDLER));

@@ -30,7 +30,8 @@ pub(super) async fn a_publish_creates_no_inbox(kit: Kit) {
 }
 
 pub(super) async fn a_group_that_has_a_member_is_neither_browsed_nor_removed(kit: Kit) {
-    let ((mq, tap), topic) = (kit.tapped().await, kit.topic());
+    let (mq, tap) = kit.tapped().await;
+    let topic = kit.topic();
     let (_member, seen) = listen(kit.mq().await.subscribe(&topic, "g")).await;
     send(&mq, &topic, [named(0)]).await;
     seen.at_least(1).await;

@@ -18,7 +18,9 @@ async fn fail(mq: &Mq, topic: &str, count: usize) {
 }
 
 pub(super) async fn a_failing_message_is_retried_then_dead_lettered_whole(kit: Kit) {
-    let (mq, topic, attempts) = (kit.mq().await, kit.topic(), Seen::default());
+    let mq = kit.mq().await;
+    let topic = kit.topic();
+    let attempts = Seen::default();
     let note = attempts.clone();
     let handler = move |delivery: Delivery| {
         note.push((delivery.attempt(), Instant::now()));
@@ -53,7 +55,8 @@ pub(super) async fn a_failing_message_is_retried_then_dead_lettered_whole(kit: K
 }
 
 pub(super) async fn panics_timeouts_and_bad_payloads_are_failures_like_any_other(kit: Kit) {
-    let (mq, topic) = (kit.mq().await, kit.topic());
+    let mq = kit.mq().await;
+    let topic = kit.topic();
     let handler = async |what: String, delivery: Delivery| match what.as_str() {
         "panic" => std::panic::resume_unwind(Box::new("oops")),
         "hang" => pending().await,
@@ -87,7 +90,8 @@ pub(super) async fn panics_timeouts_and_bad_payloads_are_failures_like_any_other
 }
 
 pub(super) async fn the_largest_message_with_a_huge_error_still_becomes_a_dead_letter(kit: Kit) {
-    let (mq, topic) = (kit.mq().await, kit.topic());
+    let mq = kit.mq().await;
+    let topic = kit.topic();
     let handler = async |_| Err(HandlerError::permanent("\u{2}".repeat(200_000)));
     let subscription = mq.subscribe(&topic, "g").limit(1).start(handler).await.unwrap();
     let noise: Vec<u8> = std::iter::repeat_with(|| uuid::Uuid::new_v4().into_bytes())
@@ -111,8 +115,10 @@ pub(super) async fn the_largest_message_with_a_huge_error_still_becomes_a_dead_l
 }
 
 pub(super) async fn while_a_dead_letter_cannot_be_written_its_original_survives(kit: Kit) {
-    let ((mq, tap), topic) = (kit.tapped().await, kit.topic());
-    let (tries, runs) = (Seen::default(), Seen::default());
+    let (mq, tap) = kit.tapped().await;
+    let topic = kit.topic();
+    let tries = Seen::default();
+    let runs = Seen::default();
     let note = tries.clone();
     tap.tamper(TopicKind::DeadLetters, move |_| {
         note.push(Instant::now());
@@ -136,7 +142,8 @@ pub(super) async fn while_a_dead_letter_cannot_be_written_its_original_survives(
 }
 
 pub(super) async fn a_redrive_reaches_only_the_group_that_failed(kit: Kit) {
-    let (mq, topic) = (kit.mq().await, kit.topic());
+    let mq = kit.mq().await;
+    let topic = kit.topic();
     mq.declare(&topic, "g").await.unwrap();
     let (_other, other) = listen(mq.subscribe(&topic, "other")).await;
     let (_watcher, watched) = listen(mq.broadcast(&topic)).await;
@@ -150,7 +157,8 @@ pub(super) async fn a_redrive_reaches_only_the_group_that_failed(kit: Kit) {
 }
 
 pub(super) async fn single_dead_letters_can_be_redriven_and_purged(kit: Kit) {
-    let (mq, topic) = (kit.mq().await, kit.topic());
+    let mq = kit.mq().await;
+    let topic = kit.topic();
     mq.declare(&topic, "g").await.unwrap();
     send(&mq, &topic, names(0..700).iter().map(named)).await;
     fail(&mq, &topic, 700).await;
@@ -170,7 +178,9 @@ pub(super) async fn single_dead_letters_can_be_redriven_and_purged(kit: Kit) {
 }
 
 pub(super) async fn a_failed_batch_is_retried_singly_so_only_the_guilty_message_dies(kit: Kit) {
-    let (mq, topic, handled) = (kit.mq().await, kit.topic(), Seen::default());
+    let mq = kit.mq().await;
+    let topic = kit.topic();
+    let handled = Seen::default();
     let note = handled.clone();
     let handler = move |batch: Vec<Delivery>| {
         let batch: Vec<_> = batch.iter().map(id).collect();
@@ -187,7 +197,8 @@ pub(super) async fn a_failed_batch_is_retried_singly_so_only_the_guilty_message_
 }
 
 pub(super) async fn a_streamed_delivery_is_acked_failed_or_given_back_by_hand(kit: Kit) {
-    let (mq, topic) = (kit.mq().await, kit.topic());
+    let mq = kit.mq().await;
+    let topic = kit.topic();
     let mut deliveries =
         mq.subscribe(&topic, "g").ordered(true).retry(brisk(2)).start_stream().await.unwrap();
     send(&mq, &topic, ["a", "b", "c"].map(named)).await;

@@ -12,7 +12,9 @@ use crate::{
 };
 
 pub(super) async fn a_message_published_straight_after_subscribing_is_received(kit: Kit) {
-    let (publisher, subscriber, topic) = (kit.mq().await, kit.mq().await, kit.topic());
+    let publisher = kit.mq().await;
+    let subscriber = kit.mq().await;
+    let topic = kit.topic();
     for group in ["a", "b", "c"] {
         let (_subscription, seen) = listen(subscriber.subscribe(&topic, group)).await;
         publisher.publish(&topic, named(group)).await.unwrap();
@@ -21,7 +23,8 @@ pub(super) async fn a_message_published_straight_after_subscribing_is_received(k
 }
 
 pub(super) async fn a_declared_group_keeps_what_comes_after_it_and_nothing_earlier(kit: Kit) {
-    let (mq, topic) = (kit.mq().await, kit.topic());
+    let mq = kit.mq().await;
+    let topic = kit.topic();
     send(&mq, &topic, [named("before")]).await;
     mq.declare(&topic, "g").await.unwrap();
     send(&mq, &topic, [named("first")]).await;
@@ -31,11 +34,16 @@ pub(super) async fn a_declared_group_keeps_what_comes_after_it_and_nothing_earli
 }
 
 pub(super) async fn each_group_gets_every_message_even_while_another_is_stuck(kit: Kit) {
-    let (mq, topic, all) = (kit.mq().await, kit.topic(), names(0..300));
-    let (slow, go_on) = (Seen::default(), CancellationToken::new());
-    let (note, wait) = (slow.clone(), go_on.clone());
+    let mq = kit.mq().await;
+    let topic = kit.topic();
+    let all = names(0..300);
+    let slow = Seen::default();
+    let go_on = CancellationToken::new();
+    let note = slow.clone();
+    let wait = go_on.clone();
     let stuck = move |delivery: Delivery| {
-        let (note, wait) = (note.clone(), wait.clone());
+        let note = note.clone();
+        let wait = wait.clone();
         async move {
             wait.cancelled().await;
             note.push(id(&delivery));
@@ -51,7 +59,8 @@ pub(super) async fn each_group_gets_every_message_even_while_another_is_stuck(ki
 }
 
 pub(super) async fn members_share_the_messages_of_a_group(kit: Kit) {
-    let (publisher, topic) = (kit.mq().await, kit.topic());
+    let publisher = kit.mq().await;
+    let topic = kit.topic();
     let members = join_all((0..3).map(async |_| listen(kit.mq().await.subscribe(&topic, "g")).await)).await;
     let began = Instant::now();
     // A broker may take a while to spread the work. From then on it gives each message to one member.
@@ -78,7 +87,8 @@ pub(super) async fn members_share_the_messages_of_a_group(kit: Kit) {
 }
 
 pub(super) async fn one_mq_joins_a_group_once(kit: Kit) {
-    let (mq, topic) = (kit.mq().await, kit.topic());
+    let mq = kit.mq().await;
+    let topic = kit.topic();
     let (first, _) = listen(mq.subscribe(&topic, "g")).await;
     let error = refused(mq.subscribe(&topic, "g").start_stream().await, ErrorKind::AlreadySubscribed, "");
     assert_eq!(error.message(), format!("Topic '{topic}' is already subscribed."));
@@ -89,7 +99,9 @@ pub(super) async fn one_mq_joins_a_group_once(kit: Kit) {
 }
 
 pub(super) async fn settings_that_differ_from_the_groups_are_a_conflict(kit: Kit) {
-    let (first, second, topic) = (kit.mq().await, kit.mq().await, kit.topic());
+    let first = kit.mq().await;
+    let second = kit.mq().await;
+    let topic = kit.topic();
     for (group, ordered) in [("ordered", true), ("unordered", false)] {
         first.declare(&topic, group).ordered(ordered).await.unwrap();
         refused(second.declare(&topic, group).ordered(!ordered).await, ErrorKind::Conflict, "ordered");
@@ -104,7 +116,8 @@ pub(super) async fn settings_that_differ_from_the_groups_are_a_conflict(kit: Kit
 }
 
 pub(super) async fn after_a_clean_close_exactly_the_unhandled_messages_remain(kit: Kit) {
-    let (mq, topic) = (kit.mq().await, kit.topic());
+    let mq = kit.mq().await;
+    let topic = kit.topic();
     mq.declare(&topic, "g").await.unwrap();
     send(&mq, &topic, names(0..3000).iter().map(unkeyed)).await;
     let mut handled = take(mq.subscribe(&topic, "g"), 10).await;
@@ -113,9 +126,12 @@ pub(super) async fn after_a_clean_close_exactly_the_unhandled_messages_remain(ki
 }
 
 pub(super) async fn a_drain_finishes_running_attempts_and_gives_back_the_rest(kit: Kit) {
-    let (mq, topic) = (kit.mq().await, kit.topic());
-    let (begun, finish) = (Seen::default(), CancellationToken::new());
-    let (note, wait) = (begun.clone(), finish.clone());
+    let mq = kit.mq().await;
+    let topic = kit.topic();
+    let begun = Seen::default();
+    let finish = CancellationToken::new();
+    let note = begun.clone();
+    let wait = finish.clone();
     let handler = move |delivery: Delivery| {
         note.push(id(&delivery));
         let wait = wait.clone();
@@ -143,7 +159,8 @@ pub(super) async fn a_drain_finishes_running_attempts_and_gives_back_the_rest(ki
 }
 
 pub(super) async fn a_handler_can_stop_the_subscription_and_give_its_message_back(kit: Kit) {
-    let (mq, topic) = (kit.mq().await, kit.topic());
+    let mq = kit.mq().await;
+    let topic = kit.topic();
     let handler =
         async |delivery| if id(&delivery) == "1" { Err(HandlerError::release("stop")) } else { Ok(()) };
     let subscription = mq.subscribe(&topic, "g").retry(brisk(1)).start(handler).await.unwrap();
@@ -153,7 +170,9 @@ pub(super) async fn a_handler_can_stop_the_subscription_and_give_its_message_bac
 }
 
 pub(super) async fn later_acks_never_cover_an_unfinished_message_in_a_crash(kit: Kit) {
-    let ((doomed, tap), topic, done) = (kit.tapped().await, kit.topic(), Seen::default());
+    let (doomed, tap) = kit.tapped().await;
+    let topic = kit.topic();
+    let done = Seen::default();
     let note = done.clone();
     let handler = move |delivery: Delivery| {
         note.push(id(&delivery));
@@ -170,7 +189,10 @@ pub(super) async fn later_acks_never_cover_an_unfinished_message_in_a_crash(kit:
 }
 
 pub(super) async fn members_that_come_and_go_under_load_lose_nothing(kit: Kit) {
-    let (mq, topic, all, seen) = (kit.mq().await, kit.topic(), names(0..2000), Seen::default());
+    let mq = kit.mq().await;
+    let topic = kit.topic();
+    let all = names(0..2000);
+    let seen = Seen::default();
     mq.declare(&topic, "g").await.unwrap();
     let come_and_go = async |_| {
         let mq = kit.mq().await;
@@ -196,7 +218,8 @@ pub(super) async fn members_that_come_and_go_under_load_lose_nothing(kit: Kit) {
 }
 
 pub(super) async fn a_broadcast_gives_a_copy_to_each_who_is_connected(kit: Kit) {
-    let (mq, topic) = (kit.mq().await, kit.topic());
+    let mq = kit.mq().await;
+    let topic = kit.topic();
     let (early, first) = listen(mq.broadcast(&topic)).await;
     send(&mq, &topic, [named(0)]).await;
     let (_late, second) = listen(mq.broadcast(&topic)).await;
@@ -210,7 +233,8 @@ pub(super) async fn a_broadcast_gives_a_copy_to_each_who_is_connected(kit: Kit) 
 }
 
 pub(super) async fn a_new_group_can_start_from_the_earliest_message_or_is_refused(kit: Kit) {
-    let (mq, topic) = (kit.mq().await, kit.topic());
+    let mq = kit.mq().await;
+    let topic = kit.topic();
     mq.declare(&topic, "keeper").await.unwrap();
     send(&mq, &topic, names(0..3).iter().map(named)).await;
     let from_earliest = || mq.subscribe(&topic, "g").start_at(Start::Earliest);
@@ -222,7 +246,8 @@ pub(super) async fn a_new_group_can_start_from_the_earliest_message_or_is_refuse
 }
 
 pub(super) async fn priority_reorders_only_unordered_groups_and_only_where_declared(kit: Kit) {
-    let (mq, topic) = (kit.mq().await, kit.topic());
+    let mq = kit.mq().await;
+    let topic = kit.topic();
     mq.declare(&topic, "unordered").await.unwrap();
     mq.declare(&topic, "ordered").ordered(true).await.unwrap();
     send(&mq, &topic, [0, 5, 9, 3].map(|priority| named(priority).with_priority(priority))).await;
@@ -247,7 +272,8 @@ pub(super) async fn a_tag_filter_passes_its_tags_and_acks_the_rest(kit: Kit) {
 }
 
 pub(super) async fn status_counts_a_group_until_it_is_removed(kit: Kit) {
-    let (mq, topic) = (kit.mq().await, kit.topic());
+    let mq = kit.mq().await;
+    let topic = kit.topic();
     refused(mq.status(&topic, "g").await, ErrorKind::NotFound, "declare");
     refused(mq.dead_letters(&topic, "g").list().await, ErrorKind::NotFound, "declare");
     mq.declare(&topic, "g").await.unwrap();

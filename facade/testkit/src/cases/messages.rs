@@ -7,7 +7,8 @@ use super::support::*;
 use crate::{kit::Kit, tap::TappedBackend};
 
 async fn round_trip(kit: &Kit, messages: Vec<QueueMessage>) {
-    let (mq, topic) = (kit.mq().await, kit.topic());
+    let mq = kit.mq().await;
+    let topic = kit.topic();
     mq.declare(&topic, "g").await.unwrap();
     let numbered = |(at, message): (usize, QueueMessage)| message.with_header("number", format!("{at:04}"));
     let sent = send(&mq, &topic, messages.into_iter().enumerate().map(numbered)).await;
@@ -62,7 +63,8 @@ pub(super) async fn awkward_and_reserved_headers_stay_plain_headers(kit: Kit) {
 }
 
 pub(super) async fn every_message_says_when_and_where_it_was_produced(kit: Kit) {
-    let ((mq, _), topic) = (kit.configured("app_id = 'orders'").await, kit.topic());
+    let (mq, _) = kit.configured("app_id = 'orders'").await;
+    let topic = kit.topic();
     mq.declare(&topic, "g").await.unwrap();
     let receipt = mq.publish(&topic, "x").await.unwrap();
     let message = take(kit.mq().await.subscribe(&topic, "g"), 1).await.remove(0);
@@ -72,7 +74,8 @@ pub(super) async fn every_message_says_when_and_where_it_was_produced(kit: Kit) 
 }
 
 pub(super) async fn what_is_too_large_is_refused_and_the_connection_stays_usable(kit: Kit) {
-    let (mq, topic) = (kit.mq().await, kit.topic());
+    let mq = kit.mq().await;
+    let topic = kit.topic();
     let (_subscription, seen) = listen(mq.subscribe(&topic, "g")).await;
     let oversized = QueueMessage::new(vec![0; mq.config().max_payload() + 1]);
     refused(mq.publish(&topic, oversized.clone()).await, ErrorKind::TooLarge, "send a reference");
@@ -89,7 +92,8 @@ pub(super) async fn what_is_too_large_is_refused_and_the_connection_stays_usable
 pub(super) async fn topics_used_at_once_keep_their_own_messages(kit: Kit) {
     let mq = kit.mq().await;
     let use_one = async |number: usize| {
-        let (topic, own) = (kit.topic(), names(number * 50..number * 50 + 50));
+        let topic = kit.topic();
+        let own = names(number * 50..number * 50 + 50);
         let (_subscription, seen) = listen(mq.subscribe(&topic, "g")).await;
         send(&mq, &topic, own.iter().map(unkeyed)).await;
         assert_eq!(set(seen.at_least(50).await), set(own));
@@ -98,8 +102,10 @@ pub(super) async fn topics_used_at_once_keep_their_own_messages(kit: Kit) {
 }
 
 pub(super) async fn names_that_differ_by_a_dot_never_share_messages(kit: Kit) {
-    let (mq, stem) = (kit.mq().await, kit.topic());
-    let (dotted, underscored) = (format!("{stem}.b"), format!("{stem}_b"));
+    let mq = kit.mq().await;
+    let stem = kit.topic();
+    let dotted = format!("{stem}.b");
+    let underscored = format!("{stem}_b");
     mq.declare(&dotted, "g").await.unwrap();
     // Kafka cannot have both, and must say so.
     match mq.declare(&underscored, "g").await {
@@ -111,7 +117,8 @@ pub(super) async fn names_that_differ_by_a_dot_never_share_messages(kit: Kit) {
 }
 
 pub(super) async fn the_longest_names_and_a_trailing_dot_work(kit: Kit) {
-    let (mq, group) = (kit.mq().await, "G".repeat(32));
+    let mq = kit.mq().await;
+    let group = "G".repeat(32);
     let longest = 199 - mq.config().prefix().map_or(0, |prefix| prefix.len() + 1);
     let stem = format!("{:x<longest$}", kit.topic());
     let topics = [format!("{stem}."), format!("{stem}y")];
@@ -127,10 +134,14 @@ pub(super) async fn the_longest_names_and_a_trailing_dot_work(kit: Kit) {
 }
 
 pub(super) async fn many_concurrent_publishes_all_arrive(kit: Kit) {
-    let (mq, topic, all) = (kit.mq().await, kit.topic(), names(0..5000));
+    let mq = kit.mq().await;
+    let topic = kit.topic();
+    let all = names(0..5000);
     let (_subscription, seen) = listen(kit.mq().await.subscribe(&topic, "g").concurrency(4)).await;
     let worker = |share: &[String]| {
-        let (mq, topic, share) = (mq.clone(), topic.clone(), share.to_vec());
+        let mq = mq.clone();
+        let topic = topic.clone();
+        let share = share.to_vec();
         tokio::spawn(async move {
             for name in share {
                 mq.publish(&topic, unkeyed(name)).await.unwrap();
@@ -142,9 +153,11 @@ pub(super) async fn many_concurrent_publishes_all_arrive(kit: Kit) {
 }
 
 pub(super) async fn a_confirmed_message_outlives_its_publisher(kit: Kit) {
-    let (mq, topic) = (kit.mq().await, kit.topic());
+    let mq = kit.mq().await;
+    let topic = kit.topic();
     mq.declare(&topic, "g").await.unwrap();
-    let (target, to) = (kit.clone(), topic.clone());
+    let target = kit.clone();
+    let to = topic.clone();
     // The publisher's runtime ends with the confirmation, and takes anything that is still unsent with it.
     let publisher = tokio::task::spawn_blocking(move || {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
@@ -160,7 +173,8 @@ pub(super) async fn a_confirmed_message_outlives_its_publisher(kit: Kit) {
 }
 
 pub(super) async fn a_shut_down_mq_refuses_work(kit: Kit) {
-    let (mq, topic) = (kit.mq().await, kit.topic());
+    let mq = kit.mq().await;
+    let topic = kit.topic();
     let (subscription, _) = listen(mq.subscribe(&topic, "g")).await;
     mq.health().await.unwrap();
     mq.shutdown().await.unwrap();
@@ -174,7 +188,8 @@ pub(super) async fn a_shut_down_mq_refuses_work(kit: Kit) {
 }
 
 pub(super) async fn without_topic_creation_a_missing_topic_is_an_error(kit: Kit) {
-    let ((strict, _), topic) = (kit.configured("create_topics = false").await, kit.topic());
+    let (strict, _) = kit.configured("create_topics = false").await;
+    let topic = kit.topic();
     refused(strict.publish(&topic, named(0)).await, ErrorKind::NotFound, "create_topics");
     kit.mq().await.declare(&topic, "g").await.unwrap();
     send(&strict, &topic, [named(1)]).await;

@@ -83,24 +83,24 @@ macro_rules! with_cases {
                 an_expired_message_reaches_no_handler,
                 expiry_is_checked_before_every_attempt [Order],
             }
-            calls [Calls, Streams, Broadcast] {
+            calls [Calls, Broadcast] {
                 the_very_first_call_of_a_new_client_is_answered,
                 a_handlers_failure_reaches_the_caller_with_its_code_and_text,
                 the_deadline_reaches_the_handler_and_cancels_it,
-                a_request_waits_for_an_absent_server_and_a_timeout_says_that_none_answered,
+                a_request_waits_for_an_absent_server_and_a_timeout_says_that_none_answered [Streams],
                 dropping_calls_cancels_them_on_saturated_and_newly_joined_servers,
-                a_stop_that_overtakes_its_request_keeps_it_from_running,
-                a_server_that_missed_the_stop_is_told_again,
+                a_stop_that_overtakes_its_request_keeps_it_from_running [Streams],
+                a_server_that_missed_the_stop_is_told_again [Streams],
                 a_request_that_is_delivered_twice_runs_once,
-                an_idempotent_call_survives_the_crash_of_its_server,
-                calls_in_flight_are_limited_at_both_ends,
+                an_idempotent_call_survives_the_crash_of_its_server [Streams],
+                calls_in_flight_are_limited_at_both_ends [Streams],
                 ten_thousand_calls_of_which_half_time_out_leave_nothing_behind,
                 a_shutdown_ends_calls_and_removes_the_inbox_and_late_replies_harm_nothing,
                 an_undecodable_request_or_reply_harms_no_other_call,
                 a_server_can_refuse_to_reply_anywhere_but_to_an_inbox,
                 nested_calls_on_one_topic_do_not_deadlock,
-                local_messages_get_their_id_and_their_failure_written_back,
-                asking_a_server_for_the_wrong_shape_fails_with_110212,
+                local_messages_get_their_id_and_their_failure_written_back [Streams],
+                asking_a_server_for_the_wrong_shape_fails_with_110212 [Streams],
             }
             streams [Calls, Streams, Broadcast] {
                 a_stream_arrives_whole_in_order_and_pipelined,

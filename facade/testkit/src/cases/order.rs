@@ -15,7 +15,8 @@ const ONE_MEMBER_A_KEY: &str =
 fn first_handlings(ids: &[String]) -> BTreeMap<&str, Vec<usize>> {
     let mut by_key: BTreeMap<_, Vec<_>> = BTreeMap::new();
     for (key, number) in ids.iter().filter_map(|id| id.split_once('/')) {
-        let (numbers, number) = (by_key.entry(key).or_default(), number.parse().unwrap());
+        let numbers = by_key.entry(key).or_default();
+        let number = number.parse().unwrap();
         if !numbers.contains(&number) {
             numbers.push(number);
         }
@@ -51,7 +52,9 @@ async fn member(
 }
 
 pub(super) async fn a_failing_message_holds_up_its_own_key_and_no_other(kit: Kit) {
-    let (mq, topic, begun) = (kit.mq().await, kit.topic(), Seen::default());
+    let mq = kit.mq().await;
+    let topic = kit.topic();
+    let begun = Seen::default();
     let note = begun.clone();
     let handler = move |delivery: Delivery| {
         note.push(id(&delivery));
@@ -67,7 +70,9 @@ pub(super) async fn a_failing_message_holds_up_its_own_key_and_no_other(kit: Kit
 }
 
 pub(super) async fn keys_keep_their_order_while_members_retry_join_and_leave(kit: Kit) {
-    let (mq, topic, handled) = (kit.mq().await, kit.topic(), Seen::default());
+    let mq = kit.mq().await;
+    let topic = kit.topic();
+    let handled = Seen::default();
     let flaky = |delivery: &Delivery| match (delivery.message().flag() % 7, delivery.attempt()) {
         (0, 1 | 2) | (1, 1) => Err("again".into()),
         _ => Ok(()),
@@ -93,7 +98,10 @@ pub(super) async fn keys_keep_their_order_while_members_retry_join_and_leave(kit
 }
 
 pub(super) async fn a_member_that_joins_during_a_retry_does_not_overtake_it(kit: Kit) {
-    let (mq, topic, failed, handled) = (kit.mq().await, kit.topic(), Seen::default(), Seen::default());
+    let mq = kit.mq().await;
+    let topic = kit.topic();
+    let failed = Seen::default();
+    let handled = Seen::default();
     let note = failed.clone();
     let failing = move |delivery: Delivery| {
         note.push(id(&delivery));
@@ -114,7 +122,9 @@ pub(super) async fn a_member_that_joins_during_a_retry_does_not_overtake_it(kit:
 
 /// Its expectations name no backend, so all that pass it give the same handled set, order and dead letters.
 pub(super) async fn failures_delays_expiry_and_keys_together_give_one_outcome(kit: Kit) {
-    let (mq, topic, handled) = (kit.mq().await, kit.topic(), Seen::default());
+    let mq = kit.mq().await;
+    let topic = kit.topic();
+    let handled = Seen::default();
     let judge = |delivery: &Delivery| match (delivery.message().flag() % 10, delivery.attempt()) {
         (1, 1 | 2) => Err("flaky".into()),
         (4, _) => Err(HandlerError::new("always").with_code(7)),

@@ -8,7 +8,7 @@ use std::{
     },
 };
 
-use anymq::{Chunks, Error, HandlerError, HandlerResult, Mq, Request, Serve, Server};
+use anymq::{Chunks, Error, Feature, HandlerError, HandlerResult, Mq, Request, Serve, Server};
 use futures::{StreamExt, stream};
 use serde_json::{Value, json};
 
@@ -28,28 +28,33 @@ impl Log {
     /// An invoke echoes its payload. A stream counts up to `count`, with `pause_ms` before each chunk. Either then does
     /// what `then` says, if anything.
     pub(super) fn serve(&self, mq: &Mq, topic: &str) -> Serve {
-        let (invoking, streaming, max_payload) = (self.clone(), self.clone(), mq.config().max_payload());
-        mq.serve(topic)
-            .drain_timeout(SECOND / 10)
-            .on_invoke(move |request: Request<Value>| {
-                invoking.clone().end(request.into_payload(), max_payload)
-            })
-            .on_stream(move |request: Request<Value>| {
-                let (log, order) = (streaming.clone(), request.into_payload());
-                let (made, pause) = (log.chunks.clone(), order["pause_ms"].as_u64());
-                let chunks = stream::iter(0..order["count"].as_u64().unwrap_or(0)).then(move |number| {
-                    made.fetch_add(1, Ordering::Relaxed);
-                    async move {
-                        if let Some(pause) = pause {
-                            tokio::time::sleep(std::time::Duration::from_millis(pause)).await;
-                        }
-                        Ok(json!(number))
+        let invoking = self.clone();
+        let streaming = self.clone();
+        let max_payload = mq.config().max_payload();
+        let serve = mq.serve(topic).drain_timeout(SECOND / 10).on_invoke(move |request: Request<Value>| {
+            invoking.clone().end(request.into_payload(), max_payload)
+        });
+        if !mq.capabilities().has(Feature::Streams) {
+            return serve;
+        }
+        serve.on_stream(move |request: Request<Value>| {
+            let log = streaming.clone();
+            let order = request.into_payload();
+            let made = log.chunks.clone();
+            let pause = order["pause_ms"].as_u64();
+            let chunks = stream::iter(0..order["count"].as_u64().unwrap_or(0)).then(move |number| {
+                made.fetch_add(1, Ordering::Relaxed);
+                async move {
+                    if let Some(pause) = pause {
+                        tokio::time::sleep(std::time::Duration::from_millis(pause)).await;
                     }
-                });
-                let end = stream::iter(order.get("then").map(|_| order.clone()))
-                    .then(move |order| log.clone().end(order, max_payload));
-                async { Ok(chunks.chain(end)) }
-            })
+                    Ok(json!(number))
+                }
+            });
+            let end = stream::iter(order.get("then").map(|_| order.clone()))
+                .then(move |order| log.clone().end(order, max_payload));
+            async { Ok(chunks.chain(end)) }
+        })
     }
 
     pub(super) async fn start(mq: &Mq, topic: &str) -> (Server, Self) {

@@ -18,8 +18,10 @@ fn seq(message: &QueueMessage) -> u64 {
 }
 
 pub(super) async fn a_stream_arrives_whole_in_order_and_pipelined(kit: Kit) {
-    let (mq, (serving, tap), topic, batches) =
-        (kit.mq().await, kit.tapped().await, kit.topic(), Seen::default());
+    let mq = kit.mq().await;
+    let (serving, tap) = kit.tapped().await;
+    let topic = kit.topic();
+    let batches = Seen::default();
     let _server = Log::start(&serving, &topic).await;
     let note = batches.clone();
     tap.tamper(TopicKind::Inbox, move |batch| Ok(batch).inspect(|batch| note.push(batch.len())));
@@ -31,7 +33,8 @@ pub(super) async fn a_stream_arrives_whole_in_order_and_pipelined(kit: Kit) {
 }
 
 pub(super) async fn a_failure_in_mid_stream_comes_after_the_chunks_before_it(kit: Kit) {
-    let (mq, topic) = (kit.mq().await, kit.topic());
+    let mq = kit.mq().await;
+    let topic = kit.topic();
     let _server = Log::start(&mq, &topic).await;
     for (then, code, text) in FAILURES {
         let (chunks, end) =
@@ -41,7 +44,8 @@ pub(super) async fn a_failure_in_mid_stream_comes_after_the_chunks_before_it(kit
 }
 
 pub(super) async fn the_timeout_of_a_stream_is_for_each_chunk(kit: Kit) {
-    let (mq, topic) = (kit.mq().await, kit.topic());
+    let mq = kit.mq().await;
+    let topic = kit.topic();
     let (_server, log) = Log::start(&mq, &topic).await;
     mq.remote(&topic).invoke::<u32>(1).await.unwrap();
     let steady = || mq.remote(&topic).stream(json!({"count": 25, "pause_ms": 200})).timeout(4 * SECOND);
@@ -59,7 +63,8 @@ pub(super) async fn the_timeout_of_a_stream_is_for_each_chunk(kit: Kit) {
 }
 
 pub(super) async fn a_slow_reader_holds_back_its_own_stream_and_no_other_call(kit: Kit) {
-    let (mq, topic) = (kit.mq().await, kit.topic());
+    let mq = kit.mq().await;
+    let topic = kit.topic();
     let (_server, log) = Log::start(&kit.mq().await, &topic).await;
     let made = || log.chunks.load(Ordering::Relaxed);
     let mut chunks = mq.remote(&topic).stream::<u64>(json!({"count": 1_000_000})).await.unwrap();
@@ -73,7 +78,8 @@ pub(super) async fn a_slow_reader_holds_back_its_own_stream_and_no_other_call(ki
 }
 
 pub(super) async fn a_small_stream_buffer_narrows_the_window(kit: Kit) {
-    let ((mq, _), topic) = (kit.configured("limits.stream_buffer = '16kB'").await, kit.topic());
+    let (mq, _) = kit.configured("limits.stream_buffer = '16kB'").await;
+    let topic = kit.topic();
     let (_server, log) = Log::start(&kit.mq().await, &topic).await;
     let made = || log.chunks.load(Ordering::Relaxed);
     let chunks = mq.remote(&topic).stream(json!({"count": 100})).await.unwrap();
@@ -85,7 +91,10 @@ pub(super) async fn a_small_stream_buffer_narrows_the_window(kit: Kit) {
 }
 
 pub(super) async fn a_second_run_that_repeats_chunks_is_not_idle(kit: Kit) {
-    let (mq, (doomed, tap), topic, log) = (kit.mq().await, kit.tapped().await, kit.topic(), Log::default());
+    let mq = kit.mq().await;
+    let (doomed, tap) = kit.tapped().await;
+    let topic = kit.topic();
+    let log = Log::default();
     let _doomed = log.serve(&doomed, &topic).idempotent(true).start().await.unwrap();
     let opening = mq.remote(&topic).stream::<u64>(json!({"count": 50, "then": "hang"})).timeout(8 * SECOND);
     let mut chunks = opening.await.unwrap();
@@ -107,7 +116,8 @@ pub(super) async fn a_second_run_that_repeats_chunks_is_not_idle(kit: Kit) {
 }
 
 pub(super) async fn a_lost_credit_is_sent_again(kit: Kit) {
-    let ((mq, tap), topic) = (kit.tapped().await, kit.topic());
+    let (mq, tap) = kit.tapped().await;
+    let topic = kit.topic();
     let _server = Log::start(&kit.mq().await, &topic).await;
     tap.tamper(TopicKind::Control, |_| Ok(Vec::new()));
     let mut chunks = mq.remote(&topic).stream::<u64>(json!({"count": 2100})).await.unwrap();
@@ -117,7 +127,8 @@ pub(super) async fn a_lost_credit_is_sent_again(kit: Kit) {
 }
 
 pub(super) async fn dropping_a_stream_cancels_its_handler(kit: Kit) {
-    let (mq, topic) = (kit.mq().await, kit.topic());
+    let mq = kit.mq().await;
+    let topic = kit.topic();
     let (_server, log) = Log::start(&kit.mq().await, &topic).await;
     let mut chunks =
         mq.remote(&topic).stream::<u64>(json!({"count": 1, "then": "hang", "name": "s"})).await.unwrap();
@@ -130,7 +141,9 @@ pub(super) async fn dropping_a_stream_cancels_its_handler(kit: Kit) {
 }
 
 pub(super) async fn duplicated_and_reordered_chunks_are_mended_and_a_gap_is_an_error(kit: Kit) {
-    let (mq, (serving, tap), topic) = (kit.mq().await, kit.tapped().await, kit.topic());
+    let mq = kit.mq().await;
+    let (serving, tap) = kit.tapped().await;
+    let topic = kit.topic();
     let _server = Log::start(&serving, &topic).await;
     let mut held = Vec::new();
     tap.tamper(TopicKind::Inbox, move |batch| {
@@ -153,7 +166,8 @@ pub(super) async fn duplicated_and_reordered_chunks_are_mended_and_a_gap_is_an_e
 }
 
 pub(super) async fn a_server_that_dies_or_shuts_down_gives_an_error_and_no_short_success(kit: Kit) {
-    let (mq, topic) = (kit.mq().await, kit.topic());
+    let mq = kit.mq().await;
+    let topic = kit.topic();
     let begin = async || {
         let (serving, tap) = kit.tapped().await;
         let (server, _) = Log::start(&serving, &topic).await;

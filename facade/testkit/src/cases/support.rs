@@ -90,7 +90,8 @@ pub(super) async fn take(subscribe: Subscribe, count: usize) -> Vec<QueueMessage
 
 /// Waits until all these ids are among those seen, in any order and any number of times.
 pub(super) async fn all_of(seen: &Seen<String>, wanted: &[String]) {
-    let (mut missing, mut checked) = (set(wanted.iter().cloned()), 0);
+    let mut missing = set(wanted.iter().cloned());
+    let mut checked = 0;
     let nothing_missing = |ids: &[String]| {
         ids[std::mem::replace(&mut checked, ids.len())..].iter().for_each(|id| _ = missing.remove(id));
         missing.is_empty()

@@ -24,7 +24,8 @@ async fn with_delays(kit: &Kit) -> Option<Mq> {
 
 pub(super) async fn a_delayed_message_is_never_early(kit: Kit) {
     let Some(mq) = with_delays(&kit).await else { return };
-    let (topic, seen) = (kit.topic(), Seen::default());
+    let topic = kit.topic();
+    let seen = Seen::default();
     let when = |delivery: &Delivery| (id(delivery).parse().unwrap(), Instant::now());
     let _group = mq.subscribe(&topic, "g").ordered(true).start(noting(&seen, when)).await.unwrap();
     let _watcher = mq.broadcast(&topic).start(noting(&seen, when)).await.unwrap();
@@ -40,7 +41,8 @@ pub(super) async fn a_delayed_message_is_never_early(kit: Kit) {
 
 pub(super) async fn long_delays_wait_on_the_broker_and_block_nothing(kit: Kit) {
     let Some(publisher) = with_delays(&kit).await else { return };
-    let ((mq, tap), topic) = (kit.tapped().await, kit.topic());
+    let (mq, tap) = kit.tapped().await;
+    let topic = kit.topic();
     let (_subscription, seen) = listen(mq.subscribe(&topic, "g").ordered(true).prefetch(10)).await;
     let far = names(0..2000).into_iter().map(|name| named(name).with_delay(HOUR));
     let farther = [named("longest").with_delay(MAX_DELAY), named("level").with_delay_level(18)];
@@ -74,7 +76,8 @@ pub(super) async fn a_delayed_message_outlives_its_publisher_and_its_consumer(ki
 }
 
 pub(super) async fn an_expired_message_reaches_no_handler(kit: Kit) {
-    let (mq, topic) = (kit.mq().await, kit.topic());
+    let mq = kit.mq().await;
+    let topic = kit.topic();
     mq.declare(&topic, "g").await.unwrap();
     mq.declare(&topic, "dropping").await.unwrap();
     send(&mq, &topic, [named("lasting").with_ttl(HOUR), named("brief").with_ttl(SECOND / 10), named("last")])

@@ -79,7 +79,7 @@ impl SignalSender<'_> {
             Signal::Stop(call) => {
                 let stop = self.stop_message(&call.id, call.dialect.server_id());
                 put(call.topic.control(), stop.clone());
-                // Servers that are not anymq's read no control topic. Here the STOP may wait behind requests.
+                // openJiuwen's servers read no control topic. Here the STOP may wait behind requests.
                 put(call.topic.clone(), stop);
             }
             Signal::StopAgain(accepted) => {

@@ -9,7 +9,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use crate::calls::{chain::MAX_DEPTH, envelope::DmqMessage};
 
-/// How the wire format's own callers name their inboxes, after any prefix.
+/// How openJiuwen names its inboxes, after any prefix. Its callers may call any server, so this is no matter of dialect.
 const RUNNER_INBOX: &str = "openjiuwen.reply.runner.";
 
 pub(super) struct Admission {

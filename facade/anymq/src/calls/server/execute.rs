@@ -2,7 +2,10 @@
 
 use std::time::Duration;
 
-use tokio::{sync::OwnedSemaphorePermit, time::Instant};
+use tokio::{
+    sync::{OwnedSemaphorePermit, watch},
+    time::Instant,
+};
 
 use super::{
     replier::Replier,
@@ -11,7 +14,7 @@ use super::{
     table::{Controls, Entry},
 };
 use crate::{
-    calls::envelope::DmqMessage,
+    calls::{envelope::DmqMessage, flow::CREDIT_TIMEOUT},
     consumer::AckHandle,
     time::{after, outage_backoff},
 };
@@ -73,7 +76,7 @@ pub(super) async fn execute(server: &ServerState, incoming: Box<Incoming>, unack
 /// Runs an idempotent call, and again whenever an outage keeps its reply from being sent. There is no nack, so nobody else
 /// would run it while this server holds the request.
 ///
-/// It is false if the call is left to the broker: the request was taken back, or the server's drain cut it off.
+/// It is false if the call is left to the broker: the request was taken back, or the server drains.
 async fn run_until_over(
     server: &ServerState,
     incoming: Box<Incoming>,
@@ -82,17 +85,29 @@ async fn run_until_over(
     unacked: &Unacked,
 ) -> bool {
     let mut backoff = outage_backoff();
+    let has_flow_control =
+        incoming.request.extension.as_ref().is_some_and(|extension| extension.window.is_some());
+    let mut credits = controls.credits.as_ref().filter(|_| has_flow_control).map(watch::Sender::subscribe);
+    let mut last_credit = Instant::now();
     loop {
         match run_once(server, incoming.clone(), controls, deadline).await {
             Outcome::Over => return true,
             Outcome::CutOff => return false,
             Outcome::ReplyLost => {}
         }
-        if server.abort.run_until_cancelled(backoff.wait()).await.is_none() || unacked.is_revoked() {
+        if server.stop.run_until_cancelled(backoff.wait()).await.is_none() || unacked.is_revoked() {
             return false;
         }
         if deadline.is_some_and(|deadline| deadline <= Instant::now()) {
             return true;
+        }
+        // A run may end before it can notice that the reader of its stream has died.
+        if let Some(credits) = &mut credits {
+            if credits.borrow_and_update().has_changed() {
+                last_credit = Instant::now();
+            } else if last_credit.elapsed() >= CREDIT_TIMEOUT {
+                return true;
+            }
         }
     }
 }

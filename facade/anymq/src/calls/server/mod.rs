@@ -14,10 +14,10 @@
 //! - A server holds at most its prefetch of unacked requests, and runs at most `concurrency` at each depth of nesting.
 //! - Requests start in the order in which they came. A broker that stores offsets would deliver one again that was acked
 //!   ahead of its turn.
-//! - An id runs once at a time, and not again once it is over: answered, cancelled or overdue.
+//! - On one server an id runs once at a time, and not again once it is answered or cancelled, as far back as `table` remembers.
 //! - A request is acked just before its handler starts, and so runs at most once. An idempotent server acks only when the
 //!   call is over, and runs it again if its reply cannot be sent.
-//! - Cancellations, credits and nested requests never wait behind requests, and are read until the drain has ended.
+//! - What comes on the control topic never waits behind requests, and is read until the drain has ended.
 
 mod admission;
 mod execute;

@@ -47,9 +47,10 @@ impl Receiver {
         mut control: ReconnectingConsumer,
     ) -> Result<()> {
         let server = &self.server;
-        let stop = registration.stop_token();
+        let stop = &server.stop;
         let serving = async {
             let received = stop.run_until_cancelled(self.receive_requests(&mut requests)).await.transpose();
+            requests.begin_drain();
             server.admission.close_to_new_calls();
             self.tasks.close();
             let drained = registration.drain(server.options.drain_timeout, self.tasks.wait()).await;
@@ -143,7 +144,7 @@ impl Receiver {
         });
     }
 
-    /// Handles a signal on the request topic. Callers that are not anymq's send a STOP only there, where it may reach the
+    /// Handles a signal on the request topic. openJiuwen's callers send a STOP only there, where it may reach the
     /// wrong server, so that one is passed on to all.
     fn forward_signal(&self, signal: DmqMessage, unacked: Unacked) {
         let server = self.server.clone();

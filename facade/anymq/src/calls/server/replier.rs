@@ -22,7 +22,7 @@ pub(super) struct Replier<'a> {
 
 impl<'a> Replier<'a> {
     pub(super) fn new(server: &'a ServerState, inbox: Topic, request: &DmqMessage) -> Self {
-        // Some callers drop a reply that is not from the name they asked for.
+        // openJiuwen's callers drop a reply that is not from the name they asked for.
         let sender = if request.receiver_id.is_empty() {
             server.options.dialect.server_id()
         } else {

@@ -115,7 +115,10 @@ impl Serve {
         let registration = cx.services.register(&name, &spec).await?;
         // The control topic comes first, so that no cancellation of an admitted call is missed.
         let control = ReconnectingConsumer::open(&cx, GroupSpec::broadcast(topic.control())).await?;
-        let receiver = Receiver::new(ServerState::new(cx.clone(), topic, options), spec.prefetch());
+        let receiver = Receiver::new(
+            ServerState::new(cx.clone(), topic, options, registration.stop_token()),
+            spec.prefetch(),
+        );
         let requests = ReconnectingConsumer::open(&cx, spec).await?;
         Ok(Server(registration.spawn(|registration| receiver.run(registration, requests, control))))
     }

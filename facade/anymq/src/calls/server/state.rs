@@ -35,12 +35,14 @@ pub(super) struct ServerState {
     pub(super) options: Options,
     pub(super) admission: Admission,
     pub(super) calls: CallTable,
+    /// Cancelled to start the drain.
+    pub(super) stop: CancellationToken,
     /// Cancelled when the drain can give running calls no more time.
     pub(super) abort: CancellationToken,
 }
 
 impl ServerState {
-    pub(super) fn new(cx: Arc<Context>, topic: Topic, options: Options) -> Self {
+    pub(super) fn new(cx: Arc<Context>, topic: Topic, options: Options, stop: CancellationToken) -> Self {
         Self {
             cx,
             hop: Hop::new(&topic),
@@ -48,6 +50,7 @@ impl ServerState {
             topic,
             options,
             calls: CallTable::default(),
+            stop,
             abort: CancellationToken::new(),
         }
     }

@@ -1,6 +1,7 @@
 //! Which of the messages that a subscription holds may be attempted next. It is plain state, without I/O or waiting.
 //!
-//! A job is in exactly one of these states, from [`add`](Scheduler::add) until [`finish`](Scheduler::finish):
+//! A job is in exactly one of these states, from [`add`](Scheduler::add) until [`finish`](Scheduler::finish) or
+//! [`abandon`](Scheduler::abandon):
 //!
 //! | State | Where it is | It leaves by |
 //! |---|---|---|
