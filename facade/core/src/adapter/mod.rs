@@ -9,6 +9,7 @@
 //! | Tell a live reply inbox from an abandoned one | [`heartbeat`] |
 //! | Try again, or finish a request that the engine gave up | [`Backoff`], [`run_to_completion`] |
 //! | Treat a missing topic or group as `None` | [`OptionalExt`] |
+//! | Turn a RocketMQ delay level into a duration | [`delay_of_level`] |
 //! | Read what other producers compressed | `compression`, with the Cargo feature of that name |
 //! | Turn the `tls` table into a client's settings | `rustls_config`, with the Cargo feature `rustls-0-23` |
 //!

@@ -1,4 +1,4 @@
-//! Every released key of `mq.toml` is accepted, and is read.
+//! Every released key of `mq.toml` is accepted, and is parsed.
 
 use std::fs;
 

@@ -11,6 +11,7 @@ mod programs;
 mod sessions;
 mod site;
 mod upgrade;
+mod values;
 
 // No lint may ask for a change to these, and rustfmt does not follow `include!`.
 #[allow(warnings, clippy::all)]

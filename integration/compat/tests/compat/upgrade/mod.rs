@@ -4,29 +4,39 @@ mod fleet;
 mod mixed;
 mod stored;
 
+use self::fleet::Fleet;
+use crate::site::Version::{Released, Today};
+
+/// Makes a module of four tests from each name and function.
 macro_rules! on_each_broker {
-    ($($module:ident::$case:ident,)*) => {$(
-        mod $case {
-            on_each_broker!(@tests $module::$case: pulsar amqp rocketmq kafka);
+    ($($name:ident: $case:expr,)*) => {$(
+        mod $name {
+            use super::*;
+
+            on_each_broker!(@tests $case; pulsar amqp rocketmq kafka);
         }
     )*};
-    (@tests $module:ident::$case:ident: $($backend:ident)*) => {$(
+    (@tests $case:expr; $($backend:ident)*) => {$(
         #[test]
         #[ignore = "integration/soak runs it, with the released command"]
         fn $backend() {
-            super::$module::$case(&super::fleet::Fleet::new(stringify!($backend)));
+            let case: fn(&Fleet) = $case;
+            case(&Fleet::new(stringify!($backend)));
         }
     )*};
 }
 
 on_each_broker! {
-    stored::waiting_messages_open_whole,
-    stored::delayed_messages_open_whole_and_not_early,
-    stored::dead_letters_are_listed_purged_and_redriven,
-    stored::a_group_goes_on_from_its_position,
-    stored::an_ordered_group_keeps_its_setting_position_and_order,
-    mixed::old_and_new_share_a_group,
-    mixed::old_and_new_share_an_ordered_group,
-    mixed::old_calls_new,
-    mixed::new_calls_old,
+    old_messages_open_whole: |fleet| stored::waiting_messages_open_whole(fleet, Released, Today),
+    new_messages_open_whole: |fleet| stored::waiting_messages_open_whole(fleet, Today, Released),
+    old_delays_are_kept: |fleet| stored::delayed_messages_open_whole_and_not_early(fleet, Released, Today),
+    new_delays_are_kept: |fleet| stored::delayed_messages_open_whole_and_not_early(fleet, Today, Released),
+    old_dead_letters_are_redriven: |fleet| stored::dead_letters_are_listed_purged_and_redriven(fleet, Released, Today),
+    new_dead_letters_are_redriven: |fleet| stored::dead_letters_are_listed_purged_and_redriven(fleet, Today, Released),
+    a_group_goes_on_from_its_position: stored::a_group_goes_on_from_its_position,
+    an_ordered_group_keeps_its_order: stored::an_ordered_group_keeps_its_setting_position_and_order,
+    old_and_new_share_a_group: mixed::old_and_new_share_a_group,
+    old_and_new_share_an_ordered_group: mixed::old_and_new_share_an_ordered_group,
+    old_calls_new: mixed::old_calls_new,
+    new_calls_old: mixed::new_calls_old,
 }

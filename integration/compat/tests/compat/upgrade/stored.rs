@@ -1,6 +1,6 @@
-//! What the release stored, read by today's command.
+//! What one version stored, read by the other: after an upgrade, and after a rollback.
 //!
-//! The release reads the same messages through the group `reference`, which shows what it filled in when it published.
+//! The writer reads the same messages through the group `reference`, which shows what it filled in when it published.
 
 use serde_json::{Value, json};
 
@@ -52,35 +52,35 @@ fn assert_whole(expected: &[Value], found: &[Value], apart_from: &[&str]) {
     }
 }
 
-pub(super) fn waiting_messages_open_whole(fleet: &Fleet) {
+pub(super) fn waiting_messages_open_whole(fleet: &Fleet, writer: Version, reader: Version) {
     let sent = samples();
-    fleet.site.run(Released, "anymq declare t g && anymq declare t reference");
-    fleet.publish(Released, &sent);
+    fleet.site.run(writer, "anymq declare t g && anymq declare t reference");
+    fleet.publish(writer, &sent);
 
-    fleet.await_counts(Today, "g", sent.len() as u64, 0);
-    let found = consume(fleet, Today, "g", sent.len());
+    fleet.await_counts(reader, "g", sent.len() as u64, 0);
+    let found = consume(fleet, reader, "g", sent.len());
     assert_whole(&sent, &found, &[]);
-    assert_whole(&consume(fleet, Released, "reference", sent.len()), &found, &[]);
+    assert_whole(&consume(fleet, writer, "reference", sent.len()), &found, &[]);
     fleet.remove(&["g", "reference"]);
 }
 
-pub(super) fn delayed_messages_open_whole_and_not_early(fleet: &Fleet) {
+pub(super) fn delayed_messages_open_whole_and_not_early(fleet: &Fleet, writer: Version, reader: Version) {
     let mut sent = samples();
     // Long enough to pass through several tiers, on the brokers that have them.
     for message in &mut sent[1..] {
         message["delay_ms"] = 13_000.into();
     }
     sent[0]["delay_level"] = 3.into();
-    fleet.site.run(Released, "anymq declare t g && anymq declare t reference && anymq declare t timed");
-    fleet.publish(Released, &sent);
+    fleet.site.run(writer, "anymq declare t g && anymq declare t reference && anymq declare t timed");
+    fleet.publish(writer, &sent);
 
-    // On Kafka consumers move delayed messages on, so no released one may run before all have arrived.
+    // On Kafka consumers move delayed messages on, so none of the writer's version may run before all have arrived.
     let stamp = r#"echo "$ANYMQ_MESSAGE_ID $(date +%s%3N)""#;
     let line = format!("exec anymq consume t --group timed --count {} --exec '{stamp}'", sent.len());
-    let arrivals = fleet.site.run(Today, &line);
-    let found = consume(fleet, Today, "g", sent.len());
+    let arrivals = fleet.site.run(reader, &line);
+    let found = consume(fleet, reader, "g", sent.len());
     assert_whole(&sent, &found, &["delay_ms"]);
-    assert_whole(&consume(fleet, Released, "reference", sent.len()), &found, &[]);
+    assert_whole(&consume(fleet, writer, "reference", sent.len()), &found, &[]);
     for message in found {
         let id = format!("{} ", message["message_id"].as_str().unwrap());
         let arrived: u64 = arrivals.lines().find_map(|line| line.strip_prefix(&id)).unwrap().parse().unwrap();
@@ -89,29 +89,29 @@ pub(super) fn delayed_messages_open_whole_and_not_early(fleet: &Fleet) {
     fleet.remove(&["g", "reference", "timed"]);
 }
 
-pub(super) fn dead_letters_are_listed_purged_and_redriven(fleet: &Fleet) {
+pub(super) fn dead_letters_are_listed_purged_and_redriven(fleet: &Fleet, writer: Version, reader: Version) {
     let sent = samples();
-    fleet.site.run(Released, "anymq declare t g");
-    fleet.publish(Released, &sent);
+    fleet.site.run(writer, "anymq declare t g");
+    fleet.publish(writer, &sent);
     let fail = "--attempts 2 --backoff 1ms --exec 'echo declined >&2; exit 3'";
-    fleet.site.run(Released, &format!("exec anymq consume t --group g --count {} {fail}", sent.len()));
-    // The release removes one too, so that the letters do not start where they first did.
-    assert_eq!(fleet.json(Released, "anymq dlq purge t g --id absent --json")[0]["purged"], 1);
-    let reference = fleet.json(Released, "anymq dlq list t g --json");
+    fleet.site.run(writer, &format!("exec anymq consume t --group g --count {} {fail}", sent.len()));
+    // The writer removes one too, so that the letters do not start where they first did.
+    assert_eq!(fleet.json(writer, "anymq dlq purge t g --id absent --json")[0]["purged"], 1);
+    let reference = fleet.json(writer, "anymq dlq list t g --json");
 
-    fleet.await_counts(Today, "g", 0, sent.len() as u64 - 1);
-    let letters = fleet.json(Today, "anymq dlq list t g --json");
+    fleet.await_counts(reader, "g", 0, sent.len() as u64 - 1);
+    let letters = fleet.json(reader, "anymq dlq list t g --json");
     assert_whole(&reference, &letters, &[]);
     for letter in &letters {
         assert!(letter["error_msg"].as_str().unwrap().contains("declined"), "{}", letter["error_msg"]);
         assert_eq!(letter["origin"]["attempts"], 2);
     }
-    assert_eq!(fleet.json(Today, "anymq dlq purge t g --id binary --json")[0]["purged"], 1);
+    assert_eq!(fleet.json(reader, "anymq dlq purge t g --id binary --json")[0]["purged"], 1);
     let rest = &sent[2..];
-    assert_eq!(fleet.json(Today, "anymq dlq redrive t g --json")[0]["redriven"], rest.len());
+    assert_eq!(fleet.json(reader, "anymq dlq redrive t g --json")[0]["redriven"], rest.len());
     let reset_by_failure = ["error_code", "error_msg", "expires_at_ms", "persistent"];
-    assert_whole(rest, &consume(fleet, Today, "g", rest.len()), &reset_by_failure);
-    fleet.await_counts(Released, "g", 0, 0);
+    assert_whole(rest, &consume(fleet, reader, "g", rest.len()), &reset_by_failure);
+    fleet.await_counts(writer, "g", 0, 0);
     fleet.remove(&["g"]);
 }
 
