@@ -11,7 +11,7 @@ pub trait OptionalExt<T>: sealed::Sealed {
 mod sealed {
     pub trait Sealed {}
 
-    impl<T> Sealed for super::Result<T> {}
+    impl<T> Sealed for crate::error::Result<T> {}
 }
 
 impl<T> OptionalExt<T> for Result<T> {
