@@ -52,7 +52,7 @@ pub(crate) struct Extension {
     pub(crate) run: Option<u32>,
 }
 
-/// A request or a reply on the wire: a JSON object inside a [`QueueMessage`].
+/// A request or a reply on the wire: a JSON object inside a [`QueueMessage`](crate::QueueMessage).
 ///
 /// [`MqRemoteClient`](crate::MqRemoteClient) and servers make and read these; use the type itself to watch or bridge
 /// their traffic. It is written as openJiuwen's Python package writes it. Java's `class`/`body` spelling is read too.
