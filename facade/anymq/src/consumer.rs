@@ -155,6 +155,21 @@ impl ReconnectingConsumer {
         closing.clone().await
     }
 
+    /// Gives back what is not acked, and is no member until [`rejoin`](Self::rejoin).
+    pub(crate) async fn leave(&mut self) {
+        tracing::info!(source = %self.spec, "leaving the group until attempts may start again");
+        if let Err(error) = self.close_current().await {
+            tracing::warn!(source = %self.spec, %error, "the last acks are unconfirmed, so their messages may come again");
+        }
+    }
+
+    /// Subscribes again, for as long as it takes. An error is final.
+    pub(crate) async fn rejoin(&mut self) -> Result<()> {
+        let cx = self.cx.clone();
+        let _unhealthy = cx.services.begin_reconnect();
+        self.keep_subscribing().await
+    }
+
     async fn reconnect(&mut self, cause: &Error) -> Result<()> {
         tracing::warn!(source = %self.spec, %cause, "lost the broker; subscribing again");
         let cx = self.cx.clone();
@@ -162,9 +177,13 @@ impl ReconnectingConsumer {
         let _counted = cx.telemetry.begin_reconnect();
         // What this fails to ack is delivered again. Only a close before then has to report it.
         _ = self.close_current().await;
+        self.keep_subscribing().await
+    }
+
+    async fn keep_subscribing(&mut self) -> Result<()> {
         loop {
             self.backoff.get_or_insert_with(outage_backoff).wait().await;
-            match timeout(cx.config().timeouts().admin.get(), self.subscribe_again()).await {
+            match timeout(self.cx.config().timeouts().admin.get(), self.subscribe_again()).await {
                 Ok(Ok(consumer)) => {
                     tracing::info!(source = %self.spec, "subscribed again");
                     self.current = Generation::new(consumer, self.current.missed_an_ack.clone());

@@ -9,6 +9,7 @@ use crate::{
     middleware::Stack,
     publish::{Identity, Publisher},
     service::Services,
+    stall::Stalls,
     telemetry::Telemetry,
 };
 
@@ -17,6 +18,7 @@ pub(crate) struct Context {
     pub(crate) publisher: Arc<Publisher>,
     pub(crate) admin: Admin,
     pub(crate) services: Arc<Services>,
+    pub(crate) stalls: Stalls,
     pub(crate) middleware: Stack,
     pub(crate) telemetry: Arc<Telemetry>,
 }
@@ -40,6 +42,7 @@ impl Context {
             )),
             admin: Admin::new(connection.clone()),
             services: Arc::new(Services::new(connection.runtime.clone(), drain_timeout)),
+            stalls: Stalls::new(telemetry.clone()),
             connection,
             middleware,
             telemetry,

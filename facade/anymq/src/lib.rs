@@ -54,6 +54,7 @@ mod openjiuwen;
 mod publish;
 mod service;
 mod shutdown;
+mod stall;
 mod telemetry;
 mod time;
 
@@ -64,7 +65,9 @@ pub use anymq_core::{
 pub use async_trait::async_trait;
 pub use calls::{Chunks, DmqKind, DmqMessage, Invoke, MqRemoteClient, OpenStream, Request, Serve, Server};
 pub use config::MessageQueueConfig;
-pub use delivery::{Deliveries, Delivery, PendingDelivery, RetryPolicy, Subscribe, Subscription};
+pub use delivery::{
+    Deliveries, Delivery, PendingDelivery, RetryPolicy, Subscribe, Subscription, SubscriptionStats,
+};
 pub use factory::MessageQueueFactory;
 pub use groups::{DeadLetters, Declare, GroupStatus, Migrate, Migrated};
 pub use handler::{HandlerError, HandlerResult};

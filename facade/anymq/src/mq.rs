@@ -172,7 +172,10 @@ impl Mq {
     }
 
     /// For a readiness probe: `Ok` when the broker answers within two seconds, every subscription, server and inbox
-    /// is connected, and no shutdown has begun. A subscription or server that has ended with an error, or by a
+    /// is connected, none is stalled, and no shutdown has begun. A subscription is stalled while its prefetch is full of messages
+    /// that wait for a retry, or while it cannot write a dead letter.
+    ///
+    /// A subscription or server that has ended with an error, or by a
     /// handler's [release](crate::HandlerError::release), counts against it until its handle is dropped.
     pub async fn health(&self) -> Result<()> {
         let cx = &self.0.cx;
@@ -181,6 +184,9 @@ impl Mq {
         }
         if let Some(error) = cx.services.failure() {
             return Err(error.context("a subscription or server has ended"));
+        }
+        if let Some(stall) = cx.stalls.first() {
+            return Err(stall);
         }
         let unavailable = |text: String| Err(Error::new(ErrorKind::Unavailable, text));
         let pinged = timeout(Duration::from_secs(2), cx.connection.backend.ping()).await;

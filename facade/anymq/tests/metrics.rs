@@ -124,3 +124,18 @@ async fn topics_beyond_the_first_thousand_share_one_label() {
     })
     .await;
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_stall_is_counted_while_it_lasts() {
+    recorded(async |mq, prometheus| {
+        let patient = mq.subscribe("t", "g").prefetch(1).retry(RetryPolicy::attempts(2).backoff(60 * SECOND));
+        let _subscription = patient.start(async |_| Err(HandlerError::new("no"))).await.unwrap();
+        assert_has(&prometheus, &["stalled{topic=t,group=g} 0"]);
+        mq.publish("t", "x").await.unwrap();
+        sleep(30 * SECOND).await;
+        assert_has(&prometheus, &["stalled{topic=t,group=g} 1"]);
+        sleep(60 * SECOND).await;
+        assert_has(&prometheus, &["stalled{topic=t,group=g} 0"]);
+    })
+    .await;
+}

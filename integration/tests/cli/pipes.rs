@@ -1,6 +1,6 @@
 //! `publish` and `consume`.
 
-use std::{fs, path::Path, process::Stdio};
+use std::{fs, path::Path, process::Stdio, time::Instant};
 
 use anymq::QueueMessage;
 use anymq_integration::cli::Running;
@@ -11,6 +11,7 @@ use super::site::{Ran, Site, ends, numbers, sorted, stop};
 on_every_broker!(
     a_text_file_comes_out_whole_in_two_groups,
     count_acks_no_more_than_it_prints,
+    a_rate_spaces_the_lines_and_its_waits_are_not_idleness,
     a_closed_or_full_stdout_loses_nothing,
     json_lines_keep_every_property,
     options_set_properties_and_stdin_is_sent_byte_for_byte,
@@ -54,6 +55,15 @@ async fn count_acks_no_more_than_it_prints(site: &Site) {
     let rest = site.ok("consume t --group a --count 990").await;
     assert_eq!(sorted(&(first + &rest)), sorted(&numbers(0..1000)));
     assert_eq!(site.ok("consume t --group a --idle 300ms").await, "");
+}
+
+async fn a_rate_spaces_the_lines_and_its_waits_are_not_idleness(site: &Site) {
+    site.ok("declare t a").await;
+    site.pipe("publish t --lines", numbers(0..4)).await.text();
+    let began = Instant::now();
+    let lines = site.ok("consume t --group a --rate 2/10s --count 4 --idle 9s").await;
+    assert_eq!(sorted(&lines), sorted(&numbers(0..4)));
+    assert!(began.elapsed().as_secs() >= 10);
 }
 
 async fn a_closed_or_full_stdout_loses_nothing(site: &Site) {

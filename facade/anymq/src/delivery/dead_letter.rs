@@ -1,11 +1,11 @@
 //! Writing a dead letter. Its original is acked only once the broker has confirmed it.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
-use anymq_core::{QueueMessage, Topic};
+use anymq_core::{Error, QueueMessage, Topic};
 
 use super::member::Member;
-use crate::{consumer::AckHandle, publish::WhenFull, telemetry::Event, time::backoff_up_to};
+use crate::{consumer::AckHandle, publish::WhenFull, stall::Stall, telemetry::Event, time::backoff_up_to};
 
 /// The `error_msg` of a message that was dead-lettered because it expired.
 pub(crate) const EXPIRED: &str = "the message expired before it was handled";
@@ -25,15 +25,17 @@ pub(super) async fn write(
     let publisher = &member.cx.publisher;
     let id = letter.message_id();
     let mut backoff = backoff_up_to(Duration::from_secs(5));
+    let mut stall = None;
     while !original.is_revoked() {
         match publisher.send_one(topic, letter.clone(), publisher.default_timeout(), WhenFull::Exceed).await {
             Ok(()) => {
                 tracing::warn!(source = %member.spec, id, error = letter.error_msg(), "dead-lettered a message");
-                member.cx.telemetry.count(Event::DeadLettered, &member.spec);
+                member.count(Event::DeadLettered);
                 return true;
             }
             Err(error) => {
-                tracing::error!(source = %member.spec, id, %error, "cannot write a dead letter; its original stays unacked");
+                tracing::debug!(source = %member.spec, id, %error, "cannot write a dead letter");
+                stall.get_or_insert_with(|| shared_stall(member, &error));
             }
         }
         if member.dispatcher.stop.run_until_cancelled(backoff.wait()).await.is_none() {
@@ -41,4 +43,16 @@ pub(super) async fn write(
         }
     }
     false
+}
+
+/// The member's one stall for all dead letters that cannot be written. It ends with the last of them.
+fn shared_stall(member: &Member, error: &Error) -> Arc<Stall> {
+    let mut shared = member.dead_letter_stall.lock();
+    if let Some(stall) = shared.upgrade() {
+        return stall;
+    }
+    let cause = format!("a dead letter cannot be written, so its original stays unacked: {error}");
+    let stall = Arc::new(member.cx.stalls.begin(&member.spec, cause));
+    *shared = Arc::downgrade(&stall);
+    stall
 }

@@ -1,17 +1,26 @@
 //! What the tasks of one subscription share, and how each of them begins an attempt.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, OnceLock, Weak};
 
 use anymq_core::{Feature, GroupSpec};
+use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
 use super::{
     attempt::{Delivery, Source},
     dispatcher::Dispatcher,
+    gate::{Gate, Rate},
     retry_policy::RetryPolicy,
     scheduler::{Job, Scheduler},
+    stats::Counters,
 };
-use crate::{context::Context, handler::HandlerResult, middleware::Route, telemetry::OperationSpan};
+use crate::{
+    context::Context,
+    handler::HandlerResult,
+    middleware::Route,
+    stall::Stall,
+    telemetry::{Event, OperationSpan},
+};
 
 /// One member of a group, or one subscriber to a broadcast.
 pub(super) struct Member {
@@ -24,6 +33,9 @@ pub(super) struct Member {
     pub(super) drained: CancellationToken,
     /// Why a handler stopped the subscription.
     pub(super) release_reason: OnceLock<String>,
+    pub(super) counters: Arc<Counters>,
+    /// The stall that all dead letters share while they cannot be written.
+    pub(super) dead_letter_stall: Mutex<Weak<Stall>>,
 }
 
 impl Member {
@@ -33,20 +45,29 @@ impl Member {
         source: Source,
         retry: RetryPolicy,
         limit: Option<usize>,
+        rate: Option<Rate>,
         stop: CancellationToken,
     ) -> Self {
         cx.telemetry.subscribed(&spec);
         let by_priority = cx.connection.capabilities.has(Feature::Priority) && spec.group().is_some();
         let scheduler = Scheduler::new(spec.ordered(), by_priority, limit);
         Self {
-            dispatcher: Dispatcher::new(scheduler, spec.prefetch(), stop),
+            dispatcher: Dispatcher::new(scheduler, Gate::new(rate), spec.prefetch(), stop),
             cx,
             spec,
             source: Arc::new(source),
             retry,
             drained: CancellationToken::new(),
             release_reason: OnceLock::new(),
+            counters: Arc::default(),
+            dead_letter_stall: Mutex::default(),
         }
+    }
+
+    /// Counts an event in the member's own stats and in the metrics.
+    pub(super) fn count(&self, event: Event) {
+        self.counters.count(event);
+        self.cx.telemetry.count(event, &self.spec);
     }
 
     /// Counts an attempt, and gives what the handler sees of it.

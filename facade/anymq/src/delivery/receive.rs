@@ -8,10 +8,27 @@ use super::member::Member;
 use crate::consumer::ReconnectingConsumer;
 
 /// Keeps the scheduler filled. It ends only with an error.
+///
+/// A member that is paused, or must wait long for its rate limit, leaves its group meanwhile. So others get its messages, and
+/// no broker finds that it has held one for too long. A broadcast stays, since it would miss messages.
 pub(super) async fn keep_receiving(
     member: &Member,
     consumer: &mut ReconnectingConsumer,
 ) -> Result<Infallible> {
+    let is_in_group = member.spec.group().is_some();
+    loop {
+        tokio::select! {
+            biased;
+            Err(error) = fill_scheduler(member, consumer) => return Err(error),
+            () = member.dispatcher.drop_jobs_in_a_long_wait(), if is_in_group => {}
+        }
+        consumer.leave().await;
+        member.dispatcher.wait_until_open().await;
+        consumer.rejoin().await?;
+    }
+}
+
+async fn fill_scheduler(member: &Member, consumer: &mut ReconnectingConsumer) -> Result<Infallible> {
     loop {
         let room = member.dispatcher.wait_for_room().await;
         let received = consumer.receive(room).await?;

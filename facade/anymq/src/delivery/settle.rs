@@ -28,27 +28,34 @@ pub(super) async fn next_job(member: &Arc<Member>) -> Option<Job> {
 pub(super) fn screen(member: &Arc<Member>, job: Job) -> Option<Job> {
     if job.ack.is_revoked() {
         member.dispatcher.update(|scheduler| scheduler.finish(job.state, false));
-        return None;
-    }
-    if job.state.is_premature {
+    } else if job.state.is_premature {
         give_up(member, job, codes::HANDLER, PREMATURE);
-        return None;
+    } else if job.message.expires_at_ms().is_some_and(|expires_ms| expires_ms <= member.cx.now_ms()) {
+        expire(member, job);
+    } else {
+        return Some(job);
     }
-    if job.message.expires_at_ms().is_some_and(|expires_ms| expires_ms <= member.cx.now_ms()) {
-        member.cx.telemetry.count(Event::Expired, &member.spec);
-        if member.spec.dead_letter_expired() {
-            give_up(member, job, codes::HANDLER, EXPIRED);
-        } else {
-            tracing::debug!(source = %member.spec, id = job.message.message_id(), "dropped an expired message");
-            ack(member, job);
-        }
-        return None;
+    member.dispatcher.not_attempted();
+    None
+}
+
+fn expire(member: &Arc<Member>, job: Job) {
+    member.count(Event::Expired);
+    if member.spec.dead_letter_expired() {
+        give_up(member, job, codes::HANDLER, EXPIRED);
+    } else {
+        tracing::debug!(source = %member.spec, id = job.message.message_id(), "dropped an expired message");
+        ack(member, job);
     }
-    Some(job)
+}
+
+pub(super) fn succeed(member: &Member, job: Job) {
+    member.counters.count_success();
+    ack(member, job);
 }
 
 /// Finishes a job for good. It uses up one of the subscription's limit if a handler has seen it.
-pub(super) fn ack(member: &Member, job: Job) {
+fn ack(member: &Member, job: Job) {
     job.ack.ack();
     let counts = job.state.attempts > 0;
     member.dispatcher.update(|scheduler| scheduler.finish(job.state, counts));
@@ -60,7 +67,7 @@ pub(super) fn fail(member: &Arc<Member>, job: Job, error: &HandlerError, attempt
     match retry::decide(member, error.verdict, attempts, attempted) {
         Decision::Retry(wait) => {
             tracing::info!(source = %member.spec, id = job.message.message_id(), attempts, %error, "an attempt failed");
-            member.cx.telemetry.count(Event::Retried, &member.spec);
+            member.count(Event::Retried);
             member.dispatcher.update(|scheduler| scheduler.defer(job, after(wait)));
         }
         Decision::GiveUp => give_up(member, job, error.code().unwrap_or(codes::HANDLER), &error.to_string()),

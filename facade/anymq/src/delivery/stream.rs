@@ -14,7 +14,8 @@ use futures::{Stream, StreamExt, stream::BoxStream};
 use tracing::{Instrument, Span};
 
 use super::{
-    attempt::Delivery, member::Member, retry::Attempted, scheduler::Job, settle, subscription::Subscription,
+    attempt::Delivery, member::Member, retry::Attempted, scheduler::Job, settle, stats::SubscriptionStats,
+    subscription::Subscription,
 };
 use crate::{
     handler::{HandlerError, catch_panic},
@@ -40,9 +41,24 @@ impl Deliveries {
             let delivery = PendingDelivery::next(&member).await?;
             Some((Ok(delivery), member))
         });
-        let failure =
-            futures::stream::once(subscription.0.ended()).filter_map(|ended| async { ended.err().map(Err) });
+        let failure = futures::stream::once(subscription.service.ended())
+            .filter_map(|ended| async { ended.err().map(Err) });
         Self { items: deliveries.chain(failure).fuse().boxed(), subscription }
+    }
+
+    /// Gives no more deliveries until [`resume`](Self::resume), as [`Subscription::pause`] does.
+    pub fn pause(&self) {
+        self.subscription.pause();
+    }
+
+    /// Ends a pause.
+    pub fn resume(&self) {
+        self.subscription.resume();
+    }
+
+    /// What this member holds now, and what it has done.
+    pub fn stats(&self) -> SubscriptionStats {
+        self.subscription.stats()
     }
 
     /// Drains, and waits until the broker has every ack. Settle or drop every delivery first: the drain waits for them.
@@ -101,7 +117,7 @@ impl PendingDelivery {
     pub fn ack(mut self) {
         self.span.succeed();
         if let Some(job) = self.job.take() {
-            settle::ack(&self.member, job);
+            settle::succeed(&self.member, job);
         }
     }
 

@@ -8,6 +8,7 @@ use tokio::task::JoinSet;
 
 use super::{
     attempt::{Delivery, Source},
+    gate::Rate,
     member::Member,
     retry_policy::RetryPolicy,
     stream::Deliveries,
@@ -38,6 +39,7 @@ pub struct Subscribe {
     dead_letter_expired: bool,
     prefetch: Option<usize>,
     limit: Option<usize>,
+    rate: Option<Rate>,
 }
 
 impl Subscribe {
@@ -56,6 +58,7 @@ impl Subscribe {
             dead_letter_expired: false,
             prefetch: None,
             limit: None,
+            rate: None,
         }
     }
 
@@ -111,6 +114,15 @@ impl Subscribe {
     /// Admits this many messages, sees them through their retries, and then drains.
     pub fn limit(self, messages: usize) -> Self {
         Self { limit: Some(messages), ..self }
+    }
+
+    /// Starts at most this many attempts in any span of `period`, in this member. Retries count, and so does each message of
+    /// a batch, when it is put into the batch. Waiting costs no attempt.
+    ///
+    /// The default prefetch shrinks to about a minute's worth. A member that must wait for over a minute leaves its group
+    /// meanwhile, as in a [pause](Subscription::pause).
+    pub fn rate_limit(self, attempts: u32, period: Duration) -> Self {
+        Self { rate: Some(Rate { attempts, period }), ..self }
     }
 
     /// Starts with a handler for each message. `Ok` acks; an error or a panic retries, then dead-letters.
@@ -184,8 +196,15 @@ impl Subscribe {
         let spec = self.spec(batch_size)?;
         let registration = self.cx.services.register(&self.source.topic, &spec).await?;
         let consumer = ReconnectingConsumer::open_with_dead_letters(&self.cx, spec.clone()).await?;
-        let member =
-            Member::new(self.cx, spec, self.source, self.retry, self.limit, registration.stop_token());
+        let member = Member::new(
+            self.cx,
+            spec,
+            self.source,
+            self.retry,
+            self.limit,
+            self.rate,
+            registration.stop_token(),
+        );
         Ok(Joined { member: Arc::new(member), registration, consumer, drain_timeout: self.drain_timeout })
     }
 
@@ -215,12 +234,17 @@ impl Subscribe {
                 "concurrency, times the batch size if any, must be from 1 to {MAX_HELD}"
             )));
         }
-        let prefetch = self.prefetch.unwrap_or(config.limits().prefetch().max(2 * at_once).min(MAX_HELD));
-        if !(at_once..=MAX_HELD).contains(&prefetch) {
+        if self.prefetch.is_some_and(|prefetch| !(at_once..=MAX_HELD).contains(&prefetch)) {
             return Err(bad_option(format!(
                 "prefetch must be from {at_once}, which the handlers take at once, to {MAX_HELD}"
             )));
         }
+        let mut default_prefetch = config.limits().prefetch().max(2 * at_once).min(MAX_HELD);
+        if let Some(rate) = self.rate {
+            rate.check()?;
+            default_prefetch = default_prefetch.min(rate.prefetch(at_once));
+        }
+        let prefetch = self.prefetch.unwrap_or(default_prefetch);
         Ok(spec
             .with_prefetch(prefetch)
             .with_tags(self.tags.clone())

@@ -1,11 +1,20 @@
 //! A running subscription.
 
-use std::{fmt, sync::Arc, time::Duration};
+use std::{
+    fmt,
+    sync::{Arc, Weak},
+    time::Duration,
+};
 
 use anymq_core::{Error, ErrorKind, Result};
 use tokio::task::JoinSet;
 
-use super::{member::Member, receive::keep_receiving};
+use super::{
+    member::Member,
+    receive::keep_receiving,
+    stats::{Counters, SubscriptionStats},
+    timers,
+};
 use crate::{
     consumer::ReconnectingConsumer,
     service::{Registration, ServiceHandle},
@@ -23,12 +32,14 @@ impl Joined {
     /// Receives until the subscription is stopped or fails. Then it drains, ends the workers, and closes the consumer.
     pub(super) fn run(self, mut workers: JoinSet<()>) -> Subscription {
         let Self { member, registration, mut consumer, drain_timeout } = self;
-        Subscription(registration.spawn(|registration| async move {
+        let counters = member.counters.clone();
+        let weak_member = Arc::downgrade(&member);
+        let service = registration.spawn(|registration| async move {
             let received = tokio::select! {
                 biased;
                 () = member.dispatcher.stop.cancelled() => Ok(()),
                 Err(error) = keep_receiving(&member, &mut consumer) => Err(error),
-                never = member.dispatcher.run_timers() => match never {},
+                never = timers::run(&member) => match never {},
             };
             consumer.begin_drain();
             if let Some(reason) = member.release_reason.get() {
@@ -40,7 +51,8 @@ impl Joined {
             workers.shutdown().await;
             let closed = consumer.close().await;
             received.and(drained).and(closed)
-        }))
+        });
+        Subscription { service, member: weak_member, counters }
     }
 }
 
@@ -49,21 +61,52 @@ impl Joined {
 /// A drain finishes the attempts that are running, and gives all other messages back to the group, those in backoff
 /// included. It never deletes the group.
 #[must_use = "dropping a subscription stops it"]
-pub struct Subscription(pub(super) ServiceHandle);
+pub struct Subscription {
+    pub(super) service: ServiceHandle,
+    /// Weak, so that the messages of a subscription that has ended are freed.
+    member: Weak<Member>,
+    counters: Arc<Counters>,
+}
 
 impl Subscription {
+    /// Starts no more attempts in this member until [`resume`](Self::resume). Those that are running finish, and a batch that
+    /// is filling is handed over at once.
+    ///
+    /// A pause may last for any time, and costs no attempt. After 5 s, once nothing runs, the member gives its messages back
+    /// and leaves its group to the others. A broadcast stays connected, and its messages wait on the broker.
+    pub fn pause(&self) {
+        self.set_paused(true);
+    }
+
+    /// Ends a pause. A member that has left its group joins it again.
+    pub fn resume(&self) {
+        self.set_paused(false);
+    }
+
+    fn set_paused(&self, is_paused: bool) {
+        if let Some(member) = self.member.upgrade() {
+            member.dispatcher.set_paused(is_paused);
+        }
+    }
+
+    /// What this member holds now, and what it has done. It does not ask the broker.
+    pub fn stats(&self) -> SubscriptionStats {
+        let member = self.member.upgrade().filter(|member| !member.drained.is_cancelled());
+        self.counters.read(member.map(|member| member.dispatcher.snapshot()).unwrap_or_default())
+    }
+
     /// Drains, and waits until the broker has every ack.
     ///
     /// Handlers that still run after the [`drain_timeout`](crate::Subscribe::drain_timeout) are cancelled, and the result is a `Timeout`.
     /// If the broker is away and may lack some acks, the result is an error too, and their messages come again.
     pub async fn close(self) -> Result<()> {
-        self.0.close().await
+        self.service.close().await
     }
 
     /// Waits until the subscription has ended: by its limit, a handler's release, a shutdown, or an error that
     /// reconnecting cannot overcome.
     pub async fn closed(&self) -> Result<()> {
-        self.0.ended().await
+        self.service.ended().await
     }
 }
 

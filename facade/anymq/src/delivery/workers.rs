@@ -35,7 +35,7 @@ pub(super) async fn handle_messages<F>(
         };
         drop(span);
         match outcome {
-            Ok(()) => settle::ack(&member, job),
+            Ok(()) => settle::succeed(&member, job),
             Err(error) => settle::fail(&member, job, &error, Attempted::Alone),
         }
     }
@@ -66,7 +66,7 @@ pub(super) async fn handle_batches<F>(
         match outcome {
             Ok(()) => {
                 for job in batch {
-                    settle::ack(&member, job);
+                    settle::succeed(&member, job);
                 }
             }
             Err(error) => {
@@ -119,15 +119,7 @@ impl Batches {
         let size = if first.state.attempts == 0 { self.size } else { 1 };
         let deadline = after(self.wait);
         let mut batch = vec![first];
-        loop {
-            // A retry that is ready does not wait for this batch to fill.
-            let may_grow = member.dispatcher.update(|scheduler| {
-                scheduler.fill(&mut batch, size);
-                scheduler.admits_more() && !scheduler.has_ready_retry()
-            });
-            if batch.len() == size || !may_grow {
-                break;
-            }
+        while member.dispatcher.fill(&mut batch, size) {
             let Ok(is_running) = timeout_at(deadline, member.dispatcher.wait_for_job()).await else { break };
             if !is_running {
                 for _ in batch {

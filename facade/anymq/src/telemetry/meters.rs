@@ -16,6 +16,7 @@ const OTHER: &str = "(other)";
 
 const RECONNECTS: &str = "anymq_reconnects_total";
 const RECONNECTING: &str = "anymq_reconnecting";
+const STALLED: &str = "anymq_stalled";
 
 /// What can happen to a message of a subscription, beside an attempt.
 #[derive(Clone, Copy)]
@@ -119,17 +120,23 @@ impl Meters {
         meter.clone()
     }
 
-    pub(super) fn begin_reconnect(&self) -> Reconnecting<'_> {
+    pub(super) fn begin_reconnect(&self) -> Raised {
         self.reconnects.increment(1);
-        self.reconnecting.increment(1.0);
-        Reconnecting(&self.reconnecting)
+        Raised::new(&self.reconnecting)
     }
 }
 
-/// Counts in `anymq_reconnecting` until it is dropped.
-pub(crate) struct Reconnecting<'a>(&'a Gauge);
+/// Adds one to a gauge until it is dropped.
+pub(crate) struct Raised(Gauge);
 
-impl Drop for Reconnecting<'_> {
+impl Raised {
+    fn new(gauge: &Gauge) -> Self {
+        gauge.increment(1.0);
+        Self(gauge.clone())
+    }
+}
+
+impl Drop for Raised {
     fn drop(&mut self) {
         self.0.decrement(1.0);
     }
@@ -146,6 +153,7 @@ fn describe() {
     }
     metrics::describe_counter!(RECONNECTS, "Times that a consumer lost the broker");
     metrics::describe_gauge!(RECONNECTING, "Consumers that are without the broker");
+    metrics::describe_gauge!(STALLED, "Causes for which a subscription cannot advance");
 }
 
 /// The series of one operation on one topic or group.
@@ -156,6 +164,7 @@ pub(super) struct Meter {
     seconds: Histogram,
     in_flight: Gauge,
     events: [Counter; 3],
+    stalled: Gauge,
 }
 
 impl Meter {
@@ -167,9 +176,17 @@ impl Meter {
             Operation::Handle => counter!(name, labels.clone()),
             _ => Counter::noop(),
         });
+        let stalled = match operation {
+            Operation::Handle => gauge!(STALLED, labels.clone()),
+            _ => Gauge::noop(),
+        };
         let seconds = histogram!(seconds, labels.clone());
         let in_flight = gauge!(in_flight, labels);
-        Self { ok, error, cancelled, seconds, in_flight, events }
+        Self { ok, error, cancelled, seconds, in_flight, events, stalled }
+    }
+
+    pub(super) fn begin_stall(&self) -> Raised {
+        Raised::new(&self.stalled)
     }
 
     pub(super) fn count(&self, event: Event) {

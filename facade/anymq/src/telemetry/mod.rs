@@ -6,6 +6,6 @@ mod propagation;
 mod recorder;
 mod span;
 
-pub(crate) use meters::Event;
+pub(crate) use meters::{Event, Raised};
 pub(crate) use recorder::Telemetry;
 pub(crate) use span::OperationSpan;

@@ -4,7 +4,7 @@ use anymq_core::{Group, GroupSpec, QueueMessage, Topic};
 use tracing::{Span, field::Empty};
 
 use super::{
-    meters::{Event, Meters, Operation, Reconnecting},
+    meters::{Event, Meters, Operation, Raised},
     propagation,
     span::{OTEL, OperationSpan},
 };
@@ -100,8 +100,13 @@ impl Telemetry {
     }
 
     /// Counts a consumer as reconnecting until the guard is dropped.
-    pub(crate) fn begin_reconnect(&self) -> Option<Reconnecting<'_>> {
+    pub(crate) fn begin_reconnect(&self) -> Option<Raised> {
         self.meters.as_ref().map(Meters::begin_reconnect)
+    }
+
+    /// Counts a subscription as stalled until the guard is dropped.
+    pub(crate) fn begin_stall(&self, spec: &GroupSpec) -> Option<Raised> {
+        self.meters.as_ref().map(|meters| meters.of_group(spec).begin_stall())
     }
 
     fn start(

@@ -9,5 +9,7 @@ mod failures;
 mod formats;
 mod middleware;
 mod outages;
+mod pacing;
 mod prune;
 mod scripted;
+mod stalls;

@@ -7,6 +7,7 @@ mod features;
 mod groups;
 mod messages;
 mod order;
+mod pacing;
 mod services;
 mod streams;
 mod support;
@@ -69,6 +70,11 @@ macro_rules! with_cases {
                 single_dead_letters_can_be_redriven_and_purged,
                 a_failed_batch_is_retried_singly_so_only_the_guilty_message_dies [Order],
                 a_streamed_delivery_is_acked_failed_or_given_back_by_hand [Order],
+            }
+            pacing [] {
+                a_paused_member_leaves_its_messages_to_others_and_comes_back,
+                a_rate_limit_spaces_attempts_and_costs_none,
+                a_stalled_subscription_fails_the_health_check,
             }
             order [Order] {
                 a_failing_message_holds_up_its_own_key_and_no_other,

@@ -195,6 +195,12 @@ impl Scheduler {
         self.running -= 1;
     }
 
+    /// Drops every job, unacked, and gives the limit back for those that were admitted. None may be running.
+    pub(super) fn clear(&mut self) {
+        let limit = self.budget.map(|budget| budget + self.unfinished);
+        *self = Self::new(self.ordered, self.by_priority, limit);
+    }
+
     /// Readies what is due, and what the broker has taken back, so that it blocks its key no longer.
     pub(super) fn fire_timers(&mut self, now: Instant) {
         let fired: Vec<_> =

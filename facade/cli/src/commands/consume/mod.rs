@@ -57,6 +57,9 @@ pub(crate) struct Args {
     /// How many messages are handled at once
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u16).range(1..))]
     concurrency: u16,
+    /// Start at most this many attempts in any such period, such as 50/s, 100/m or 5/10s
+    #[arg(long, value_name = "N/D", value_parser = values::rate)]
+    rate: Option<(u32, Duration)>,
     /// Run `sh -c CMD` for each message, with the payload on stdin and ANYMQ_MESSAGE_ID, ANYMQ_KEY and
     /// ANYMQ_ATTEMPT set
     #[arg(long, value_name = "CMD", value_parser = values::shell_command)]
@@ -87,13 +90,15 @@ impl Args {
         {
             output::warning(format!("with --tag, all other messages of group '{group}' are acked unseen"));
         }
+        // Messages may be waiting for the rate limit.
+        let idle = self.idle.map(|idle| idle + self.rate.map_or(Duration::ZERO, |(_, period)| period));
         let consumed = session.connected(async |mq| {
             let subscription = session.stop.interruptible(self.subscribe(mq, &retry, &handlers)).await?;
             output::note("ready");
             tokio::select! {
                 _ = subscription.closed() => {}
                 () = session.stop.requested() => {}
-                () = handlers.activity.idle_for(self.idle) => {}
+                () = handlers.activity.idle_for(idle) => {}
             }
             let closed = subscription.close().await.map_err(Failure::from);
             first_failure(handlers.outcome(), closed)
@@ -121,6 +126,9 @@ impl Args {
             .dead_letter_expired(self.dead_letter_expired);
         for tag in &self.tags {
             options = options.tag(tag);
+        }
+        if let Some((attempts, period)) = self.rate {
+            options = options.rate_limit(attempts, period);
         }
         if let Some(count) = self.count {
             options = options.limit(count);

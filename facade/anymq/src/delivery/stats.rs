@@ -1,0 +1,87 @@
+//! What one subscription holds, and what it has done.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use super::dispatcher::Snapshot;
+use crate::telemetry::Event;
+
+/// The counts of one member since it started. Other members of its group have their own.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct SubscriptionStats {
+    snapshot: Snapshot,
+    succeeded: u64,
+    retried: u64,
+    dead_lettered: u64,
+    expired: u64,
+}
+
+impl SubscriptionStats {
+    /// Messages that a handler has now, or that are becoming dead letters.
+    pub fn running(&self) -> usize {
+        self.snapshot.running
+    }
+
+    /// The other messages that it holds unacked: those that wait for a handler, for their key, or for a retry.
+    pub fn waiting(&self) -> usize {
+        self.snapshot.held - self.snapshot.running
+    }
+
+    /// Whether it is paused.
+    pub fn is_paused(&self) -> bool {
+        self.snapshot.is_paused
+    }
+
+    /// Messages whose attempt succeeded.
+    pub fn succeeded(&self) -> u64 {
+        self.succeeded
+    }
+
+    /// Failed attempts that were to be repeated.
+    pub fn retried(&self) -> u64 {
+        self.retried
+    }
+
+    /// Dead letters that the broker confirmed.
+    pub fn dead_lettered(&self) -> u64 {
+        self.dead_lettered
+    }
+
+    /// Messages that had expired when their turn came.
+    pub fn expired(&self) -> u64 {
+        self.expired
+    }
+}
+
+/// They outlive the subscription's tasks.
+#[derive(Default)]
+pub(super) struct Counters {
+    succeeded: AtomicU64,
+    retried: AtomicU64,
+    dead_lettered: AtomicU64,
+    expired: AtomicU64,
+}
+
+impl Counters {
+    pub(super) fn count_success(&self) {
+        self.succeeded.fetch_add(1, Ordering::Relaxed);
+    }
+
+    pub(super) fn count(&self, event: Event) {
+        let counter = match event {
+            Event::Retried => &self.retried,
+            Event::DeadLettered => &self.dead_lettered,
+            Event::Expired => &self.expired,
+        };
+        counter.fetch_add(1, Ordering::Relaxed);
+    }
+
+    pub(super) fn read(&self, snapshot: Snapshot) -> SubscriptionStats {
+        SubscriptionStats {
+            snapshot,
+            succeeded: self.succeeded.load(Ordering::Relaxed),
+            retried: self.retried.load(Ordering::Relaxed),
+            dead_lettered: self.dead_lettered.load(Ordering::Relaxed),
+            expired: self.expired.load(Ordering::Relaxed),
+        }
+    }
+}
