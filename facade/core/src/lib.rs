@@ -20,7 +20,7 @@ pub mod wire;
 pub use adapter::OffsetTracker;
 pub use async_trait::async_trait;
 pub use backend::{
-    Backend, Capabilities, Consumer, Feature, GroupSpec, Inbound, Lease, MessageQueue, Outbound, Receipts,
+    AttemptGuard, Backend, Capabilities, Consumer, Feature, GroupSpec, Inbound, Lease, MessageQueue, Outbound, Receipts,
     Resource, Start, Support, Token, now_ms,
 };
 pub use bytes::Bytes;

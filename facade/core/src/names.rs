@@ -12,16 +12,19 @@ const MAX_TOPIC: usize = 200;
 const MAX_GROUP: usize = 32;
 const INBOX: &str = "anymq..inbox.";
 const DEAD_LETTERS: &str = "dlq";
+const RETRIES: &str = "retry";
+const CRASHES: &str = "crashes";
+const CONTROL: &str = "ctl";
 
 /// What a topic is for. A backend lays each kind out differently.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum TopicKind {
-    /// A user's topic.
+    /// A user's topic, or one group's scheduled retries, which need all that it has. [`Topic::is_derived`] tells them apart.
     Plain,
-    /// One group's dead letters: one partition, kept without a time limit.
+    /// One group's dead letters, or its crash log: one partition, kept without a time limit.
     DeadLetters,
-    /// Cancellations and credits for a topic's servers: one partition, read by broadcast, short-lived.
+    /// Signals for a topic's servers or a group's members: one partition, read by broadcast, short-lived.
     Control,
     /// One caller's replies: one partition and one reader. Only subscribing creates it; publishing never does.
     Inbox,
@@ -81,12 +84,31 @@ impl Topic {
 
     /// Where the dead letters of one group go: `<topic>..<group>.dlq`.
     pub fn dead_letters(&self, group: &Group) -> Self {
-        Self { name: format!("{self}..{group}.{DEAD_LETTERS}").into(), kind: TopicKind::DeadLetters }
+        self.of_group(group, DEAD_LETTERS, TopicKind::DeadLetters)
+    }
+
+    /// Where the scheduled retries of one group wait: `<topic>..<group>.retry`.
+    pub fn retries(&self, group: &Group) -> Self {
+        self.of_group(group, RETRIES, TopicKind::Plain)
+    }
+
+    /// Where the members of one group note what they are handling, in case they crash: `<topic>..<group>.crashes`.
+    pub fn crash_log(&self, group: &Group) -> Self {
+        self.of_group(group, CRASHES, TopicKind::DeadLetters)
+    }
+
+    /// Where the busy members of one group reach its idle ones: `<topic>..<group>.ctl`.
+    pub fn group_control(&self, group: &Group) -> Self {
+        self.of_group(group, CONTROL, TopicKind::Control)
+    }
+
+    fn of_group(&self, group: &Group, suffix: &str, kind: TopicKind) -> Self {
+        Self { name: format!("{self}..{group}.{suffix}").into(), kind }
     }
 
     /// Where callers reach every server of this topic: `<topic>..ctl`.
     pub fn control(&self) -> Self {
-        Self { name: format!("{self}..ctl").into(), kind: TopicKind::Control }
+        Self { name: format!("{self}..{CONTROL}").into(), kind: TopicKind::Control }
     }
 
     /// The name of a group on a broker whose groups are not scoped to a topic: `<topic>..<group>`.
@@ -96,14 +118,17 @@ impl Topic {
         format!("{self}..{group}")
     }
 
-    /// The user's topic that a dead-letter or control topic belongs to; else the name itself.
+    /// The user's topic that a derived topic belongs to; else the name itself.
     pub fn base(&self) -> &str {
-        match self.kind {
-            TopicKind::DeadLetters | TopicKind::Control => {
-                self.name.rsplit_once("..").map_or(&self.name, |(base, _)| base)
-            }
-            TopicKind::Plain | TopicKind::Inbox => &self.name,
+        match self.name.rsplit_once("..") {
+            Some((base, _)) if self.kind != TopicKind::Inbox => base,
+            _ => &self.name,
         }
+    }
+
+    /// Whether anymq has named this topic after a user's.
+    pub fn is_derived(&self) -> bool {
+        self.base().len() < self.name.len()
     }
 
     /// What the topic is for.
@@ -121,7 +146,7 @@ impl Topic {
 fn inbox_id(name: &str) -> Option<&str> {
     let (_, id) = name.split_once(INBOX)?;
     // The dead letters of a group `inbox` on a topic `logs.anymq` are `logs.anymq..inbox.dlq`.
-    (id != DEAD_LETTERS).then_some(id)
+    (![DEAD_LETTERS, RETRIES, CRASHES, CONTROL].contains(&id)).then_some(id)
 }
 
 /// A valid group name: at most 32 bytes of `A-Z a-z 0-9 _ -`.
@@ -140,7 +165,7 @@ impl Group {
         }
     }
 
-    /// The group that holds a dead-letter topic's messages. Nothing consumes it unasked.
+    /// The one group of a topic that holds dead letters, retries or a crash log.
     pub fn holding() -> Self {
         Self("hold".into())
     }

@@ -113,6 +113,8 @@ fn properties(f: &Fields, native: Native, mut put: impl FnMut(&str, &str)) {
         ("anymq-persistent", (f.transient && lacks(P::Persistent)).then_some("false")),
         ("anymq-transaction-id", f.rare.transaction_id.as_deref()),
         ("anymq-only-group", f.rare.only_group.as_deref()),
+        ("anymq-retry", f.rare.retry.as_deref()),
+        ("anymq-signal", f.rare.signal.as_deref()),
     ];
     let unless_zero = |number: i128| (number != 0).then_some(number);
     let numbers = [
@@ -203,6 +205,8 @@ fn set_property(f: &mut Fields, name: &str, text: &str) -> Option<()> {
         "transaction-id" => f.rare.transaction_id = Some(text.into()),
         "origin" => f.rare.origin = Some(serde_json::from_str(text).ok()?),
         "only-group" => f.rare.only_group = Some(text.into()),
+        "retry" if text.starts_with('{') => f.rare.retry = Some(text.into()),
+        "signal" if text.starts_with('{') => f.rare.signal = Some(text.into()),
         _ => return None,
     }
     Some(())

@@ -6,6 +6,9 @@
 //! | Keep a producer, a channel or a route for each topic | [`TopicCache`] |
 //! | Choose a partition | [`RoundRobin`] without a key, [`java_string_hash`] with one |
 //! | Turn acks into stored positions | [`OffsetTracker`], [`Committer`] and [`CommitThrottle`] |
+//! | Tell a partition's next owner what is finished beyond the position | [`Progress`] |
+//! | Name the limit when the process is out of descriptors or threads | [`process_limits`] |
+//! | Keep heartbeats and acks going while handlers block the program's runtime | [`IoThread`] |
 //! | Tell a live reply inbox from an abandoned one | [`heartbeat`] |
 //! | Try again, or finish a request that the engine gave up | [`Backoff`], [`run_to_completion`] |
 //! | Treat a missing topic or group as `None` | [`OptionalExt`] |
@@ -22,9 +25,12 @@ mod committer;
 #[cfg(feature = "compression")]
 pub mod compression;
 pub mod heartbeat;
+mod io_thread;
 mod java;
 mod offsets;
 mod optional;
+pub mod process_limits;
+mod progress;
 mod round_robin;
 #[cfg(feature = "rustls-0-23")]
 mod rustls_config;
@@ -34,9 +40,11 @@ mod topic_cache;
 pub use backoff::Backoff;
 pub use batch_results::BatchResults;
 pub use committer::{CommitThrottle, Committer};
+pub use io_thread::IoThread;
 pub use java::java_string_hash;
 pub use offsets::OffsetTracker;
 pub use optional::OptionalExt;
+pub use progress::Progress;
 pub use round_robin::RoundRobin;
 #[cfg(feature = "rustls-0-23")]
 pub use rustls_config::rustls_config;

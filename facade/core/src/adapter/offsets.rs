@@ -1,9 +1,10 @@
 //! Acks in any order, over brokers that store one position per partition.
 
-use std::{collections::VecDeque, hash::Hash};
+use std::{collections::VecDeque, hash::Hash, ops::Range};
 
 use foldhash::HashMap;
 
+use super::progress::Progress;
 use crate::backend::{Lease, Token};
 
 /// Turns acks that come in any order into positions that never pass an unacked message.
@@ -11,6 +12,10 @@ use crate::backend::{Lease, Token};
 /// `P` names a partition. A position is the next offset to read. Offsets may have gaps. Each assignment has its own
 /// [`Lease`], so an ack from an earlier ownership of a partition changes nothing. Memory grows with the unacked
 /// messages only.
+///
+/// To hand a partition over, [`recall`](Self::recall) it, wait until it [`is_idle`](Self::is_idle), store its
+/// [`progress`](Self::progress) and [`revoke`](Self::revoke) it. The next owner gives that progress to
+/// [`resume`](Self::resume).
 #[derive(Debug)]
 pub struct OffsetTracker<P> {
     leases: HashMap<P, u64>,
@@ -26,11 +31,35 @@ struct Partition<P> {
     /// One past the last offset that was delivered or skipped.
     next: Option<u64>,
     committed: Option<u64>,
+    /// What an earlier owner has finished, in rising order. Each range ends after `next`.
+    inherited: VecDeque<Range<u64>>,
 }
 
 impl<P> Partition<P> {
     fn position(&self) -> Option<u64> {
-        self.unacked.front().copied().or(self.next)
+        self.unacked.front().copied().or_else(|| self.next_wanted())
+    }
+
+    fn next_wanted(&self) -> Option<u64> {
+        let next = self.next?;
+        Some(self.inherited.front().filter(|range| range.contains(&next)).map_or(next, |range| range.end))
+    }
+
+    fn advance(&mut self, next: u64) {
+        self.next = self.next.max(Some(next));
+        while self.inherited.pop_front_if(|range| Some(range.end) <= self.next).is_some() {}
+    }
+
+    fn progress(&self) -> Option<Progress> {
+        let mut progress = Progress::at(self.position()?);
+        let stops = self.unacked.iter().copied().skip(1).chain(self.next);
+        for (unacked, stop) in self.unacked.iter().zip(stops) {
+            progress.add_finished(unacked + 1..stop);
+        }
+        for range in &self.inherited {
+            progress.add_finished(range.clone());
+        }
+        Some(progress)
     }
 }
 
@@ -52,10 +81,34 @@ impl<P: Clone + Eq + Hash> OffsetTracker<P> {
         self.leases.entry(name.clone()).or_insert_with(|| {
             let lease = Lease::new();
             let id = lease.id();
+            let (unacked, inherited) = (VecDeque::new(), VecDeque::new());
             self.partitions
-                .insert(id, Partition { name, lease, unacked: VecDeque::new(), next: None, committed: None });
+                .insert(id, Partition { name, lease, unacked, next: None, committed: None, inherited });
             id
         });
+    }
+
+    /// Goes on where an earlier owner stopped: what that one has finished is not delivered, and stays in the
+    /// [`progress`](Self::progress). Call it right after [`assign`](Self::assign), with a progress that
+    /// [`is_valid`](Progress::is_valid). Later it changes nothing.
+    pub fn resume(&mut self, name: &P, progress: &Progress) {
+        if let Some(partition) = self.partition(name).filter(|partition| partition.next.is_none()) {
+            partition.next = Some(progress.position());
+            partition.committed = Some(progress.position());
+            partition.inherited = progress.finished().iter().cloned().collect();
+        }
+    }
+
+    /// Asks for a partition's messages back, as [`Lease::recall`] does. Acks still count.
+    pub fn recall(&self, name: &P) {
+        if let Some(partition) = self.get(name) {
+            partition.lease.recall();
+        }
+    }
+
+    /// Whether no attempt is running at a partition's messages. Those that are merely unacked do not count.
+    pub fn is_idle(&self, name: &P) -> bool {
+        self.get(name).is_none_or(|partition| partition.lease.is_idle())
     }
 
     /// Stops owning a partition and revokes its tokens. Gives its last position, for a final commit.
@@ -68,19 +121,34 @@ impl<P: Clone + Eq + Hash> OffsetTracker<P> {
         self.leases.keys()
     }
 
-    /// The token for a message that was fetched. `None` means drop it: the partition is not owned, or the offset was
-    /// delivered before under this assignment.
+    /// The token for a message that was fetched. `None` means drop it: the partition is not owned, the offset was
+    /// delivered before under this assignment, or an earlier owner has finished it. That can move the position.
     pub fn deliver(&mut self, name: &P, offset: u64) -> Option<Token> {
         let partition = self.partition(name).filter(|partition| partition.next <= Some(offset))?;
+        partition.advance(offset);
+        let is_finished = partition.inherited.front().is_some_and(|range| range.contains(&offset));
+        partition.advance(offset + 1);
+        if is_finished {
+            return None;
+        }
         partition.unacked.push_back(offset);
-        partition.next = Some(offset + 1);
         Some(partition.lease.token(offset))
+    }
+
+    /// Whether this assignment is past an offset already. A broker that sends it all the same has lost the log's tail.
+    pub fn has_passed(&self, name: &P, offset: u64) -> bool {
+        self.get(name).is_some_and(|partition| partition.next > Some(offset))
+    }
+
+    /// The offset to fetch next, which lies beyond any that an earlier owner has finished just there.
+    pub fn next_wanted(&self, name: &P) -> Option<u64> {
+        self.get(name)?.next_wanted()
     }
 
     /// Notes that nothing more will be delivered below `next`, as when the broker filtered messages out.
     pub fn skip_to(&mut self, name: &P, next: u64) {
         if let Some(partition) = self.partition(name) {
-            partition.next = partition.next.max(Some(next));
+            partition.advance(next);
         }
     }
 
@@ -104,6 +172,11 @@ impl<P: Clone + Eq + Hash> OffsetTracker<P> {
         self.select(|_| true)
     }
 
+    /// A partition's position with the offsets that are finished beyond it: those that were acked or skipped, and gaps.
+    pub fn progress(&self, name: &P) -> Option<Progress> {
+        self.get(name)?.progress()
+    }
+
     /// The positions that have moved since [`mark_committed`](Self::mark_committed).
     pub fn uncommitted(&self) -> Vec<(P, u64)> {
         self.select(|partition| partition.position() > partition.committed)
@@ -119,6 +192,10 @@ impl<P: Clone + Eq + Hash> OffsetTracker<P> {
     fn select(&self, wanted: impl Fn(&Partition<P>) -> bool) -> Vec<(P, u64)> {
         let partitions = self.partitions.values().filter(|partition| wanted(partition));
         partitions.filter_map(|partition| Some((partition.name.clone(), partition.position()?))).collect()
+    }
+
+    fn get(&self, name: &P) -> Option<&Partition<P>> {
+        self.partitions.get(self.leases.get(name)?)
     }
 
     fn partition(&mut self, name: &P) -> Option<&mut Partition<P>> {
@@ -152,6 +229,51 @@ mod tests {
         assert!(first.lease().is_revoked());
     }
 
+    #[test]
+    fn a_recalled_partition_waits_for_attempts_and_not_for_unacked_messages() {
+        let mut tracker = OffsetTracker::default();
+        tracker.assign(0);
+        let [running, waiting] = [0, 1].map(|offset| tracker.deliver(&0, offset).unwrap());
+        let attempt = running.lease().begin_attempt();
+        tracker.recall(&0);
+        assert!(!tracker.is_idle(&0) && waiting.lease().begin_attempt().is_none());
+        tracker.ack(&running);
+        drop(attempt);
+        assert!(tracker.is_idle(&0));
+        assert_eq!(tracker.revoke(&0), Some(1));
+    }
+
+    #[test]
+    fn the_position_leaps_over_what_an_earlier_owner_has_finished() {
+        let mut earlier = Progress::at(3);
+        earlier.add_finished(4..1000);
+        let mut tracker = OffsetTracker::default();
+        tracker.assign(0);
+        tracker.resume(&0, &earlier);
+        let stuck = tracker.deliver(&0, 3).unwrap();
+        assert_eq!((tracker.next_wanted(&0), tracker.progress(&0)), (Some(1000), Some(earlier)));
+        tracker.ack(&stuck);
+        assert_eq!(tracker.uncommitted(), [(0, 1000)]);
+        assert!(!tracker.has_passed(&0, 4) && tracker.deliver(&0, 4).is_none() && tracker.has_passed(&0, 4));
+    }
+
+    #[derive(Clone, Debug)]
+    enum OwnerStep {
+        Fetch,
+        Leap,
+        Ack(Index),
+        HandOver,
+    }
+
+    fn owner_step() -> impl Strategy<Value = OwnerStep> {
+        prop_oneof![
+            8 => Just(OwnerStep::Fetch),
+            1 => Just(OwnerStep::Leap),
+            5 => any::<Index>().prop_map(OwnerStep::Ack),
+            1 => Just(OwnerStep::HandOver),
+        ]
+    }
+
     #[derive(Clone, Debug)]
     enum Step {
         Fetch { partition: usize },
@@ -171,6 +293,52 @@ mod tests {
 
     proptest! {
         #![proptest_config(crate::arbitrary::config())]
+
+        /// One partition goes from owner to owner. Where the stored progress may be cut short, repeats are allowed.
+        #[test]
+        fn hand_overs_skip_nothing_that_is_unacked_and_repeat_nothing_that_fits(
+            log in proptest::collection::btree_set(0..200u64, 1..120),
+            steps in vec(owner_step(), 0..400),
+            max_bytes in prop_oneof![Just(usize::MAX), 0..12usize],
+        ) {
+            let mut tracker = OffsetTracker::default();
+            tracker.assign(0);
+            let (mut cursor, mut acked, mut held) = (0, BTreeSet::new(), Vec::new());
+            let read_the_rest = vec![OwnerStep::Fetch; log.len()];
+            for step in steps.into_iter().chain(read_the_rest) {
+                match step {
+                    OwnerStep::Fetch => {
+                        let Some(&offset) = log.range(cursor..).next() else { continue };
+                        let token = tracker.deliver(&0, offset);
+                        prop_assert!(token.is_some() || acked.contains(&offset));
+                        prop_assert!(token.is_none() || !acked.contains(&offset) || max_bytes < usize::MAX);
+                        held.extend(token);
+                        cursor = offset + 1;
+                    }
+                    OwnerStep::Leap => {
+                        cursor = tracker.next_wanted(&0).unwrap_or(cursor);
+                        tracker.skip_to(&0, cursor);
+                    }
+                    OwnerStep::Ack(_) if held.is_empty() => {}
+                    OwnerStep::Ack(index) => {
+                        let token: Token = held.swap_remove(index.index(held.len()));
+                        tracker.ack(&token);
+                        acked.insert(token.position());
+                    }
+                    OwnerStep::HandOver => {
+                        let Some(progress) = tracker.progress(&0) else { continue };
+                        prop_assert_eq!(tracker.revoke(&0), Some(progress.position()));
+                        prop_assert!(log.range(..progress.position()).all(|offset| acked.contains(offset)));
+                        tracker.assign(0);
+                        tracker.resume(&0, &Progress::from_bytes(&progress.to_bytes(max_bytes)).unwrap());
+                        cursor = progress.position();
+                        held.clear();
+                    }
+                }
+            }
+            acked.extend(held.iter().map(Token::position));
+            prop_assert_eq!(acked, log);
+        }
 
         /// Both partitions hold the offsets in `log`. Tokens from revoked assignments are acked too.
         #[test]

@@ -33,9 +33,12 @@ pub enum Feature {
     Calls,
     /// Streamed replies.
     Streams,
+    /// The idle members of an unordered group, and idle servers, take over what waits at busy ones. It needs broadcasts and
+    /// [`MessageQueue::may_have_subscribers`](crate::MessageQueue::may_have_subscribers).
+    WorkSharing,
 }
 
-const FEATURES: [(Feature, &str, Support); 12] = [
+const FEATURES: [(Feature, &str, Support); 13] = [
     (Feature::Durability, "durability", Support::Unavailable),
     (Feature::Broadcast, "broadcast", Support::Native),
     (Feature::Order, "order", Support::Native),
@@ -48,6 +51,7 @@ const FEATURES: [(Feature, &str, Support); 12] = [
     (Feature::Replay, "replay", Support::Unavailable),
     (Feature::Calls, "calls", Support::Supplied),
     (Feature::Streams, "streams", Support::Supplied),
+    (Feature::WorkSharing, "work_sharing", Support::Unavailable),
 ];
 
 impl Feature {
@@ -88,8 +92,8 @@ impl fmt::Display for Support {
 
 /// What one backend can do.
 ///
-/// The default has what the engine supplies and what every backend must do. It lacks durability, delay, priority and
-/// replay.
+/// The default has what the engine supplies and what every backend must do. It lacks durability, delay, priority,
+/// replay and work sharing.
 ///
 /// The engine refuses a program that asks for what is unavailable: broadcasts, order, delays, replay, calls or streams. Calls
 /// also need broadcasts. Retries, dead letters, expiry and tag filters always work. The group that holds dead letters

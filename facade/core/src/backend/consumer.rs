@@ -1,12 +1,8 @@
 //! The receiving side of a backend.
 
-use std::sync::{
-    Arc,
-    atomic::{AtomicBool, AtomicU64, Ordering},
-};
-
 use async_trait::async_trait;
 
+use super::lease::Token;
 use crate::{error::Result, message::QueueMessage};
 
 /// One member of a group.
@@ -24,6 +20,11 @@ pub trait Consumer: Send + Sync + 'static {
     ///
     /// After an error the engine closes this consumer. If the error is temporary, it subscribes again. A group that
     /// was removed meanwhile gives `Unavailable`, and so is made anew.
+    ///
+    /// `Overloaded` asks for a fresh start. It is for a member of a group whose broker has pushed more than
+    /// [`buffer_bytes`](crate::GroupSpec::buffer_bytes), so that it had to drop the rest unacked, or whose buffered
+    /// messages are about to be taken back. Give it after the messages that were kept, and go on sending acks. The engine
+    /// lets running attempts end, closes, and subscribes again with a prefetch that suits the messages that it has seen.
     async fn receive(&self, max: usize) -> Result<Vec<Inbound>>;
 
     /// Finishes one message. Acks come in any order and from any thread, also while `receive` waits.
@@ -31,6 +32,21 @@ pub trait Consumer: Send + Sync + 'static {
     /// It must not block. The ack should reach the broker within a second, and must never cover a message that was not
     /// acked.
     fn ack(&self, token: Token);
+
+    /// Says how many unacked messages the engine wants now, those that it holds included. It follows the handlers' pace and
+    /// the size of the messages. Zero is a pause.
+    ///
+    /// A broker that pushes messages should soon push no more than about twice that, so that other members get the rest,
+    /// and must soon push at least that many. It must not block, and is called often.
+    fn set_window(&self, messages: usize) {
+        _ = messages;
+    }
+
+    /// Why this member has for some seconds been unable to join its group or to store its position, with what to change.
+    /// A backend without [sparse acks](crate::Capabilities::sparse_acks) is asked every second. It must not block.
+    fn stall(&self) -> Option<String> {
+        None
+    }
 
     /// Gets every ack to the broker, gives back the rest, and leaves the group. It never deletes the group.
     ///
@@ -59,65 +75,5 @@ impl Inbound {
     /// The message and its token.
     pub fn into_parts(self) -> (QueueMessage, Token) {
         (self.message, self.token)
-    }
-}
-
-/// A consumer's hold on a source of messages: a channel, or one assignment of a partition.
-///
-/// Revoke it when a rebalance or a reconnect takes the messages back. The engine then starts no further attempt on
-/// them, and does not ack them.
-#[derive(Clone, Debug)]
-pub struct Lease(Arc<(u64, AtomicBool)>);
-
-impl Lease {
-    /// A lease with an id that no other has.
-    pub fn new() -> Self {
-        static NEXT: AtomicU64 = AtomicU64::new(0);
-        Self(Arc::new((NEXT.fetch_add(1, Ordering::Relaxed), AtomicBool::new(false))))
-    }
-
-    /// The id.
-    pub fn id(&self) -> u64 {
-        self.0.0
-    }
-
-    /// The token for one message. `position` is any number by which the backend finds it again.
-    pub fn token(&self, position: u64) -> Token {
-        Token { lease: self.clone(), position }
-    }
-
-    /// Takes back every message that was handed out under this lease.
-    pub fn revoke(&self) {
-        self.0.1.store(true, Ordering::Release);
-    }
-
-    /// Whether it was revoked.
-    pub fn is_revoked(&self) -> bool {
-        self.0.1.load(Ordering::Acquire)
-    }
-}
-
-impl Default for Lease {
-    fn default() -> Self {
-        Self::new()
-    }
-}
-
-/// The right to ack one message. Acking spends it.
-#[derive(Debug)]
-pub struct Token {
-    lease: Lease,
-    position: u64,
-}
-
-impl Token {
-    /// The lease that it was made under.
-    pub fn lease(&self) -> &Lease {
-        &self.lease
-    }
-
-    /// The number given to [`Lease::token`].
-    pub fn position(&self) -> u64 {
-        self.position
     }
 }

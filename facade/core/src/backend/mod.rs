@@ -2,6 +2,7 @@
 
 mod capabilities;
 mod consumer;
+mod lease;
 mod outbound;
 mod spec;
 
@@ -12,9 +13,11 @@ use std::{
 
 use async_trait::async_trait;
 pub use capabilities::{Capabilities, Feature, Support};
-pub use consumer::{Consumer, Inbound, Lease, Token};
+pub use consumer::{Consumer, Inbound};
+pub use lease::{AttemptGuard, Lease, Token};
 pub use outbound::{Outbound, Receipts};
 pub use spec::{GroupSpec, Resource, Start};
+use tokio::runtime::Handle;
 
 use crate::{error::Result, message::QueueMessage, names::Topic, settings::Settings};
 
@@ -88,6 +91,28 @@ pub trait MessageQueue: Send + Sync + 'static {
     /// How many messages wait for a group. Those that members hold count too, if the broker tells of them. A missing
     /// group is `NotFound`, and is not created.
     async fn backlog(&self, group: &GroupSpec) -> Result<u64>;
+
+    /// How many messages the broker holds for a topic until they are due, apart from those that a
+    /// [`backlog`](Self::backlog) counts. None if the broker cannot tell. Nothing is created.
+    async fn count_delayed(&self, topic: &Topic) -> Result<Option<u64>> {
+        _ = topic;
+        Ok(None)
+    }
+
+    /// Whether a control topic is worth subscribing to. It must be true while the topic has a subscriber, and may be true
+    /// without one. An idle `Mq` asks about once a second, so it must be cheap and must create nothing.
+    ///
+    /// Only a backend that has [`Feature::WorkSharing`] is asked.
+    async fn may_have_subscribers(&self, topic: &Topic) -> Result<bool> {
+        _ = topic;
+        Ok(true)
+    }
+
+    /// A runtime that no handler can block, if the backend has an [`IoThread`](crate::adapter::IoThread). The engine sends
+    /// its own heartbeats from there.
+    fn io_runtime(&self) -> Option<Handle> {
+        None
+    }
 
     /// Inboxes whose owners are gone. A broker that removes them by itself has none.
     async fn stale_inboxes(&self) -> Result<Vec<Topic>> {

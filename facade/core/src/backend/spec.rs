@@ -24,6 +24,8 @@ pub struct GroupSpec {
     ordered: bool,
     start: Start,
     prefetch: usize,
+    window: Option<usize>,
+    buffer_bytes: Option<usize>,
     tags: Vec<String>,
     dead_letter_expired: bool,
 }
@@ -42,6 +44,8 @@ impl GroupSpec {
             ordered: false,
             start: Start::Latest,
             prefetch: 500,
+            window: None,
+            buffer_bytes: None,
             tags: Vec::new(),
             dead_letter_expired: false,
         }
@@ -51,6 +55,16 @@ impl GroupSpec {
     pub fn dead_letters(&self) -> Option<Self> {
         let topic = self.topic.dead_letters(self.group.as_ref()?);
         Some(Self::durable(topic, Group::holding()).with_ordered(true))
+    }
+
+    /// The group that holds this group's scheduled retries. It is never ordered.
+    pub fn retries(&self) -> Option<Self> {
+        Some(Self::durable(self.topic.retries(self.group.as_ref()?), Group::holding()))
+    }
+
+    /// The group that holds this group's crash log. It is laid out and browsed as dead letters are.
+    pub fn crash_log(&self) -> Option<Self> {
+        Some(Self::durable(self.topic.crash_log(self.group.as_ref()?), Group::holding()).with_ordered(true))
     }
 
     /// The topic.
@@ -96,6 +110,30 @@ impl GroupSpec {
     #[must_use]
     pub fn with_prefetch(self, prefetch: usize) -> Self {
         Self { prefetch: prefetch.clamp(1, u16::MAX.into()), ..self }
+    }
+
+    /// How many unacked messages the engine wants at first, at most [`prefetch`](Self::prefetch). It changes by
+    /// [`Consumer::set_window`](crate::Consumer::set_window). A backend that ignores both goes by the prefetch.
+    pub fn window(&self) -> usize {
+        self.window.map_or(self.prefetch, |window| window.clamp(1, self.prefetch))
+    }
+
+    /// Sets [`window`](Self::window).
+    #[must_use]
+    pub fn with_window(self, window: usize) -> Self {
+        Self { window: Some(window), ..self }
+    }
+
+    /// About the most bytes of messages that the consumer may keep before they are received, if there is a limit. One
+    /// message always fits. [`Consumer::receive`](crate::Consumer::receive) says what to do when the broker sends more.
+    pub fn buffer_bytes(&self) -> Option<usize> {
+        self.buffer_bytes
+    }
+
+    /// Sets [`buffer_bytes`](Self::buffer_bytes).
+    #[must_use]
+    pub fn with_buffer_bytes(self, bytes: usize) -> Self {
+        Self { buffer_bytes: Some(bytes), ..self }
     }
 
     /// The tags that are wanted; none means all. A backend may skip other messages. The engine filters in any case.

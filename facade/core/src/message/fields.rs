@@ -40,6 +40,9 @@ pub(crate) struct Rare {
     pub(crate) transaction_id: Option<CompactString>,
     pub(crate) origin: Option<Box<Origin>>,
     pub(crate) only_group: Option<CompactString>,
+    /// These two are the engine's own JSON, which it removes before a handler sees the message.
+    pub(crate) retry: Option<Box<str>>,
+    pub(crate) signal: Option<Box<str>>,
 }
 
 static UNSET: Rare = Rare {
@@ -54,6 +57,8 @@ static UNSET: Rare = Rare {
     transaction_id: None,
     origin: None,
     only_group: None,
+    retry: None,
+    signal: None,
 };
 
 /// A [`Rare`] that is allocated by the first write.

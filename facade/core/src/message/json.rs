@@ -225,6 +225,8 @@ impl Form {
             transaction_id: self.transaction_id.map(Into::into),
             origin: self.origin,
             only_group: None,
+            retry: None,
+            signal: None,
         };
         Ok(Fields {
             message_id: self.message_id.into(),

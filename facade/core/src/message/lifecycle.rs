@@ -1,9 +1,14 @@
-//! What happens to a message on its way: it is sealed for publishing, dead-lettered, and redriven.
+//! What happens to a message on its way: it is sealed for publishing, retried, lent, dead-lettered, and redriven.
 
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
 use super::{fields::Fields, origin::Origin, queue_message::QueueMessage};
-use crate::error::{Error, ErrorKind, Result};
+use crate::{
+    error::{Error, ErrorKind, Result},
+    json_text::property_json,
+};
 
 /// The longest delay that every backend can hold.
 pub const MAX_DELAY: Duration = Duration::from_secs(72 * 3600);
@@ -33,6 +38,21 @@ pub fn origin(topic: &str, group: &str, consumer: &str, failed_at_ms: u64, attem
     }
 }
 
+/// What the copy for a scheduled retry carries in `anymq-retry`: the count, and the times that the message itself has.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+struct Retry {
+    attempts: u32,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    expires_at_ms: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    deliver_at_ms: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    delay_level: Option<u8>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    transient: bool,
+}
+
 /// The changes that only the engine makes to a message.
 pub trait Lifecycle: Sized {
     /// Fills in what publishing supplies, makes times absolute, and checks that they make sense.
@@ -50,6 +70,21 @@ pub trait Lifecycle: Sized {
     /// Sets [`QueueMessage::only_group`].
     #[must_use]
     fn with_only_group(self, group: Option<&str>) -> Self;
+
+    /// The persistent copy of a message that has had so many attempts. The broker holds it until `due_ms`, and does not let it
+    /// expire.
+    #[must_use]
+    fn into_retry(self, attempts: u32, due_ms: Option<u64>) -> Self;
+
+    /// The message that a retry's copy was made from, and the attempts that it has had. Any other message has had none.
+    fn restore_from_retry(self) -> (Self, u32);
+
+    /// What one member says to the others with this message, on a control topic.
+    fn signal(&self) -> Option<&str>;
+
+    /// Sets [`signal`](Self::signal), which is a JSON object.
+    #[must_use]
+    fn with_signal(self, signal: Option<String>) -> Self;
 }
 
 impl Lifecycle for QueueMessage {
@@ -92,6 +127,41 @@ impl Lifecycle for QueueMessage {
     fn with_only_group(self, group: Option<&str>) -> Self {
         self.edit(|fields| fields.rare.only_group = group.map(Into::into))
     }
+
+    fn into_retry(self, attempts: u32, due_ms: Option<u64>) -> Self {
+        self.edit(|fields| {
+            let retry = Retry {
+                attempts,
+                expires_at_ms: fields.expires_at_ms.take(),
+                deliver_at_ms: std::mem::replace(&mut fields.deliver_at_ms, due_ms),
+                delay_level: fields.delay_level.take(),
+                transient: std::mem::take(&mut fields.transient),
+            };
+            fields.rare.retry = Some(property_json(&retry).into());
+        })
+    }
+
+    fn restore_from_retry(self) -> (Self, u32) {
+        let Some(Ok(retry)) = self.0.rare.retry.as_deref().map(serde_json::from_str::<Retry>) else {
+            return (self, 0);
+        };
+        let restored = self.edit(|fields| {
+            fields.rare.retry = None;
+            fields.expires_at_ms = retry.expires_at_ms;
+            fields.deliver_at_ms = retry.deliver_at_ms;
+            fields.delay_level = retry.delay_level;
+            fields.transient = retry.transient;
+        });
+        (restored, retry.attempts)
+    }
+
+    fn signal(&self) -> Option<&str> {
+        self.0.rare.signal.as_deref()
+    }
+
+    fn with_signal(self, signal: Option<String>) -> Self {
+        self.edit(|fields| fields.rare.signal = signal.map(Into::into))
+    }
 }
 
 impl Fields {
@@ -101,6 +171,8 @@ impl Fields {
         }
         let (delay_ms, ttl_ms) = self.rare.written_mut().map_or((None, None), |rare| {
             rare.only_group = None;
+            rare.retry = None;
+            rare.signal = None;
             (rare.delay_ms.take(), rare.ttl_ms.take())
         });
         let mut delay_ms = delay_ms.filter(|&delay| delay > 0);

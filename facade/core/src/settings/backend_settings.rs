@@ -73,7 +73,7 @@ impl Settings {
     ///
     /// An inbox may be created only by subscribing to it. Publishing to a missing one is [`Topic::gone`].
     pub fn may_create(&self, topic: &Topic) -> bool {
-        self.create_topics || topic.kind() != TopicKind::Plain
+        self.create_topics || topic.kind() != TopicKind::Plain || topic.is_derived()
     }
 
     /// Sets [`create_topics`](Self::create_topics).
