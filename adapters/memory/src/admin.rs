@@ -37,6 +37,11 @@ pub(crate) fn backlog(connection: &Connection, spec: &GroupSpec) -> Result<u64> 
     Ok(group.backlog() as u64)
 }
 
+/// It releases nothing that has come due, so that this and the backlog before it count each message once.
+pub(crate) fn count_delayed(connection: &Connection, topic: &Topic) -> u64 {
+    connection.find_topic(topic).map_or(0, |topic| topic.lock().delayed_count() as u64)
+}
+
 fn remove_topic(connection: &Connection, name: &Topic) {
     // Consumers and waiting publishers still hold the topic. Removing its groups tells them.
     if let Some(topic) = connection.remove_topic(name) {

@@ -14,7 +14,7 @@ pub(crate) fn subscribe(connection: &Connection, spec: &GroupSpec) -> Result<Mem
     {
         let mut state = topic.lock();
         state.release_due(&connection.clock);
-        state.declare_group(spec)?.join(Member::new(lease.clone(), wake.clone(), spec.prefetch()));
+        state.declare_group(spec)?.join(Member::new(lease.clone(), wake.clone(), spec.window()));
     }
     Ok(MemoryConsumer { topic, lease, wake, clock: connection.clock, is_browsing: false })
 }
@@ -33,7 +33,7 @@ pub(crate) fn browse(connection: &Connection, spec: &GroupSpec) -> Result<Memory
         }
         group.join(Member::new(lease.clone(), wake.clone(), usize::MAX));
         if let Some(member) = group.member(&lease) {
-            member.take_no_more();
+            member.set_window(0);
         }
     }
     Ok(MemoryConsumer { topic, lease, wake, clock: connection.clock, is_browsing: true })
@@ -78,6 +78,10 @@ impl Consumer for MemoryConsumer {
         if state.ack(&token) {
             self.wake_publishers(&mut state);
         }
+    }
+
+    fn set_window(&self, messages: usize) {
+        self.topic.lock().set_window(&self.lease, messages);
     }
 
     async fn close(&self) -> Result<()> {

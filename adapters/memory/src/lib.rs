@@ -62,6 +62,7 @@ impl MessageQueue for MemoryQueue {
         Capabilities::default()
             .with(Feature::Delay, Support::Native)
             .with(Feature::Priority, Support::Native)
+            .with(Feature::WorkSharing, Support::Supplied)
             .with_sparse_acks(true)
     }
 
@@ -91,6 +92,10 @@ impl MessageQueue for MemoryQueue {
 
     async fn backlog(&self, group: &GroupSpec) -> Result<u64> {
         admin::backlog(&self.connection, group)
+    }
+
+    async fn count_delayed(&self, topic: &Topic) -> Result<Option<u64>> {
+        Ok(Some(admin::count_delayed(&self.connection, topic)))
     }
 
     async fn ping(&self) -> Result<()> {

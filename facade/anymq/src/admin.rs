@@ -2,7 +2,7 @@
 
 use std::{fmt, sync::Arc};
 
-use anymq_core::{Consumer, Error, ErrorKind, GroupSpec, Resource, Result, Topic};
+use anymq_core::{Consumer, Error, ErrorKind, GroupSpec, Resource, Result, Topic, adapter::OptionalExt};
 use tokio::time::timeout_at;
 
 use crate::{
@@ -47,6 +47,16 @@ impl Admin {
     pub(crate) async fn backlog(&self, spec: &GroupSpec) -> Result<u64> {
         let doing = format!("count the backlog of {spec}");
         self.with_retries(doing, || self.connection.backend.backlog(spec)).await
+    }
+
+    /// How many scheduled retries of a group are not finished; none if the broker cannot tell.
+    pub(crate) async fn waiting_retries(&self, spec: &GroupSpec) -> Result<Option<u64>> {
+        let Some(retries) = spec.retries() else { return Ok(Some(0)) };
+        let Some(due) = self.backlog(&retries).await.optional()? else { return Ok(Some(0)) };
+        let doing = format!("count the retries of {spec}");
+        let delayed =
+            self.with_retries(doing, || self.connection.backend.count_delayed(retries.topic())).await?;
+        Ok(delayed.map(|delayed| due + delayed))
     }
 
     pub(crate) async fn stale_inboxes(&self) -> Result<Vec<Topic>> {

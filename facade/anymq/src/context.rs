@@ -2,6 +2,8 @@
 
 use std::{fmt, sync::Arc};
 
+use tokio::sync::{Mutex, RwLock};
+
 use crate::{
     admin::Admin,
     config::MessageQueueConfig,
@@ -19,6 +21,10 @@ pub(crate) struct Context {
     pub(crate) admin: Admin,
     pub(crate) services: Arc<Services>,
     pub(crate) stalls: Stalls,
+    /// Attempts under a crash limit hold it for reading, and one that must run alone holds it for writing.
+    pub(crate) attempts: RwLock<()>,
+    /// Members take turns in asking the broker whether others are busy, so that many of them cost no more than one.
+    pub(crate) probe_turn: Mutex<()>,
     pub(crate) middleware: Stack,
     pub(crate) telemetry: Arc<Telemetry>,
 }
@@ -43,6 +49,8 @@ impl Context {
             admin: Admin::new(connection.clone()),
             services: Arc::new(Services::new(connection.runtime.clone(), drain_timeout)),
             stalls: Stalls::new(telemetry.clone()),
+            attempts: RwLock::default(),
+            probe_turn: Mutex::default(),
             connection,
             middleware,
             telemetry,

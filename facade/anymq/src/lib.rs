@@ -37,6 +37,7 @@
 //! of these. `opentelemetry-0-33` carries W3C trace context in headers.
 
 mod admin;
+mod browse;
 mod built_in;
 mod calls;
 mod config;
@@ -53,6 +54,7 @@ mod mq;
 mod openjiuwen;
 mod publish;
 mod service;
+mod sharing;
 mod shutdown;
 mod stall;
 mod telemetry;

@@ -89,7 +89,7 @@ impl Mq {
     }
 
     pub(crate) fn serve_in_dialect(&self, topic: &str, dialect: Arc<dyn Dialect>) -> Serve {
-        Serve::new(&self.0.cx, topic, dialect)
+        Serve::new(&self.0.caller, topic, dialect)
     }
 }
 
@@ -102,7 +102,7 @@ impl Mq {
         Declare::new(&self.0.cx, topic, group)
     }
 
-    /// How many messages wait for a group, and how many dead letters it has.
+    /// How many messages wait for a group, and how many scheduled retries and dead letters it has.
     pub async fn status(&self, topic: &str, group: &str) -> Result<GroupStatus> {
         GroupStatus::read(&self.0.cx, &self.config().group(topic, group)?).await
     }
@@ -112,7 +112,7 @@ impl Mq {
         DeadLetters::new(&self.0.cx, topic, group)
     }
 
-    /// Moves a group's backlog and dead letters to the same group, and only that group, on `target`.
+    /// Moves a group's backlog, retries and dead letters to the same group, and only that group, on `target`.
     ///
     /// Every property and the order of each key are kept. A message is acked here only after the target confirms it,
     /// so an interrupted migration loses nothing and can be run again. Stop the group's consumers here first. If the
@@ -121,7 +121,7 @@ impl Mq {
         Migrate::new(&self.0.cx, &target.0.cx, topic, group)
     }
 
-    /// Deletes a group with its backlog and its dead letters. One that still has members after `timeouts.admin` is
+    /// Deletes a group with its backlog, retries and dead letters. One that still has members after `timeouts.admin` is
     /// refused, and stays whole.
     pub async fn remove_group(&self, topic: &str, group: &str) -> Result<()> {
         remove::group(&self.0.cx, self.config().group(topic, group)?).await
@@ -173,7 +173,8 @@ impl Mq {
 
     /// For a readiness probe: `Ok` when the broker answers within two seconds, every subscription, server and inbox
     /// is connected, none is stalled, and no shutdown has begun. A subscription is stalled while its prefetch is full of messages
-    /// that wait for a retry, or while it cannot write a dead letter.
+    /// that wait for a retry, while it cannot write a dead letter or a scheduled retry, or while it cannot join its group or
+    /// store its position.
     ///
     /// A subscription or server that has ended with an error, or by a
     /// handler's [release](crate::HandlerError::release), counts against it until its handle is dropped.
@@ -199,8 +200,10 @@ impl Mq {
 
     /// Drains every subscription and server, ends pending calls, flushes, and disconnects.
     ///
-    /// Handlers can still publish and call while they finish. Afterwards every clone refuses work with `Closed`. A
-    /// second shutdown gives the result of the first.
+    /// Handlers can still publish and call while they finish, this `Mq`'s own servers too. Afterwards every clone refuses work
+    /// with `Closed`. A second shutdown gives the result of the first.
+    ///
+    /// In one of this `Mq`'s handlers, it starts the shutdown and returns at once. Await it again elsewhere for the result.
     pub fn shutdown(&self) -> Shutdown {
         Shutdown::new(self.0.cx.clone(), self.0.caller.clone(), self.0.shutdown_result.clone())
     }

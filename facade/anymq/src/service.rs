@@ -26,8 +26,28 @@ use tokio_util::{
 
 use crate::{error::shut_down, time::after};
 
+tokio::task_local! {
+    /// The service whose handler runs in this task.
+    static HANDLER_OF: ServiceId;
+}
+
+/// Tells a service from all others, and the services of one `Mq` from those of another.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct ServiceId {
+    mq: u64,
+    service: u64,
+}
+
+impl ServiceId {
+    /// Marks a future as running the service's handlers.
+    pub(crate) fn as_handler<F: Future>(self, handling: F) -> impl Future<Output = F::Output> + use<F> {
+        HANDLER_OF.scope(self, handling)
+    }
+}
+
 /// The subscriptions and servers of one `Mq`.
 pub(crate) struct Services {
+    id: u64,
     runtime: Handle,
     /// How long a drain may take, unless the service has a limit of its own or the whole `Mq` shuts down.
     drain_timeout: Duration,
@@ -36,6 +56,8 @@ pub(crate) struct Services {
     /// Cancelled when that shutdown can wait no longer for handlers.
     out_of_time: CancellationToken,
     registered: TaskTracker,
+    /// The services whose own handlers have not all ended.
+    handling: TaskTracker,
     /// The first failure of a drain that the shutdown started.
     drain_error: Mutex<Option<Error>>,
     /// Why services have ended by themselves. An entry lives as long as the program holds that service's handle.
@@ -57,11 +79,13 @@ struct Lifetime {
 impl Services {
     pub(crate) fn new(runtime: Handle, drain_timeout: Duration) -> Self {
         Self {
+            id: fastrand::u64(..),
             runtime,
             drain_timeout,
             shutting_down: CancellationToken::new(),
             out_of_time: CancellationToken::new(),
             registered: TaskTracker::new(),
+            handling: TaskTracker::new(),
             drain_error: Mutex::default(),
             failures: Mutex::default(),
             members: Mutex::default(),
@@ -76,6 +100,8 @@ impl Services {
     pub(crate) async fn register(self: &Arc<Self>, topic: &str, spec: &GroupSpec) -> Result<Registration> {
         let mut registration = Registration {
             services: self.clone(),
+            id: ServiceId { mq: self.id, service: fastrand::u64(..) },
+            handling: Mutex::new(Some(self.handling.token())),
             group: None,
             lifetime: Lifetime { stop: self.shutting_down.child_token(), ended: CancellationToken::new() },
             failure: Weak::new(),
@@ -104,9 +130,14 @@ impl Services {
         }
     }
 
-    /// Drains every service and refuses new ones. Handlers that still run at `deadline` are cancelled.
-    pub(crate) async fn drain_all(&self, deadline: Instant) {
+    /// Starts to drain every service, and refuses new ones.
+    pub(crate) fn begin_shutdown(&self) {
         self.shutting_down.cancel();
+    }
+
+    /// The same, and it waits for them. Handlers that still run at `deadline` are cancelled.
+    pub(crate) async fn drain_all(&self, deadline: Instant) {
+        self.begin_shutdown();
         self.registered.close();
         if timeout_at(deadline, self.registered.wait()).await.is_err() {
             self.out_of_time.cancel();
@@ -116,6 +147,19 @@ impl Services {
 
     pub(crate) fn is_shutting_down(&self) -> bool {
         self.shutting_down.is_cancelled()
+    }
+
+    /// Whether the caller is a handler of this `Mq`, which a shutdown would wait for.
+    pub(crate) fn is_called_by_a_handler(&self) -> bool {
+        HANDLER_OF.try_with(|handler| handler.mq == self.id).unwrap_or(false)
+    }
+
+    /// In a shutdown, waits until no service has a handler left that could make a call, or until the time is up.
+    pub(crate) async fn wait_for_all_handlers(&self) {
+        if self.is_shutting_down() {
+            self.handling.close();
+            self.out_of_time.run_until_cancelled(self.handling.wait()).await;
+        }
     }
 
     pub(crate) fn drain_error(&self) -> Option<Error> {
@@ -149,6 +193,8 @@ impl Drop for ReconnectGuard<'_> {
 /// A service's entry in its `Mq`, from before it subscribes until it has closed.
 pub(crate) struct Registration {
     services: Arc<Services>,
+    pub(crate) id: ServiceId,
+    handling: Mutex<Option<TaskTrackerToken>>,
     /// Its key among the members, unless it is a broadcast.
     group: Option<String>,
     lifetime: Lifetime,
@@ -179,6 +225,11 @@ impl Registration {
         }
     }
 
+    /// Says that the drain has ended the service's own handlers. Until all services have, servers answer their calls.
+    pub(crate) fn handlers_have_ended(&self) {
+        self.handling.lock().take();
+    }
+
     /// Makes the `Mq` unhealthy for as long as the program holds the service.
     pub(crate) fn note_failure(&self, error: &Error) {
         let Some(failure) = self.failure.upgrade() else { return };
@@ -197,6 +248,7 @@ impl Registration {
         self.failure = Arc::downgrade(&failure);
         let runtime = self.services.runtime.clone();
         let stop = self.stop_token();
+        let id = self.id;
         let registration = Arc::new(self);
         let running = service(registration.clone());
         let task =
@@ -204,6 +256,7 @@ impl Registration {
         let lost =
             |error| Err(Error::new(ErrorKind::Closed, format!("the subscription's task ended: {error}")));
         ServiceHandle {
+            id,
             ended: task.map(move |joined| joined.unwrap_or_else(lost)).boxed().shared(),
             stop: stop.drop_guard(),
             _failure: failure,
@@ -231,6 +284,7 @@ impl Drop for Registration {
 
 /// The program's end of a running service. Dropping it starts the drain.
 pub(crate) struct ServiceHandle {
+    id: ServiceId,
     ended: Shared<BoxFuture<'static, Result<()>>>,
     stop: DropGuard,
     _failure: Arc<OnceLock<Error>>,
@@ -242,8 +296,12 @@ impl ServiceHandle {
         self.ended.clone()
     }
 
+    /// One of the service's own handlers would wait for itself, so it only starts the drain.
     pub(crate) async fn close(self) -> Result<()> {
         drop(self.stop);
+        if HANDLER_OF.try_with(|handler| *handler == self.id).unwrap_or(false) {
+            return Ok(());
+        }
         self.ended.await
     }
 }

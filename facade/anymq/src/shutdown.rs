@@ -66,6 +66,16 @@ impl IntoFuture for Shutdown {
     type IntoFuture = BoxFuture<'static, Self::Output>;
 
     fn into_future(self) -> Self::IntoFuture {
-        Box::pin(async move { self.result.get_or_init(|| self.run()).await.clone() })
+        Box::pin(async move {
+            let cx = self.cx.clone();
+            let shutting_down = async move { self.result.get_or_init(|| self.run()).await.clone() };
+            if cx.services.is_called_by_a_handler() {
+                // The shutdown waits for this handler, so the handler cannot wait for it.
+                cx.services.begin_shutdown();
+                cx.connection.runtime.spawn(shutting_down);
+                return Ok(());
+            }
+            shutting_down.await
+        })
     }
 }

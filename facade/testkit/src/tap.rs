@@ -7,6 +7,7 @@ use anymq_core::{
     QueueMessage, Receipts, Resource, Result, Settings, Token, Topic, TopicKind, async_trait,
 };
 use parking_lot::Mutex;
+use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
 
 use crate::seen::Seen;
@@ -130,6 +131,18 @@ impl MessageQueue for TappedQueue {
         self.0.backlog(group).await
     }
 
+    async fn count_delayed(&self, topic: &Topic) -> Result<Option<u64>> {
+        self.0.count_delayed(topic).await
+    }
+
+    async fn may_have_subscribers(&self, topic: &Topic) -> Result<bool> {
+        self.0.may_have_subscribers(topic).await
+    }
+
+    fn io_runtime(&self) -> Option<Handle> {
+        self.0.io_runtime()
+    }
+
     async fn stale_inboxes(&self) -> Result<Vec<Topic>> {
         self.0.stale_inboxes().await
     }
@@ -178,6 +191,16 @@ impl Consumer for TappedConsumer {
         if let Ok(consumer) = self.alive() {
             consumer.ack(token);
         }
+    }
+
+    fn set_window(&self, messages: usize) {
+        if let Ok(consumer) = self.alive() {
+            consumer.set_window(messages);
+        }
+    }
+
+    fn stall(&self) -> Option<String> {
+        self.alive().ok()?.stall()
     }
 
     async fn close(&self) -> Result<()> {

@@ -68,6 +68,14 @@ impl GroupState {
         self.assign_waiting();
     }
 
+    /// Changes how many messages the member with this lease may hold, if it is here.
+    pub(super) fn set_window(&mut self, lease: &Lease, window: usize) {
+        if let Some(member) = self.member(lease) {
+            member.set_window(window);
+            self.assign_waiting();
+        }
+    }
+
     pub(super) fn wake_members(&self) {
         for member in &self.members {
             member.wake();

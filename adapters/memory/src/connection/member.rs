@@ -18,7 +18,8 @@ pub(super) struct StoredMessage {
 pub(crate) struct Member {
     lease: Lease,
     wake: Arc<Notify>,
-    prefetch: usize,
+    /// The most messages that it is assigned at once.
+    window: usize,
     /// Every message that was assigned to this member and is not acked. A token's position is a key in here.
     unacked: Slab<StoredMessage>,
     /// Those of them that the consumer has not received yet.
@@ -26,8 +27,8 @@ pub(crate) struct Member {
 }
 
 impl Member {
-    pub(crate) fn new(lease: Lease, wake: Arc<Notify>, prefetch: usize) -> Self {
-        Self { lease, wake, prefetch, unacked: Slab::new(), unreceived: VecDeque::new() }
+    pub(crate) fn new(lease: Lease, wake: Arc<Notify>, window: usize) -> Self {
+        Self { lease, wake, window, unacked: Slab::new(), unreceived: VecDeque::new() }
     }
 
     pub(crate) fn has_messages(&self) -> bool {
@@ -38,8 +39,8 @@ impl Member {
         self.unreceived.drain(..max.min(self.unreceived.len())).collect()
     }
 
-    pub(crate) fn take_no_more(&mut self) {
-        self.prefetch = 0;
+    pub(crate) fn set_window(&mut self, window: usize) {
+        self.window = window;
     }
 
     pub(super) fn has_lease(&self, lease: &Lease) -> bool {
@@ -47,7 +48,7 @@ impl Member {
     }
 
     pub(super) fn has_room(&self) -> bool {
-        self.unacked.len() < self.prefetch
+        self.unacked.len() < self.window
     }
 
     pub(super) fn wake(&self) {

@@ -74,6 +74,10 @@ impl TopicState {
         }
     }
 
+    pub(crate) fn delayed_count(&self) -> usize {
+        self.delayed.len()
+    }
+
     pub(crate) fn next_due_ms(&self) -> Option<u64> {
         self.delayed.first_key_value().map(|((due_ms, _), _)| *due_ms)
     }
@@ -103,6 +107,12 @@ impl TopicState {
 
     pub(crate) fn member(&mut self, lease: &Lease) -> Option<&mut Member> {
         self.groups.iter_mut().find_map(|group| group.member(lease))
+    }
+
+    pub(crate) fn set_window(&mut self, lease: &Lease, window: usize) {
+        for group in &mut self.groups {
+            group.set_window(lease, window);
+        }
     }
 
     /// Says whether the token's member is still there. If it has left, the ack does nothing.

@@ -1,8 +1,9 @@
 //! Flow control of streams. A request names a window, and the reader then sends credits that say how much it has read.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use serde::{Deserialize, Serialize};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 /// What a buffered chunk costs beside its body: it keeps its envelope alive.
 pub(super) const CHUNK_OVERHEAD: usize = 400;
@@ -21,12 +22,6 @@ pub(crate) struct Amount {
 }
 
 impl Amount {
-    /// How far a server may run ahead of a reader who has `buffer` bytes for what is unread.
-    pub(super) fn window(buffer: usize) -> Self {
-        let share = buffer / 4;
-        Self { chunks: (share / CHUNK_OVERHEAD).clamp(1, 2048) as u64, bytes: share.clamp(1, 4 << 20) as u64 }
-    }
-
     pub(super) fn add_chunk(&mut self, bytes: usize) {
         self.chunks += 1;
         self.bytes += bytes as u64;
@@ -45,5 +40,30 @@ impl Amount {
     pub(super) fn leads(self, other: Self, window: Self) -> bool {
         self.chunks.saturating_sub(other.chunks) >= window.chunks
             || self.bytes.saturating_sub(other.bytes) >= window.bytes
+    }
+}
+
+/// The bytes that the windows of one `Mq`'s streams share.
+///
+/// A window cannot change once it is sent. So each stream takes an eighth of what is left: a few streams get wide windows, and
+/// any number of them stay near the limit.
+pub(super) struct WindowPool(Arc<Semaphore>);
+
+impl WindowPool {
+    const WIDEST: usize = 4 << 20;
+    const NARROWEST: usize = 64 << 10;
+    const MAX_CHUNKS: usize = 2048;
+
+    pub(super) fn new(bytes: usize) -> Self {
+        Self(Arc::new(Semaphore::new(bytes.min(Semaphore::MAX_PERMITS))))
+    }
+
+    /// How far a server may run ahead of a reader who has `buffer` bytes for what is unread. The stream keeps the permit.
+    pub(super) fn take(&self, buffer: usize) -> (Amount, Option<OwnedSemaphorePermit>) {
+        let share = (self.0.available_permits() / 8).clamp(Self::NARROWEST, Self::WIDEST);
+        let bytes = share.min(buffer / 4).max(1);
+        let chunks = (bytes / CHUNK_OVERHEAD).clamp(1, Self::MAX_CHUNKS);
+        let permit = self.0.clone().try_acquire_many_owned(bytes as u32).ok();
+        (Amount { chunks: chunks as u64, bytes: bytes as u64 }, permit)
     }
 }

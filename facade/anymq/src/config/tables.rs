@@ -71,6 +71,8 @@ pub(crate) struct Limits {
     pub(crate) payload: Size,
     pub(crate) headers: Size,
     prefetch: Option<NonZeroU16>,
+    /// What a subscription may hold, with its backend's buffers.
+    prefetch_bytes: Size,
     calls: Option<NonZeroU32>,
     /// What a stream may buffer when its server knows no flow control.
     pub(crate) stream_buffer: Size,
@@ -82,6 +84,7 @@ impl Default for Limits {
             payload: Size::from(900_000),
             headers: Size::from(16 << 10),
             prefetch: None,
+            prefetch_bytes: Size::from(64 << 20),
             calls: None,
             stream_buffer: Size::from(64 << 20),
         }
@@ -91,6 +94,11 @@ impl Default for Limits {
 impl Limits {
     pub(crate) fn prefetch(&self) -> usize {
         self.prefetch.map_or(500, |prefetch| prefetch.get().into())
+    }
+
+    /// `prefetch_bytes` is split evenly between what the engine holds and what its backend buffers.
+    pub(crate) fn half_of_prefetch_bytes(&self) -> usize {
+        self.prefetch_bytes.get().div_ceil(2)
     }
 
     pub(crate) fn calls(&self) -> usize {

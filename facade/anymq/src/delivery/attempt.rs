@@ -2,7 +2,7 @@
 
 use std::{fmt, sync::Arc};
 
-use anymq_core::QueueMessage;
+use anymq_core::{Lease, QueueMessage};
 
 /// A topic and a group, as the program names them.
 #[derive(Debug)]
@@ -17,6 +17,7 @@ pub struct Delivery {
     pub(super) message: QueueMessage,
     pub(super) attempt: u32,
     pub(super) source: Arc<Source>,
+    pub(super) lease: Lease,
 }
 
 impl Delivery {
@@ -30,9 +31,34 @@ impl Delivery {
         self.message
     }
 
-    /// 1 on the first attempt. The count starts again when the broker delivers the message anew, as after a crash.
+    /// 1 on the first attempt. Only a [schedule](crate::RetryPolicy::schedule) keeps the count when the broker delivers the
+    /// message anew, as after a crash.
     pub fn attempt(&self) -> u32 {
         self.attempt
+    }
+
+    /// Whether this member has lost the message, as it does when it is cut off from the broker. Another member may then be
+    /// handling it or the next of its key, and this attempt's success will not ack it.
+    ///
+    /// A member learns of that only after the broker's timeouts, so `false` proves nothing. The handler is not cancelled.
+    pub fn is_lost(&self) -> bool {
+        self.lease.is_revoked()
+    }
+
+    /// Waits until the message [`is_lost`](Self::is_lost). A long handler can stop its work then.
+    ///
+    /// ```
+    /// # use anymq::{Delivery, HandlerResult};
+    /// # async fn transcode(_: &Delivery) -> HandlerResult { Ok(()) }
+    /// async fn handle(delivery: Delivery) -> HandlerResult {
+    ///     tokio::select! {
+    ///         outcome = transcode(&delivery) => outcome,
+    ///         () = delivery.lost() => Err("another member has the message now".into()),
+    ///     }
+    /// }
+    /// ```
+    pub async fn lost(&self) {
+        self.lease.wait_until_revoked().await;
     }
 
     /// The topic, as it was named when subscribing.

@@ -1,64 +1,104 @@
-//! Shares one subscription's [`Scheduler`] and [`Gate`] among its tasks, and wakes each when a change concerns it.
+//! Shares one subscription's [`Scheduler`], [`Gate`] and [`Window`] among its tasks, and wakes each when a change concerns it.
 //!
 //! Every change goes through [`Dispatcher::change`]. A `Notify` keeps a wake-up that nobody waits for yet, so none is lost
 //! between a look at the state and the wait after it. A worker that takes a job wakes the next, if more may start.
 
-use std::time::Duration;
+use std::{
+    sync::atomic::{AtomicUsize, Ordering},
+    time::Duration,
+};
 
 use parking_lot::Mutex;
 use tokio::{
-    sync::{Notify, watch},
+    sync::{Notify, futures::Notified, watch},
     time::{Instant, sleep, timeout_at},
 };
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    gate::Gate,
+    gate::{Gate, Rate},
     scheduler::{Job, Scheduler},
+    window::{Bounds, Window},
 };
-use crate::time::after;
 
-/// How often jobs in backoff are checked for having been taken back by the broker.
-const REVOCATION_CHECK: Duration = Duration::from_secs(1);
-
-/// How long the gate stays closed before a member gives its messages back. A shorter pause causes no rebalance.
-const LEAVE_AFTER: Duration = Duration::from_secs(5);
+/// How often a member whose gate is closed checks whether to give its messages back.
+const LEAVE_CHECK: Duration = Duration::from_millis(250);
 
 pub(super) struct Dispatcher {
     state: Mutex<State>,
-    prefetch: usize,
+    has_rate: bool,
     /// Cancelled to start the drain. No job is handed out after that.
     pub(super) stop: CancellationToken,
+    waiting_workers: AtomicUsize,
     job_may_start: Notify,
-    has_room: Notify,
+    demand_changed: Notify,
     timer_is_earlier: Notify,
     became_idle: Notify,
+    became_slow: Notify,
     gate_is_open: watch::Sender<bool>,
 }
 
 struct State {
     scheduler: Scheduler,
     gate: Gate,
+    window: Window,
+    /// Whether a worker has asked for a job in vain, and has not been given enough since.
+    has_idle_worker: bool,
+    /// Whether anybody waits for room.
+    is_room_awaited: bool,
     /// Whether anybody waits for `became_idle`.
     is_draining: bool,
 }
 
 impl State {
     fn next_timer(&self) -> Option<Instant> {
-        match (self.scheduler.next_timer(), self.gate.limited_until()) {
-            (Some(job), Some(gate)) => Some(job.min(gate)),
-            (job, gate) => job.or(gate),
-        }
+        [self.scheduler.next_timer(), self.gate.limited_until(), self.window.period_end()]
+            .into_iter()
+            .flatten()
+            .min()
     }
 
     fn take(&mut self) -> Option<Job> {
         if !self.gate.is_open() {
             return None;
         }
-        let job = self.scheduler.take()?;
-        self.gate.count(1);
-        Some(job)
+        let job = self.scheduler.take();
+        self.has_idle_worker = job.is_none() || self.scheduler.running() < self.window.bounds.at_once;
+        self.gate.reserve(usize::from(job.is_some()));
+        job
     }
+
+    /// While jobs are ready, room counts only once it is worth a trip to the backend.
+    fn demand(&self) -> Demand {
+        let Self { scheduler, window, .. } = self;
+        let held = scheduler.held();
+        if self.gate.is_held() {
+            return Demand { held, ..Demand::default() };
+        }
+        let has_ready = scheduler.has_ready();
+        let target = window.target(scheduler, self.has_idle_worker && !has_ready);
+        let bytes = window.free_bytes(scheduler);
+        let room = target.saturating_sub(held);
+        let is_worthwhile = !has_ready || room >= window.ahead(scheduler) / 4;
+        let room = if is_worthwhile && bytes > 0 && scheduler.admits_more() { room } else { 0 };
+        Demand { held, target, room, bytes }
+    }
+
+    fn has_backlog(&self) -> bool {
+        self.window.is_slow() && !self.gate.is_held()
+    }
+}
+
+/// What a member wants of its backend.
+#[derive(Default)]
+pub(super) struct Demand {
+    pub(super) held: usize,
+    /// How many it should hold.
+    pub(super) target: usize,
+    /// How many to receive now.
+    pub(super) room: usize,
+    /// How many bytes those may have.
+    pub(super) bytes: usize,
 }
 
 /// What a member holds at one moment.
@@ -72,27 +112,41 @@ pub(super) struct Snapshot {
 }
 
 impl Dispatcher {
-    pub(super) fn new(scheduler: Scheduler, gate: Gate, prefetch: usize, stop: CancellationToken) -> Self {
+    pub(super) fn new(
+        scheduler: Scheduler,
+        rate: Option<Rate>,
+        bounds: Bounds,
+        stop: CancellationToken,
+    ) -> Self {
         // A limit of zero is reached already.
         if scheduler.is_done() {
             stop.cancel();
         }
+        let state = State {
+            scheduler,
+            gate: Gate::new(rate),
+            window: Window::new(bounds),
+            has_idle_worker: false,
+            is_room_awaited: false,
+            is_draining: false,
+        };
         Self {
-            gate_is_open: watch::Sender::new(gate.is_open()),
-            state: Mutex::new(State { scheduler, gate, is_draining: false }),
-            prefetch,
+            state: Mutex::new(state),
+            has_rate: rate.is_some(),
             stop,
+            waiting_workers: AtomicUsize::new(0),
             job_may_start: Notify::new(),
-            has_room: Notify::new(),
+            demand_changed: Notify::new(),
             timer_is_earlier: Notify::new(),
             became_idle: Notify::new(),
+            became_slow: Notify::new(),
+            gate_is_open: watch::Sender::new(true),
         }
     }
 
     /// Changes the state, and wakes whoever the change concerns.
     fn change<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
         let mut state = self.state.lock();
-        let had_room = self.room(&state) > 0;
         let was_open = state.gate.is_open();
         let old_timer = state.next_timer();
         let outcome = change(&mut state);
@@ -103,8 +157,9 @@ impl Dispatcher {
         if is_open != was_open {
             self.gate_is_open.send_replace(is_open);
         }
-        if !had_room && self.room(&state) > 0 {
-            self.has_room.notify_one();
+        if state.is_room_awaited && state.demand().room > 0 {
+            state.is_room_awaited = false;
+            self.demand_changed.notify_waiters();
         }
         if state.next_timer().is_some_and(|timer| old_timer.is_none_or(|old| timer < old)) {
             self.timer_is_earlier.notify_one();
@@ -112,7 +167,7 @@ impl Dispatcher {
         if state.scheduler.is_done() {
             self.stop.cancel();
         }
-        if state.is_draining && state.scheduler.running() == 0 {
+        if state.is_draining && state.scheduler.is_idle() {
             self.became_idle.notify_one();
         }
         outcome
@@ -122,110 +177,79 @@ impl Dispatcher {
         self.change(|state| update(&mut state.scheduler))
     }
 
-    /// The same for adding messages. It wakes a worker even if none is ready, since a batch that is filling can also take
-    /// what waits behind its own keys.
-    pub(super) fn add(&self, add: impl FnOnce(&mut Scheduler)) {
-        self.update(add);
+    pub(super) fn snapshot(&self) -> Snapshot {
+        let State { scheduler, gate, window, .. } = &*self.state.lock();
+        let is_idle = scheduler.is_idle() && !scheduler.has_ready();
+        Snapshot {
+            held: scheduler.held(),
+            running: scheduler.running(),
+            is_paused: gate.is_paused(),
+            is_full_of_waits: is_idle && window.is_full(scheduler) && scheduler.admits_more(),
+        }
+    }
+
+    /// Waits until no attempt is running, here or in a member that has borrowed a job, and no copy is being written.
+    pub(super) async fn wait_until_idle(&self) {
+        self.state.lock().is_draining = true;
+        while !self.state.lock().scheduler.is_idle() {
+            self.became_idle.notified().await;
+        }
+    }
+}
+
+/// For the task that receives.
+impl Dispatcher {
+    /// What to ask of the backend now. If that has no room, the wait ends once it has, or the target may have changed.
+    pub(super) fn demand(&self) -> (Demand, Notified<'_>) {
+        let mut state = self.state.lock();
+        let demand = state.demand();
+        state.is_room_awaited |= demand.room == 0;
+        (demand, self.demand_changed.notified())
+    }
+
+    /// Adds jobs. It wakes a worker even if none is ready, since a batch that is filling can also take what waits behind its
+    /// own keys.
+    pub(super) fn add(&self, now: Instant, add: impl FnOnce(&mut Scheduler)) {
+        self.change(|state| {
+            state.window.wake(now);
+            add(&mut state.scheduler);
+        });
         self.job_may_start.notify_one();
     }
 
+    pub(super) fn set_prefetch(&self, prefetch: usize) {
+        self.change(|state| state.window.bounds.prefetch = prefetch);
+    }
+
     pub(super) fn set_paused(&self, is_paused: bool) {
-        self.change(|state| state.gate.is_paused = is_paused);
+        self.hold(|gate| gate.set_paused(is_paused));
+    }
+
+    /// Starts no more attempts until the jobs have been [dropped](Self::drop_jobs_when_leaving).
+    pub(super) fn request_refresh(&self) {
+        self.hold(|gate| gate.needs_refresh = true);
+    }
+
+    fn hold(&self, change: impl FnOnce(&mut Gate)) {
+        self.change(|state| change(&mut state.gate));
+        self.demand_changed.notify_waiters();
         // A batch that is filling can grow no more.
         self.job_may_start.notify_one();
     }
 
-    pub(super) fn snapshot(&self) -> Snapshot {
-        let state = self.state.lock();
-        let State { scheduler, gate, .. } = &*state;
-        let is_idle = scheduler.running() == 0 && !scheduler.has_ready();
-        Snapshot {
-            held: scheduler.held(),
-            running: scheduler.running(),
-            is_paused: gate.is_paused,
-            is_full_of_waits: is_idle && scheduler.held() >= self.prefetch && scheduler.admits_more(),
-        }
-    }
-
-    /// Waits until more messages are wanted, and says how many.
-    pub(super) async fn wait_for_room(&self) -> usize {
-        loop {
-            let room = self.room(&self.state.lock());
-            if room > 0 {
-                return room;
-            }
-            self.has_room.notified().await;
-        }
-    }
-
-    /// While jobs are ready, room counts only once it is worth a trip to the backend.
-    fn room(&self, state: &State) -> usize {
-        let room = self.prefetch.saturating_sub(state.scheduler.held());
-        let is_worthwhile = room >= self.prefetch / 4 || !state.scheduler.has_ready();
-        if is_worthwhile && state.scheduler.admits_more() && !state.gate.is_paused { room } else { 0 }
-    }
-
-    /// The next job; none once the drain has begun.
-    pub(super) async fn take(&self) -> Option<Job> {
-        loop {
-            tokio::task::consume_budget().await;
-            // The stop is checked under the lock, so that a drain never finds all idle just before a job starts.
-            let job = self.change(|state| (!self.stop.is_cancelled()).then(|| state.take()))?;
-            if job.is_some() || !self.wait_for_job().await {
-                return job;
-            }
-        }
-    }
-
-    /// Adds jobs to a batch, up to `size`. Says whether it is worth waiting for more.
-    pub(super) fn fill(&self, batch: &mut Vec<Job>, size: usize) -> bool {
-        self.change(|State { scheduler, gate, .. }| {
-            let before = batch.len();
-            scheduler.fill(batch, size.min(before.saturating_add(gate.room())));
-            gate.count(batch.len() - before);
-            // A retry that is ready does not wait for this batch to fill.
-            batch.len() < size && gate.is_open() && scheduler.admits_more() && !scheduler.has_ready_retry()
-        })
-    }
-
-    /// Says that a job which was taken will not be attempted, so that it does not count against the rate limit.
-    pub(super) fn not_attempted(&self) {
-        self.change(|state| state.gate.uncount());
-    }
-
-    /// Waits until a job may start. It is false once the drain has begun.
-    pub(super) async fn wait_for_job(&self) -> bool {
-        self.stop.run_until_cancelled(self.job_may_start.notified()).await.is_some()
-    }
-
-    /// Readies the jobs whose delay or backoff has ended, and lets the rate limit move on. Gives the time of the next timer.
-    pub(super) fn fire_timers(&self) -> Option<Instant> {
-        self.change(|state| {
-            let now = Instant::now();
-            state.scheduler.fire_timers(now);
-            state.gate.advance(now);
-            state.next_timer()
-        })
-    }
-
-    /// Waits for the `next` timer, though for at most a second, or until an earlier one is set.
-    pub(super) async fn wait_for_timer(&self, next: Option<Instant>) {
-        let earlier = self.timer_is_earlier.notified();
-        match next {
-            Some(next) => _ = timeout_at(next.min(after(REVOCATION_CHECK)), earlier).await,
-            None => earlier.await,
-        }
-    }
-
-    /// Waits until nothing runs and nothing will for a long time. Then it drops every job, unacked.
-    pub(super) async fn drop_jobs_in_a_long_wait(&self) {
+    /// Waits until nothing runs, and either a refresh is needed or, if it `may_stay_away`, nothing will run for a long time.
+    /// Then it drops every job, unacked.
+    pub(super) async fn drop_jobs_when_leaving(&self, may_stay_away: bool) {
         loop {
             self.wait_for_gate(|is_open| !is_open).await;
-            sleep(LEAVE_AFTER).await;
-            let has_dropped = self.change(|state| {
-                let is_time = state.scheduler.running() == 0 && state.gate.is_closed_for_long(Instant::now());
+            sleep(LEAVE_CHECK).await;
+            let has_dropped = self.change(|State { scheduler, gate, .. }| {
+                let must_leave =
+                    gate.needs_refresh || (may_stay_away && gate.is_closed_for_long(Instant::now()));
+                let is_time = must_leave && scheduler.is_idle();
                 if is_time {
-                    state.scheduler.clear();
+                    scheduler.clear();
+                    gate.needs_refresh = false;
                 }
                 is_time
             });
@@ -243,12 +267,126 @@ impl Dispatcher {
         // The sender is our own, so the wait cannot fail.
         _ = self.gate_is_open.subscribe().wait_for(|&is_open| condition(is_open)).await;
     }
+}
 
-    /// Waits until no attempt is running and no dead letter is being written.
-    pub(super) async fn wait_until_idle(&self) {
-        self.state.lock().is_draining = true;
-        while self.state.lock().scheduler.running() > 0 {
-            self.became_idle.notified().await;
+/// For the workers.
+impl Dispatcher {
+    /// The next job; none once the drain has begun. The caller must [end its reservation](Self::end_reservation).
+    pub(super) async fn take(&self) -> Option<Job> {
+        loop {
+            tokio::task::consume_budget().await;
+            // The stop is checked under the lock, so that a drain never finds all idle just before a job starts.
+            let job = self.change(|state| (!self.stop.is_cancelled()).then(|| state.take()))?;
+            if job.is_some() || !self.wait_for_job().await {
+                return job;
+            }
         }
+    }
+
+    /// Adds jobs to a batch, up to `size`. Says whether it is worth waiting for more.
+    pub(super) fn fill(&self, batch: &mut Vec<Job>, size: usize) -> bool {
+        self.change(|State { scheduler, gate, window, .. }| {
+            let before = batch.len();
+            scheduler.fill(batch, size.min(before.saturating_add(gate.room())));
+            gate.reserve(batch.len() - before);
+            // A job that is still ready needs a batch of its own, and does not wait for this one to fill.
+            let may_grow = gate.is_open() && scheduler.admits_more() && window.free_bytes(scheduler) > 0;
+            batch.len() < size && may_grow && !scheduler.has_ready()
+        })
+    }
+
+    /// Says whether the attempt at a job that was taken starts, and so counts against the rate limit.
+    pub(super) fn end_reservation(&self, starts: bool) {
+        if self.has_rate {
+            self.change(|state| state.gate.end_reservation(starts));
+        }
+    }
+
+    /// Waits until a job may start. It is false once the drain has begun.
+    pub(super) async fn wait_for_job(&self) -> bool {
+        struct Waiting<'a>(&'a AtomicUsize);
+        impl Drop for Waiting<'_> {
+            fn drop(&mut self) {
+                self.0.fetch_sub(1, Ordering::Relaxed);
+            }
+        }
+        self.waiting_workers.fetch_add(1, Ordering::Relaxed);
+        let _waiting = Waiting(&self.waiting_workers);
+        self.stop.run_until_cancelled(self.job_may_start.notified()).await.is_some()
+    }
+}
+
+/// For the timers' task.
+impl Dispatcher {
+    /// Readies the jobs whose delay or backoff has ended, and lets the rate limit and the window move on. Gives the time of the
+    /// next timer. While any job is held, that is at most a second away.
+    pub(super) fn fire_timers(&self) -> Option<Instant> {
+        self.change(|state| {
+            let now = Instant::now();
+            if state.window.end_period(&state.scheduler, now) {
+                self.demand_changed.notify_waiters();
+                if state.has_backlog() {
+                    self.became_slow.notify_waiters();
+                }
+            }
+            state.scheduler.fire_timers(now);
+            state.gate.advance(now);
+            state.next_timer()
+        })
+    }
+
+    /// Waits for the `next` timer, or until an earlier one is set.
+    pub(super) async fn wait_for_timer(&self, next: Option<Instant>) {
+        let earlier = self.timer_is_earlier.notified();
+        match next {
+            Some(next) => _ = timeout_at(next, earlier).await,
+            None => earlier.await,
+        }
+    }
+}
+
+/// For sharing work with other members.
+impl Dispatcher {
+    /// Whether jobs wait for slow handlers.
+    pub(super) fn has_backlog(&self) -> bool {
+        self.state.lock().has_backlog() && !self.stop.is_cancelled()
+    }
+
+    pub(super) async fn wait_for_backlog(&self) {
+        loop {
+            let became_slow = self.became_slow.notified();
+            if self.has_backlog() {
+                return;
+            }
+            became_slow.await;
+        }
+    }
+
+    /// Takes a job that `is_lendable` out of the backlog. One that a worker is about to take is no backlog.
+    pub(super) fn lend(&self, is_lendable: impl FnOnce(&Job) -> bool) -> Option<Job> {
+        self.change(|state| {
+            let is_stuck = !self.has_waiting_worker() || !state.gate.is_open();
+            let may_lend = is_stuck && state.has_backlog() && !self.stop.is_cancelled();
+            if may_lend && is_lendable(state.scheduler.next_to_lend()?) {
+                state.scheduler.lend()
+            } else {
+                None
+            }
+        })
+    }
+
+    pub(super) fn has_waiting_worker(&self) -> bool {
+        self.waiting_workers.load(Ordering::Relaxed) > 0
+    }
+
+    /// How many more jobs could start at once. The reader of a stream takes one whenever it waits.
+    pub(super) fn free_slots(&self) -> usize {
+        let State { scheduler, gate, window, .. } = &*self.state.lock();
+        if self.stop.is_cancelled() || !scheduler.admits_more() || window.is_full(scheduler) {
+            return 0;
+        }
+        let idle =
+            window.bounds.at_once.saturating_sub(scheduler.running()).max(self.has_waiting_worker().into());
+        idle.min(gate.room()).saturating_sub(scheduler.ready())
     }
 }

@@ -13,6 +13,9 @@ const MAX_ATTEMPTS: u32 = 1_000_000;
 /// A member holds about what its rate limit lets it attempt in this time. One that must wait longer gives its messages back.
 const HOLD_TIME: Duration = Duration::from_secs(60);
 
+/// A shorter pause causes no rebalance.
+const LEAVE_AFTER: Duration = Duration::from_secs(5);
+
 /// At most `attempts` start in any span of `period`.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Rate {
@@ -46,8 +49,12 @@ impl Rate {
 
 #[derive(Default)]
 pub(super) struct Gate {
-    pub(super) is_paused: bool,
+    paused_since: Option<Instant>,
+    /// The member must give its messages back and join again, as soon as nothing runs.
+    pub(super) needs_refresh: bool,
     rate: Option<Rate>,
+    /// Jobs that were taken and have not started, such as those of a batch that is filling.
+    reserved: usize,
     /// When each recent attempt stops counting against the rate, the earliest first.
     counted_until: VecDeque<Instant>,
 }
@@ -57,11 +64,24 @@ impl Gate {
         Self { rate, ..Self::default() }
     }
 
-    /// How many attempts may start. It grows only by [`advance`](Self::advance).
+    pub(super) fn is_paused(&self) -> bool {
+        self.paused_since.is_some()
+    }
+
+    pub(super) fn set_paused(&mut self, is_paused: bool) {
+        self.paused_since = is_paused.then(|| self.paused_since.unwrap_or_else(Instant::now));
+    }
+
+    /// Whether nothing starts, whatever the rate allows.
+    pub(super) fn is_held(&self) -> bool {
+        self.is_paused() || self.needs_refresh
+    }
+
+    /// How many jobs may be taken.
     pub(super) fn room(&self) -> usize {
         match self.rate {
-            _ if self.is_paused => 0,
-            Some(rate) => rate.attempts as usize - self.counted_until.len(),
+            _ if self.is_held() => 0,
+            Some(rate) => rate.attempts as usize - self.counted_until.len() - self.reserved,
             None => usize::MAX,
         }
     }
@@ -70,20 +90,22 @@ impl Gate {
         self.room() > 0
     }
 
-    /// Counts attempts that start now. There must be room for them.
-    pub(super) fn count(&mut self, attempts: usize) {
-        if let Some(rate) = self.rate
-            && attempts > 0
-        {
-            let now = Instant::now();
-            self.advance(now);
-            self.counted_until.extend(std::iter::repeat_n(now + rate.period, attempts));
+    /// Sets room aside for jobs that were taken.
+    pub(super) fn reserve(&mut self, jobs: usize) {
+        if self.rate.is_some() {
+            self.reserved += jobs;
         }
     }
 
-    /// Takes back the count of an attempt that did not start after all.
-    pub(super) fn uncount(&mut self) {
-        self.counted_until.pop_back();
+    /// Ends one reservation. If its attempt `starts`, that counts against the rate from now on.
+    pub(super) fn end_reservation(&mut self, starts: bool) {
+        let Some(rate) = self.rate else { return };
+        self.reserved -= 1;
+        if starts {
+            let now = Instant::now();
+            self.advance(now);
+            self.counted_until.push_back(now + rate.period);
+        }
     }
 
     /// Forgets the attempts whose period is over.
@@ -93,12 +115,13 @@ impl Gate {
 
     /// When the rate limit has room again, if it has none.
     pub(super) fn limited_until(&self) -> Option<Instant> {
-        let is_used_up = self.counted_until.len() == self.rate?.attempts as usize;
+        let is_used_up = self.counted_until.len() + self.reserved == self.rate?.attempts as usize;
         if is_used_up { self.counted_until.front().copied() } else { None }
     }
 
-    /// Whether nothing will start for so long that other members should have the messages.
+    /// Whether nothing starts for so long that other members should have the messages.
     pub(super) fn is_closed_for_long(&self, now: Instant) -> bool {
-        self.is_paused || self.limited_until().is_some_and(|until| until > now + HOLD_TIME)
+        self.paused_since.is_some_and(|since| since + LEAVE_AFTER <= now)
+            || self.limited_until().is_some_and(|until| until > now + HOLD_TIME)
     }
 }

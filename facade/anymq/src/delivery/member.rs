@@ -8,8 +8,9 @@ use tokio_util::sync::CancellationToken;
 
 use super::{
     attempt::{Delivery, Source},
+    crashes::CrashGuard,
     dispatcher::Dispatcher,
-    gate::{Gate, Rate},
+    options::{Options, Plan},
     retry_policy::RetryPolicy,
     scheduler::{Job, Scheduler},
     stats::Counters,
@@ -28,39 +29,40 @@ pub(super) struct Member {
     pub(super) spec: GroupSpec,
     pub(super) source: Arc<Source>,
     pub(super) retry: RetryPolicy,
+    pub(super) crash_guard: Option<CrashGuard>,
     pub(super) dispatcher: Dispatcher,
     /// Cancelled when the drain is over.
     pub(super) drained: CancellationToken,
     /// Why a handler stopped the subscription.
     pub(super) release_reason: OnceLock<String>,
     pub(super) counters: Arc<Counters>,
-    /// The stall that all dead letters share while they cannot be written.
-    pub(super) dead_letter_stall: Mutex<Weak<Stall>>,
+    /// The stall that all dead letters and scheduled retries share while they cannot be written.
+    pub(super) copy_stall: Mutex<Weak<Stall>>,
 }
 
 impl Member {
     pub(super) fn new(
         cx: Arc<Context>,
-        spec: GroupSpec,
-        source: Source,
-        retry: RetryPolicy,
-        limit: Option<usize>,
-        rate: Option<Rate>,
+        options: Options,
+        plan: Plan,
+        crash_guard: Option<CrashGuard>,
         stop: CancellationToken,
     ) -> Self {
+        let Plan { spec, bounds, .. } = plan;
         cx.telemetry.subscribed(&spec);
         let by_priority = cx.connection.capabilities.has(Feature::Priority) && spec.group().is_some();
-        let scheduler = Scheduler::new(spec.ordered(), by_priority, limit);
+        let scheduler = Scheduler::new(spec.ordered(), by_priority, options.limit);
         Self {
-            dispatcher: Dispatcher::new(scheduler, Gate::new(rate), spec.prefetch(), stop),
+            dispatcher: Dispatcher::new(scheduler, options.rate, bounds, stop),
             cx,
             spec,
-            source: Arc::new(source),
-            retry,
+            source: Arc::new(options.source),
+            retry: options.retry,
+            crash_guard,
             drained: CancellationToken::new(),
             release_reason: OnceLock::new(),
             counters: Arc::default(),
-            dead_letter_stall: Mutex::default(),
+            copy_stall: Mutex::default(),
         }
     }
 
@@ -73,7 +75,12 @@ impl Member {
     /// Counts an attempt, and gives what the handler sees of it.
     pub(super) fn begin_attempt(&self, job: &mut Job) -> Delivery {
         job.state.attempts = job.state.attempts.saturating_add(1);
-        Delivery { message: job.message.clone(), attempt: job.state.attempts, source: self.source.clone() }
+        Delivery {
+            message: job.message.clone(),
+            attempt: job.state.attempts,
+            source: self.source.clone(),
+            lease: job.ack.lease().clone(),
+        }
     }
 
     /// Starts the span of an attempt at these deliveries.

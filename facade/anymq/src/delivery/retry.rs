@@ -10,6 +10,10 @@ use crate::handler::Verdict;
 pub(super) enum Decision {
     /// Keep the message unacked, and attempt it again after this wait.
     Retry(Duration),
+    /// Attempt it again at once, in a batch of its own, and do not count the attempt that has failed.
+    RetryAlone,
+    /// Have the broker bring it back after this wait.
+    Schedule(Duration),
     /// Make it a dead letter.
     GiveUp,
     /// Give it back to the group, and stop the subscription.
@@ -28,12 +32,20 @@ pub(super) fn decide(member: &Member, verdict: Verdict, attempts: u32, attempted
     // When a batch fails, the fault may be another message's. So in a group each gets an attempt alone, whatever the policy.
     let is_owed_an_attempt = attempted == Attempted::InBatch && member.spec.group().is_some();
     let may_retry = is_owed_an_attempt || attempts < member.retry.attempts;
+    let is_scheduled = member.retry.is_scheduled();
     match verdict {
         Verdict::Release => Decision::Release,
+        // The steps of a schedule are too long to spend one on another message's fault.
+        _ if is_owed_an_attempt && is_scheduled => Decision::RetryAlone,
         Verdict::Permanent if is_owed_an_attempt => Decision::Retry(Duration::ZERO),
-        Verdict::Retry if may_retry => Decision::Retry(member.retry.wait_after(attempts)),
-        Verdict::RetryAfter(wait) if may_retry => Decision::Retry(within_hold_limit(member, wait)),
-        Verdict::Permanent | Verdict::Retry | Verdict::RetryAfter(_) => Decision::GiveUp,
+        Verdict::Permanent => Decision::GiveUp,
+        _ if !may_retry => Decision::GiveUp,
+        Verdict::Retry if is_scheduled => {
+            Decision::Schedule(member.retry.wait_after(attempts).min(MAX_DELAY))
+        }
+        Verdict::Retry => Decision::Retry(member.retry.wait_after(attempts)),
+        Verdict::RetryAfter(wait) if is_scheduled => Decision::Schedule(cut(member, wait, MAX_DELAY)),
+        Verdict::RetryAfter(wait) => Decision::Retry(within_hold_limit(member, wait)),
     }
 }
 
@@ -44,8 +56,12 @@ fn within_hold_limit(member: &Member, wait: Duration) -> Duration {
         Some(max_hold) => MAX_DELAY.min(max_hold / member.retry.attempts),
         None => MAX_DELAY,
     };
+    cut(member, wait, longest)
+}
+
+fn cut(member: &Member, wait: Duration, longest: Duration) -> Duration {
     if wait > longest {
-        tracing::warn!(source = %member.spec, ?wait, ?longest, "cut a `retry_after` to what the broker lets a consumer hold");
+        tracing::warn!(source = %member.spec, ?wait, ?longest, "cut a `retry_after` to the longest wait that the broker allows");
     }
     wait.min(longest)
 }

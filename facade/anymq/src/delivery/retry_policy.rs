@@ -6,9 +6,14 @@ use anymq_core::{MAX_DELAY, Result};
 
 use crate::{error::bad_option, time::show};
 
+const MAX_STEPS: usize = 1000;
+
 /// How often a message is attempted before it becomes a dead letter, and how long each retry waits.
 ///
 /// The default is 3 attempts. The wait starts at 200 ms and doubles up to 30 s, and up to a fifth is added at random.
+///
+/// Those waits are spent in place: the member keeps the message unacked, and a restart forgets them. For waits of minutes or
+/// more, use a [`schedule`](Self::schedule).
 ///
 /// ```
 /// # use std::time::Duration;
@@ -22,6 +27,9 @@ pub struct RetryPolicy {
     max_backoff: Option<Duration>,
     multiplier: f64,
     jitter: f64,
+    /// The waits that the broker holds, in place of the backoff.
+    schedule: Option<Vec<Duration>>,
+    pub(super) is_overtakable: bool,
 }
 
 impl Default for RetryPolicy {
@@ -39,7 +47,32 @@ impl RetryPolicy {
             max_backoff: None,
             multiplier: 2.0,
             jitter: 0.2,
+            schedule: None,
+            is_overtakable: false,
         }
+    }
+
+    /// One retry after each of these waits, of up to 72 hours each. The broker holds the waits and the count, so they outlast
+    /// any restart, and a waiting message holds up no other. There is no [`jitter`](Self::jitter) unless it is set.
+    ///
+    /// Every member of the group needs a schedule, since only those that have one read its retries. An ordered group also needs
+    /// [`overtakable`](Self::overtakable).
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// let four_attempts = anymq::RetryPolicy::schedule([60, 600, 3600].map(Duration::from_secs));
+    /// ```
+    pub fn schedule(waits: impl IntoIterator<Item = Duration>) -> Self {
+        // One too many is kept, for the check to refuse. The iterator may be endless.
+        let waits: Vec<_> = waits.into_iter().take(MAX_STEPS + 1).collect();
+        let attempts = waits.len() as u32 + 1;
+        Self { schedule: Some(waits), jitter: 0.0, ..Self::attempts(attempts) }
+    }
+
+    /// Lets an ordered group have this schedule. Later messages of a key then go on while one waits for its retry, and the retry
+    /// may run beside them.
+    pub fn overtakable(self) -> Self {
+        Self { is_overtakable: true, ..self }
     }
 
     /// The wait before the second attempt.
@@ -62,9 +95,14 @@ impl RetryPolicy {
         Self { jitter, ..self }
     }
 
+    pub(super) fn is_scheduled(&self) -> bool {
+        self.schedule.is_some()
+    }
+
     /// The wait after attempt number `failed`.
     pub(super) fn wait_after(&self, failed: u32) -> Duration {
-        self.plain_wait(failed).mul_f64(1.0 + self.jitter * fastrand::f64())
+        let step = self.schedule.as_ref().and_then(|waits| waits.get(failed.saturating_sub(1) as usize));
+        step.copied().unwrap_or_else(|| self.plain_wait(failed)).mul_f64(1.0 + self.jitter * fastrand::f64())
     }
 
     /// Refuses nonsense, and a policy that would hold a message for longer than the broker allows.
@@ -77,6 +115,14 @@ impl RetryPolicy {
                 "a retry policy's multiplier must be from 1 to 1000, and its jitter from 0 to 1",
             ));
         }
+        if let Some(waits) = &self.schedule {
+            return self.check_schedule(waits);
+        }
+        if self.is_overtakable {
+            return Err(bad_option(
+                "only a scheduled retry can be overtaken; use `RetryPolicy::schedule`, or leave out `overtakable`",
+            ));
+        }
         if self.backoff > self.longest() || self.longest() > MAX_DELAY {
             return Err(bad_option(
                 "a retry policy's backoff must not exceed its max_backoff, nor that 72 hours",
@@ -85,12 +131,38 @@ impl RetryPolicy {
         match max_hold {
             Some(max_hold) if self.total() >= max_hold => Err(bad_option(format!(
                 "this retry policy can hold a message for {}, and the broker takes it back after {}; \
-                 use fewer attempts or a shorter backoff, or publish the message again with a delay",
+                 use fewer attempts or a shorter backoff, or a `RetryPolicy::schedule`, whose waits the broker holds",
                 show(Duration::from_secs(self.total().as_secs())),
                 show(max_hold)
             ))),
             _ => Ok(()),
         }
+    }
+
+    fn check_schedule(&self, waits: &[Duration]) -> Result<()> {
+        if waits.is_empty() {
+            return Err(bad_option(
+                "a retry schedule needs at least one wait; for no retries, allow 1 attempt",
+            ));
+        }
+        if waits.len() > MAX_STEPS {
+            return Err(bad_option(format!("a retry schedule has at most {MAX_STEPS} waits; use fewer")));
+        }
+        if let Some(&wait) = waits.iter().find(|&&wait| wait > MAX_DELAY) {
+            return Err(bad_option(format!(
+                "a wait of {} in the retry schedule is over 72 hours, the most that every broker can hold; shorten it",
+                show(wait)
+            )));
+        }
+        let plain = Self::default();
+        if (self.backoff, self.max_backoff, self.multiplier)
+            != (plain.backoff, plain.max_backoff, plain.multiplier)
+        {
+            return Err(bad_option(
+                "a retry schedule names its own waits; leave out `backoff`, `max_backoff` and `multiplier`",
+            ));
+        }
+        Ok(())
     }
 
     fn longest(&self) -> Duration {

@@ -1,9 +1,20 @@
 //! What one subscription holds, and what it has done.
 
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::{
+    convert::Infallible,
+    future::pending,
+    sync::atomic::{AtomicU64, Ordering},
+    time::Duration,
+};
+
+use anymq_core::GroupSpec;
+use tokio::time::sleep;
 
 use super::dispatcher::Snapshot;
-use crate::telemetry::Event;
+use crate::{context::Context, telemetry::Event};
+
+/// How often the broker is asked for the number of waiting retries.
+const RETRY_COUNT_INTERVAL: Duration = Duration::from_secs(15);
 
 /// The counts of one member since it started. Other members of its group have their own.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -16,12 +27,13 @@ pub struct SubscriptionStats {
 }
 
 impl SubscriptionStats {
-    /// Messages that a handler has now, or that are becoming dead letters.
+    /// Messages that a handler has now, or that are becoming dead letters or scheduled retries.
     pub fn running(&self) -> usize {
         self.snapshot.running
     }
 
-    /// The other messages that it holds unacked: those that wait for a handler, for their key, or for a retry.
+    /// The other messages that it holds unacked: those that wait for a handler, for their key or for a retry in
+    /// place, and those that it has lent to idle members.
     pub fn waiting(&self) -> usize {
         self.snapshot.held - self.snapshot.running
     }
@@ -56,14 +68,23 @@ impl SubscriptionStats {
 #[derive(Default)]
 pub(super) struct Counters {
     succeeded: AtomicU64,
+    /// Those of them that had failed before.
+    recovered: AtomicU64,
     retried: AtomicU64,
     dead_lettered: AtomicU64,
     expired: AtomicU64,
 }
 
 impl Counters {
-    pub(super) fn count_success(&self) {
+    pub(super) fn count_success(&self, is_retry: bool) {
         self.succeeded.fetch_add(1, Ordering::Relaxed);
+        if is_retry {
+            self.recovered.fetch_add(1, Ordering::Relaxed);
+        }
+    }
+
+    pub(super) fn recovered(&self) -> u64 {
+        self.recovered.load(Ordering::Relaxed)
     }
 
     pub(super) fn count(&self, event: Event) {
@@ -83,5 +104,16 @@ impl Counters {
             dead_lettered: self.dead_lettered.load(Ordering::Relaxed),
             expired: self.expired.load(Ordering::Relaxed),
         }
+    }
+}
+
+/// Keeps the gauge of a group's waiting retries up to date, if it `has_schedule` and anybody reads the metrics.
+pub(super) async fn report_waiting_retries(cx: &Context, spec: &GroupSpec, has_schedule: bool) -> Infallible {
+    if !has_schedule || !cx.telemetry.has_metrics() {
+        return pending().await;
+    }
+    loop {
+        cx.telemetry.set_waiting_retries(spec, cx.admin.waiting_retries(spec).await.ok().flatten());
+        sleep(RETRY_COUNT_INTERVAL).await;
     }
 }

@@ -10,13 +10,16 @@ use anymq_core::{Error, ErrorKind, Result};
 use tokio::task::JoinSet;
 
 use super::{
+    crashes::CrashGuard,
+    lending,
     member::Member,
-    receive::keep_receiving,
-    stats::{Counters, SubscriptionStats},
+    options::Options,
+    receive::{Consumers, keep_receiving},
+    stats::{Counters, SubscriptionStats, report_waiting_retries},
     timers,
 };
 use crate::{
-    consumer::ReconnectingConsumer,
+    context::Context,
     service::{Registration, ServiceHandle},
 };
 
@@ -24,32 +27,61 @@ use crate::{
 pub(super) struct Joined {
     pub(super) member: Arc<Member>,
     pub(super) registration: Registration,
-    pub(super) consumer: ReconnectingConsumer,
-    pub(super) drain_timeout: Option<Duration>,
+    consumers: Consumers,
+    drain_timeout: Option<Duration>,
 }
 
 impl Joined {
-    /// Receives until the subscription is stopped or fails. Then it drains, ends the workers, and closes the consumer.
+    pub(super) async fn join(cx: Arc<Context>, options: Options, batch_size: usize) -> Result<Self> {
+        let plan = options.plan(&cx, batch_size)?;
+        let registration = cx.services.register(&options.source.topic, &plan.spec).await?;
+        let consumers = Consumers::open(&cx, &plan).await?;
+        let crash_guard = match options.crash_limit {
+            Some(limit) => Some(CrashGuard::open(&cx, &plan.spec, limit).await?),
+            None => None,
+        };
+        let drain_timeout = options.drain_timeout;
+        let member = Member::new(cx, options, plan, crash_guard, registration.stop_token());
+        Ok(Self { member: Arc::new(member), registration, consumers, drain_timeout })
+    }
+
+    /// Receives until the subscription is stopped or fails. Then it drains, ends the workers, and closes the consumers.
     pub(super) fn run(self, mut workers: JoinSet<()>) -> Subscription {
-        let Self { member, registration, mut consumer, drain_timeout } = self;
+        let Self { member, registration, mut consumers, drain_timeout } = self;
         let counters = member.counters.clone();
         let weak_member = Arc::downgrade(&member);
         let service = registration.spawn(|registration| async move {
+            let sharing = lending::start(&member);
             let received = tokio::select! {
                 biased;
                 () = member.dispatcher.stop.cancelled() => Ok(()),
-                Err(error) = keep_receiving(&member, &mut consumer) => Err(error),
+                Err(error) = keep_receiving(&member, &mut consumers) => Err(error),
                 never = timers::run(&member) => match never {},
+                never = CrashGuard::keep_current(member.crash_guard.as_ref()) => match never {},
+                never = report_waiting_retries(&member.cx, &member.spec, member.retry.is_scheduled()) => match never {},
             };
-            consumer.begin_drain();
+            consumers.begin_drain();
             if let Some(reason) = member.release_reason.get() {
                 let text = format!("a handler of {} gave up: {reason}", member.spec);
                 registration.note_failure(&Error::new(ErrorKind::Closed, text));
             }
-            let drained = registration.drain(drain_timeout, member.dispatcher.wait_until_idle()).await;
+            let mut drained = registration.drain(drain_timeout, member.dispatcher.wait_until_idle()).await;
+            if member.dispatcher.snapshot().running == 0 {
+                // Only loans were left. Their messages come again, and no handler is cancelled.
+                drained = Ok(());
+            }
             member.drained.cancel();
             workers.shutdown().await;
-            let closed = consumer.close().await;
+            registration.handlers_have_ended();
+            let leaving = async {
+                if let Some(sharing) = sharing {
+                    _ = sharing.await;
+                }
+            };
+            let (closed, ()) = tokio::join!(consumers.close(), leaving);
+            if let Some(crash_guard) = &member.crash_guard {
+                crash_guard.close().await;
+            }
             received.and(drained).and(closed)
         });
         Subscription { service, member: weak_member, counters }
@@ -99,6 +131,8 @@ impl Subscription {
     ///
     /// Handlers that still run after the [`drain_timeout`](crate::Subscribe::drain_timeout) are cancelled, and the result is a `Timeout`.
     /// If the broker is away and may lack some acks, the result is an error too, and their messages come again.
+    ///
+    /// In one of its own handlers, it starts the drain and returns at once.
     pub async fn close(self) -> Result<()> {
         self.service.close().await
     }

@@ -3,18 +3,28 @@
 use std::{
     pin::{Pin, pin},
     sync::Arc,
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use anymq_core::codes;
 use tokio::{sync::Mutex, time::timeout_at};
 
-use super::{attempt::Delivery, member::Member, retry::Attempted, scheduler::Job, settle};
+use super::{
+    attempt::Delivery,
+    crashes::{Admission, Turn},
+    member::Member,
+    retry::Attempted,
+    scheduler::Job,
+    settle,
+};
 use crate::{
     handler::{HandlerError, HandlerResult, catch_panic},
     telemetry::OperationSpan,
     time::{after, show},
 };
+
+/// A worker lets the runtime's other tasks run at least this often, or after each attempt that takes longer.
+const YIELD_INTERVAL: Duration = Duration::from_millis(10);
 
 pub(super) async fn handle_messages<F>(
     member: Arc<Member>,
@@ -23,7 +33,9 @@ pub(super) async fn handle_messages<F>(
 ) where
     F: Future<Output = HandlerResult>,
 {
-    while let Some(mut job) = settle::next_job(&member).await {
+    let mut yielded_at = Instant::now();
+    while let Some(job) = settle::next_job(&member).await {
+        let Some(([mut job], turn)) = wait_for_turn(&member, [job]).await else { continue };
         let mut delivery = member.begin_attempt(&mut job);
         let span = member.begin_span(std::slice::from_ref(&delivery));
         let outcome = {
@@ -38,6 +50,7 @@ pub(super) async fn handle_messages<F>(
             Ok(()) => settle::succeed(&member, job),
             Err(error) => settle::fail(&member, job, &error, Attempted::Alone),
         }
+        end_attempt(turn, &mut yielded_at).await;
     }
 }
 
@@ -49,10 +62,12 @@ pub(super) async fn handle_batches<F>(
 ) where
     F: Future<Output = HandlerResult>,
 {
-    while let Some(mut batch) = batches.next(&member).await {
+    let mut yielded_at = Instant::now();
+    while let Some(batch) = batches.next(&member).await {
         if batch.is_empty() {
             continue;
         }
+        let Some((mut batch, turn)) = wait_for_turn(&member, batch).await else { continue };
         let mut deliveries: Vec<_> = batch.iter_mut().map(|job| member.begin_attempt(job)).collect();
         let span = member.begin_span(&deliveries);
         let handling = async {
@@ -76,6 +91,35 @@ pub(super) async fn handle_batches<F>(
                 }
             }
         }
+        end_attempt(turn, &mut yielded_at).await;
+    }
+}
+
+/// Under a crash limit, waits until these jobs may run. If they may not, they are settled here.
+async fn wait_for_turn<J>(member: &Arc<Member>, jobs: J) -> Option<(J, Option<Turn<'_>>)>
+where
+    J: AsRef<[Job]> + IntoIterator<Item = Job>,
+{
+    let Some(crash_guard) = &member.crash_guard else { return Some((jobs, None)) };
+    // A job that may have crashed a process shares no batch, so the first speaks for all.
+    match crash_guard.admit(&jobs.as_ref()[0], &member.dispatcher.stop).await {
+        Admission::Run(turn) => return Some((jobs, Some(turn))),
+        Admission::Stopped => jobs.into_iter().for_each(|job| settle::give_back(member, job)),
+        Admission::OverLimit(text) => {
+            jobs.into_iter().for_each(|job| settle::give_up(member, job, codes::HANDLER, &text));
+        }
+    }
+    None
+}
+
+/// The runtime makes a task yield only after so many awaits, however long a handler has computed between them.
+async fn end_attempt(turn: Option<Turn<'_>>, yielded_at: &mut Instant) {
+    if let Some(turn) = turn {
+        turn.end().await;
+    }
+    if yielded_at.elapsed() >= YIELD_INTERVAL {
+        tokio::task::yield_now().await;
+        *yielded_at = Instant::now();
     }
 }
 
@@ -115,16 +159,14 @@ impl Batches {
     /// The next batch; none once the drain has begun. A message that has failed before is a batch of its own.
     async fn next(&self, member: &Arc<Member>) -> Option<Vec<Job>> {
         let _filling = self.filling.lock().await;
-        let first = settle::next_job(member).await?;
-        let size = if first.state.attempts == 0 { self.size } else { 1 };
+        let first = member.dispatcher.take().await?;
+        let size = if first.state.needs_own_batch { 1 } else { self.size };
         let deadline = after(self.wait);
         let mut batch = vec![first];
         while member.dispatcher.fill(&mut batch, size) {
             let Ok(is_running) = timeout_at(deadline, member.dispatcher.wait_for_job()).await else { break };
             if !is_running {
-                for _ in batch {
-                    member.dispatcher.update(|scheduler| scheduler.abandon());
-                }
+                batch.into_iter().for_each(|job| settle::give_back(member, job));
                 return None;
             }
         }

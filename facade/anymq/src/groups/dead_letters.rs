@@ -9,8 +9,7 @@ use anymq_core::{
     engine::{self, Lifecycle},
 };
 
-use super::browse::Browser;
-use crate::{context::Context, delivery::EXPIRED};
+use crate::{browse::Browser, context::Context, delivery::EXPIRED};
 
 /// What becomes of a letter that is taken out.
 #[derive(Clone, Copy)]

@@ -1,14 +1,15 @@
-//! Moving a group's backlog and dead letters to another broker.
+//! Moving a group's backlog, retries and dead letters to another broker.
 
 use std::{fmt, sync::Arc};
 
 use anymq_core::{
     ErrorKind, Group, GroupSpec, QueueMessage, Resource, Result, adapter::OptionalExt, engine::Lifecycle,
 };
-use futures::{FutureExt, future::BoxFuture};
+use futures::{FutureExt, StreamExt, future::BoxFuture, stream};
 
-use super::{browse::Browser, dead_letters::DeadLetters};
+use super::dead_letters::DeadLetters;
 use crate::{
+    browse::Browser,
     consumer::{AckHandle, ReconnectingConsumer},
     context::Context,
     error::bad_option,
@@ -23,7 +24,7 @@ pub struct Migrated {
 }
 
 impl Migrated {
-    /// Messages of the backlog.
+    /// Messages of the backlog, and scheduled retries.
     pub fn messages(&self) -> u64 {
         self.messages
     }
@@ -72,7 +73,8 @@ impl Migrate {
         }
     }
 
-    /// Goes on after the backlog is empty, for late publishers and for delayed messages as they come due.
+    /// Goes on after the backlog is empty, for late publishers, and for delayed messages and scheduled retries as they come
+    /// due.
     pub fn follow(self, follow: bool) -> Self {
         Self { follow, ..self }
     }
@@ -103,7 +105,16 @@ impl Migrate {
         let dead_letters = DeadLetters::new(&source, &topic, &group);
         dead_letters.move_to(&target, |letters| progress.add(0, letters)).await?;
 
-        let path = MigrationPath { source, target, origin, destination, group };
+        let mut origins = vec![origin.clone()];
+        if let Some(retries) = origin.retries() {
+            match source.admin.backlog(&retries).await {
+                Ok(_) => origins.push(retries),
+                // An account may have rights to a group and its dead letters alone.
+                Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::Auth) => {}
+                Err(error) => return Err(error),
+            }
+        }
+        let path = MigrationPath { source, target, origins, destination, group };
         if follow {
             path.follow(until, &mut progress).await?;
         } else {
@@ -117,7 +128,9 @@ impl Migrate {
 struct MigrationPath {
     source: Arc<Context>,
     target: Arc<Context>,
-    origin: GroupSpec,
+    /// The group, and that of its retries if it has one. A retry keeps its count on the target's own topic, where any member
+    /// finds it.
+    origins: Vec<GroupSpec>,
     destination: GroupSpec,
     group: String,
 }
@@ -125,34 +138,54 @@ struct MigrationPath {
 impl MigrationPath {
     /// Moves what the group holds now.
     async fn move_backlog(&self, mut until: BoxFuture<'static, ()>, progress: &mut Progress) -> Result<()> {
-        let browser = Browser::open(&self.source, &self.origin).await?;
-        let pass = async {
-            while (&mut until).now_or_never().is_none()
-                && let Some(page) = browser.page().await?
-            {
-                self.move_page(page, |token| browser.ack(token), progress).await?;
-            }
-            Ok(())
-        };
-        browser.close_after(pass).await
+        let mut is_stopped = false;
+        for origin in &self.origins {
+            let browser = Browser::open(&self.source, origin).await?;
+            let pass = async {
+                loop {
+                    is_stopped = is_stopped || (&mut until).now_or_never().is_some();
+                    match if is_stopped { None } else { browser.page().await? } {
+                        Some(page) => self.move_page(page, |token| browser.ack(token), progress).await?,
+                        None => return Result::Ok(()),
+                    }
+                }
+            };
+            browser.close_after(pass).await?;
+        }
+        Ok(())
     }
 
     /// Joins the group, and moves all that comes.
-    async fn follow(&self, mut until: BoxFuture<'static, ()>, progress: &mut Progress) -> Result<()> {
-        let mut consumer = ReconnectingConsumer::open(&self.source, self.origin.clone()).await?;
-        let following = async {
-            loop {
-                let page = tokio::select! {
-                    biased;
-                    () = &mut until => return Result::Ok(()),
-                    page = consumer.receive(self.origin.prefetch()) => page?,
-                };
-                self.move_page(page, AckHandle::ack, progress).await?;
-            }
-        };
-        let followed = following.await;
-        let closed = consumer.close().await;
-        followed.and(closed)
+    async fn follow(&self, until: BoxFuture<'static, ()>, progress: &mut Progress) -> Result<()> {
+        let mut consumers = Vec::new();
+        for origin in &self.origins {
+            consumers.push(ReconnectingConsumer::open(&self.source, origin.clone()).await?);
+        }
+        let mut outcome = self.move_all_that_comes(&mut consumers, until, progress).await;
+        for consumer in &mut consumers {
+            outcome = outcome.and(consumer.close().await);
+        }
+        outcome
+    }
+
+    async fn move_all_that_comes(
+        &self,
+        consumers: &mut [ReconnectingConsumer],
+        until: BoxFuture<'static, ()>,
+        progress: &mut Progress,
+    ) -> Result<()> {
+        let mut sources = Vec::new();
+        for consumer in consumers {
+            let pages = stream::unfold(consumer, |consumer| async move {
+                Some((consumer.receive(consumer.prefetch()).await, consumer))
+            });
+            sources.push(Box::pin(pages));
+        }
+        let mut pages = stream::select_all(sources).take_until(until);
+        while let Some(page) = pages.next().await {
+            self.move_page(page?, AckHandle::ack, progress).await?;
+        }
+        Ok(())
     }
 
     /// What was meant for another group is acked, as any member would.

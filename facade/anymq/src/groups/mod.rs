@@ -1,6 +1,5 @@
 //! Looking after groups and topics without consuming from them.
 
-mod browse;
 mod dead_letters;
 mod declare;
 mod migrate;

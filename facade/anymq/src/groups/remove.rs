@@ -1,6 +1,6 @@
 //! Deleting groups, topics and abandoned reply inboxes.
 
-use anymq_core::{GroupSpec, Resource, Result, Topic};
+use anymq_core::{ErrorKind, Feature, GroupSpec, Resource, Result, Topic};
 use uuid::Uuid;
 
 use crate::context::Context;
@@ -9,7 +9,31 @@ use crate::context::Context;
 pub(crate) async fn group(cx: &Context, spec: GroupSpec) -> Result<()> {
     let _operation = cx.connection.begin_operation()?;
     cx.admin.remove(Resource::Group(spec.clone())).await?;
-    let Some(holding) = spec.dead_letters() else { return Ok(()) };
+    cx.publisher.groups.forget(&spec);
+    if let Some(holding) = spec.dead_letters() {
+        group_with_its_topic(cx, holding).await?;
+    }
+    match optional_parts(cx, &spec).await {
+        // An account may have rights to a group and its dead letters alone. It cannot have made the rest.
+        Err(error) if error.kind() == ErrorKind::Auth => Ok(()),
+        removed => removed,
+    }
+}
+
+/// What a group has only if its members have needed it.
+async fn optional_parts(cx: &Context, spec: &GroupSpec) -> Result<()> {
+    for holding in [spec.retries(), spec.crash_log()].into_iter().flatten() {
+        group_with_its_topic(cx, holding).await?;
+    }
+    match spec.group() {
+        Some(group) if cx.connection.capabilities.has(Feature::WorkSharing) => {
+            cx.admin.remove(Resource::Topic(spec.topic().group_control(group))).await
+        }
+        _ => Ok(()),
+    }
+}
+
+async fn group_with_its_topic(cx: &Context, holding: GroupSpec) -> Result<()> {
     let topic = holding.topic().clone();
     cx.admin.remove(Resource::Group(holding)).await?;
     cx.admin.remove(Resource::Topic(topic)).await

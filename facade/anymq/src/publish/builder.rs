@@ -2,7 +2,7 @@
 
 use std::{pin::pin, sync::Arc, time::Duration};
 
-use anymq_core::{QueueMessage, Result, Topic};
+use anymq_core::{Group, QueueMessage, Result, Topic};
 use futures::future::BoxFuture;
 
 use super::{
@@ -17,12 +17,19 @@ pub struct Publish {
     publisher: Arc<Publisher>,
     topic: Result<Topic>,
     message: QueueMessage,
+    group: Option<Result<Group>>,
     timeout: Duration,
 }
 
 impl Publish {
     pub(crate) fn new(publisher: Arc<Publisher>, topic: Result<Topic>, message: QueueMessage) -> Self {
-        Self { timeout: publisher.default_timeout(), publisher, topic, message }
+        Self { timeout: publisher.default_timeout(), publisher, topic, message, group: None }
+    }
+
+    /// Has this group alone handle the message. Other groups and broadcasts pass over it, though consumers that are not anymq
+    /// see it. A group that does not exist is `NotFound`; an `Mq` checks that the first time.
+    pub fn to_group(self, group: &str) -> Self {
+        Self { group: Some(Group::new(group)), ..self }
     }
 
     /// How long to wait for the confirmation, in place of `timeouts.publish`.
@@ -40,7 +47,11 @@ impl IntoFuture for Publish {
             let topic = self.topic?;
             let span = self.publisher.begin_span(&topic, 1);
             let publishing = async {
-                let message = self.publisher.prepare_own(&topic, self.message, &span).await?;
+                let group = self.group.transpose()?;
+                if let Some(group) = &group {
+                    Box::pin(self.publisher.groups.check(&topic, group, self.timeout)).await?;
+                }
+                let message = self.publisher.prepare_own(&topic, group.as_ref(), self.message, &span).await?;
                 self.publisher.send_one(&topic, message.clone(), self.timeout, WhenFull::Wait).await?;
                 Ok(Receipt(message))
             };
@@ -61,12 +72,18 @@ pub struct PublishAll {
     publisher: Arc<Publisher>,
     topic: Result<Topic>,
     messages: Vec<QueueMessage>,
+    group: Option<Result<Group>>,
     timeout: Duration,
 }
 
 impl PublishAll {
     pub(crate) fn new(publisher: Arc<Publisher>, topic: Result<Topic>, messages: Vec<QueueMessage>) -> Self {
-        Self { timeout: publisher.default_timeout(), publisher, topic, messages }
+        Self { timeout: publisher.default_timeout(), publisher, topic, messages, group: None }
+    }
+
+    /// Has this group alone handle the messages, as [`Publish::to_group`] does.
+    pub fn to_group(self, group: &str) -> Self {
+        Self { group: Some(Group::new(group)), ..self }
     }
 
     /// How long each message may wait for its confirmation once it is sent, in place of `timeouts.publish`.
@@ -81,12 +98,20 @@ impl IntoFuture for PublishAll {
 
     fn into_future(self) -> Self::IntoFuture {
         Box::pin(async move {
-            let topic = match self.topic {
-                Ok(topic) => topic,
+            let destination = async {
+                let (topic, group) = (self.topic?, self.group.transpose()?);
+                if let Some(group) = &group {
+                    self.publisher.groups.check(&topic, group, self.timeout).await?;
+                }
+                Result::Ok((topic, group))
+            };
+            let (topic, group) = match destination.await {
+                Ok(destination) => destination,
                 Err(error) => return Published(vec![Err(error); self.messages.len()]),
             };
             let span = self.publisher.begin_span(&topic, self.messages.len());
-            let publishing = self.publisher.publish_all(&topic, self.messages, self.timeout, &span);
+            let publishing =
+                self.publisher.publish_all(&topic, group.as_ref(), self.messages, self.timeout, &span);
             let results = span.around(pin!(publishing)).await;
             let mut errors = results.iter().filter_map(|result| result.as_ref().err());
             match errors.next() {

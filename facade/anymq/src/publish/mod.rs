@@ -1,6 +1,6 @@
 //! A message's way from `publish` to the backend, from top to bottom:
 //!
-//! 1. `builder`: the [`Publish`] and [`PublishAll`] that a program awaits.
+//! 1. `builder`: the [`Publish`] and [`PublishAll`] that a program awaits. `known_groups` checks their `to_group`.
 //! 2. `publisher`: middleware, the id and the times, and the limits.
 //! 3. `batcher`: gathers concurrent publishes into batches.
 //! 4. `send`: hands a batch to the backend, and sends again what an outage failed.
@@ -8,6 +8,7 @@
 mod batcher;
 mod builder;
 mod identity;
+mod known_groups;
 mod publisher;
 mod receipt;
 mod send;

@@ -3,12 +3,13 @@
 use std::{fmt, sync::Arc, time::Duration};
 
 use anymq_core::{
-    Error, ErrorKind, Feature, Outbound, QueueMessage, Receipts, Result, Topic, engine::Lifecycle,
+    Error, ErrorKind, Feature, Group, Outbound, QueueMessage, Receipts, Result, Topic, engine::Lifecycle,
 };
 
 use super::{
     batcher::Batcher,
     identity::{Identity, new_id},
+    known_groups::KnownGroups,
     receipt::Receipt,
     send::send_with_retries,
 };
@@ -49,6 +50,7 @@ pub(crate) struct Publisher {
     middleware: Stack,
     telemetry: Arc<Telemetry>,
     batcher: Arc<Batcher>,
+    pub(crate) groups: KnownGroups,
 }
 
 impl Publisher {
@@ -60,6 +62,7 @@ impl Publisher {
     ) -> Self {
         Self {
             batcher: Arc::new(Batcher::new(connection.clone())),
+            groups: KnownGroups::new(connection.clone()),
             connection,
             identity,
             middleware,
@@ -84,6 +87,7 @@ impl Publisher {
     pub(super) async fn prepare_own(
         &self,
         topic: &Topic,
+        only_group: Option<&Group>,
         message: QueueMessage,
         span: &OperationSpan,
     ) -> Result<QueueMessage> {
@@ -95,7 +99,10 @@ impl Publisher {
         }
         let message = self.prepare(message)?;
         span.record_id(message.message_id());
-        Ok(message)
+        match only_group {
+            Some(group) => Ok(message.with_only_group(Some(group.as_str()))),
+            None => Ok(message),
+        }
     }
 
     /// Gives a message its id and absolute times, or refuses it before anything is sent.
@@ -170,6 +177,7 @@ impl Publisher {
     pub(super) async fn publish_all(
         &self,
         topic: &Topic,
+        only_group: Option<&Group>,
         messages: Vec<QueueMessage>,
         timeout: Duration,
         span: &OperationSpan,
@@ -185,7 +193,7 @@ impl Publisher {
                 && bytes < MAX_BATCH_BYTES
                 && let Some(message) = unsent.next()
             {
-                let prepared = self.prepare_own(topic, message, span).await;
+                let prepared = self.prepare_own(topic, only_group, message, span).await;
                 if let Ok(message) = &prepared {
                     bytes += message.body().len();
                     batch.push(message.clone());

@@ -17,6 +17,7 @@ const OTHER: &str = "(other)";
 const RECONNECTS: &str = "anymq_reconnects_total";
 const RECONNECTING: &str = "anymq_reconnecting";
 const STALLED: &str = "anymq_stalled";
+const WAITING_RETRIES: &str = "anymq_waiting_retries";
 
 /// What can happen to a message of a subscription, beside an attempt.
 #[derive(Clone, Copy)]
@@ -154,6 +155,10 @@ fn describe() {
     metrics::describe_counter!(RECONNECTS, "Times that a consumer lost the broker");
     metrics::describe_gauge!(RECONNECTING, "Consumers that are without the broker");
     metrics::describe_gauge!(STALLED, "Causes for which a subscription cannot advance");
+    metrics::describe_gauge!(
+        WAITING_RETRIES,
+        "Scheduled retries of a whole group; NaN if the broker cannot tell"
+    );
 }
 
 /// The series of one operation on one topic or group.
@@ -165,6 +170,7 @@ pub(super) struct Meter {
     in_flight: Gauge,
     events: [Counter; 3],
     stalled: Gauge,
+    labels: Vec<Label>,
 }
 
 impl Meter {
@@ -181,12 +187,17 @@ impl Meter {
             _ => Gauge::noop(),
         };
         let seconds = histogram!(seconds, labels.clone());
-        let in_flight = gauge!(in_flight, labels);
-        Self { ok, error, cancelled, seconds, in_flight, events, stalled }
+        let in_flight = gauge!(in_flight, labels.clone());
+        Self { ok, error, cancelled, seconds, in_flight, events, stalled, labels }
     }
 
     pub(super) fn begin_stall(&self) -> Raised {
         Raised::new(&self.stalled)
+    }
+
+    /// Only a group with a schedule has this series.
+    pub(super) fn set_waiting_retries(&self, count: Option<u64>) {
+        gauge!(WAITING_RETRIES, self.labels.clone()).set(count.map_or(f64::NAN, |count| count as f64));
     }
 
     pub(super) fn count(&self, event: Event) {

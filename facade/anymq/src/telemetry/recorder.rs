@@ -99,6 +99,16 @@ impl Telemetry {
         }
     }
 
+    pub(crate) fn has_metrics(&self) -> bool {
+        self.meters.is_some()
+    }
+
+    pub(crate) fn set_waiting_retries(&self, spec: &GroupSpec, count: Option<u64>) {
+        if let Some(meters) = &self.meters {
+            meters.of_group(spec).set_waiting_retries(count);
+        }
+    }
+
     /// Counts a consumer as reconnecting until the guard is dropped.
     pub(crate) fn begin_reconnect(&self) -> Option<Raised> {
         self.meters.as_ref().map(Meters::begin_reconnect)

@@ -26,7 +26,9 @@ impl IoThread {
     /// Starts a thread with this name.
     pub fn start(name: &str) -> Result<Self> {
         let cannot_start = |error| {
-            let text = format!("cannot start a thread: {error}; check the limits on threads and open files (`ulimit`)");
+            let text = format!(
+                "cannot start a thread: {error}; check the limits on threads and open files (`ulimit`)"
+            );
             Error::new(ErrorKind::Unavailable, text)
         };
         let runtime = Builder::new_current_thread().enable_all().build().map_err(cannot_start)?;

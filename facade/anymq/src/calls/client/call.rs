@@ -21,7 +21,7 @@ use tokio::{
 use super::{assembler::Assembler, caller::Caller, pending::PendingCall, signals::Signal};
 use crate::{
     calls::{
-        chain::CALLED_VIA,
+        chain::{CALLED_VIA, Hop},
         dialect::Dialect,
         envelope::{DmqKind, DmqMessage, Extension, from_json},
         flow::Amount,
@@ -83,6 +83,7 @@ pub(super) struct Call {
     /// None only until the request has left.
     span: Option<OperationSpan>,
     _permit: OwnedSemaphorePermit,
+    _window_share: Option<OwnedSemaphorePermit>,
 }
 
 impl Call {
@@ -117,10 +118,15 @@ impl Call {
             from_json::<IgnoredAny>("request that the middleware gave", &body)?;
         }
         dialect.check_payload(&body)?;
-        let via = CALLED_VIA.try_with(Vec::clone).unwrap_or_default();
+        let mut via = CALLED_VIA.try_with(Vec::clone).unwrap_or_default();
         let (permit, inbox) = caller.admit(via.len(), deadline).await?;
+        let is_in_chain = |via: &[Hop]| via.iter().any(|hop| hop.topic == topic.as_str());
+        if cx.services.is_shutting_down() && !is_in_chain(&via) {
+            // Our own server may be the only one. It has left its topic, but takes a call that names it.
+            via.extend(caller.own_server(&topic));
+        }
         // On the topic itself, a call that comes back to it could wait behind requests that wait for its caller.
-        let control = via.iter().any(|hop| hop.topic == topic.as_str()).then(|| topic.control());
+        let control = is_in_chain(&via).then(|| topic.control());
 
         let id = if is_stream { new_id() } else { dialect.invoke_id(&body) };
         span.record_id(&id);
@@ -131,7 +137,7 @@ impl Call {
         // Nobody waits for a request that no server has taken by the first deadline.
         let start_by_ms = has_limit.then(|| ms_after(time_left));
         let buffer = cx.config().limits().stream_buffer.get();
-        let window = Amount::window(buffer);
+        let (window, window_share) = if is_stream { caller.windows.take(buffer) } else { Default::default() };
         let mut extension = Extension { via, ..Extension::default() };
         let mut end_by_ms = start_by_ms;
         if is_stream {
@@ -157,6 +163,7 @@ impl Call {
             id: id.into(),
             topic,
             is_stream,
+            is_queued_by_handler: control.is_none() && cx.services.is_called_by_a_handler(),
             dialect,
             replies: Mutex::new(Assembler::new(is_stream, buffer)),
             reader: AtomicWaker::new(),
@@ -174,6 +181,7 @@ impl Call {
             may_be_running: true,
             span: None,
             _permit: permit,
+            _window_share: window_share,
         };
         let publisher = &call.caller.cx.publisher;
         let destination = control.as_ref().unwrap_or(&call.pending.topic);

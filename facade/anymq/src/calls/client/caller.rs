@@ -1,6 +1,9 @@
 //! The calling side of one `Mq`: how many calls may be in flight, and the inbox for their replies.
 
-use std::{fmt, sync::Arc};
+use std::{
+    fmt,
+    sync::{Arc, Weak},
+};
 
 use anymq_core::{Error, ErrorKind, Result, Topic};
 use parking_lot::Mutex;
@@ -10,21 +13,64 @@ use tokio::{
 };
 
 use super::{inbox::Inbox, pending::PendingCalls, signals::Signal};
-use crate::{calls::chain::MAX_DEPTH, context::Context, error::shut_down};
+use crate::{
+    calls::{
+        chain::{Hop, MAX_DEPTH},
+        flow::WindowPool,
+    },
+    context::Context,
+    error::shut_down,
+};
 
 pub(crate) struct Caller {
-    pub(super) cx: Arc<Context>,
+    pub(crate) cx: Arc<Context>,
     pub(super) calls: Arc<PendingCalls>,
     /// One permit for each call in flight. Each depth of nesting has its own, so that calls do not starve the calls that
     /// they wait for. They are closed when the `Mq` takes no more calls.
     permits: [Arc<Semaphore>; MAX_DEPTH],
     inbox: Mutex<Option<Arc<Inbox>>>,
+    pub(super) windows: WindowPool,
+    /// This `Mq`'s own servers. In a shutdown they take no more requests from their topics, but still answer its calls.
+    own_servers: Mutex<Vec<Weak<Hop>>>,
 }
 
 impl Caller {
     pub(crate) fn new(cx: Arc<Context>) -> Self {
         let permits = std::array::from_fn(|_| Arc::new(Semaphore::new(cx.config().limits().calls())));
-        Self { cx, calls: Arc::default(), permits, inbox: Mutex::default() }
+        let windows = WindowPool::new(cx.config().limits().half_of_prefetch_bytes());
+        Self {
+            cx,
+            calls: Arc::default(),
+            permits,
+            inbox: Mutex::default(),
+            windows,
+            own_servers: Mutex::default(),
+        }
+    }
+
+    /// Notes a server of this `Mq`, until the result is dropped.
+    pub(in crate::calls) fn add_own_server(&self, hop: Hop) -> Arc<Hop> {
+        let hop = Arc::new(hop);
+        let mut servers = self.own_servers.lock();
+        servers.retain(|server| server.strong_count() > 0);
+        servers.push(Arc::downgrade(&hop));
+        hop
+    }
+
+    pub(super) fn own_server(&self, topic: &Topic) -> Option<Hop> {
+        let server =
+            self.own_servers.lock().iter().filter_map(Weak::upgrade).find(|hop| hop.topic == topic.as_str());
+        server.map(|hop| Hop::clone(&hop))
+    }
+
+    /// Whether a handler waits for a call whose request may still be on this topic. `is_taken` knows of some that are not.
+    pub(in crate::calls) fn has_handler_waiting_on(
+        &self,
+        topic: &Topic,
+        is_taken: impl Fn(&str) -> bool,
+    ) -> bool {
+        let calls = self.calls.queued_by_handlers(topic);
+        calls.iter().any(|call| !call.replies.lock().heard && !is_taken(&call.id))
     }
 
     pub(crate) fn in_flight(&self) -> usize {

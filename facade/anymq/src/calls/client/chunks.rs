@@ -24,7 +24,7 @@ use crate::{
 /// The chunks of a streamed reply, in order and each once. Dropping it cancels the handler.
 ///
 /// It ends without an error only when every chunk has come. An error is its last item. The server runs at most 2,048
-/// chunks or 4 MiB ahead of the reader.
+/// chunks or 4 MiB ahead of the reader, and less while the `Mq` has many streams open.
 #[must_use = "dropping a stream cancels it"]
 pub struct Chunks<C> {
     call: Option<Call>,

@@ -23,6 +23,8 @@ pub(super) struct PendingCall {
     pub(super) id: CompactString,
     pub(super) topic: Topic,
     pub(super) is_stream: bool,
+    /// A handler of this `Mq` has sent the request to the topic itself, and not to its control topic.
+    pub(super) is_queued_by_handler: bool,
     pub(super) dialect: Arc<dyn Dialect>,
     pub(super) replies: Mutex<Assembler>,
     pub(super) reader: AtomicWaker,
@@ -67,6 +69,16 @@ impl PendingCalls {
 
     pub(super) fn streams(&self) -> Vec<Arc<PendingCall>> {
         self.0.lock().by_id.values().filter(|call| call.is_stream).cloned().collect()
+    }
+
+    pub(super) fn queued_by_handlers(&self, topic: &Topic) -> Vec<Arc<PendingCall>> {
+        let table = self.0.lock();
+        table
+            .by_id
+            .values()
+            .filter(|call| call.is_queued_by_handler && call.topic == *topic)
+            .cloned()
+            .collect()
     }
 
     /// Ends every call with this error, and gives them.

@@ -1,12 +1,9 @@
 //! Which requests a server takes, and when each may start.
 
-use std::{future::ready, sync::Arc};
-
 use anymq_core::{Error, ErrorKind, Result, Topic};
-use futures::{FutureExt, future::Either};
 use parking_lot::Mutex;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
+use super::queue::Queue;
 use crate::calls::{chain::MAX_DEPTH, envelope::DmqMessage};
 
 /// How openJiuwen names its inboxes, after any prefix. Its callers may call any server, so this is no matter of dialect.
@@ -14,17 +11,25 @@ const RUNNER_INBOX: &str = "openjiuwen.reply.runner.";
 
 pub(super) struct Admission {
     topic: Topic,
-    /// The permits to run, for each number of times that a call has come back to this topic.
-    permits: Vec<Arc<Semaphore>>,
+    /// One for each number of times that a call has come back to this topic.
+    queues: Vec<Queue>,
+    /// If the server has both handlers, a stream that has had its turn in the first queue waits here for a permit of its own.
+    pub(super) streams: Option<Queue>,
     inboxes_only: bool,
     /// The reply address that was last found valid. Most requests repeat it.
     last_inbox: Mutex<Option<Topic>>,
 }
 
 impl Admission {
-    pub(super) fn new(topic: Topic, concurrency: usize, inboxes_only: bool) -> Self {
-        let permits = (0..MAX_DEPTH).map(|_| Arc::new(Semaphore::new(concurrency))).collect();
-        Self { topic, permits, inboxes_only, last_inbox: Mutex::default() }
+    pub(super) fn new(topic: Topic, concurrency: usize, has_both_handlers: bool, inboxes_only: bool) -> Self {
+        let queues = (0..MAX_DEPTH).map(|_| Queue::new(concurrency)).collect();
+        let streams = has_both_handlers.then(|| Queue::new(concurrency));
+        Self { topic, queues, streams, inboxes_only, last_inbox: Mutex::default() }
+    }
+
+    /// The queue of the requests that come on the topic itself.
+    pub(super) fn calls(&self) -> &Queue {
+        &self.queues[0]
     }
 
     /// Checks a request's reply address, which is foreign input.
@@ -44,38 +49,29 @@ impl Admission {
         Ok(last.insert(inbox).clone())
     }
 
-    /// Joins the queue for a permit at once, and not when the future is first polled, so that requests keep their order.
-    /// The future gives none if the server drains first.
-    pub(super) fn enqueue(
-        &self,
-        request: &DmqMessage,
-    ) -> Result<impl Future<Output = Option<OwnedSemaphorePermit>> + use<>> {
+    /// How often a call has come back to this topic.
+    pub(super) fn depth(&self, request: &DmqMessage) -> Result<usize> {
         let depth = request.via().iter().filter(|hop| hop.topic == self.topic.as_str()).count();
-        let Some(permits) = self.permits.get(depth) else {
+        if depth >= MAX_DEPTH {
             let text =
                 format!("the call has come back to '{}' {MAX_DEPTH} times; end the recursion", self.topic);
             return Err(Error::new(ErrorKind::Overloaded, text));
-        };
-        if let Ok(permit) = permits.clone().try_acquire_owned() {
-            return Ok(Either::Left(ready(Some(permit))));
         }
-        // The first poll joins the queue. It is unconstrained, since tokio skips that when a task has run for long.
-        let mut queued = tokio::task::unconstrained(permits.clone().acquire_owned()).map(Result::ok).boxed();
-        match (&mut queued).now_or_never() {
-            Some(permit) => Ok(Either::Left(ready(permit))),
-            None => Ok(Either::Right(queued)),
-        }
+        Ok(depth)
+    }
+
+    pub(super) fn queue(&self, depth: usize) -> &Queue {
+        &self.queues[depth]
     }
 
     /// Starts no more requests, but for nested ones, which running calls may need in order to finish.
     pub(super) fn close_to_new_calls(&self) {
-        self.permits[0].close();
+        self.calls().close();
+        self.streams.iter().for_each(Queue::close);
     }
 
     pub(super) fn close(&self) {
-        for permits in &self.permits {
-            permits.close();
-        }
+        self.queues.iter().chain(&self.streams).for_each(Queue::close);
     }
 }
 

@@ -2,47 +2,27 @@
 
 use std::time::Duration;
 
-use tokio::{
-    sync::{OwnedSemaphorePermit, watch},
-    time::Instant,
-};
+use tokio::{sync::watch, time::Instant};
 
 use super::{
+    incoming::Incoming,
+    queue::Waiting,
     replier::Replier,
-    session::{Incoming, Outcome, Session},
+    session::{Outcome, Session},
     state::ServerState,
     table::{Controls, Entry},
+    unacked::Unacked,
 };
 use crate::{
     calls::{envelope::DmqMessage, flow::CREDIT_TIMEOUT},
-    consumer::AckHandle,
     time::{after, outage_backoff},
 };
 
-/// A message's ack, with its share of the prefetch. A request from the control topic has neither.
-#[derive(Default)]
-pub(super) struct Unacked(Option<(AckHandle, OwnedSemaphorePermit)>);
-
-impl Unacked {
-    pub(super) fn new(ack: AckHandle, permit: OwnedSemaphorePermit) -> Self {
-        Self(Some((ack, permit)))
-    }
-
-    fn is_revoked(&self) -> bool {
-        self.0.as_ref().is_some_and(|(ack, _)| ack.is_revoked())
-    }
-
-    pub(super) fn ack(self) {
-        if let Some((ack, _permit)) = self.0 {
-            ack.ack();
-        }
-    }
-}
-
-pub(super) async fn execute(server: &ServerState, incoming: Box<Incoming>, unacked: Unacked) {
+pub(super) async fn execute(server: &ServerState, request: Waiting) {
+    let Waiting { incoming, mut unacked } = request;
     let id = incoming.request.message_id.clone();
     let (controls, now_ms) = loop {
-        if unacked.is_revoked() {
+        if !unacked.claim() {
             return;
         }
         let now_ms = server.cx.now_ms();
@@ -95,7 +75,7 @@ async fn run_until_over(
             Outcome::CutOff => return false,
             Outcome::ReplyLost => {}
         }
-        if server.stop.run_until_cancelled(backoff.wait()).await.is_none() || unacked.is_revoked() {
+        if server.stop.run_until_cancelled(backoff.wait()).await.is_none() || unacked.is_recalled() {
             return false;
         }
         if deadline.is_some_and(|deadline| deadline <= Instant::now()) {
@@ -133,7 +113,7 @@ fn end_by_ms(request: &DmqMessage) -> Option<u64> {
     request.expire_at.filter(|&seconds| seconds > 0.0).map(|seconds| (seconds * 1000.0).round() as u64)
 }
 
-fn is_overdue(server: &ServerState, incoming: &Incoming, now_ms: u64) -> bool {
+pub(super) fn is_overdue(server: &ServerState, incoming: &Incoming, now_ms: u64) -> bool {
     let has_passed = |at_ms: Option<u64>| at_ms.is_some_and(|at_ms| at_ms <= now_ms);
     let start_by_ms = incoming.request.extension.as_ref().and_then(|extension| extension.start_by_ms);
     // An idempotent stream that runs again after a crash has long missed the time by which it had to start.

@@ -10,10 +10,14 @@ use super::{
     receive::Receiver,
     request::Request,
     state::{Options, ServerState},
+    unacked::Capacity,
 };
 use crate::{
-    calls::dialect::Dialect, consumer::ReconnectingConsumer, context::Context, error::bad_option,
-    handler::HandlerResult, service::ServiceHandle,
+    calls::{client::Caller, dialect::Dialect},
+    consumer::ReconnectingConsumer,
+    error::bad_option,
+    handler::HandlerResult,
+    service::ServiceHandle,
 };
 
 /// The handlers and options of a server.
@@ -21,13 +25,13 @@ use crate::{
 /// A handler's error or panic reaches the caller with its code (110213 if it has none) and text. Calls are not retried.
 #[must_use = "nothing is served until the server is started"]
 pub struct Serve {
-    cx: Arc<Context>,
+    caller: Arc<Caller>,
     topic: String,
     options: Options,
 }
 
 impl Serve {
-    pub(crate) fn new(cx: &Arc<Context>, topic: &str, dialect: Arc<dyn Dialect>) -> Self {
+    pub(crate) fn new(caller: &Arc<Caller>, topic: &str, dialect: Arc<dyn Dialect>) -> Self {
         let options = Options {
             invoke: None,
             stream: None,
@@ -37,7 +41,7 @@ impl Serve {
             inboxes_only: false,
             drain_timeout: None,
         };
-        Self { cx: cx.clone(), topic: topic.into(), options }
+        Self { caller: caller.clone(), topic: topic.into(), options }
     }
 
     /// The handler for calls that want one reply.
@@ -71,8 +75,9 @@ impl Serve {
         self
     }
 
-    /// How many calls run at once; the default is 256. Calls that come back to this topic from its own handlers are
-    /// counted apart at each depth, so that they do not wait for their callers.
+    /// How many calls run at once; the default is 256. Streams are counted apart from calls that want one reply, so that slow
+    /// streams keep none of those out. Calls that come back to this topic from its own handlers are counted apart at each depth,
+    /// so that they do not wait for their callers.
     pub fn concurrency(mut self, concurrency: usize) -> Self {
         self.options.concurrency = concurrency;
         self
@@ -101,7 +106,8 @@ impl Serve {
 
     /// Starts to serve. Once this returns, no request to the topic is missed, even while no server runs.
     pub async fn start(self) -> Result<Server> {
-        let Self { cx, topic: name, options } = self;
+        let Self { caller, topic: name, options } = self;
+        let cx = caller.cx.clone();
         if options.invoke.is_none() && options.stream.is_none() {
             return Err(bad_option("a server needs a handler; give it `on_invoke`, `on_stream` or both"));
         }
@@ -110,15 +116,19 @@ impl Serve {
         }
         cx.connection.require_for_calls(options.stream.is_some())?;
         let topic = cx.config().topic(&name)?;
-        let prefetch = cx.config().limits().prefetch() + options.concurrency;
-        let spec = GroupSpec::durable(topic.clone(), Group::servers()).with_prefetch(prefetch);
+        let limits = cx.config().limits();
+        let handlers = usize::from(options.invoke.is_some()) + usize::from(options.stream.is_some());
+        let spec = GroupSpec::durable(topic.clone(), Group::servers())
+            .with_prefetch(limits.prefetch() + handlers * options.concurrency)
+            .with_buffer_bytes(limits.half_of_prefetch_bytes());
         let registration = cx.services.register(&name, &spec).await?;
         // The control topic comes first, so that no cancellation of an admitted call is missed.
         let control = ReconnectingConsumer::open(&cx, GroupSpec::broadcast(topic.control())).await?;
-        let receiver = Receiver::new(
-            ServerState::new(cx.clone(), topic, options, registration.stop_token()),
-            spec.prefetch(),
-        );
+        let receiver = Receiver {
+            server: Arc::new(ServerState::new(cx.clone(), topic, options, &registration)),
+            caller,
+            capacity: Capacity::new(spec.prefetch(), limits.half_of_prefetch_bytes()),
+        };
         let requests = ReconnectingConsumer::open(&cx, spec).await?;
         Ok(Server(registration.spawn(|registration| receiver.run(registration, requests, control))))
     }
@@ -136,6 +146,8 @@ pub struct Server(ServiceHandle);
 
 impl Server {
     /// Drains, and waits for that. Calls that outlast the [drain timeout](Serve::drain_timeout) make it a `Timeout`.
+    ///
+    /// In one of its own handlers, it starts the drain and returns at once.
     pub async fn close(self) -> Result<()> {
         self.0.close().await
     }

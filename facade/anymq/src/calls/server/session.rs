@@ -2,7 +2,7 @@
 
 use std::{convert::Infallible, future::pending, pin::pin, time::Duration};
 
-use anymq_core::{QueueMessage, Result, Topic, codes};
+use anymq_core::{QueueMessage, Result, codes};
 use bytes::Bytes;
 use futures::StreamExt;
 use tokio::{
@@ -10,7 +10,7 @@ use tokio::{
     time::{Instant, sleep, sleep_until, timeout},
 };
 
-use super::{replier::Replier, request::Request, state::ServerState, table::Controls};
+use super::{incoming::Incoming, replier::Replier, request::Request, state::ServerState, table::Controls};
 use crate::{
     calls::{
         chain::CALLED_VIA,
@@ -24,14 +24,6 @@ use crate::{
 
 /// The most chunks in one batch. One batch is in flight while the next is made, so they stay in order.
 const MAX_BATCH: usize = 512;
-
-#[derive(Clone)]
-pub(super) struct Incoming {
-    pub(super) request: DmqMessage,
-    /// The message that carried the request.
-    pub(super) message: QueueMessage,
-    pub(super) inbox: Topic,
-}
 
 /// How a run has ended.
 pub(super) enum Outcome {

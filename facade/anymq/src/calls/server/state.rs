@@ -5,13 +5,14 @@ use std::{sync::Arc, time::Duration};
 use anymq_core::Topic;
 use bytes::Bytes;
 use futures::{future::BoxFuture, stream::BoxStream};
-use tokio_util::sync::CancellationToken;
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use super::{admission::Admission, request::Request, table::CallTable};
 use crate::{
     calls::{chain::Hop, dialect::Dialect},
     context::Context,
     handler::HandlerResult,
+    service::{Registration, ServiceId},
 };
 
 type Handler<T> = Box<dyn Fn(Request<Bytes>) -> BoxFuture<'static, HandlerResult<T>> + Send + Sync>;
@@ -29,12 +30,17 @@ pub(super) struct Options {
 
 pub(super) struct ServerState {
     pub(super) cx: Arc<Context>,
+    pub(super) id: ServiceId,
     pub(super) topic: Topic,
     /// This server, as a link in a chain of calls.
     pub(super) hop: Hop,
     pub(super) options: Options,
     pub(super) admission: Admission,
     pub(super) calls: CallTable,
+    /// One task for each request from the topic itself that is not settled, and a token for each that is lent.
+    pub(super) tasks: TaskTracker,
+    /// One task for each request from the control topic.
+    pub(super) nested_tasks: TaskTracker,
     /// Cancelled to start the drain.
     pub(super) stop: CancellationToken,
     /// Cancelled when the drain can give running calls no more time.
@@ -42,15 +48,24 @@ pub(super) struct ServerState {
 }
 
 impl ServerState {
-    pub(super) fn new(cx: Arc<Context>, topic: Topic, options: Options, stop: CancellationToken) -> Self {
+    pub(super) fn new(cx: Arc<Context>, topic: Topic, options: Options, registration: &Registration) -> Self {
+        let has_both_handlers = options.invoke.is_some() && options.stream.is_some();
         Self {
             cx,
+            id: registration.id,
             hop: Hop::new(&topic),
-            admission: Admission::new(topic.clone(), options.concurrency, options.inboxes_only),
+            admission: Admission::new(
+                topic.clone(),
+                options.concurrency,
+                has_both_handlers,
+                options.inboxes_only,
+            ),
             topic,
             options,
             calls: CallTable::default(),
-            stop,
+            tasks: TaskTracker::new(),
+            nested_tasks: TaskTracker::new(),
+            stop: registration.stop_token(),
             abort: CancellationToken::new(),
         }
     }

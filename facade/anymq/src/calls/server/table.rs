@@ -77,6 +77,17 @@ impl CallTable {
         self.0.lock().running.contains_key(id)
     }
 
+    /// Whether a copy of the call is running here, or it was answered or cancelled.
+    pub(super) fn knows(&self, id: &str) -> bool {
+        let table = self.0.lock();
+        table.running.contains_key(id) || table.is_over(id)
+    }
+
+    /// Notes that another server has had the call, so that no copy of it starts here.
+    pub(super) fn mark_over(&self, id: &str) {
+        self.0.lock().mark_over(id);
+    }
+
     /// Applies a STOP or a credit, and ignores anything else.
     pub(super) fn handle_signal(&self, signal: &DmqMessage) {
         let mut table = self.0.lock();

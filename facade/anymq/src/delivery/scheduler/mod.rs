@@ -7,8 +7,9 @@
 //! |---|---|---|
 //! | Waiting for its time: a delay or a backoff | `timers` | `fire_timers` |
 //! | Waiting for an earlier job of its key | that key's queue | the `finish` of that job, or `fill` |
-//! | Ready | `fresh`, or `retries` if it was taken before | `take` or `fill` |
+//! | Ready | `fresh`, or `retries` if it was taken before | `take`, `fill` or `lend` |
 //! | Running | with the caller | `finish`, `defer` or `abandon` |
+//! | Lent to another member | with the caller | `finish_loan` or `take_back` |
 //!
 //! # Invariants
 //!
@@ -19,6 +20,7 @@
 //! - Retries go before fresh jobs. Fresh jobs go by priority, where that applies, and then by arrival.
 //! - A job uses one of the limit when it is first taken, and gives it back if it is finished without counting. Retries need
 //!   none, so every job that was admitted is seen through.
+//! - Only a fresh job of an unordered group without a limit is lent.
 
 mod job;
 #[cfg(test)]
@@ -31,14 +33,13 @@ use std::{
     time::Duration,
 };
 
-use anymq_core::QueueMessage;
 use compact_str::CompactString;
 use foldhash::HashMap;
 pub(super) use job::{Job, JobState};
 use tokio::time::Instant;
 
 use self::ready::ReadyQueue;
-use crate::{consumer::AckHandle, time::after};
+use crate::time::after;
 
 /// A broker lets go of a delayed message a second or two early at most. The rest is room for clocks that differ.
 const MAX_EARLINESS: Duration = Duration::from_secs(600);
@@ -64,7 +65,22 @@ pub(super) struct Scheduler {
     /// Jobs that were admitted and are not finished.
     unfinished: usize,
     held: usize,
+    held_bytes: usize,
     running: usize,
+    lent: usize,
+    progress: Progress,
+    /// The attempts of the jobs that [`clear`](Self::clear) has dropped, by their ids. Without them, a message that fails
+    /// would be retried for ever by a member that leaves between its attempts.
+    interrupted: HashMap<CompactString, u32>,
+}
+
+/// Counts that only rise.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Progress {
+    /// Jobs that have stopped running, for good or for a retry.
+    pub(super) own: usize,
+    /// Jobs that other members have finished.
+    pub(super) lent: usize,
 }
 
 impl Scheduler {
@@ -72,20 +88,23 @@ impl Scheduler {
         Self { ordered, by_priority: by_priority && !ordered, budget: limit, ..Self::default() }
     }
 
-    /// Takes in a message. `due_in` is what is left of its delay, if anything.
-    pub(super) fn add(&mut self, message: QueueMessage, ack: AckHandle, due_in: Option<Duration>) {
+    /// Takes in a job. `due_in` is what is left of its delay, if anything.
+    pub(super) fn add(&mut self, mut job: Job, due_in: Option<Duration>) {
         self.held += 1;
+        self.held_bytes += job.state.weight;
         self.arrivals += 1;
-        let priority = if self.by_priority { message.priority() } else { 0 };
-        let keeps_order = self.ordered && due_in.is_none();
-        let state = JobState {
-            rank: (priority, Reverse(self.arrivals)),
-            key: if keeps_order { message.key().map(CompactString::from) } else { None },
-            is_admitted: false,
-            attempts: 0,
-            is_premature: due_in > Some(MAX_EARLINESS),
-        };
-        let job = Job { message, ack, state };
+        let priority = if self.by_priority { job.message.priority() } else { 0 };
+        job.state.rank = (priority, Reverse(self.arrivals));
+        job.state.is_premature = due_in > Some(MAX_EARLINESS);
+        if self.ordered && due_in.is_none() {
+            job.state.key = job.message.key().map(CompactString::from);
+        }
+        if !self.interrupted.is_empty()
+            && let Some(attempts) = self.interrupted.remove(job.message.message_id())
+        {
+            job.state.attempts = attempts;
+            job.state.needs_own_batch = true;
+        }
         if let Some(due_in) = due_in
             && !job.state.is_premature
         {
@@ -110,12 +129,40 @@ impl Scheduler {
         self.running
     }
 
+    pub(super) fn held_bytes(&self) -> usize {
+        self.held_bytes
+    }
+
+    /// Whether no job is running, here or in a member that has borrowed it.
+    pub(super) fn is_idle(&self) -> bool {
+        self.running == 0 && self.lent == 0
+    }
+
+    pub(super) fn ready(&self) -> usize {
+        self.fresh.len() + self.retries.len()
+    }
+
+    /// How many jobs wait for a handler, or for an earlier job of their key.
+    pub(super) fn queued(&self) -> usize {
+        self.held - self.running - self.lent - self.timers.len()
+    }
+
+    pub(super) fn progress(&self) -> Progress {
+        self.progress
+    }
+
+    /// When the job came that has waited longest for its first attempt, apart from those that are not yet due.
+    pub(super) fn longest_waiting(&self) -> Option<Instant> {
+        let behind_keys = self.keys.values().filter_map(|queue| queue.waiting.front());
+        self.fresh.iter().chain(behind_keys).map(|job| job.state.received_at).min()
+    }
+
     /// Whether [`take`](Self::take) would give a job.
     pub(super) fn has_ready(&self) -> bool {
         self.has_ready_retry() || (!self.fresh.is_empty() && self.admits_more())
     }
 
-    pub(super) fn has_ready_retry(&self) -> bool {
+    fn has_ready_retry(&self) -> bool {
         !self.retries.is_empty()
     }
 
@@ -151,6 +198,9 @@ impl Scheduler {
                     None => leader += 1,
                 }
             } else {
+                if self.fresh.peek().is_some_and(|next| next.state.needs_own_batch) {
+                    return;
+                }
                 let Some(job) = self.take_fresh() else { return };
                 batch.push(job);
             }
@@ -160,7 +210,8 @@ impl Scheduler {
     /// Forgets a running job and lets its key go on. Unless it `counts`, the limit admits another in its place.
     pub(super) fn finish(&mut self, state: JobState, counts: bool) {
         self.running -= 1;
-        self.held -= 1;
+        self.progress.own = self.progress.own.wrapping_add(1);
+        self.forget(&state);
         self.unfinished -= 1;
         if !counts && let Some(budget) = &mut self.budget {
             *budget += 1;
@@ -179,8 +230,10 @@ impl Scheduler {
     /// Holds a running job, and so its key, until `at`.
     ///
     /// Defer the jobs of a batch from last to first. Only a key's first then waits for its time, and the others wait for it.
-    pub(super) fn defer(&mut self, job: Job, at: Instant) {
+    pub(super) fn defer(&mut self, mut job: Job, at: Instant) {
         self.running -= 1;
+        self.progress.own = self.progress.own.wrapping_add(1);
+        job.state.attempt = None;
         match job.state.key.as_ref().and_then(|key| self.keys.get_mut(key)) {
             Some(queue) if queue.active > 1 => {
                 queue.active -= 1;
@@ -195,16 +248,47 @@ impl Scheduler {
         self.running -= 1;
     }
 
-    /// Drops every job, unacked, and gives the limit back for those that were admitted. None may be running.
-    pub(super) fn clear(&mut self) {
-        let limit = self.budget.map(|budget| budget + self.unfinished);
-        *self = Self::new(self.ordered, self.by_priority, limit);
+    /// The job that [`lend`](Self::lend) would give.
+    pub(super) fn next_to_lend(&self) -> Option<&Job> {
+        self.fresh.peek().filter(|_| !self.ordered && self.budget.is_none())
     }
 
-    /// Readies what is due, and what the broker has taken back, so that it blocks its key no longer.
+    pub(super) fn lend(&mut self) -> Option<Job> {
+        self.next_to_lend()?;
+        self.lent += 1;
+        self.fresh.pop()
+    }
+
+    pub(super) fn finish_loan(&mut self, state: JobState) {
+        self.lent -= 1;
+        self.progress.lent = self.progress.lent.wrapping_add(1);
+        self.forget(&state);
+    }
+
+    /// Makes a job that was lent ready again.
+    pub(super) fn take_back(&mut self, mut job: Job) {
+        self.lent -= 1;
+        job.state.attempt = None;
+        self.fresh.push(job);
+    }
+
+    /// Drops every job, unacked, and gives the limit back for those that were admitted. It must be [idle](Self::is_idle).
+    pub(super) fn clear(&mut self) {
+        let behind_keys = self.keys.values().flat_map(|queue| &queue.waiting);
+        let jobs = self.fresh.iter().chain(&self.retries).chain(self.timers.values()).chain(behind_keys);
+        let interrupted = jobs
+            .filter(|job| job.state.attempts > job.state.earlier_attempts)
+            .map(|job| (job.message.message_id().into(), job.state.attempts))
+            .collect();
+        let limit = self.budget.map(|budget| budget + self.unfinished);
+        *self =
+            Self { interrupted, progress: self.progress, ..Self::new(self.ordered, self.by_priority, limit) };
+    }
+
+    /// Readies what is due, and what the broker wants back, so that it blocks its key no longer.
     pub(super) fn fire_timers(&mut self, now: Instant) {
         let fired: Vec<_> =
-            self.timers.extract_if(.., |(at, _), job| *at <= now || job.ack.is_revoked()).collect();
+            self.timers.extract_if(.., |(at, _), job| *at <= now || job.ack.is_recalled()).collect();
         for (_, job) in fired {
             self.make_ready(job);
         }
@@ -223,7 +307,8 @@ impl Scheduler {
             return None;
         }
         let queue = self.keys.get_mut(running.key.as_ref()?)?;
-        let job = queue.waiting.pop_front_if(|next| !next.state.is_admitted)?;
+        let job =
+            queue.waiting.pop_front_if(|next| !next.state.is_admitted && !next.state.needs_own_batch)?;
         queue.active += 1;
         Some(self.start(job))
     }
@@ -238,6 +323,11 @@ impl Scheduler {
             }
         }
         job
+    }
+
+    fn forget(&mut self, state: &JobState) {
+        self.held -= 1;
+        self.held_bytes -= state.weight;
     }
 
     fn make_ready(&mut self, job: Job) {

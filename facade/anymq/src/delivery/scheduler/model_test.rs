@@ -1,25 +1,10 @@
 //! The scheduler against a model: a flat list of messages, from which the rules derive anew what may run.
 
-use anymq_core::{Consumer, Inbound, Lease, Result, Token, async_trait};
+use anymq_core::{Lease, QueueMessage};
 use proptest::{collection::vec, option, prelude::*, sample::Index};
 
 use super::*;
-
-/// Nothing is acked here; a job only has to have a consumer.
-struct NoConsumer;
-
-#[async_trait]
-impl Consumer for NoConsumer {
-    async fn receive(&self, _: usize) -> Result<Vec<Inbound>> {
-        std::future::pending().await
-    }
-
-    fn ack(&self, _: Token) {}
-
-    async fn close(&self) -> Result<()> {
-        Ok(())
-    }
-}
+use crate::consumer::AckHandle;
 
 #[derive(Clone, Debug)]
 enum Step {
@@ -163,7 +148,8 @@ impl Both {
         if let Some(key) = key {
             message = message.with_key(key.to_string());
         }
-        self.scheduler.add(message, AckHandle::new(Box::new(NoConsumer), self.lease.token(0)), due_in);
+        self.scheduler
+            .add(Job::new(message, AckHandle::borrowed(&self.lease, || ()), 0, Instant::now()), due_in);
         self.model.entries.push(Entry {
             key: key.filter(|_| self.ordered && due_in.is_none()),
             priority: if self.by_priority && !self.ordered { priority } else { 0 },

@@ -19,6 +19,20 @@ impl ReadyQueue {
         self.in_order.is_empty() && self.others.is_empty()
     }
 
+    pub(super) fn len(&self) -> usize {
+        self.in_order.len() + self.others.len()
+    }
+
+    /// In no order.
+    pub(super) fn iter(&self) -> impl Iterator<Item = &Job> {
+        self.in_order.iter().chain(&self.others).map(|ByRank(job)| job)
+    }
+
+    /// The job that [`pop`](Self::pop) would give.
+    pub(super) fn peek(&self) -> Option<&Job> {
+        self.others.peek().max(self.in_order.front()).map(|ByRank(job)| job)
+    }
+
     pub(super) fn push(&mut self, job: Job) {
         let job = ByRank(job);
         if self.in_order.back().is_none_or(|last| job < *last) {

@@ -10,20 +10,20 @@ use crate::context::Context;
 const PAGE_MESSAGES: usize = 200;
 const PAGE_BYTES: usize = 8 << 20;
 
-pub(super) struct Browser<'a> {
+pub(crate) struct Browser<'a> {
     cx: &'a Context,
     consumer: Box<dyn Consumer>,
     _operation: TaskTrackerToken,
 }
 
 impl<'a> Browser<'a> {
-    pub(super) async fn open(cx: &'a Context, spec: &GroupSpec) -> Result<Self> {
+    pub(crate) async fn open(cx: &'a Context, spec: &GroupSpec) -> Result<Self> {
         let _operation = cx.connection.begin_operation()?;
         Ok(Self { cx, consumer: cx.admin.browse(spec).await?, _operation })
     }
 
     /// Runs the pass, and then gives back whatever it did not ack, also after an error.
-    pub(super) async fn close_after<T, E: From<Error>>(
+    pub(crate) async fn close_after<T, E: From<Error>>(
         &self,
         pass: impl Future<Output = Result<T, E>>,
     ) -> Result<T, E> {
@@ -35,7 +35,7 @@ impl<'a> Browser<'a> {
     }
 
     /// The next messages; none at the end.
-    pub(super) async fn page(&self) -> Result<Option<Vec<(QueueMessage, Token)>>> {
+    pub(crate) async fn page(&self) -> Result<Option<Vec<(QueueMessage, Token)>>> {
         let mut page = Vec::new();
         let mut bytes = 0;
         while page.len() < PAGE_MESSAGES && bytes < PAGE_BYTES {
@@ -49,12 +49,12 @@ impl<'a> Browser<'a> {
         Ok((!page.is_empty()).then_some(page))
     }
 
-    pub(super) fn ack(&self, token: Token) {
+    pub(crate) fn ack(&self, token: Token) {
         self.consumer.ack(token);
     }
 
     /// Publishes a page, and acks each original once its copy is confirmed.
-    pub(super) async fn transfer(
+    pub(crate) async fn transfer(
         &self,
         to: &Context,
         topic: &Topic,

@@ -1,0 +1,148 @@
+//! What a server does with each message that comes: a request is queued and run in a task of its own, or refused.
+
+use std::{sync::Arc, time::Duration};
+
+use anymq_core::{Error, QueueMessage, codes};
+use tokio::sync::OwnedSemaphorePermit;
+
+use super::{
+    execute::execute,
+    incoming::Incoming,
+    queue::{Queue, Turn, Waiting},
+    replier::Replier,
+    state::ServerState,
+    unacked::Unacked,
+};
+use crate::{
+    calls::envelope::{DmqKind, DmqMessage, Extension, PartialEnvelope},
+    publish::WhenFull,
+};
+
+const FORWARD_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// Takes a message that was published to the server's topic.
+pub(super) fn take(server: &Arc<ServerState>, message: QueueMessage, unacked: Unacked) {
+    match DmqMessage::read_from(&message) {
+        Ok(request) if request.kind == DmqKind::Request => start(server, request, message, unacked),
+        Ok(signal) => forward_signal(server, signal, unacked),
+        Err(error) => refuse(server, readable_part(&message), error, unacked),
+    }
+}
+
+pub(super) fn start(server: &Arc<ServerState>, request: DmqMessage, message: QueueMessage, unacked: Unacked) {
+    let admission = &server.admission;
+    match admission.reply_address(&request).and_then(|inbox| Ok((inbox, admission.depth(&request)?))) {
+        Ok((inbox, depth)) => {
+            enqueue(
+                server,
+                depth,
+                Waiting { incoming: Box::new(Incoming { request, message, inbox }), unacked },
+            );
+        }
+        Err(error) => refuse(server, request, error, unacked),
+    }
+}
+
+/// Queues a request, and runs it once it has a permit.
+pub(super) fn enqueue(server: &Arc<ServerState>, depth: usize, request: Waiting) {
+    let turn = server.admission.queue(depth).join(request);
+    let tasks = if depth == 0 { &server.tasks } else { &server.nested_tasks };
+    let server = server.clone();
+    tasks.spawn(server.id.as_handler(async move {
+        let turn = match (turn.await, &server.admission.streams) {
+            (Turn::Run(request, permit), Some(streams))
+                if depth == 0 && request.incoming.request.enable_stream =>
+            {
+                Box::pin(move_to_streams(&server, streams, request, permit)).await
+            }
+            (turn, _) => turn,
+        };
+        match turn {
+            Turn::Run(request, _permit) => execute(&server, request).await,
+            Turn::Closed(request) => Box::pin(give_back(&server, request)).await,
+            Turn::Lent => {}
+        }
+    }));
+}
+
+/// Trades a stream's permit for one of the streams' own, so that slow streams keep no call out.
+///
+/// If it has to wait, later calls start ahead of it. A broker that stores offsets would deliver those again after a crash while
+/// the stream is unacked, so it is acked now, unless running twice does no harm.
+async fn move_to_streams(
+    server: &ServerState,
+    streams: &Queue,
+    mut request: Waiting,
+    permit: OwnedSemaphorePermit,
+) -> Turn {
+    if !server.options.idempotent {
+        if !request.unacked.claim() {
+            return Turn::Closed(request);
+        }
+        request.unacked.ack();
+    }
+    let turn = streams.join(request);
+    drop(permit);
+    turn.await
+}
+
+/// Leaves a request that will not run here to the other servers. One that was acked must be published again for that.
+async fn give_back(server: &ServerState, request: Waiting) {
+    if !request.unacked.is_acked() {
+        return;
+    }
+    let sending = server.cx.publisher.send_one(
+        &server.topic,
+        request.incoming.message,
+        FORWARD_TIMEOUT,
+        WhenFull::Exceed,
+    );
+    if let Err(error) = sending.await {
+        let id = request.incoming.request.message_id();
+        tracing::warn!(topic = %server.topic, id, %error, "cannot pass a waiting stream on to the other servers");
+    }
+}
+
+/// Acks a request that cannot run, after telling its caller if that is possible.
+fn refuse(server: &Arc<ServerState>, request: DmqMessage, error: Error, mut unacked: Unacked) {
+    if !unacked.claim() {
+        return;
+    }
+    tracing::warn!(topic = %server.topic, id = request.message_id(), %error, "refused a request");
+    let owned = server.clone();
+    server.tasks.spawn(async move {
+        if let Ok(inbox) = owned.admission.reply_address(&request) {
+            Replier::new(&owned, inbox, &request).fail_briefly(codes::REMOTE_HANDLER, error.message()).await;
+        }
+        unacked.ack();
+    });
+}
+
+/// Handles a signal on the request topic. openJiuwen's callers send a STOP only there, where it may reach the
+/// wrong server, so that one is passed on to all.
+fn forward_signal(server: &Arc<ServerState>, signal: DmqMessage, mut unacked: Unacked) {
+    if !unacked.claim() {
+        return;
+    }
+    let owned = server.clone();
+    server.tasks.spawn(async move {
+        let is_ours = owned.calls.is_running(&signal.message_id);
+        owned.calls.handle_signal(&signal);
+        if signal.kind == DmqKind::Stop && signal.extension.is_none() && !is_ours {
+            let publisher = &owned.cx.publisher;
+            let stop = DmqMessage { extension: Some(Extension::default()), ..signal };
+            if let Ok(stop) = publisher.prepare(stop.wrap(QueueMessage::default())) {
+                _ = publisher.send_one(&owned.topic.control(), stop, FORWARD_TIMEOUT, WhenFull::Exceed).await;
+            }
+        }
+        unacked.ack();
+    });
+}
+
+/// A request with what can be read of a message that cannot be decoded.
+fn readable_part(message: &QueueMessage) -> DmqMessage {
+    let PartialEnvelope { message_id, reply_topic, sender_id, receiver_id } =
+        PartialEnvelope::read(message.body());
+    let request = DmqMessage::bare(DmqKind::Request, &message_id, &sender_id, &receiver_id);
+    DmqMessage { reply_topic: reply_topic.into(), ..request }
+}

@@ -1,0 +1,9 @@
+//! A consumer that outlives outages. Subscriptions, servers and inboxes all receive through one.
+
+mod ack;
+mod reconnecting;
+mod size;
+
+pub(crate) use ack::AckHandle;
+pub(crate) use reconnecting::ReconnectingConsumer;
+pub(crate) use size::weight;

@@ -1,0 +1,301 @@
+//! Receiving from the backend's consumer, and replacing it when it fails or asks for a fresh start.
+
+use std::{
+    sync::{Arc, atomic::Ordering},
+    time::Duration,
+};
+
+use anymq_core::{
+    Consumer, Error, ErrorKind, GroupSpec, Lease, QueueMessage, Resource, Result, adapter::Backoff,
+};
+use futures::{
+    FutureExt,
+    future::{BoxFuture, Shared},
+};
+use tokio::time::{sleep, timeout};
+use tokio_util::task::AbortOnDropHandle;
+
+use super::{
+    ack::{AckHandle, Generation},
+    size::RecentWeight,
+};
+use crate::{context::Context, time::outage_backoff};
+
+/// How often a backend that stores positions is asked whether its consumer is stalled.
+const STALL_CHECK: Duration = Duration::from_secs(1);
+
+type Batch = Vec<(QueueMessage, AckHandle)>;
+
+/// Receives for one group or broadcast, and subscribes again whenever the backend's consumer fails for a passing reason.
+pub(crate) struct ReconnectingConsumer {
+    cx: Arc<Context>,
+    /// Its prefetch is lowered while the messages are too large for the backend's buffer.
+    spec: GroupSpec,
+    full_prefetch: usize,
+    weight: RecentWeight,
+    /// The group that holds the dead letters, if any are written.
+    dead_letters: Option<Resource>,
+    current: Arc<Generation>,
+    /// Those under which `current` has handed out messages.
+    leases: Vec<Lease>,
+    stall_watch: Option<AbortOnDropHandle<()>>,
+    /// The close of `current`, once it has begun. It is kept, so that a close during a reconnect learns how it went.
+    closing: Option<Shared<BoxFuture<'static, Result<()>>>>,
+    /// It lasts until a message is received, so that a consumer which fails at once does not reconnect in a tight loop.
+    backoff: Option<Backoff>,
+}
+
+impl ReconnectingConsumer {
+    pub(crate) async fn open(cx: &Arc<Context>, spec: GroupSpec) -> Result<Self> {
+        let current = Generation::new(cx.admin.subscribe(&spec).await?, Arc::default());
+        Ok(Self {
+            stall_watch: watch_for_stalls(cx, &spec, &current),
+            cx: cx.clone(),
+            full_prefetch: spec.prefetch(),
+            spec,
+            weight: RecentWeight::default(),
+            dead_letters: None,
+            current,
+            leases: Vec::new(),
+            closing: None,
+            backoff: None,
+        })
+    }
+
+    /// Also declares the dead letters, now and at each reconnect: a broker that has lost the group has lost them too.
+    pub(crate) async fn open_with_dead_letters(cx: &Arc<Context>, spec: GroupSpec) -> Result<Self> {
+        cx.admin.declare_dead_letters(&spec).await?;
+        let dead_letters = spec.dead_letters().map(Resource::Group);
+        Ok(Self { dead_letters, ..Self::open(cx, spec).await? })
+    }
+
+    /// The most unacked messages that the backend lets this consumer have at present.
+    pub(crate) fn prefetch(&self) -> usize {
+        self.spec.prefetch()
+    }
+
+    /// How many messages like the last ones fit into so many bytes. It is at least one.
+    pub(crate) fn fitting(&self, bytes: usize) -> usize {
+        self.weight.fitting(bytes)
+    }
+
+    /// Asks the broker for `wanted` messages in all. Of those beyond the `held` ones, twice as many must fit the backend's
+    /// buffer, since a backend follows the window only roughly.
+    pub(crate) fn set_window(&mut self, held: usize, wanted: usize) {
+        let most = held.saturating_add(self.fitting_the_buffer().div_ceil(2));
+        let window = wanted.min(most).min(self.spec.prefetch());
+        if window != self.spec.window() {
+            self.spec = self.spec.clone().with_window(window);
+        }
+        self.current.consumer.set_window(window);
+    }
+
+    fn fitting_the_buffer(&self) -> usize {
+        self.spec.buffer_bytes().map_or(usize::MAX, |bytes| self.fitting(bytes))
+    }
+
+    /// The next messages, after as many reconnects and fresh starts as it takes. An error is final. Drop this future only to
+    /// close.
+    pub(crate) async fn receive(&mut self, max: usize) -> Result<Batch> {
+        loop {
+            if let Some(batch) = self.receive_until_refresh(max).await? {
+                return Ok(batch);
+            }
+            self.recall().await;
+            self.leave().await;
+            self.rejoin().await?;
+        }
+    }
+
+    /// The same, but it gives none when the consumer needs a fresh start. The caller must then let its attempts end,
+    /// [`leave`](Self::leave), and [`rejoin`](Self::rejoin).
+    pub(crate) async fn receive_until_refresh(&mut self, max: usize) -> Result<Option<Batch>> {
+        let fitting = self.fitting_the_buffer();
+        let prefetch = self.spec.prefetch();
+        if prefetch < self.full_prefetch && fitting >= (4 * prefetch).min(2 * self.full_prefetch) {
+            self.fit_prefetch();
+            return Ok(None);
+        }
+        let received = loop {
+            match self.current.consumer.receive(max).await {
+                Ok(received) => break received,
+                Err(error) if error.kind() == ErrorKind::Overloaded => {
+                    tracing::debug!(source = %self.spec, cause = %error, "the consumer needs a fresh start");
+                    self.fit_prefetch();
+                    return Ok(None);
+                }
+                Err(error) if error.is_temporary() => self.reconnect(&error).await?,
+                Err(error) => return Err(error.context(format_args!("cannot receive for {}", self.spec))),
+            }
+        };
+        self.backoff = None;
+        let mut batch = Vec::with_capacity(received.len());
+        for inbound in received {
+            let (message, token) = inbound.into_parts();
+            self.weight.add(&message);
+            self.note_lease(token.lease());
+            batch.push((message, AckHandle::received(self.current.clone(), token)));
+        }
+        Ok(Some(batch))
+    }
+
+    /// Gives the next generation a prefetch whose messages fit the backend's buffer.
+    fn fit_prefetch(&mut self) {
+        self.spec = self.spec.clone().with_prefetch(self.fitting_the_buffer().min(self.full_prefetch));
+    }
+
+    fn note_lease(&mut self, lease: &Lease) {
+        if !self.leases.iter().rev().any(|known| known.id() == lease.id()) {
+            self.leases.retain(|known| !known.is_revoked());
+            self.leases.push(lease.clone());
+        }
+    }
+
+    /// Lets no more attempts start at what was received, and waits for those that are running.
+    pub(crate) async fn recall(&self) {
+        self.leases.iter().for_each(Lease::recall);
+        for lease in &self.leases {
+            lease.wait_until_idle().await;
+        }
+    }
+
+    /// Says that nothing more will be received. Acks that were missed in an outage which is over are forgotten: their
+    /// messages have been delivered again.
+    pub(crate) fn begin_drain(&self) {
+        if !self.is_reconnecting() {
+            self.current.missed_an_ack.store(false, Ordering::Release);
+        }
+    }
+
+    fn is_reconnecting(&self) -> bool {
+        self.closing.is_some()
+    }
+
+    /// Sends the acks and gives back the rest. It fails if an outage may have kept acks from the broker.
+    pub(crate) async fn close(&mut self) -> Result<()> {
+        let is_durable = self.spec.group().is_some();
+        let has_acks_to_lose = is_durable && self.current.has_acks.load(Ordering::Relaxed);
+        let was_reconnecting = self.is_reconnecting();
+        let mut closed = self.close_current().await;
+        if was_reconnecting && !has_acks_to_lose {
+            closed = Ok(());
+        }
+        if closed.is_ok() && is_durable && self.current.missed_an_ack.load(Ordering::Acquire) {
+            closed = Err(Error::new(ErrorKind::Unavailable, "the connection to the broker was lost"));
+        }
+        closed.map_err(|error| {
+            error.context(format_args!(
+                "the last acks of {} are unconfirmed, so their messages may come again",
+                self.spec
+            ))
+        })
+    }
+
+    async fn close_current(&mut self) -> Result<()> {
+        let closing = self.closing.get_or_insert_with(|| {
+            let generation = self.current.clone();
+            generation.is_closed.store(true, Ordering::Release);
+            self.stall_watch = None;
+            let leases = std::mem::take(&mut self.leases);
+            let limit = self.cx.config().timeouts().connect.get();
+            let close = async move {
+                let closed = timeout(limit, generation.consumer.close()).await;
+                // Not every backend does that itself, and handlers that still run must learn of their loss.
+                leases.iter().for_each(Lease::revoke);
+                closed.unwrap_or_else(|_| Err(Error::new(ErrorKind::Timeout, "the broker did not answer")))
+            };
+            close.boxed().shared()
+        });
+        closing.clone().await
+    }
+
+    /// Gives back what is not acked, and is no member until [`rejoin`](Self::rejoin). No attempt may be running.
+    pub(crate) async fn leave(&mut self) {
+        tracing::info!(source = %self.spec, "giving back the messages that are not acked");
+        self.begin_drain();
+        if let Err(error) = self.close_current().await {
+            tracing::warn!(source = %self.spec, %error, "the last acks are unconfirmed, so their messages may come again");
+        }
+    }
+
+    /// Subscribes again, for as long as it takes. An error is final.
+    pub(crate) async fn rejoin(&mut self) -> Result<()> {
+        // A consumer that asks for one fresh start after another must not spin.
+        self.backoff.get_or_insert_with(outage_backoff).wait().await;
+        if self.try_to_subscribe().await? {
+            return Ok(());
+        }
+        let cx = self.cx.clone();
+        let _unhealthy = cx.services.begin_reconnect();
+        self.keep_subscribing().await
+    }
+
+    async fn reconnect(&mut self, cause: &Error) -> Result<()> {
+        tracing::warn!(source = %self.spec, %cause, "lost the broker; subscribing again");
+        let cx = self.cx.clone();
+        let _unhealthy = cx.services.begin_reconnect();
+        let _counted = cx.telemetry.begin_reconnect();
+        // What this fails to ack is delivered again. Only a close before then has to report it.
+        _ = self.close_current().await;
+        self.keep_subscribing().await
+    }
+
+    async fn keep_subscribing(&mut self) -> Result<()> {
+        loop {
+            self.backoff.get_or_insert_with(outage_backoff).wait().await;
+            if self.try_to_subscribe().await? {
+                return Ok(());
+            }
+        }
+    }
+
+    /// It is false while the broker is away.
+    async fn try_to_subscribe(&mut self) -> Result<bool> {
+        match timeout(self.cx.config().timeouts().admin.get(), self.subscribe_again()).await {
+            Ok(Ok(consumer)) => {
+                tracing::info!(source = %self.spec, "subscribed again");
+                self.current = Generation::new(consumer, self.current.missed_an_ack.clone());
+                self.stall_watch = watch_for_stalls(&self.cx, &self.spec, &self.current);
+                self.closing = None;
+                return Ok(true);
+            }
+            Ok(Err(error)) if !error.is_temporary() => {
+                return Err(error.context(format_args!("cannot subscribe to {} again", self.spec)));
+            }
+            Ok(Err(error)) => tracing::debug!(source = %self.spec, %error, "the broker is still away"),
+            Err(_) => tracing::debug!(source = %self.spec, "the broker is still silent"),
+        }
+        Ok(false)
+    }
+
+    async fn subscribe_again(&self) -> Result<Box<dyn Consumer>> {
+        let backend = &self.cx.connection.backend;
+        if let Some(dead_letters) = &self.dead_letters {
+            backend.declare(dead_letters).await?;
+        }
+        backend.subscribe(&self.spec).await
+    }
+}
+
+/// Reports a member that cannot join its group or store its position. Only a backend that stores positions has such trouble.
+fn watch_for_stalls(
+    cx: &Arc<Context>,
+    spec: &GroupSpec,
+    generation: &Arc<Generation>,
+) -> Option<AbortOnDropHandle<()>> {
+    if spec.group().is_none() || cx.connection.capabilities.sparse_acks() {
+        return None;
+    }
+    let runtime = cx.connection.runtime.clone();
+    let (cx, spec, generation) = (cx.clone(), spec.clone(), generation.clone());
+    Some(AbortOnDropHandle::new(runtime.spawn(async move {
+        let mut stall = None;
+        loop {
+            sleep(STALL_CHECK).await;
+            match generation.consumer.stall() {
+                Some(cause) => _ = stall.get_or_insert_with(|| cx.stalls.begin(&spec, cause)),
+                None => stall = None,
+            }
+        }
+    })))
+}

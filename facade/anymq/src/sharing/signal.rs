@@ -1,0 +1,72 @@
+//! What members tell each other about waiting work. It is a stored format: the JSON in the header `anymq-signal`.
+
+use anymq_core::{QueueMessage, engine::Lifecycle};
+use serde::{Deserialize, Serialize};
+
+/// What waits, and what a free slot is good for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Lane {
+    Messages,
+    Calls,
+    Streams,
+}
+
+#[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct Signal {
+    pub(super) lane: Lane,
+    pub(super) from: u64,
+    /// None for all.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) to: Option<u64>,
+    pub(super) says: Says,
+}
+
+#[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Says {
+    /// Work waits here.
+    Busy,
+    /// This many messages could start here now.
+    Free(usize),
+    /// The message that carries this is lent under this number.
+    Lend(u64),
+    /// These loans are still here.
+    Holding(Vec<u64>),
+    /// The lender may ack this loan.
+    Done(u64),
+    /// This loan was not finished, and is the lender's again.
+    Returned(u64),
+}
+
+impl Signal {
+    /// None for any other message, and for a signal of a later release.
+    pub(super) fn read(message: &QueueMessage) -> Option<Self> {
+        serde_json::from_str(message.signal()?).ok()
+    }
+
+    pub(super) fn put_on(&self, carrier: QueueMessage) -> QueueMessage {
+        carrier.with_signal(serde_json::to_string(self).ok()).with_persistent(false)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn signals_are_frozen() {
+        for (to, says, json) in [
+            (None, Says::Busy, r#"{"lane":"calls","from":1,"says":"busy"}"#),
+            (Some(2), Says::Free(3), r#"{"lane":"calls","from":1,"to":2,"says":{"free":3}}"#),
+            (Some(2), Says::Lend(3), r#"{"lane":"calls","from":1,"to":2,"says":{"lend":3}}"#),
+            (Some(2), Says::Holding(vec![3]), r#"{"lane":"calls","from":1,"to":2,"says":{"holding":[3]}}"#),
+            (Some(2), Says::Done(3), r#"{"lane":"calls","from":1,"to":2,"says":{"done":3}}"#),
+            (Some(2), Says::Returned(3), r#"{"lane":"calls","from":1,"to":2,"says":{"returned":3}}"#),
+        ] {
+            let signal = Signal { lane: Lane::Calls, from: 1, to, says };
+            let message = signal.put_on(QueueMessage::default());
+            assert_eq!((message.signal(), Signal::read(&message)), (Some(json), Some(signal)));
+        }
+    }
+}
