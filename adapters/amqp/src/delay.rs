@@ -10,16 +10,17 @@
 //!
 //! The names are a stored format.
 
-use anymq_core::Result;
+use anymq_core::{Result, Topic};
 use lapin::{
     Channel, ExchangeKind,
     options::{ExchangeDeclareOptions, QueueDeclareOptions},
     types::{AMQPValue, FieldTable, ShortString},
 };
+use tokio::sync::Mutex;
 
 use crate::{
     admin::queue_arguments,
-    config::QueueType,
+    config::{Config, QueueType},
     connection::Connection,
     error,
     names::{EXIT_EXCHANGE_HEADER, EXIT_QUEUE_HEADER, Route, TIER_HEADER_PREFIX},
@@ -66,12 +67,14 @@ impl Tiers {
 
 /// The ladder of one queue type. Each type has its own, so that clients of both can share a broker.
 pub(crate) struct Ladder {
-    queue_type: QueueType,
+    pub(crate) queue_type: QueueType,
 }
 
 impl Ladder {
-    pub(crate) fn new(queue_type: QueueType) -> Self {
-        Self { queue_type }
+    /// A classic queue can lose a message that it passes on just as the broker crashes. A retry's original is acked by then, so
+    /// retries always wait in quorum queues.
+    pub(crate) fn of(config: &Config, topic: &Topic) -> Self {
+        Self { queue_type: if topic.is_retries() { QueueType::Quorum } else { config.queue_type } }
     }
 
     /// The exchange to publish to.
@@ -95,10 +98,14 @@ impl Ladder {
         };
         if let Err(error) = declaring.await {
             // Somebody may have deleted the ladder, so the next try starts over.
-            *publishing.declared_delay_tiers.lock().await = 0;
+            *self.declared_tiers(publishing).lock().await = 0;
             return Err(error::interrupted(error).context("cannot set up the queues for delays"));
         }
         Ok(())
+    }
+
+    fn declared_tiers<'a>(&self, publishing: &'a Connection) -> &'a Mutex<u32> {
+        &publishing.declared_delay_tiers[self.queue_type as usize]
     }
 
     async fn declare_missing_tiers(
@@ -107,7 +114,7 @@ impl Ladder {
         channel: &Channel,
         tiers: Tiers,
     ) -> lapin::Result<()> {
-        let mut declared = publishing.declared_delay_tiers.lock().await;
+        let mut declared = self.declared_tiers(publishing).lock().await;
         if *declared == 0 {
             self.declare_exit(channel).await?;
         }
@@ -221,9 +228,15 @@ mod tests {
         let names: Vec<_> = headers.inner().keys().map(ShortString::as_str).collect();
         assert_eq!(names, ["anymq-exit-exchange", "anymq-tier-128", "anymq-tier-512"]);
         assert!(names.into_iter().all(is_delay_header));
-        assert_eq!(Ladder::new(QueueType::Classic).entry_exchange(tiers).as_str(), "anymq..delay.512");
-        assert_eq!(Ladder::new(QueueType::Quorum).entry_exchange(tiers).as_str(), "anymq..delay.quorum.512");
-        let ladder = Ladder::new(QueueType::Classic);
+        assert_eq!(
+            Ladder { queue_type: QueueType::Classic }.entry_exchange(tiers).as_str(),
+            "anymq..delay.512"
+        );
+        assert_eq!(
+            Ladder { queue_type: QueueType::Quorum }.entry_exchange(tiers).as_str(),
+            "anymq..delay.quorum.512"
+        );
+        let ladder = Ladder { queue_type: QueueType::Classic };
         let longest = Tiers::until(Some(u64::MAX), 0).unwrap();
         assert_eq!(ladder.entry_exchange(longest).as_str(), "anymq..delay.134217728");
         assert_eq!(ladder.name("exit").as_str(), "anymq..delay.exit");

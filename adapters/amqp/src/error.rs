@@ -2,7 +2,7 @@
 
 use std::io;
 
-use anymq_core::{Error, ErrorKind, settings::Endpoint};
+use anymq_core::{Error, ErrorKind, adapter::process_limits, settings::Endpoint};
 
 use crate::config::Config;
 
@@ -55,6 +55,12 @@ pub(crate) fn not_confirmed(error: lapin::Error, body_bytes: usize) -> Error {
     }
 }
 
+/// The error of a message that was not sent, since its channel was lost over earlier ones.
+pub(crate) fn closed_by_others(error: lapin::Error) -> Error {
+    Error::new(ErrorKind::Unavailable, "the channel to RabbitMQ was lost before the message was sent")
+        .with_source(error)
+}
+
 /// The error of a published message that the broker answered with `basic.nack`.
 pub(crate) fn nacked() -> Error {
     let text =
@@ -88,6 +94,9 @@ pub(crate) fn not_connected(config: &Config, host: &Endpoint, error: lapin::Erro
         lapin::ErrorKind::IOError(error) => Some(&**error),
         _ => None,
     };
+    if let Some(exhausted) = io_error.and_then(process_limits::explain_out_of_files) {
+        return exhausted;
+    }
     let (kind, problem) = match (reply(&error), io_error.and_then(tls_error)) {
         (Some((ACCESS_REFUSED, _)), _) => (
             ErrorKind::Auth,

@@ -11,7 +11,7 @@
 //! | `names` | Topics and groups as exchanges, routing keys and queues |
 //! | `error` | Classifies the broker's reply codes and texts |
 //! | `mapping` | A message as AMQP properties, and back |
-//! | `connection` | The two connections, and reconnecting |
+//! | `connection` | The two connections, their I/O thread, and reconnecting |
 //! | `admin` | Declares, removes and counts |
 //! | `delay` | The queues in which delayed messages wait |
 //! | `publish` | Publishes batches, on one channel per topic |
@@ -32,13 +32,14 @@ use std::sync::Arc;
 
 use anymq_core::{
     Backend, Capabilities, Consumer, Feature, GroupSpec, MessageQueue, Outbound, Receipts, Resource, Result,
-    Settings, Support, async_trait,
+    Settings, Support, Topic, async_trait,
 };
+use tokio::runtime::Handle;
 
 use crate::{
     config::{Config, QueueType},
     connection::Client,
-    publish::PublishChannels,
+    publish::{Probe, PublishChannels},
 };
 
 /// RabbitMQ, as `backend = "amqp"`.
@@ -54,13 +55,14 @@ impl Backend for AmqpBackend {
 
     async fn connect(&self, settings: &Settings) -> Result<Arc<dyn MessageQueue>> {
         let client = Client::connect(Config::read(settings)?).await?;
-        Ok(Arc::new(AmqpQueue { client, channels: PublishChannels::new() }))
+        Ok(Arc::new(AmqpQueue { client, channels: PublishChannels::new(), probe: Probe::default() }))
     }
 }
 
 struct AmqpQueue {
     client: Client,
     channels: PublishChannels,
+    probe: Probe,
 }
 
 #[async_trait]
@@ -75,6 +77,7 @@ impl MessageQueue for AmqpQueue {
             .with(Feature::Delay, Support::Supplied)
             .with(Feature::Expiry, Support::Native)
             .with(Feature::Priority, priority)
+            .with(Feature::WorkSharing, Support::Supplied)
             .with_sparse_acks(true)
             .with_max_hold(self.client.config.consumer_timeout)
             .with_publish_window(8)
@@ -104,6 +107,14 @@ impl MessageQueue for AmqpQueue {
         admin::backlog(&self.client, group).await
     }
 
+    async fn may_have_subscribers(&self, topic: &Topic) -> Result<bool> {
+        self.probe.is_bound(&self.client, &self.channels, topic).await
+    }
+
+    fn io_runtime(&self) -> Option<Handle> {
+        Some(self.client.io.clone())
+    }
+
     async fn ping(&self) -> Result<()> {
         self.client.ping().await
     }
@@ -111,6 +122,7 @@ impl MessageQueue for AmqpQueue {
     async fn close(&self) -> Result<()> {
         self.client.close().await;
         self.channels.clear();
+        self.probe.clear();
         Ok(())
     }
 }

@@ -14,6 +14,7 @@ pub(crate) const EXIT_EXCHANGE_HEADER: &str = "anymq-exit-exchange";
 pub(crate) const EXIT_QUEUE_HEADER: &str = "anymq-exit-queue";
 
 /// Where the messages of one topic are published.
+#[derive(Clone)]
 pub(crate) struct Route {
     /// Empty for the default exchange, which routes to the queue that the key names.
     pub(crate) exchange: ShortString,
@@ -62,9 +63,9 @@ pub(crate) fn has_foreign_queues(config: &Config, topic: &Topic) -> bool {
     topic_table(config, topic).is_some_and(|table| !table.queues.is_empty())
 }
 
-/// Only a plain topic has a table. One that anymq derives from it, such as its dead letters, keeps the default names.
+/// Only a user's topic has a table. One that anymq derives from it, such as its dead letters, keeps the default names.
 fn topic_table<'a>(config: &'a Config, topic: &Topic) -> Option<&'a TopicTable> {
-    config.topics.get(topic.as_str()).filter(|_| topic.kind() == TopicKind::Plain)
+    config.topics.get(topic.as_str()).filter(|_| topic.is_users())
 }
 
 fn exchange_kind(kind: ExchangeType) -> ExchangeKind {
@@ -147,6 +148,10 @@ mod tests {
         let group = Group::new("g").unwrap();
         assert_eq!(show(&config, &topic, &group), "x k q");
         assert_eq!(show(&config, &topic, &Group::new("h").unwrap()), "x k mapped..h");
+        assert_eq!(
+            show(&config, &topic.retries(&group), &Group::holding()),
+            "anymq mapped..g.retry mapped..g.retry..hold"
+        );
         assert_eq!(route(&config, &topic.control()).unwrap().exchange.as_str(), "anymq");
     }
 
@@ -155,6 +160,8 @@ mod tests {
         let topic = Topic::new(&"t".repeat(200)).unwrap();
         let group = Group::new(&"g".repeat(32)).unwrap();
         assert!(browse_lock(&topic.dead_letters(&group), &Group::holding()).is_ok());
+        assert!(browse_lock(&topic.crash_log(&group), &Group::holding()).is_ok());
+        assert!(expired_key(&topic.retries(&group), &Group::holding()).is_ok());
         assert!(expired_key(&topic, &group).is_ok() && broadcast_queue(&topic.control()).is_ok());
         assert_eq!(short_string("x".repeat(256)).unwrap_err().kind(), ErrorKind::InvalidName);
     }

@@ -1,6 +1,6 @@
 //! What librdkafka's error codes and texts mean, and the errors that anymq gives for them.
 
-use anymq_core::{Error, ErrorKind};
+use anymq_core::{Error, ErrorKind, adapter::process_limits};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 
 use crate::config::Config;
@@ -34,6 +34,12 @@ pub(crate) fn code_of(error: &KafkaError) -> Code {
 /// Whether another client has joined the group with this one's instance id.
 pub(crate) fn is_fenced(error: &KafkaError) -> bool {
     code_of(error) == Code::FencedInstanceId
+}
+
+/// Whether a commit was refused because the group has gone on without this member.
+pub(crate) fn is_expelled(error: &KafkaError) -> bool {
+    is_fenced(error)
+        || matches!(code_of(error), Code::UnknownMemberId | Code::IllegalGeneration | Code::Fatal)
 }
 
 /// What a client's report about its connections means.
@@ -88,8 +94,11 @@ pub(crate) fn closed() -> Error {
 }
 
 impl Config {
-    /// The error for a broker that gives no answer.
+    /// The error for a broker that gives no answer, unless this process cannot open a socket to it.
     pub(crate) fn unreachable(&self, why: impl std::fmt::Display) -> Error {
+        if let Err(exhausted) = process_limits::check_open_files(1) {
+            return exhausted;
+        }
         let text = format!(
             "cannot reach Kafka at {}: {why}; start the broker, or correct `backends.kafka.url`",
             self.address
@@ -153,6 +162,10 @@ impl Config {
             Code::InconsistentGroupProtocol => (
                 ErrorKind::Conflict,
                 "set the option `partition.assignment.strategy` to that of the group's other members",
+            ),
+            Code::CriticalSystemResource => (
+                ErrorKind::Unavailable,
+                "raise this process's limits on threads (`ulimit -u`) and open files (`ulimit -n`)",
             ),
             Code::NonEmptyGroup => (ErrorKind::Conflict, "close the group's subscribers first"),
             Code::InvalidTopic

@@ -33,8 +33,10 @@ use std::sync::Arc;
 
 use anymq_core::{
     Backend, Capabilities, Consumer, Feature, GroupSpec, MessageQueue, Outbound, Receipts, Resource, Result,
-    Settings, Support, Topic, async_trait,
+    Settings, Support, Topic, adapter::IoThread, async_trait,
 };
+use parking_lot::Mutex;
+use tokio::runtime::Handle;
 
 use crate::{connection::Connection, consume::Relays};
 
@@ -51,13 +53,19 @@ impl Backend for KafkaBackend {
 
     async fn connect(&self, settings: &Settings) -> Result<Arc<dyn MessageQueue>> {
         let connection = connection::open(settings).await?;
-        Ok(Arc::new(KafkaQueue { relays: Relays::new(connection.clone()), connection }))
+        Ok(Arc::new(KafkaQueue {
+            relays: Relays::new(connection.clone()),
+            connection,
+            io_thread: Mutex::default(),
+        }))
     }
 }
 
 struct KafkaQueue {
     connection: Arc<Connection>,
     relays: Arc<Relays>,
+    /// Only the engine's heartbeats need it, so it is started when they do.
+    io_thread: Mutex<Option<IoThread>>,
 }
 
 #[async_trait]
@@ -67,6 +75,8 @@ impl MessageQueue for KafkaQueue {
             .with(Feature::Durability, Support::Native)
             .with(Feature::Replay, Support::Native)
             .with(Feature::Delay, Support::Supplied)
+            .with(Feature::WorkSharing, Support::Supplied)
+            .with_clean_hand_overs(true)
             .with_publish_window(4)
     }
 
@@ -94,6 +104,22 @@ impl MessageQueue for KafkaQueue {
         self.connection.run(group.clone(), admin::groups::backlog).await
     }
 
+    async fn count_delayed(&self, topic: &Topic) -> Result<Option<u64>> {
+        self.connection.run(topic.clone(), admin::groups::count_delayed).await.map(Some)
+    }
+
+    async fn may_have_subscribers(&self, topic: &Topic) -> Result<bool> {
+        self.connection.run(topic.clone(), admin::topics::exists).await
+    }
+
+    fn io_runtime(&self) -> Option<Handle> {
+        let mut io_thread = self.io_thread.lock();
+        if io_thread.is_none() {
+            *io_thread = IoThread::start("anymq-kafka").inspect_err(|error| tracing::warn!("{error}")).ok();
+        }
+        io_thread.as_ref().map(|thread| thread.handle().clone())
+    }
+
     async fn stale_inboxes(&self) -> Result<Vec<Topic>> {
         self.connection.run((), |connection, ()| admin::inboxes::stale(connection)).await
     }
@@ -104,6 +130,7 @@ impl MessageQueue for KafkaQueue {
 
     async fn close(&self) -> Result<()> {
         self.connection.close().await;
+        self.io_thread.lock().take();
         Ok(())
     }
 }

@@ -2,7 +2,9 @@
 
 use std::{collections::HashMap, num::NonZeroU16};
 
-use anymq_core::{Group, GroupSpec, Result, Settings, Topic, TopicKind, settings::Section};
+use anymq_core::{
+    Group, GroupSpec, Result, Settings, Topic, TopicKind, adapter::Progress, settings::Section,
+};
 use serde::{Deserialize, Deserializer, de::Error as _};
 
 /// A delay topic has one partition for each tier.
@@ -10,6 +12,12 @@ pub(crate) const DELAY_PARTITIONS: usize = 15;
 
 /// The metadata of a relay's commits.
 pub(crate) const RELAY_COMMIT_METADATA: &str = "anymq:relay";
+
+/// In a commit's metadata, this comes before the offsets that are finished beyond the position.
+const FINISHED_MARK: &str = ";finished=";
+
+/// The default of the broker's `offset.metadata.max.bytes`.
+const MAX_METADATA: usize = 4096;
 
 const DELAY_SUFFIX: &str = "..delay";
 
@@ -77,7 +85,8 @@ impl Names {
     }
 
     pub(crate) fn layout(&self, topic: &Topic) -> Layout {
-        let configured = self.topics.get(topic.as_str()).and_then(|table| table.partitions);
+        // A group's retries have as many partitions as its topic, so that as many members can share them.
+        let configured = self.topics.get(topic.base()).and_then(|table| table.partitions);
         let (partitions, settings) = match topic.kind() {
             TopicKind::Plain => (configured.map_or(self.partitions, |count| count.get().into()), &[][..]),
             TopicKind::DeadLetters => (1, KEPT_FOREVER),
@@ -111,6 +120,22 @@ impl Names {
 /// The metadata of a group's commits, by which the broker remembers its `ordered` setting.
 pub(crate) fn commit_metadata(ordered: bool) -> &'static str {
     if ordered { "anymq:ordered" } else { "anymq:unordered" }
+}
+
+/// `plain`, followed by as many of the finished offsets as a broker takes by default, if there are any.
+pub(crate) fn metadata_with_progress(plain: &str, progress: &Progress) -> String {
+    if progress.finished_count() == 0 {
+        return plain.into();
+    }
+    format!("{plain}{FINISHED_MARK}{}", progress.to_text(MAX_METADATA - plain.len() - FINISHED_MARK.len()))
+}
+
+/// The plain part of a commit's metadata, and the progress that follows it.
+pub(crate) fn split_metadata(metadata: &str) -> (&str, Option<Progress>) {
+    match metadata.split_once(FINISHED_MARK) {
+        Some((plain, progress)) if plain.starts_with("anymq:") => (plain, Progress::from_text(progress)),
+        _ => (metadata, None),
+    }
 }
 
 #[cfg(test)]
@@ -151,6 +176,16 @@ mod tests {
     }
 
     #[test]
+    fn the_metadata_that_lists_finished_offsets_is_frozen() {
+        let metadata = "anymq:ordered;finished=rAIBoJwBAgM";
+        let (plain, Some(progress)) = split_metadata(metadata) else { panic!("it has no progress") };
+        assert_eq!((plain, progress.position(), progress.finished_count()), ("anymq:ordered", 300, 20_003));
+        assert_eq!(metadata_with_progress(plain, &progress), metadata);
+        assert_eq!(metadata_with_progress(plain, &Progress::at(300)), plain);
+        assert_eq!(split_metadata("theirs;finished=rAIBoJwBAgM").1, None);
+    }
+
+    #[test]
     fn a_topics_table_renames_the_topic_and_its_groups_but_not_its_dead_letters() {
         let table = json!({ "topic": "ORDERS", "groups": { "billing": "billing service" }, "partitions": 9 });
         let names = Names::read(&with_table(table), 4).unwrap();
@@ -158,6 +193,10 @@ mod tests {
         assert_eq!(shape(names.layout(spec.topic())), "ORDERS 9 default");
         assert_eq!(names.delay(spec.topic()).name, "ORDERS..delay");
         assert_eq!(names.group(&spec), "billing service");
+        let retries = spec.retries().unwrap();
+        assert_eq!(shape(names.layout(retries.topic())), "order.created..billing.retry 9 default");
+        assert_eq!(names.delay(retries.topic()).name, "order.created..billing.retry..delay");
+        assert_eq!(names.group(&retries), "order.created..billing.retry..hold");
         assert_eq!(
             shape(names.layout(spec.dead_letters().unwrap().topic())),
             "order.created..billing.dlq 1 -1"

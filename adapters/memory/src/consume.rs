@@ -2,7 +2,10 @@
 
 use std::{sync::Arc, time::Duration};
 
-use anymq_core::{Consumer, Error, ErrorKind, GroupSpec, Inbound, Lease, Result, Token, async_trait};
+use anymq_core::{
+    Consumer, Error, ErrorKind, GroupSpec, Inbound, Lease, Result, Token, adapter::WindowFallback,
+    async_trait,
+};
 use tokio::{sync::Notify, time::timeout};
 
 use crate::connection::{Clock, Connection, Member, SharedTopic, TopicState};
@@ -16,7 +19,13 @@ pub(crate) fn subscribe(connection: &Connection, spec: &GroupSpec) -> Result<Mem
         state.release_due(&connection.clock);
         state.declare_group(spec)?.join(Member::new(lease.clone(), wake.clone(), spec.window()));
     }
-    Ok(MemoryConsumer { topic, lease, wake, clock: connection.clock, is_browsing: false })
+    Ok(MemoryConsumer {
+        topic,
+        lease,
+        wake,
+        clock: connection.clock,
+        fallback: Some(WindowFallback::new(spec)),
+    })
 }
 
 /// The consumer gets all that the group has now, and nothing later.
@@ -36,7 +45,7 @@ pub(crate) fn browse(connection: &Connection, spec: &GroupSpec) -> Result<Memory
             member.set_window(0);
         }
     }
-    Ok(MemoryConsumer { topic, lease, wake, clock: connection.clock, is_browsing: true })
+    Ok(MemoryConsumer { topic, lease, wake, clock: connection.clock, fallback: None })
 }
 
 pub(crate) struct MemoryConsumer {
@@ -45,12 +54,16 @@ pub(crate) struct MemoryConsumer {
     /// Notified when the member gets a message or is removed, and when a delayed message is due sooner than any before.
     wake: Arc<Notify>,
     clock: Clock,
-    is_browsing: bool,
+    /// A browser has no window.
+    fallback: Option<WindowFallback>,
 }
 
 #[async_trait]
 impl Consumer for MemoryConsumer {
     async fn receive(&self, max: usize) -> Result<Vec<Inbound>> {
+        if let Some(fallback) = &self.fallback {
+            fallback.apply(self);
+        }
         loop {
             let next_due_ms = {
                 let mut state = self.topic.lock();
@@ -58,7 +71,7 @@ impl Consumer for MemoryConsumer {
                 let Some(member) = state.member(&self.lease) else {
                     return Err(Error::new(ErrorKind::Unavailable, "the group was removed"));
                 };
-                if member.has_messages() || self.is_browsing {
+                if member.has_messages() || self.is_browsing() {
                     return Ok(member.receive(max));
                 }
                 state.next_due_ms()
@@ -81,7 +94,10 @@ impl Consumer for MemoryConsumer {
     }
 
     fn set_window(&self, messages: usize) {
-        self.topic.lock().set_window(&self.lease, messages);
+        if let Some(fallback) = &self.fallback {
+            fallback.note_window();
+            self.topic.lock().set_window(&self.lease, messages);
+        }
     }
 
     async fn close(&self) -> Result<()> {
@@ -91,6 +107,10 @@ impl Consumer for MemoryConsumer {
 }
 
 impl MemoryConsumer {
+    fn is_browsing(&self) -> bool {
+        self.fallback.is_none()
+    }
+
     fn leave(&self) {
         let mut state = self.topic.lock();
         state.leave(&self.lease);

@@ -4,7 +4,7 @@
 
 use std::{error::Error as _, fmt, io};
 
-use anymq_core::{Error, ErrorKind};
+use anymq_core::{Error, ErrorKind, adapter::process_limits};
 use pulsar::proto::ServerError;
 
 /// How the broker says that a subscription's consumers are of a type that cannot share it with anymq's.
@@ -136,7 +136,7 @@ pub(crate) fn handshake(address: &str, error: &io::Error) -> Error {
             let hint = "check `tls.cert_file` and `tls.key_file` in [backends.pulsar]";
             Error::new(ErrorKind::Auth, format!("Pulsar at {address} refused TLS: {why}; {hint}"))
         }
-        _ => unreachable(address, error),
+        _ => process_limits::explain_out_of_files(error).unwrap_or_else(|| unreachable(address, error)),
     }
 }
 

@@ -12,7 +12,7 @@
 //! | `config` | Reads the settings |
 //! | `mapping` | A message as Pulsar's metadata and payload, and back |
 //! | `protocol` | The binary protocol with one broker: frames, sockets, requests, entries and batches |
-//! | `connection` | The shared connections, and producers and consumers for all partitions of a topic |
+//! | `connection` | The shared connections with their I/O thread, and producers and consumers for all partitions of a topic |
 //! | `admin` | Declares, counts and removes groups |
 //! | `publish` | Sends batches, and keeps the producers of recent topics |
 //! | `consume` | Subscribes, browses, receives and acks |
@@ -31,8 +31,9 @@ use std::sync::Arc;
 
 use anymq_core::{
     Backend, Capabilities, Consumer, Feature, GroupSpec, MessageQueue, Outbound, Receipts, Resource, Result,
-    Settings, Support, async_trait,
+    Settings, Support, Topic, async_trait,
 };
+use tokio::runtime::Handle;
 
 use crate::{config::Config, connection::Cluster, publish::Publisher};
 
@@ -48,7 +49,7 @@ impl Backend for PulsarBackend {
     }
 
     async fn connect(&self, settings: &Settings) -> Result<Arc<dyn MessageQueue>> {
-        let cluster = Arc::new(Cluster::new(Config::read(settings)?));
+        let cluster = Arc::new(Cluster::new(Config::read(settings)?)?);
         config::check_message_size(settings, cluster.service().await?.max_message_bytes())?;
         Ok(Arc::new(PulsarQueue { publisher: Publisher::new(cluster.clone()), cluster }))
     }
@@ -66,6 +67,7 @@ impl MessageQueue for PulsarQueue {
             .with(Feature::Durability, Support::Native)
             .with(Feature::Delay, Support::Native)
             .with(Feature::Replay, Support::Native)
+            .with(Feature::WorkSharing, Support::Supplied)
             .with_sparse_acks(true)
             .with_delayed_in_backlog(true)
             .with_publish_window(4)
@@ -105,6 +107,19 @@ impl MessageQueue for PulsarQueue {
 
     async fn backlog(&self, group: &GroupSpec) -> Result<u64> {
         admin::backlog(&self.cluster, group).await
+    }
+
+    /// A delayed message is in its groups' backlogs.
+    async fn count_delayed(&self, _: &Topic) -> Result<Option<u64>> {
+        Ok(Some(0))
+    }
+
+    async fn may_have_subscribers(&self, topic: &Topic) -> Result<bool> {
+        self.cluster.may_exist(&self.cluster.config.names.topic(topic)).await
+    }
+
+    fn io_runtime(&self) -> Option<Handle> {
+        Some(self.cluster.io.clone())
     }
 
     async fn ping(&self) -> Result<()> {

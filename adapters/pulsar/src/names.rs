@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use anymq_core::{Group, Topic, TopicKind};
+use anymq_core::{Group, Topic};
 use serde::Deserialize;
 
 /// The subscription that keeps a marker. It is exclusive, so it is the marker's lock too.
@@ -47,14 +47,14 @@ impl Names {
 
     /// The subscription that stands for a group.
     pub(crate) fn subscription<'a>(&'a self, topic: &Topic, group: &'a Group) -> &'a str {
-        let table = self.topics.get(topic.as_str()).filter(|_| topic.kind() == TopicKind::Plain);
+        let table = self.topics.get(topic.as_str()).filter(|_| topic.is_users());
         table.and_then(|table| table.groups.get(group)).map_or(group.as_str(), String::as_str)
     }
 
     /// The topic that remembers whether a group is ordered. Groups of derived topics have none.
     pub(crate) fn marker_topic(&self, topic: &Topic, group: &Group) -> Option<String> {
         let subscription = self.subscription(topic, group).replace('/', "%2F");
-        (topic.kind() == TopicKind::Plain).then(|| format!("{}..{subscription}.group", self.topic(topic)))
+        topic.is_users().then(|| format!("{}..{subscription}.group", self.topic(topic)))
     }
 }
 
@@ -94,6 +94,9 @@ mod tests {
             assert_eq!(names.subscription(&letters, &Group::holding()), "hold");
             assert_eq!(names.marker_topic(&topic, &group), Some(format!("{physical}..{marker}.group")));
             assert_eq!(names.marker_topic(&letters, &Group::holding()), None);
+            let retries = topic.retries(&group);
+            assert_eq!(names.topic(&retries), format!("{physical}..billing.retry"));
+            assert_eq!(names.marker_topic(&retries, &Group::holding()), None);
         }
         let inbox = Topic::inbox(None, "7f").unwrap();
         assert_eq!(names.topic(&inbox), "persistent://public/default/anymq..inbox.7f");

@@ -41,7 +41,7 @@ pub(crate) struct Publisher {
 impl Publisher {
     pub(crate) fn new(cluster: Arc<Cluster>) -> Self {
         let producers = Arc::new(Mutex::new(TopicCache::new(MAX_TOPICS, MAX_IDLE)));
-        let eviction = tokio::spawn(evict_producers(cluster.clone(), producers.clone()));
+        let eviction = cluster.io.spawn(evict_producers(cluster.clone(), producers.clone()));
         Self { cluster, producers, eviction: AbortOnDropHandle::new(eviction) }
     }
 

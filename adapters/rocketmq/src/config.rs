@@ -139,7 +139,8 @@ impl Config {
     pub(crate) fn queues(&self, topic: &Topic) -> u16 {
         match topic.kind() {
             TopicKind::Plain => {
-                let own = self.topics.get(topic.as_str()).and_then(|table| table.partitions);
+                // A group's retries have as many queues as its topic, so that as many members can share them.
+                let own = self.topics.get(topic.base()).and_then(|table| table.partitions);
                 own.map_or(self.default_queues, |queues| queues.0)
             }
             _ => 1,

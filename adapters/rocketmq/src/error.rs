@@ -2,17 +2,24 @@
 
 use std::{error::Error as StdError, fmt::Display, io, iter};
 
-use anymq_core::{Error, ErrorKind, Result};
+use anymq_core::{Error, ErrorKind, Result, adapter::process_limits};
 use rocketmq_protocol::code::response_code::ResponseCode;
 use rocketmq_transport::api::TransportError;
 
 const MAX_REMARK_BYTES: usize = 300;
 
+/// The most descriptors that starting a runtime takes.
+const RUNTIME_DESCRIPTORS: usize = 8;
+
 pub(crate) fn unavailable(text: impl Into<String>) -> Error {
     Error::new(ErrorKind::Unavailable, text)
 }
 
+/// The error for a server that cannot be reached, unless that is because this process cannot open a socket.
 pub(crate) fn unreachable(address: &str, why: impl Display) -> Error {
+    if let Err(exhausted) = process_limits::check_open_files(1) {
+        return exhausted;
+    }
     let hint = "check that it runs, and `backends.rocketmq.url`";
     unavailable(format!("cannot reach RocketMQ at {address}: {why}; {hint}"))
 }
@@ -116,7 +123,10 @@ pub(crate) fn cannot_encode(source: impl StdError + Send + Sync + 'static) -> Er
 }
 
 pub(crate) fn cannot_start(source: impl StdError + Send + Sync + 'static) -> Error {
-    Error::new(ErrorKind::Backend, "cannot start the RocketMQ client").with_source(source)
+    let exhausted = process_limits::check_open_files(RUNTIME_DESCRIPTORS).err();
+    exhausted
+        .unwrap_or_else(|| Error::new(ErrorKind::Backend, "cannot start the RocketMQ client"))
+        .with_source(source)
 }
 
 #[cfg(test)]

@@ -14,7 +14,7 @@
 //! | `protocol` | Sockets, and the requests to name servers and brokers |
 //! | `mapping` | Turns a message into RocketMQ's fields, and back |
 //! | `connection` | Reaches the brokers, finds routes, and holds what is shared |
-//! | `admin` | Declares, removes, counts backlogs, finds stale inboxes |
+//! | `admin` | Declares, removes, stores a group's progress, counts backlogs, finds stale inboxes |
 //! | `publish` | Chooses queues and sends |
 //! | `consume` | Subscribes, browses, rebalances and commits |
 
@@ -36,6 +36,7 @@ use anymq_core::{
     Backend, Capabilities, Consumer, Feature, GroupSpec, MessageQueue, Outbound, Receipts, Resource, Result,
     Settings, Support, Topic, async_trait,
 };
+use tokio::runtime::Handle;
 
 use crate::{config::Config, connection::Connection, publish::Publisher};
 
@@ -69,6 +70,8 @@ impl MessageQueue for RocketMqQueue {
             .with(Feature::Delay, Support::Native)
             .with(Feature::Replay, Support::Native)
             .with(Feature::TagFilter, Support::Native)
+            .with(Feature::WorkSharing, Support::Supplied)
+            .with_clean_hand_overs(true)
             .with_publish_window(4)
     }
 
@@ -94,6 +97,14 @@ impl MessageQueue for RocketMqQueue {
 
     async fn backlog(&self, group: &GroupSpec) -> Result<u64> {
         admin::backlog(&self.connection, group).await
+    }
+
+    async fn may_have_subscribers(&self, topic: &Topic) -> Result<bool> {
+        admin::topics::is_registered(&self.connection, topic).await
+    }
+
+    fn io_runtime(&self) -> Option<Handle> {
+        Some(self.connection.runtime.handle().clone())
     }
 
     async fn stale_inboxes(&self) -> Result<Vec<Topic>> {

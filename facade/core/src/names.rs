@@ -20,7 +20,7 @@ const CONTROL: &str = "ctl";
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum TopicKind {
-    /// A user's topic, or one group's scheduled retries, which need all that it has. [`Topic::is_derived`] tells them apart.
+    /// A user's topic, or one group's scheduled retries, which need all that it has. [`Topic::is_retries`] tells them apart.
     Plain,
     /// One group's dead letters, or its crash log: one partition, kept without a time limit.
     DeadLetters,
@@ -129,6 +129,16 @@ impl Topic {
     /// Whether anymq has named this topic after a user's.
     pub fn is_derived(&self) -> bool {
         self.base().len() < self.name.len()
+    }
+
+    /// Whether it holds one group's scheduled retries.
+    pub fn is_retries(&self) -> bool {
+        self.kind == TopicKind::Plain && self.is_derived()
+    }
+
+    /// Whether a user has named it, to publish to or to serve.
+    pub fn is_users(&self) -> bool {
+        self.kind == TopicKind::Plain && !self.is_derived()
     }
 
     /// What the topic is for.

@@ -4,10 +4,13 @@ mod consuming;
 mod delay;
 mod faults;
 mod interop;
+mod io_thread;
+mod one_group;
 mod publishing;
 mod security;
 mod support;
 mod topology;
+mod window;
 
 /// The conformance suite again, since quorum queues differ from classic ones in order, acks and dead-lettering.
 mod quorum {

@@ -1,6 +1,6 @@
 //! Connections that are refused, cut or silent. A standalone broker sends its clients through the address they used.
 
-use std::{pin::pin, time::Duration};
+use std::{future::pending, pin::pin, time::Duration};
 
 use anymq_core::{Backend, ErrorKind, Outbound};
 use anymq_integration::{Broker, private::Proxy};
@@ -89,8 +89,6 @@ async fn a_silent_connection_times_a_publish_out_and_ends_its_consumer() {
         Vec::from_iter(receipts.into_iter().map(|receipt| failure(receipt).kind())),
         [ErrorKind::Timeout; 2]
     );
-    // The paused clock skips the wait for the unanswered pings.
-    tokio::time::pause();
     let error = timeout(PATIENCE, consumer.receive(1)).await.unwrap().unwrap_err();
     assert!(error.is_temporary() && error.message().contains("stopped answering"), "{error}");
 }
@@ -111,4 +109,20 @@ async fn a_send_that_a_close_cuts_off_may_be_stored_and_one_after_the_close_is_n
 
     let unsent = failure(try_publish(&queue, spec.topic(), numbered(1)).await.remove(0));
     assert_eq!((unsent.kind(), unsent.may_be_stored()), (ErrorKind::Closed, false), "{unsent}");
+}
+
+#[tokio::test]
+async fn the_io_thread_ends_when_the_client_is_closed_or_dropped() {
+    for closes in [true, false] {
+        let (queue, spec) = (connect().await, fresh_group());
+        let consumer = queue.subscribe(&spec).await.unwrap();
+        publish(&queue, spec.topic(), numbered(1)).await;
+        let task = queue.io_runtime().unwrap().spawn(pending::<()>());
+        if closes {
+            queue.close().await.unwrap();
+        } else {
+            drop((queue, consumer));
+        }
+        assert!(timeout(PATIENCE, task).await.unwrap().unwrap_err().is_cancelled());
+    }
 }

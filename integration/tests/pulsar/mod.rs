@@ -2,6 +2,7 @@
 
 mod connections;
 mod consuming;
+mod derived;
 mod foreign;
 mod groups;
 mod other_settings;
@@ -9,3 +10,4 @@ mod publishing;
 mod security;
 mod support;
 mod topology;
+mod window;

@@ -55,7 +55,7 @@ impl<'a> AdminChannel<'a> {
         self.find_queue(&queue.name).await?.ok_or_else(|| spec.not_found())
     }
 
-    pub(super) async fn find_queue(&mut self, name: &ShortString) -> Result<Option<Queue>> {
+    pub(crate) async fn find_queue(&mut self, name: &ShortString) -> Result<Option<Queue>> {
         let options = QueueDeclareOptions::default().passive();
         let found = self.channel().await?.queue_declare(name.clone(), options, FieldTable::default()).await;
         found.map_err(error::failed).optional()

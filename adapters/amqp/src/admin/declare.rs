@@ -4,17 +4,13 @@ use anymq_core::{
     Error, ErrorKind, Group, GroupSpec, Resource, Result, Settings, Topic, adapter::OptionalExt,
 };
 use lapin::{
-    Channel,
     options::{ExchangeDeclareOptions, QueueDeclareOptions},
     types::{FieldTable, ShortString},
 };
 
-use super::{
-    arguments::{group_arguments, queue_arguments},
-    channel::AdminChannel,
-};
+use super::{arguments::group_arguments, channel::AdminChannel};
 use crate::{
-    config::{Config, QueueType},
+    config::Config,
     connection::Client,
     error,
     names::{self, EXCHANGE, Route},
@@ -122,13 +118,6 @@ pub(crate) fn check_bindable(topic: &Topic, route: &Route) -> Result<()> {
         route.key.as_str()
     );
     Err(Error::new(ErrorKind::Config, text))
-}
-
-/// Declares a queue that only this connection can use, and that the broker deletes when its consumer ends.
-pub(crate) async fn declare_exclusive(channel: &Channel, name: &ShortString) -> Result<()> {
-    let options = QueueDeclareOptions::exclusive().auto_delete();
-    let arguments = queue_arguments(QueueType::Classic);
-    channel.queue_declare(name.clone(), options, arguments).await.map(drop).map_err(error::interrupted)
 }
 
 async fn declare_queue(

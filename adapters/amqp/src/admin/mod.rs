@@ -10,7 +10,7 @@ use anymq_core::{GroupSpec, Result};
 pub(crate) use self::{
     arguments::queue_arguments,
     channel::AdminChannel,
-    declare::{check_bindable, declare, declare_exclusive, declare_group, declare_topic, unbind_expired},
+    declare::{check_bindable, declare, declare_group, declare_topic, unbind_expired},
     remove::remove,
 };
 use crate::connection::Client;

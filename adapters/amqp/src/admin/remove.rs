@@ -1,4 +1,4 @@
-//! Deleting the queue of a group, of dead letters or of an inbox.
+//! Deleting the queue of a group, of dead letters, of retries or of an inbox.
 
 use anymq_core::{
     Error, ErrorKind, Group, GroupSpec, Resource, Result, Topic, TopicKind, adapter::OptionalExt,
@@ -33,7 +33,7 @@ async fn remove_group(client: &Client, spec: &GroupSpec) -> Result<()> {
 
 async fn remove_topic(client: &Client, topic: &Topic) -> Result<()> {
     match topic.kind() {
-        TopicKind::DeadLetters => {
+        TopicKind::DeadLetters | TopicKind::Plain if topic.is_derived() => {
             delete_queue(client, names::queue(&client.config, topic, &Group::holding())?.name).await
         }
         // An inbox is deleted with its connection, so there is no need to reconnect for it.

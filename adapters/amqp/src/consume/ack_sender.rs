@@ -1,6 +1,9 @@
 //! When acks are sent. They wait a moment, so that many share one frame.
 
-use std::time::Duration;
+use std::{
+    sync::atomic::{AtomicUsize, Ordering::Relaxed},
+    time::Duration,
+};
 
 use anymq_core::Result;
 use futures::future::try_join_all;
@@ -22,13 +25,21 @@ pub(super) struct AckSender {
     tracker: Mutex<AckTracker>,
     /// Notified when there is a first ack to send, and when there is a whole batch.
     wake: Notify,
-    /// This many acks are sent without waiting, so that the broker's prefetch window never runs dry.
-    batch_size: usize,
+    prefetch: AtomicUsize,
 }
 
 impl AckSender {
     pub(super) fn new(prefetch: usize) -> Self {
-        Self { tracker: Mutex::default(), wake: Notify::new(), batch_size: (prefetch / 4).max(1) }
+        Self { tracker: Mutex::default(), wake: Notify::new(), prefetch: prefetch.into() }
+    }
+
+    pub(super) fn set_prefetch(&self, prefetch: usize) {
+        self.prefetch.store(prefetch, Relaxed);
+    }
+
+    /// This many acks are sent without waiting, so that the broker's prefetch window never runs dry.
+    fn batch_size(&self) -> usize {
+        (self.prefetch.load(Relaxed) / 4).max(1)
     }
 
     pub(super) fn track(&self, tag: u64) {
@@ -38,9 +49,15 @@ impl AckSender {
     pub(super) fn ack(&self, tag: u64) {
         let mut tracker = self.tracker.lock();
         tracker.ack(tag);
-        if tracker.unsent() == 1 || tracker.unsent() == self.batch_size {
+        if tracker.unsent() == 1 || tracker.unsent() == self.batch_size() {
             self.wake.notify_one();
         }
+    }
+
+    /// Acks every delivery so far, whether or not it is finished.
+    pub(super) fn ack_all(&self) {
+        self.tracker.lock().ack_all();
+        self.wake.notify_one();
     }
 
     pub(super) fn unacked(&self) -> Vec<u64> {
@@ -60,7 +77,7 @@ impl AckSender {
 
     async fn due(&self) {
         self.wait_for_unsent(1).await;
-        _ = timeout(LINGER, self.wait_for_unsent(self.batch_size)).await;
+        _ = timeout(LINGER, self.wait_for_unsent(self.batch_size())).await;
     }
 
     async fn wait_for_unsent(&self, count: usize) {

@@ -33,6 +33,10 @@ impl AckTracker {
         }
     }
 
+    pub(super) fn ack_all(&mut self) {
+        self.unsent.extend(self.unacked.drain(..));
+    }
+
     pub(super) fn unacked(&self) -> Vec<u64> {
         self.unacked.iter().copied().collect()
     }

@@ -1,37 +1,22 @@
 //! The `Consumer`, and the task behind it.
 //!
-//! Each consumer has one task, which owns the [`Source`]. It forwards deliveries to `receive` and sends the acks, until
-//! the channel fails or the consumer is closed or dropped. Then it closes the channel. These invariants hold:
-//!
-//! - A delivery's tag is tracked before the delivery can be received, so no ack comes for an unknown tag.
-//! - When the task stops forwarding for good, it revokes the lease and stores the error before it ends the stream of
-//!   messages. So `receive` gives an empty batch only at the end of browsing.
-//! - The lease is revoked before the channel is closed, which is when other members get the unacked messages.
+//! Each consumer has one task on the I/O thread, which owns the [`Source`]. It forwards deliveries to the buffer and sends
+//! the acks, until the channel fails or the consumer is closed or dropped. Then it revokes the lease, and only after that
+//! closes the channel, which is when other members get the unacked messages.
 
-use std::{
-    pin::pin,
-    sync::{Arc, OnceLock},
-};
+use std::{pin::pin, sync::Arc};
 
-use anymq_core::{Consumer, Error, ErrorKind, Inbound, Lease, Result, Token, async_trait, now_ms};
-use futures::{
-    TryStreamExt,
-    future::{Either, select},
-};
-use lapin::message::Delivery;
-use tokio::{
-    sync::{Mutex, mpsc, oneshot},
-    task::JoinHandle,
-};
+use anymq_core::{Consumer, Error, ErrorKind, Inbound, Result, Token, async_trait};
+use futures::future::{Either, select};
+use parking_lot::Mutex;
+use tokio::{sync::oneshot, task::JoinHandle};
 
-use super::{ack_sender::AckSender, source::Source};
-use crate::mapping;
+use super::{intake::Intake, source::Source};
 
 pub(crate) struct AmqpConsumer {
-    received: Mutex<mpsc::Receiver<Inbound>>,
-    shared: Arc<Shared>,
+    intake: Arc<Intake>,
     /// `None` once the consumer is closed.
-    task: parking_lot::Mutex<Option<TaskHandle>>,
+    task: Mutex<Option<TaskHandle>>,
 }
 
 struct TaskHandle {
@@ -40,38 +25,33 @@ struct TaskHandle {
     join: JoinHandle<Result<()>>,
 }
 
-/// What the consumer shares with its task.
-struct Shared {
-    acks: AckSender,
-    /// Why the task has stopped.
-    failure: OnceLock<Error>,
-}
-
 impl AmqpConsumer {
-    pub(super) fn start(source: Source, prefetch: usize) -> Self {
-        // The spare place lets the task go on reading at the prefetch limit, and so learn of a lost channel.
-        let (output, received) = mpsc::channel(prefetch + 1);
+    pub(super) fn start(source: Source, intake: Intake) -> Self {
+        let intake = Arc::new(intake);
         let (stop, stopped) = oneshot::channel();
-        let shared = Arc::new(Shared { acks: AckSender::new(prefetch), failure: OnceLock::new() });
-        let task = ConsumerTask { source, lease: Lease::new(), shared: shared.clone(), output: Some(output) };
-        let handle = TaskHandle { stop, join: tokio::spawn(task.run(stopped)) };
-        Self { received: Mutex::new(received), shared, task: Some(handle).into() }
+        let io = source.connection.io().clone();
+        let join = io.spawn(run(source, intake.clone(), stopped));
+        Self { intake, task: Some(TaskHandle { stop, join }).into() }
     }
 }
 
 #[async_trait]
 impl Consumer for AmqpConsumer {
     async fn receive(&self, max: usize) -> Result<Vec<Inbound>> {
-        let mut batch = Vec::new();
-        self.received.lock().await.recv_many(&mut batch, max.max(1)).await;
-        match self.shared.failure.get() {
-            Some(error) => Err(error.clone()),
-            None => Ok(batch),
+        if let Some(prefetch) = &self.intake.prefetch {
+            prefetch.fallback.apply(self);
         }
+        self.intake.buffer.receive(max.max(1)).await
     }
 
     fn ack(&self, token: Token) {
-        self.shared.acks.ack(token.position());
+        self.intake.acks.ack(token.position());
+    }
+
+    fn set_window(&self, messages: usize) {
+        if let Some(prefetch) = &self.intake.prefetch {
+            prefetch.set_window(messages);
+        }
     }
 
     async fn close(&self) -> Result<()> {
@@ -82,55 +62,25 @@ impl Consumer for AmqpConsumer {
     }
 }
 
-struct ConsumerTask {
-    source: Source,
-    lease: Lease,
-    shared: Arc<Shared>,
-    /// `None` once there is nothing more to receive.
-    output: Option<mpsc::Sender<Inbound>>,
+async fn run(mut source: Source, intake: Arc<Intake>, stopped: oneshot::Receiver<()>) -> Result<()> {
+    let outcome = forward_and_ack(&mut source, &intake, stopped).await;
+    intake.lease.revoke();
+    if let Err(error) = outcome {
+        intake.buffer.fail(error.clone());
+        _ = source.close().await;
+        return Err(error);
+    }
+    intake.buffer.fail(Error::new(ErrorKind::Closed, "the consumer is closed"));
+    source.flush_and_close(intake.acks.unacked()).await
 }
 
-impl ConsumerTask {
-    async fn run(mut self, stopped: oneshot::Receiver<()>) -> Result<()> {
-        let outcome = self.forward_and_ack(stopped).await;
-        self.lease.revoke();
-        let failure = match &outcome {
-            Ok(()) => Error::new(ErrorKind::Closed, "the consumer is closed"),
-            Err(error) => error.clone(),
-        };
-        _ = self.shared.failure.set(failure);
-        self.output = None;
-        if outcome.is_err() {
-            _ = self.source.close().await;
-            return outcome;
-        }
-        self.source.flush_and_close(self.shared.acks.unacked()).await
-    }
-
-    /// Runs until either side fails, or until the consumer is closed and its last acks are sent.
-    async fn forward_and_ack(&mut self, stopped: oneshot::Receiver<()>) -> Result<()> {
-        let shared = self.shared.clone();
-        let channel = self.source.channel.clone();
-        match select(pin!(shared.acks.run(&channel, stopped)), pin!(self.forward())).await {
-            Either::Left((acked, _)) => acked,
-            // The same future goes on, since it may be in the middle of sending acks.
-            Either::Right((Ok(()), acking)) => acking.await,
-            Either::Right((Err(error), _)) => Err(error),
-        }
-    }
-
-    /// Passes deliveries on until there are no more. Dropping this future loses none.
-    async fn forward(&mut self) -> Result<()> {
-        while let Some(output) = &self.output
-            && let Ok(permit) = output.reserve().await
-            && let Some(delivery) = self.source.deliveries.try_next().await?
-        {
-            let Delivery { delivery_tag, properties, data, .. } = delivery;
-            self.shared.acks.track(delivery_tag);
-            let message = mapping::from_native(&properties, data, now_ms());
-            permit.send(Inbound::new(message, self.lease.token(delivery_tag)));
-        }
-        self.output = None;
-        Ok(())
+/// Runs until either side fails, or until the consumer is closed and its last acks are sent.
+async fn forward_and_ack(source: &mut Source, intake: &Intake, stopped: oneshot::Receiver<()>) -> Result<()> {
+    let channel = source.channel.clone();
+    match select(pin!(intake.acks.run(&channel, stopped)), pin!(source.forward(intake))).await {
+        Either::Left((acked, _)) => acked,
+        // The same future goes on, since it may be in the middle of sending acks.
+        Either::Right((Ok(()), acking)) => acking.await,
+        Either::Right((Err(error), _)) => Err(error),
     }
 }

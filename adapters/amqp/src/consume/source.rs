@@ -2,17 +2,10 @@
 
 use std::sync::Arc;
 
-use anymq_core::{Result, adapter::run_to_completion};
-use futures::stream::BoxStream;
-use lapin::{
-    Channel,
-    message::Delivery,
-    options::BasicConsumeOptions,
-    protocol::constants::REPLY_SUCCESS,
-    types::{FieldTable, ShortString},
-};
+use anymq_core::Result;
+use lapin::{Channel, protocol::constants::REPLY_SUCCESS, types::ShortString};
 
-use super::quorum::QuorumReader;
+use super::{exclusive_queue::ExclusiveQueue, fetched::Fetched, intake::Intake, pushed::Pushed, quorum};
 use crate::{connection::Connection, error};
 
 /// Where a consumer's messages come from.
@@ -20,59 +13,60 @@ pub(super) struct Source {
     pub(super) connection: Arc<Connection>,
     /// The channel of the deliveries and of their acks.
     pub(super) channel: Channel,
-    /// It ends without an error only when browsing.
-    pub(super) deliveries: BoxStream<'static, Result<Delivery>>,
-    /// Dropping this cancels it on the broker, so it is kept until the channel is closed.
-    pub(super) consumer: lapin::Consumer,
+    pub(super) feed: Feed,
     pub(super) exclusive_queue: Option<ExclusiveQueue>,
-    /// Set if the deliveries come from a quorum queue.
-    pub(super) quorum: Option<QuorumReader>,
+    /// The name of the queue, if it is a quorum queue.
+    pub(super) quorum_queue: Option<ShortString>,
 }
 
-/// A queue that is deleted when its consumer ends.
-pub(super) struct ExclusiveQueue {
-    pub(super) name: ShortString,
-    /// The channel to delete it on, since that of the deliveries is closed by then.
-    pub(super) channel: Channel,
+pub(super) enum Feed {
+    Pushed(Box<Pushed>),
+    Fetched(Box<Fetched>),
 }
 
 impl Source {
+    /// Passes deliveries on. It ends without an error only when browsing.
+    pub(super) async fn forward(&mut self, intake: &Intake) -> Result<()> {
+        match &mut self.feed {
+            Feed::Pushed(pushed) => pushed.forward(intake).await.map(drop),
+            Feed::Fetched(fetched) => fetched.forward(intake).await,
+        }
+    }
+
     /// Closes the channel once the broker has applied the acks that were sent. `unacked` are the other deliveries.
     pub(super) async fn flush_and_close(mut self, unacked: Vec<u64>) -> Result<()> {
-        let flushed = match self.quorum.take() {
-            Some(reader) => reader.flush(&self.channel, &mut self.deliveries, unacked).await,
-            None => Ok(None),
-        };
+        let flushed = self.flush(unacked).await;
         let closed = self.close().await;
         flushed.and(closed)
     }
 
+    /// Waits until the channel can be closed without loss. A consumer that this returns must be kept until it is.
+    async fn flush(&mut self, unacked: Vec<u64>) -> Result<Option<lapin::Consumer>> {
+        let Some(queue) = &self.quorum_queue else { return Ok(None) };
+        match &mut self.feed {
+            Feed::Pushed(pushed) => {
+                let joined = pushed.discard_during(quorum::join_again(&self.channel, queue)).await;
+                let joined = joined.map_err(error::interrupted)?;
+                pushed.keep_order(&unacked).await?;
+                Ok(Some(joined))
+            }
+            Feed::Fetched(fetched) => fetched.requeue(&self.channel, queue, unacked).await.map(|()| None),
+        }
+    }
+
     /// Closing the channel requeues the unacked messages and ends the membership in one step. Cancelling the consumer
     /// first would let the next member of an ordered group overtake those messages.
-    pub(super) async fn close(self) -> Result<()> {
-        let closed = self.channel.close(REPLY_SUCCESS, "OK".into()).await.map_err(error::interrupted);
-        // The broker would delete the queue by itself, but a moment later, and its name may be wanted again at once.
+    pub(super) async fn close(mut self) -> Result<()> {
+        let close = self.channel.close(REPLY_SUCCESS, "OK".into());
+        let closed = match &mut self.feed {
+            Feed::Pushed(pushed) => pushed.discard_during(close).await,
+            Feed::Fetched(_) => close.await,
+        };
         if let Some(queue) = self.exclusive_queue {
-            _ = queue.channel.queue_delete(queue.name, Default::default()).await;
+            queue.delete().await;
         }
-        drop(self.consumer);
+        drop(self.feed);
         drop(self.connection);
-        closed
+        closed.map_err(error::interrupted)
     }
-}
-
-/// Starts a consumer on the broker. lapin keeps a consumer and its channel for ever if nobody awaits the broker's
-/// answer, so the request goes on when this future is dropped.
-pub(super) async fn basic_consume(
-    channel: &Channel,
-    queue: &ShortString,
-    options: BasicConsumeOptions,
-) -> Result<lapin::Consumer> {
-    let channel = channel.clone();
-    let queue = queue.clone();
-    run_to_completion(async move {
-        let consumer = channel.basic_consume(queue, "anymq".into(), options, FieldTable::default()).await;
-        consumer.map_err(error::interrupted)
-    })
-    .await
 }

@@ -1,19 +1,24 @@
 //! Joining a group, a broadcast or an inbox.
 
+use std::sync::Arc;
+
 use anymq_core::{Error, ErrorKind, GroupSpec, Result, TopicKind};
-use futures::{StreamExt, stream};
-use lapin::{options::BasicConsumeOptions, types::ShortString};
+use lapin::types::ShortString;
 
 use super::{
+    buffer::Limits,
     consumer::AmqpConsumer,
-    quorum::QuorumReader,
-    source::{ExclusiveQueue, Source, basic_consume},
+    exclusive_queue::{ExclusiveQueue, Lifetime},
+    intake::Intake,
+    prefetch::Prefetch,
+    pushed::Pushed,
+    returned::Returned,
+    source::{Feed, Source},
 };
 use crate::{
     admin::{self, AdminChannel},
     config::{Config, QueueType},
-    connection::Client,
-    error,
+    connection::{Client, Connection},
     names::{self, Route},
 };
 
@@ -22,42 +27,55 @@ pub(crate) async fn subscribe(client: &Client, spec: &GroupSpec) -> Result<AmqpC
     let mut admin = AdminChannel::open(client).await?;
     admin::declare_group(&mut admin, spec).await?;
     let connection = admin.connection.clone();
-    let channel = connection.open_channel().await?;
     let route = names::route(config, spec.topic())?;
     let queue = choose_queue(config, &mut admin, spec, &route).await?;
 
-    let is_broadcast = spec.group().is_none();
-    let mut exclusive_queue = None;
-    let mut quorum = None;
-    if is_broadcast {
-        admin::declare_exclusive(&channel, &queue).await?;
-        exclusive_queue =
-            Some(ExclusiveQueue { name: queue.clone(), channel: admin.channel().await?.clone() });
-    } else if config.queue_type == QueueType::Quorum {
-        quorum = Some(QuorumReader::Member(queue.clone()));
-    }
+    // Deliveries come as soon as the consumer starts, so that must happen where no handler can hold it up. If this future
+    // is dropped meanwhile, the consumer is dropped once it has started, which undoes everything.
+    let starting = start(config.clone(), connection.clone(), spec.clone(), queue.clone());
+    let stopped = |error| Error::new(ErrorKind::Closed, "the consumer was stopped").with_source(error);
+    let member = connection.io().spawn(starting).await.map_err(stopped)??;
 
-    // lapin buffers deliveries without limit, so this is the only bound.
-    let prefetch = spec.prefetch().try_into().unwrap_or(u16::MAX);
-    channel.basic_qos(prefetch, Default::default()).await.map_err(error::failed)?;
-    let consumer = basic_consume(&channel, &queue, BasicConsumeOptions::default()).await?;
-    // lapin's stream simply ends when the broker cancels the consumer.
-    let cancelled =
-        Error::new(ErrorKind::Unavailable, format!("the queue of {spec} was deleted, or has moved"));
-    let deliveries = consumer
-        .clone()
-        .map(|delivery| delivery.map_err(error::interrupted))
-        .chain(stream::iter([Err(cancelled)]))
-        .boxed();
-    let source = Source { connection, channel, deliveries, consumer, exclusive_queue, quorum };
-    let member = AmqpConsumer::start(source, spec.prefetch());
-
-    // A broadcast's queue is bound last. It deletes itself only once it has had a consumer, so if it were bound
-    // earlier and this future were dropped, it would stay and fill up.
-    if is_broadcast && !route.exchange.is_empty() {
+    // A broadcast's queue is bound last, so that it fills only while something will delete it.
+    if spec.group().is_none() && !route.exchange.is_empty() {
         admin.bind(queue, route.exchange, route.key).await?;
     }
     Ok(member)
+}
+
+async fn start(
+    config: Arc<Config>,
+    connection: Arc<Connection>,
+    spec: GroupSpec,
+    queue: ShortString,
+) -> Result<AmqpConsumer> {
+    let follows_window = can_follow_window(&config, &spec)?;
+    let prefetch = if follows_window { spec.window() } else { spec.prefetch() };
+    let channel = connection.open_channel().await?;
+    let mut exclusive_queue = None;
+    let mut quorum_queue = None;
+    let mut limits = Limits::default();
+    if spec.group().is_some() {
+        limits = Limits { bytes: spec.buffer_bytes(), wait: Some(config.consumer_timeout / 2) };
+        quorum_queue = (config.queue_type == QueueType::Quorum).then(|| queue.clone());
+    } else {
+        let lifetime = if follows_window { Lifetime::Connection } else { Lifetime::Consumer };
+        exclusive_queue = Some(ExclusiveQueue::declare(&connection, queue.clone(), lifetime).await?);
+    }
+    let returned = (quorum_queue.is_some() && spec.ordered()).then(|| Returned::new(prefetch));
+    let feed = Feed::Pushed(Box::new(Pushed::start(&channel, &queue, &spec, prefetch, returned).await?));
+    let source = Source { connection, channel, feed, exclusive_queue, quorum_queue };
+    let intake = Intake::new(prefetch, limits, follows_window.then(|| Prefetch::new(&spec)));
+    Ok(AmqpConsumer::start(source, intake))
+}
+
+/// Whether the consumer may be cancelled to change its prefetch. On a queue with a single active consumer, another member
+/// would overtake it, and a queue that the configuration names may be such a one, or may delete itself.
+fn can_follow_window(config: &Config, spec: &GroupSpec) -> Result<bool> {
+    Ok(match spec.group() {
+        Some(group) => !spec.ordered() && !names::queue(config, spec.topic(), group)?.foreign,
+        None => spec.topic().kind() == TopicKind::Plain,
+    })
 }
 
 /// The name of the queue to read. For a group, this also applies the member's choice about expired messages.
@@ -79,7 +97,7 @@ async fn choose_queue(
     if queue.foreign && spec.ordered() {
         tracing::warn!(queue = %queue.name, "order holds only if this queue has a single active consumer");
     }
-    if !queue.foreign && !spec.dead_letter_expired() && topic.kind() == TopicKind::Plain {
+    if !queue.foreign && !spec.dead_letter_expired() && topic.is_users() {
         admin::unbind_expired(admin, spec, group).await?;
     }
     Ok(queue.name)

@@ -1,6 +1,7 @@
 //! The byte stream under a connection. It adds TLS, gives lapin only frames that it can parse, and can be aborted.
 //!
-//! lapin polls it from the I/O thread of its connection.
+//! lapin polls it from a thread that it starts for each connection. Its readiness, the heartbeats and lapin's other tasks
+//! come from the client's I/O thread.
 
 use std::{
     io::{self, Read},
@@ -11,6 +12,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+use anymq_core::adapter::IoThread;
 use async_rs::{Runtime, Tokio, traits::Reactor, util::RuntimeParts};
 use futures::{AsyncRead, AsyncWrite, Stream};
 use lapin::{
@@ -31,10 +33,13 @@ pub(crate) async fn connect(
     tls: Option<Arc<ClientConfig>>,
     properties: ConnectionProperties,
     abort: CancellationToken,
+    io: Arc<IoThread>,
 ) -> lapin::Result<Connection> {
-    let tokio = Runtime::tokio_current();
-    let runtime = Runtime::new(RuntimeParts::new(Tokio::current(), SocketReactor(Tokio::current())));
+    let on_io = Tokio::default().with_handle(io.handle().clone());
+    let runtime = Runtime::new(RuntimeParts::new(on_io.clone(), SocketReactor(on_io)));
+    // lapin's thread owns this closure, and so keeps the I/O thread. It would panic on a timer whose runtime has ended.
     let open_socket = async move |uri: AMQPUri, _| {
+        let tokio = Runtime::tokio_with_handle(io.handle().clone());
         let mut stream = uri.connect_with_config_async(TLSConfig::default(), &tokio).await?;
         if let Some(tls) = &tls {
             // A connector that is made from a whole `ClientConfig` installs no rustls provider for the process.

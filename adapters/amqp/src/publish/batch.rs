@@ -8,7 +8,8 @@ use std::{
 };
 
 use anymq_core::{
-    Error, ErrorKind, Group, Outbound, Receipts, Settings, TopicKind, adapter::BatchResults, now_ms,
+    Error, ErrorKind, Group, Outbound, QueueMessage, Receipts, Result, Settings, Topic, TopicKind,
+    adapter::BatchResults, now_ms,
 };
 use futures::{FutureExt, future::BoxFuture};
 use lapin::{Confirmation, options::BasicPublishOptions};
@@ -31,7 +32,7 @@ const LAST_CONFIRMATION_WAIT: Duration = Duration::from_millis(50);
 pub(super) struct Batch<'a> {
     pub(super) outbound: &'a Outbound,
     config: &'a Config,
-    /// A `NotFound` in here always means that the broker returned the message.
+    /// A `NotFound` in here always means that no queue takes the message.
     results: BatchResults<'a>,
     /// By index, the routes of the messages that are meant for one group only. They replace the topic's route.
     group_routes: BTreeMap<usize, Route>,
@@ -51,10 +52,8 @@ impl<'a> Batch<'a> {
         let mut results = BatchResults::new(outbound.messages());
         let mut group_routes = BTreeMap::new();
         for (index, message) in outbound.messages().iter().enumerate() {
-            if topic.kind() == TopicKind::Plain
-                && let Some(group) = message.only_group()
-            {
-                match Group::new(group).and_then(|group| names::group_route(config, topic, &group)) {
+            if let Some(group) = only_group(topic, message) {
+                match group.and_then(|group| names::group_route(config, topic, &group)) {
                     Ok(route) => _ = group_routes.insert(index, route),
                     Err(error) => results.fail(index, error),
                 }
@@ -72,7 +71,7 @@ impl<'a> Batch<'a> {
     }
 
     /// The distinct routes to single groups that delayed messages take.
-    pub(super) fn delayed_group_routes(&self) -> Vec<&Route> {
+    pub(super) fn delayed_group_routes(&self) -> Vec<Route> {
         let now = now_ms();
         let mut by_queue = BTreeMap::new();
         for (&index, route) in &self.group_routes {
@@ -80,7 +79,16 @@ impl<'a> Batch<'a> {
                 by_queue.insert(route.key.as_str(), route);
             }
         }
-        by_queue.into_values().collect()
+        by_queue.into_values().cloned().collect()
+    }
+
+    /// Fails the messages that take a route to a group whose queue does not exist.
+    pub(super) fn fail_group_route(&mut self, missing: &Route) {
+        for (&index, route) in &self.group_routes {
+            if route.key == missing.key {
+                self.results.fail(index, self.unroutable(index));
+            }
+        }
     }
 
     /// Hands the pending messages to lapin, in order. None waits on the ladder for more than `longest_delay`.
@@ -92,7 +100,7 @@ impl<'a> Batch<'a> {
     ) -> Vec<Unconfirmed<'a>> {
         let now = now_ms();
         let channel = Arc::new(target.channel.clone());
-        let ladder = Ladder::new(self.config.queue_type);
+        let ladder = Ladder::of(self.config, self.outbound.topic());
         let frame_max = target.connection.frame_max();
         let max_header_bytes = frame_max - FRAME_RESERVE.min(frame_max / 2);
         let mut unconfirmed = Vec::with_capacity(self.outbound.messages().len());
@@ -107,7 +115,7 @@ impl<'a> Batch<'a> {
             let tiers = Tiers::until(message.deliver_at_ms(), now).min(longest_delay);
             let delay_headers = tiers.map(|tiers| tiers.headers(route));
             let (properties, header_bytes) =
-                mapping::to_native(message, self.config.queue_type, now, delay_headers);
+                mapping::to_native(message, ladder.queue_type, now, delay_headers);
             // lapin would drop the whole connection over this.
             if header_bytes > max_header_bytes {
                 self.results.fail(index, headers_too_large(header_bytes, max_header_bytes));
@@ -219,6 +227,15 @@ impl<'a> Batch<'a> {
             return Settings::missing_topic(topic.as_str()).context("no queue takes the message");
         };
         Error::new(ErrorKind::NotFound, text)
+    }
+}
+
+/// The one group whose queue a message goes to, if there is one. A topic of retries has no other than its holding group.
+fn only_group(topic: &Topic, message: &QueueMessage) -> Option<Result<Group>> {
+    match topic.kind() {
+        _ if topic.is_retries() => Some(Ok(Group::holding())),
+        TopicKind::Plain => message.only_group().map(Group::new),
+        _ => None,
     }
 }
 

@@ -81,28 +81,35 @@ impl PublishChannel {
     }
 
     /// Makes sure that the delay ladder has these tiers, and that it leads to the topic and along `group_routes`.
+    ///
+    /// Gives those of the routes whose queues do not exist. The ladder would take their messages, and drop them when due.
     pub(super) async fn declare_ladder(
         &mut self,
         client: &Client,
         topic: &Topic,
         tiers: Tiers,
-        group_routes: &[&Route],
-    ) -> Result<()> {
+        group_routes: Vec<Route>,
+    ) -> Result<Vec<Route>> {
         if let Some((declared_at, declared)) = self.ladder_declared
             && declared.covers(tiers)
             && declared_at.elapsed() < LADDER_REBIND_INTERVAL
             && group_routes.is_empty()
         {
-            return Ok(());
+            return Ok(Vec::new());
         }
         let mut admin = AdminChannel::open(client).await?;
         admin::declare_topic(&mut admin, topic).await?;
-        let ladder = Ladder::new(client.config.queue_type);
+        let ladder = Ladder::of(&client.config, topic);
         ladder.declare(&self.connection, admin.channel().await?, tiers, &self.route).await?;
+        let mut missing = Vec::new();
         for route in group_routes {
-            ladder.declare(&self.connection, admin.channel().await?, tiers, route).await?;
+            if admin.find_queue(&route.key).await?.is_some() {
+                ladder.declare(&self.connection, admin.channel().await?, tiers, &route).await?;
+            } else {
+                missing.push(route);
+            }
         }
         self.ladder_declared = Some((Instant::now(), tiers));
-        Ok(())
+        Ok(missing)
     }
 }

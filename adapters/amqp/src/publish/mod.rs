@@ -4,17 +4,20 @@
 //!
 //! - A batch is written while it holds the lock of its topic's channel. The lock is fair, so batches reach the broker
 //!   in the order in which they came.
-//! - A batch whose messages may be returned keeps the lock until it is confirmed. Any other releases it once written.
+//! - lapin attaches a returned message to whichever publish of the channel is confirmed next. So a batch whose messages may
+//!   be returned has the channel to itself: it waits until earlier ones are confirmed, and keeps the lock until it is.
+//!   Any other batch releases the lock once written.
 //! - Nothing is written after the deadline, or while the broker blocks publishers.
 
 mod batch;
 mod channels;
+mod probe;
 
 use anymq_core::{Error, ErrorKind, Group, GroupSpec, Outbound, Receipts, Result, Topic, TopicKind, now_ms};
 use tokio::time::{Instant, timeout_at};
 
-use self::batch::Batch;
-pub(crate) use self::channels::PublishChannels;
+use self::{batch::Batch, channels::PublishChannel};
+pub(crate) use self::{channels::PublishChannels, probe::Probe};
 use crate::{
     admin::{self, AdminChannel},
     config::Config,
@@ -62,26 +65,28 @@ async fn send(
         Some(channel) if channel.is_open() => locked.insert(channel),
         _ => locked.insert(channels.open(client, topic).await?),
     };
-    // lapin would keep the messages and send them when the alarm ends, which may be long after the deadline.
-    if channel.connection.is_blocked() {
-        return Err(error::blocked(ErrorKind::Unavailable));
-    }
+    check_unblocked(channel)?;
     let longest_delay = match topic.kind() {
         TopicKind::Inbox => None,
         _ => Tiers::until(batch.latest_due_ms(), now_ms()),
     };
     if let Some(tiers) = longest_delay {
-        channel.declare_ladder(client, topic, tiers, &batch.delayed_group_routes()).await?;
+        for missing in channel.declare_ladder(client, topic, tiers, batch.delayed_group_routes()).await? {
+            batch.fail_group_route(&missing);
+        }
+    }
+    let mandatory = is_mandatory(&client.config, topic);
+    let may_be_returned = mandatory || batch.has_group_routes();
+    if may_be_returned {
+        channel.channel.wait_for_confirms().await.map_err(error::closed_by_others)?;
+        check_unblocked(channel)?;
     }
     if Instant::now() >= batch.outbound.deadline() {
         return Ok(());
     }
-    let mandatory = is_mandatory(&client.config, topic);
     let unconfirmed = batch.write(channel, mandatory, longest_delay);
-    if mandatory || batch.has_group_routes() {
-        // lapin attaches a returned message to whichever publish is confirmed next, so no later batch may use the
-        // channel meanwhile. An earlier one that is still unconfirmed could be given the return instead. The channel is
-        // taken out of its slot so that it closes if this future is dropped.
+    if may_be_returned {
+        // The channel is taken out of its slot so that it closes if this future is dropped.
         let channel = locked.take();
         batch.await_confirmations(unconfirmed).await;
         *locked = channel;
@@ -90,6 +95,11 @@ async fn send(
         batch.await_confirmations(unconfirmed).await;
     }
     Ok(())
+}
+
+/// lapin would keep the messages and send them when the alarm ends, which may be long after the deadline.
+fn check_unblocked(channel: &PublishChannel) -> Result<()> {
+    if channel.connection.is_blocked() { Err(error::blocked(ErrorKind::Unavailable)) } else { Ok(()) }
 }
 
 /// Whether the broker must return a message that no queue takes, instead of dropping it.

@@ -3,9 +3,9 @@
 //! A group exists on the broker by its commits. A consumer that is starting asks through its own client, which spares
 //! it a second one, so these functions take any [`GroupClient`].
 
-use std::{ops::Range, time::Duration};
+use std::time::Duration;
 
-use anymq_core::{GroupSpec, Result, Start, TopicKind};
+use anymq_core::{GroupSpec, Result, Start, Topic, TopicKind, adapter::Progress};
 use rdkafka::{
     Offset, TopicPartitionList,
     consumer::{CommitMode, Consumer, ConsumerContext},
@@ -19,12 +19,13 @@ use crate::{
     protocol::threads::retry,
 };
 
-/// Whether this is the group that holds dead letters.
+/// Whether this is the one group of a topic that holds dead letters, a crash log or scheduled retries.
 ///
-/// Kafka drops the offsets of a group that has been without members for a week, and this one never has any. So it
-/// counts as existing while its topic does, and starts at the oldest record; finished records are deleted.
-pub(crate) fn holds_dead_letters(spec: &GroupSpec) -> bool {
-    spec.topic().kind() == TopicKind::DeadLetters
+/// Kafka drops the offsets of a group that has been without members for a week, and some of these never have any. So such
+/// a group counts as existing while its topic does, and starts at the oldest record; finished records are deleted.
+pub(crate) fn is_holding(spec: &GroupSpec) -> bool {
+    let topic = spec.topic();
+    topic.kind() == TopicKind::DeadLetters || topic.is_retries()
 }
 
 /// Commits the start of a new group, and checks the `ordered` setting of one that exists.
@@ -33,7 +34,7 @@ pub(crate) fn ensure(
     spec: &GroupSpec,
     partitions: i32,
 ) -> Result<()> {
-    let from_earliest = spec.start() == Start::Earliest || holds_dead_letters(spec);
+    let from_earliest = spec.start() == Start::Earliest || is_holding(spec);
     // The start is read before the commits. Should another process declare the group at the same moment, this start
     // then lies before anything that was published after its call returned.
     let starts = watermarks(client, partitions, if from_earliest { Offset::Beginning } else { Offset::End })?;
@@ -73,31 +74,52 @@ pub(super) fn delete(connection: &Connection, name: &str, timeout: Duration) -> 
 
 pub(crate) fn backlog(connection: &Connection, spec: &GroupSpec) -> Result<u64> {
     let config = &connection.config;
+    let partitions = partitions(connection, spec)?;
     let client = GroupClient::for_queries(config, TopicGroup::of(config, spec))?;
-    let ranges = unread(connection, &client, spec)?;
-    Ok(ranges.iter().map(|range| range.end.saturating_sub(range.start)).sum())
+    Ok(unread(&client, spec, partitions)?.iter().map(Unread::count).sum())
 }
 
-/// The offsets that the group has still to read, for each partition.
+/// How many messages in a topic's delay topic the relays have not moved on.
+pub(crate) fn count_delayed(connection: &Connection, topic: &Topic) -> Result<u64> {
+    let config = &connection.config;
+    let names = TopicGroup::of_relay(config, topic);
+    let Some(partitions) = topics::look_up(connection, &names.topic)? else { return Ok(0) };
+    let client = GroupClient::for_queries(config, names)?;
+    let firsts = watermarks(&client, partitions, Offset::Beginning)?;
+    let commits = StoredCommits::read(&client, partitions)?;
+    let ends = watermarks(&client, partitions, Offset::End)?;
+    Ok(commits.unread(&firsts, &ends).iter().map(Unread::count).sum())
+}
+
+/// How many partitions a group's topic has. Without the topic there is no group.
+pub(crate) fn partitions(connection: &Connection, spec: &GroupSpec) -> Result<i32> {
+    topics::look_up(connection, connection.config.names.topic(spec.topic()))?.ok_or_else(|| spec.not_found())
+}
+
+/// What a group has still to read in one partition.
+pub(crate) struct Unread {
+    pub(crate) start: Progress,
+    pub(crate) end: u64,
+}
+
+impl Unread {
+    pub(crate) fn count(&self) -> u64 {
+        self.end.saturating_sub(self.start.position() + self.start.finished_count())
+    }
+}
+
+/// What a group that exists has still to read, for each partition.
 pub(crate) fn unread(
-    connection: &Connection,
     client: &GroupClient<'_, impl ConsumerContext>,
     spec: &GroupSpec,
-) -> Result<Vec<Range<u64>>> {
-    let partitions = topics::look_up(connection, &client.names.topic)?.ok_or_else(|| spec.not_found())?;
+    partitions: i32,
+) -> Result<Vec<Unread>> {
     let firsts = watermarks(client, partitions, Offset::Beginning)?;
     let commits = StoredCommits::read(client, partitions)?;
-    if !commits.exist() && !holds_dead_letters(spec) {
+    if !commits.exist() && !is_holding(spec) {
         return Err(spec.not_found());
     }
-    let ends = watermarks(client, partitions, Offset::End)?;
-    let mut ranges = Vec::new();
-    for ((first, end), commit) in firsts.into_iter().zip(ends).zip(commits.offsets) {
-        // A member whose commit lies outside the log starts at the first record too.
-        let start = commit.filter(|commit| (first..=end).contains(commit)).unwrap_or(first);
-        ranges.push(start..end);
-    }
-    Ok(ranges)
+    Ok(commits.unread(&firsts, &watermarks(client, partitions, Offset::End)?))
 }
 
 /// Fails if the group has members. While it has, the broker takes commits only from them.
@@ -145,6 +167,8 @@ fn offsets_in(
 /// What the broker has stored for a group.
 struct StoredCommits {
     offsets: Vec<Option<u64>>,
+    /// For each partition whose commit lists finished offsets.
+    progress: Vec<Option<Progress>>,
     /// Unknown for a group that only other clients have committed to.
     ordered: Option<bool>,
 }
@@ -158,12 +182,28 @@ impl StoredCommits {
                 client.explain(client.consumer.committed_offsets(client.explain(question)?, time_left))?;
             let entries = answer.elements();
             let any_commit_says = |&ordered: &bool| {
-                let metadata = names::commit_metadata(ordered);
-                entries.iter().any(|entry| entry.offset() != Offset::Invalid && entry.metadata() == metadata)
+                let plain = names::commit_metadata(ordered);
+                let mut commits = entries.iter().filter(|entry| entry.offset() != Offset::Invalid);
+                commits.any(|entry| names::split_metadata(entry.metadata()).0 == plain)
             };
             let ordered = [true, false].into_iter().find(any_commit_says);
-            Ok(Self { offsets: offsets_in(client, &answer)?, ordered })
+            let progress = entries.iter().map(|entry| names::split_metadata(entry.metadata()).1).collect();
+            Ok(Self { offsets: offsets_in(client, &answer)?, progress, ordered })
         })
+    }
+
+    /// What is left in partitions that reach from `firsts` to `ends`.
+    fn unread(self, firsts: &[u64], ends: &[u64]) -> Vec<Unread> {
+        let mut unread = Vec::new();
+        for (index, (commit, progress)) in self.offsets.into_iter().zip(self.progress).enumerate() {
+            let (first, end) = (firsts[index], ends[index]);
+            // A member whose commit lies outside the log starts at the first record too.
+            let position = commit.filter(|commit| (first..=end).contains(commit)).unwrap_or(first);
+            let progress =
+                progress.filter(|progress| commit == Some(position) && progress.is_valid(position, end));
+            unread.push(Unread { start: progress.unwrap_or(Progress::at(position)), end });
+        }
+        unread
     }
 
     fn exist(&self) -> bool {

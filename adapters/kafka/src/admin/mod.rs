@@ -55,8 +55,8 @@ fn remove_group(connection: &Connection, spec: &GroupSpec) -> Result<()> {
         ErrorKind::Conflict => spec.busy().with_source(error),
         _ => error.context(format_args!("removing {spec}")),
     })?;
-    if groups::holds_dead_letters(spec) {
-        topics::delete(connection, names.topic(spec.topic()))?;
+    if groups::is_holding(spec) {
+        remove_topic(connection, spec.topic())?;
     }
     Ok(())
 }

@@ -25,6 +25,10 @@ pub(crate) fn look_up(connection: &Connection, name: &str) -> Result<Option<i32>
     connection.producer(ProducerKind::Messages)?.look_up(&connection.config, name)
 }
 
+pub(crate) fn exists(connection: &Connection, topic: &Topic) -> Result<bool> {
+    Ok(look_up(connection, connection.config.names.topic(topic))?.is_some())
+}
+
 /// The name of every topic on the broker.
 pub(super) fn list(connection: &Connection) -> Result<Vec<String>> {
     let metadata = connection.producer(ProducerKind::Messages)?.metadata(&connection.config, None)?;

@@ -25,10 +25,23 @@ const FRAMING_BYTES: usize = 256;
 /// The most that librdkafka can be set to send.
 const CLIENT_MAX_BYTES: usize = 1_000_000_000;
 
+/// The most that a consumer's queue holds, and that one fetch brings from a partition.
+const QUEUE_BYTES: usize = 8 << 20;
+const PARTITION_FETCH_BYTES: usize = 1 << 20;
+
+/// How long a member of an ordered group may hold a rebalance up while its handlers run.
+const ORDERED_REBALANCE_TIMEOUT: Duration = Duration::from_secs(30 * 60);
+
 /// How often an idle consumer calls the broker, in milliseconds.
 pub(crate) struct IdleIntervals {
     pub(crate) heartbeat_ms: String,
     pub(crate) fetch_wait_ms: String,
+}
+
+/// How much a consumer fetches ahead.
+pub(crate) struct BufferSizes {
+    pub(crate) queue_kbytes: String,
+    pub(crate) partition_fetch_bytes: String,
 }
 
 pub(crate) struct Config {
@@ -40,8 +53,8 @@ pub(crate) struct Config {
     pub(crate) timeout: Duration,
     /// The size of a batch that holds the largest message.
     pub(crate) max_batch_bytes: usize,
+    pub(crate) session_timeout: Duration,
     publish_timeout: Duration,
-    session_timeout: Duration,
     /// The address and the login, which every client gets.
     shared: Vec<(&'static str, Secret)>,
     /// The user's own settings for librdkafka.
@@ -134,6 +147,13 @@ impl Config {
         }
     }
 
+    /// The `max.poll.interval.ms` of an ordered group's members, which is how long the broker waits for them to join again.
+    pub(crate) fn ordered_rebalance_timeout(&self) -> Duration {
+        let option = self.options.iter().find(|(key, _)| key == "max.poll.interval.ms");
+        let chosen = option.and_then(|(_, value)| value.expose().parse().ok());
+        chosen.map_or(ORDERED_REBALANCE_TIMEOUT.max(self.session_timeout), Duration::from_millis)
+    }
+
     /// `tuning` replaces anymq's settings, but not the user's.
     pub(crate) fn consumer(&self, group: &str, tuning: &[(&str, &str)]) -> ClientConfig {
         let max_poll_interval = self.session_timeout.max(Duration::from_secs(300));
@@ -146,7 +166,6 @@ impl Config {
             ("heartbeat.interval.ms", &self.idle_intervals(1).heartbeat_ms),
             ("max.poll.interval.ms", &millis(max_poll_interval)),
             ("queued.min.messages", "20000"),
-            ("queued.max.messages.kbytes", "8192"),
             ("fetch.queue.backoff.ms", "10"),
             ("fetch.error.backoff.ms", "100"),
             ("topic.metadata.refresh.interval.ms", "30000"),
@@ -172,6 +191,18 @@ impl Config {
         let options = self.options.iter().map(|(key, value)| (key.as_str(), value.expose()));
         let all = defaults.into_iter().chain(own.iter().copied()).chain(shared).chain(options);
         all.map(|(key, value)| (key.to_owned(), value.to_owned())).collect()
+    }
+}
+
+/// The sizes that keep a consumer within `limit`.
+///
+/// librdkafka fetches while its queue is not full, and each broker may then send as much again as the queue holds. So the
+/// queue gets a quarter, which leaves room for three brokers. A broker sends one batch whatever the sizes are.
+pub(crate) fn buffer_sizes(limit: Option<usize>) -> BufferSizes {
+    let queue_bytes = limit.map_or(QUEUE_BYTES, |limit| (limit / 4).clamp(1024, QUEUE_BYTES));
+    BufferSizes {
+        queue_kbytes: (queue_bytes / 1024).to_string(),
+        partition_fetch_bytes: queue_bytes.min(PARTITION_FETCH_BYTES).to_string(),
     }
 }
 
@@ -208,6 +239,14 @@ mod tests {
             client.create_native_config().unwrap();
         }
         assert_eq!(config.consumer("g", &[]).get("session.timeout.ms"), Some("10000"));
+    }
+
+    #[test]
+    fn an_ordered_group_may_hold_a_rebalance_for_half_an_hour_unless_an_option_says_otherwise() {
+        let seconds = |table| Config::read(&settings(table)).unwrap().ordered_rebalance_timeout().as_secs();
+        assert_eq!(seconds(json!({})), 1800);
+        assert_eq!(seconds(json!({ "session_timeout": "40m" })), 2400);
+        assert_eq!(seconds(json!({ "options": { "max.poll.interval.ms": 60_000 } })), 60);
     }
 
     #[test]

@@ -4,7 +4,7 @@
 
 use std::{sync::Arc, thread, time::Duration};
 
-use anymq_core::{GroupSpec, Result};
+use anymq_core::{GroupSpec, Result, Topic};
 use rdkafka::{
     ClientContext, Offset, TopicPartitionList,
     config::RDKafkaLogLevel,
@@ -12,7 +12,7 @@ use rdkafka::{
     error::{KafkaError, KafkaResult},
 };
 
-use crate::{config::Config, names};
+use crate::{config::Config, names, protocol::threads};
 
 /// A topic and a group, by their names on the broker.
 #[derive(Clone)]
@@ -29,6 +29,15 @@ impl TopicGroup {
             topic: config.names.topic(spec.topic()).into(),
             group: config.names.group(spec),
             commit_metadata: names::commit_metadata(spec.ordered()),
+        }
+    }
+
+    /// A topic's delay topic, and the group that relays from it.
+    pub(crate) fn of_relay(config: &Config, topic: &Topic) -> Self {
+        Self {
+            topic: config.names.delay(topic).name,
+            group: config.names.relay_group(topic),
+            commit_metadata: names::RELAY_COMMIT_METADATA,
         }
     }
 
@@ -82,6 +91,7 @@ impl<'a, C: ConsumerContext> GroupClient<'a, C> {
         tuning: &[(&str, &str)],
         context: C,
     ) -> Result<Self> {
+        threads::check_room_for_client()?;
         let settings =
             config.consumer(&names.group, &[tuning, &[("group.instance.id", instance_id)]].concat());
         let mut consumer: BaseConsumer<C> =

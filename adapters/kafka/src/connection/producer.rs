@@ -29,6 +29,7 @@ pub(crate) struct Producer {
 
 impl Producer {
     pub(super) fn new(config: &Config, settings: &ClientConfig) -> Result<Self> {
+        threads::check_room_for_client()?;
         let client = settings.create_with_context(Context::default());
         Ok(Self { client: client.map_err(|error| config.explain(error))?, inboxes: AtomicUsize::new(0) })
     }

@@ -112,6 +112,7 @@ impl Connection {
         if let Some(admin) = &self.clients()?.admin {
             return Ok(admin.clone());
         }
+        threads::check_room_for_client()?;
         // Nothing reads the admin client's log, so its lines would pile up.
         let new = self.config.admin().set_log_level(RDKafkaLogLevel::Emerg).create();
         let new = DropOnThread::new(new.map_err(|error| self.config.explain(error))?);

@@ -1,6 +1,9 @@
 //! The `Consumer` that the engine holds. It leaves all that blocks to the reader thread.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use anymq_core::{Consumer, GroupSpec, Inbound, Result, Token, async_trait};
 use parking_lot::Mutex;
@@ -11,6 +14,7 @@ use super::{
     reader::{Mode, Reader},
     records::Records,
     relay::{Relay, Relays},
+    stall::Stalls,
 };
 use crate::{
     connection::Connection,
@@ -24,6 +28,7 @@ pub(super) struct KafkaConsumer {
     connection: Arc<Connection>,
     records: Arc<Records>,
     offsets: Arc<Offsets>,
+    stalls: Arc<Stalls>,
     /// `None` once closed.
     running: Mutex<Option<Running>>,
 }
@@ -48,10 +53,10 @@ impl KafkaConsumer {
         let (report_last_commit, last_commit) = oneshot::channel();
         let reader = Reader { connection: connection.clone(), spec: spec.clone(), mode };
         let reader = Worker::start(move |stop| reader.run(stop, report_start, report_last_commit))?;
-        let (records, offsets) = started.await.map_err(|_| threads::ended_unexpectedly())??;
+        let (records, offsets, stalls) = started.await.map_err(|_| threads::ended_unexpectedly())??;
         let relay = relays.map(|relays| relays.acquire(spec.topic())).transpose()?;
         let running = Mutex::new(Some(Running { reader, last_commit, relay }));
-        Ok(Self { connection: connection.clone(), records, offsets, running })
+        Ok(Self { connection: connection.clone(), records, offsets, stalls, running })
     }
 }
 
@@ -63,6 +68,10 @@ impl Consumer for KafkaConsumer {
 
     fn ack(&self, token: Token) {
         self.offsets.ack(&token);
+    }
+
+    fn stall(&self) -> Option<String> {
+        self.stalls.cause(Instant::now())
     }
 
     async fn close(&self) -> Result<()> {

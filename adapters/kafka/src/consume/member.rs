@@ -6,7 +6,10 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anymq_core::{Error, ErrorKind, OffsetTracker, Result, adapter::CommitThrottle};
+use anymq_core::{
+    Error, ErrorKind, OffsetTracker, Result,
+    adapter::{CommitThrottle, Progress},
+};
 use rdkafka::{
     Message, TopicPartitionList,
     consumer::{Consumer, base_consumer::PartitionQueue},
@@ -16,11 +19,12 @@ use rdkafka::{
 use super::{
     offsets::Offsets,
     rebalance::{MemberContext, Queues},
+    stall::Stalls,
 };
 use crate::{
     connection::{Connection, FencedIds, GroupClient, TopicGroup, new_instance_id},
     error::{self, Severity},
-    protocol::ffi,
+    protocol::{ffi, threads::Stop},
 };
 
 /// A queue of fetched records. Polling it runs no callback, and so never blocks.
@@ -31,8 +35,10 @@ pub(super) struct MemberSettings<'a> {
     /// librdkafka's settings, beyond those of every consumer.
     pub(super) tuning: &'a [(&'a str, &'a str)],
     pub(super) queues: Queues,
-    /// How long a rebalance waits for the acks that are outstanding.
-    pub(super) revoke_grace: Duration,
+    /// How long a rebalance waits for the attempts that are running.
+    pub(super) drain_limit: Duration,
+    /// Ends that wait.
+    pub(super) stop: &'a Stop,
     /// Whether it will [`join`](Member::join) its group. If not, it is given its partitions with [`Member::assign`].
     pub(super) joins_group: bool,
 }
@@ -47,10 +53,10 @@ pub(super) struct Member<'a> {
 
 impl<'a> Member<'a> {
     pub(super) fn new(connection: &'a Connection, settings: MemberSettings<'_>) -> Result<Self> {
-        let MemberSettings { names, tuning, queues, revoke_grace, joins_group } = settings;
+        let MemberSettings { names, tuning, queues, drain_limit, stop, joins_group } = settings;
         let fenced_ids = joins_group.then_some(&connection.fenced_ids);
         let instance_id = fenced_ids.and_then(|ids| ids.take(&names.group)).unwrap_or_else(new_instance_id);
-        let context = MemberContext::new(&names, queues, revoke_grace);
+        let context = MemberContext::new(&connection.config, &names, queues, drain_limit, stop.clone());
         let client = GroupClient::new(&connection.config, names, &instance_id, tuning, context)?;
         Ok(Self { client, instance_id, fenced_ids })
     }
@@ -61,6 +67,10 @@ impl<'a> Member<'a> {
 
     pub(super) fn offsets(&self) -> &Arc<Offsets> {
         &self.context().offsets
+    }
+
+    pub(super) fn stalls(&self) -> &Arc<Stalls> {
+        &self.context().stalls
     }
 
     /// Where each partition that is ours stands.
@@ -85,6 +95,7 @@ impl<'a> Member<'a> {
 
     /// Starts to join the group. The partitions come in a later poll.
     pub(super) fn join(&self) -> Result<()> {
+        self.stalls().begin_rebalance();
         self.client.explain(self.client.consumer.subscribe(&[&self.client.names.topic]))
     }
 
@@ -92,14 +103,17 @@ impl<'a> Member<'a> {
         self.context().has_joined()
     }
 
-    /// Reads partitions from these offsets, without joining the group.
-    pub(super) fn assign(&self, starts: &[(i32, u64)]) -> Result<()> {
+    /// Reads partitions from these starts on, without joining the group.
+    pub(super) fn assign(&self, starts: Vec<(i32, Progress)>) -> Result<()> {
         let client = &self.client;
-        for &(partition, _) in starts {
+        let mut positions = Vec::new();
+        for (partition, start) in starts {
+            positions.push((partition, start.position()));
             self.context().assign(&client.consumer, partition);
+            self.context().commits.resume(partition, start);
         }
-        let starts = client.explain(client.names.position_list(starts))?;
-        client.explain(client.consumer.assign(&starts))
+        let positions = client.explain(client.names.position_list(&positions))?;
+        client.explain(client.consumer.assign(&positions))
     }
 
     /// Serves one rebalance, error or other event, and says whether there was one.
@@ -136,6 +150,11 @@ impl<'a> Member<'a> {
     /// Commits every position that has moved.
     pub(super) fn commit(&self) -> Result<()> {
         self.client.explain(self.context().commits.commit(&self.client.consumer))
+    }
+
+    /// The same as the consumer closes, with all that is finished beyond the positions.
+    pub(super) fn commit_last(&self) -> Result<()> {
+        self.client.explain(self.context().commit_last(&self.client.consumer))
     }
 
     /// The work of the committer thread.

@@ -5,7 +5,7 @@
 //! | Thread | Does | In |
 //! |---|---|---|
 //! | The engine's task | Takes fetched records and notes acks. It never blocks | `consumer`, `records`, `offsets` |
-//! | Reader, one per consumer | Owns the client: starts it, serves its errors and rebalances, commits before a partition is given up and at the end, and leaves the group | `reader`, `member`, `rebalance` |
+//! | Reader, one per consumer | Owns the client: starts it, serves its errors and rebalances, lets running attempts end and commits before a partition is given up, commits at the end, and leaves the group | `reader`, `member`, `rebalance` |
 //! | Committer, one per member or browser | Commits soon after each ack | `commit` |
 //! | Heartbeat, one per reply inbox | Writes a record every few seconds | `heartbeat` |
 //! | Watcher, one per connection | Starts a relay for each subscribed topic that has a delay topic | `relay::watcher` |
@@ -19,6 +19,8 @@
 //! - A commit never passes an unacked record, and commits reach the broker in order (`commit`).
 //! - A record is delivered under the assignment in which it was fetched, and an ack that comes after its partition was
 //!   given up changes nothing (`offsets`).
+//! - A member that is in touch with the broker gives a partition up only when none of its messages runs, or when its time
+//!   is up (`rebalance`).
 //! - The client is dropped on the thread that made it, since that blocks.
 //! - Locks are taken in this order: that of `records` or of `commit`, then that of `offsets`.
 
@@ -31,6 +33,7 @@ mod reader;
 mod rebalance;
 mod records;
 mod relay;
+mod stall;
 
 use std::sync::Arc;
 
@@ -46,7 +49,7 @@ pub(crate) async fn subscribe(
     spec: &GroupSpec,
 ) -> Result<Box<dyn Consumer>> {
     let mode = if spec.group().is_some() { Mode::Member } else { Mode::Broadcast };
-    // Only a user's own topics have delayed messages.
+    // Only a user's own topics and those of scheduled retries have delayed messages.
     let relays = (spec.topic().kind() == TopicKind::Plain).then_some(relays);
     Ok(Box::new(KafkaConsumer::open(connection, spec, mode, relays).await?))
 }

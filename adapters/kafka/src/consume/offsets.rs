@@ -2,7 +2,10 @@
 //!
 //! All of a consumer's threads use this, and none holds its lock while it waits for the broker.
 
-use anymq_core::{OffsetTracker, Token, adapter::Committer};
+use anymq_core::{
+    OffsetTracker, Token,
+    adapter::{Committer, Progress},
+};
 use parking_lot::{Mutex, MutexGuard};
 use rdkafka::{Message, message::BorrowedMessage};
 
@@ -22,6 +25,23 @@ impl Offsets {
         self.lock().tracker.ack(token);
         self.committer.request();
     }
+
+    /// The progress of every partition that has one.
+    pub(super) fn progress(&self) -> Vec<(i32, Progress)> {
+        let tracker = &self.lock().tracker;
+        tracker.assigned().filter_map(|partition| Some((*partition, tracker.progress(partition)?))).collect()
+    }
+
+    /// Stops tracking these partitions, and revokes their tokens. Gives their last progress.
+    pub(super) fn revoke(&self, partitions: &[i32]) -> Vec<(i32, Progress)> {
+        let tracker = &mut self.lock().tracker;
+        let mut last = Vec::new();
+        for partition in partitions {
+            last.extend(tracker.progress(partition).map(|progress| (*partition, progress)));
+            tracker.revoke(partition);
+        }
+        last
+    }
 }
 
 #[derive(Default)]
@@ -32,17 +52,16 @@ pub(super) struct OffsetState {
 }
 
 impl OffsetState {
-    /// The token for a record, unless its partition is not ours.
+    /// The token for a record, unless its partition is not ours or an earlier owner has finished it.
     pub(super) fn deliver(&mut self, record: &BorrowedMessage<'_>) -> Option<Token> {
         let partition = record.partition();
         let offset = record.offset() as u64;
-        if let Some(token) = self.tracker.deliver(&partition, offset) {
-            return Some(token);
-        }
         // An offset comes twice only when the log was truncated or made anew. It is then another message, so tracking
         // starts over.
-        self.tracker.revoke(&partition)?;
-        self.tracker.assign(partition);
+        if self.tracker.has_passed(&partition, offset) {
+            self.tracker.revoke(&partition);
+            self.tracker.assign(partition);
+        }
         self.tracker.deliver(&partition, offset)
     }
 }

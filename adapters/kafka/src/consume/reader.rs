@@ -11,7 +11,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anymq_core::{GroupSpec, Result, TopicKind};
+use anymq_core::{GroupSpec, Result, TopicKind, adapter::Progress};
 use rdkafka::Offset;
 use tokio::sync::oneshot;
 
@@ -21,9 +21,11 @@ use super::{
     offsets::Offsets,
     rebalance::{MERGED_QUEUE, Queues},
     records::{BrowseEnds, Records},
+    stall::Stalls,
 };
 use crate::{
     admin::{groups, topics},
+    config,
     connection::{Connection, TopicGroup},
     error,
     protocol::threads::{self, Stop},
@@ -35,8 +37,8 @@ const JOIN_WAIT: Duration = Duration::from_secs(5);
 /// The longest time without a poll. A member that does not poll is put out of its group.
 const POLL_INTERVAL: Duration = Duration::from_secs(3);
 
-/// How long a rebalance waits for handlers to finish, so that their messages do not come again.
-const REVOKE_GRACE: Duration = Duration::from_millis(500);
+/// How long a rebalance of an unordered group waits for running attempts, so that their messages do not come again.
+const UNORDERED_DRAIN_LIMIT: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Mode {
@@ -55,7 +57,7 @@ pub(super) struct Reader {
 }
 
 /// What the engine's task shares with a reader that has started.
-type Started = (Arc<Records>, Arc<Offsets>);
+type Started = (Arc<Records>, Arc<Offsets>, Arc<Stalls>);
 
 impl Reader {
     pub(super) fn run(
@@ -66,7 +68,7 @@ impl Reader {
     ) {
         let counted = self.connection.consumers.clone();
         // The connection's own reference is no consumer.
-        let member = match self.new_member(Arc::strong_count(&counted) - 1) {
+        let member = match self.new_member(Arc::strong_count(&counted) - 1, stop) {
             Ok(member) => member,
             Err(error) => {
                 _ = report_start.send(Err(error));
@@ -81,7 +83,11 @@ impl Reader {
         };
         match started {
             Ok(()) => {
-                _ = report_start.send(Ok((records.clone(), member.offsets().clone())));
+                _ = report_start.send(Ok((
+                    records.clone(),
+                    member.offsets().clone(),
+                    member.stalls().clone(),
+                )));
                 self.serve_until_stopped(&member, &records, stop);
                 _ = report_last_commit.send(self.commit_at_close(&member));
             }
@@ -96,13 +102,23 @@ impl Reader {
     }
 
     /// `consumers` is how many the connection has, with this one.
-    fn new_member(&self, consumers: usize) -> Result<Member<'_>> {
+    fn new_member(&self, consumers: usize, stop: &Stop) -> Result<Member<'_>> {
         let config = &self.connection.config;
         let intervals = config.idle_intervals(consumers);
+        let buffers = config::buffer_sizes(self.spec.buffer_bytes());
         let mut tuning = vec![
             ("heartbeat.interval.ms", intervals.heartbeat_ms.as_str()),
             ("fetch.wait.max.ms", intervals.fetch_wait_ms.as_str()),
+            ("queued.max.messages.kbytes", buffers.queue_kbytes.as_str()),
+            ("max.partition.fetch.bytes", buffers.partition_fetch_bytes.as_str()),
         ];
+        let mut drain_limit = UNORDERED_DRAIN_LIMIT;
+        let rebalance_timeout_ms = config.ordered_rebalance_timeout().as_millis().to_string();
+        if self.spec.ordered() {
+            tuning.push(("max.poll.interval.ms", &rebalance_timeout_ms));
+            // The broker's clock starts before the heartbeat by which a member learns of the rebalance.
+            drain_limit = config.ordered_rebalance_timeout().saturating_sub(config.session_timeout / 2);
+        }
         if self.mode == Mode::Browse {
             tuning.push(("enable.partition.eof", "true"));
         }
@@ -110,7 +126,8 @@ impl Reader {
             names: TopicGroup::of(config, &self.spec),
             tuning: &tuning,
             queues: Queues::Merged,
-            revoke_grace: REVOKE_GRACE,
+            drain_limit,
+            stop,
             joins_group: self.mode == Mode::Member,
         };
         Member::new(&self.connection, settings)
@@ -135,24 +152,25 @@ impl Reader {
         let partitions = topics::ensure(&self.connection, topic)?;
         let from = if topic.kind() == TopicKind::Inbox { Offset::Beginning } else { Offset::End };
         // Given "the end" in place of numbers, the client would look it up later, and miss what is published meanwhile.
-        let starts: Vec<_> = (0..).zip(groups::watermarks(&member.client, partitions, from)?).collect();
+        let starts = groups::watermarks(&member.client, partitions, from)?.into_iter().map(Progress::at);
         open_queue(member, records, None)?;
-        member.assign(&starts)
+        member.assign((0..).zip(starts).collect())
     }
 
     fn start_browsing(&self, member: &Member<'_>, records: &Arc<Records>) -> Result<()> {
-        let unread = groups::unread(&self.connection, &member.client, &self.spec)?;
+        let partitions = groups::partitions(&self.connection, &self.spec)?;
+        let unread = groups::unread(&member.client, &self.spec, partitions)?;
         groups::check_no_members(&member.client, &self.spec)?;
         let mut starts = Vec::new();
         let mut ends = HashMap::new();
-        for (partition, range) in (0..).zip(unread) {
-            if !range.is_empty() {
-                starts.push((partition, range.start));
-                ends.insert(partition, range.end);
+        for (partition, unread) in (0..).zip(unread) {
+            if unread.count() > 0 {
+                starts.push((partition, unread.start));
+                ends.insert(partition, unread.end);
             }
         }
         open_queue(member, records, Some(BrowseEnds(ends)))?;
-        member.assign(&starts)
+        member.assign(starts)
     }
 
     /// Returns when the engine closes the consumer. Acks are committed until then, also after a failure.
@@ -193,8 +211,8 @@ impl Reader {
 
     fn commit_at_close(&self, member: &Member<'_>) -> Result<()> {
         if self.mode != Mode::Broadcast {
-            member.commit()?;
-            if groups::holds_dead_letters(&self.spec) {
+            member.commit_last()?;
+            if groups::is_holding(&self.spec) {
                 topics::trim(&self.connection, &member.positions()?);
             }
         }

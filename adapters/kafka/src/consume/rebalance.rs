@@ -9,15 +9,28 @@ use std::{
     time::{Duration, Instant},
 };
 
+use anymq_core::adapter::Progress;
+use parking_lot::Mutex;
 use rdkafka::{
-    ClientContext, TopicPartitionList,
+    ClientContext, Offset, TopicPartitionList,
     config::RDKafkaLogLevel,
     consumer::{BaseConsumer, Consumer, ConsumerContext, Rebalance},
     error::{KafkaError, KafkaResult},
 };
 
-use super::{commit::Commits, offsets::Offsets};
-use crate::{connection::TopicGroup, protocol::ffi};
+use super::{commit::Commits, offsets::Offsets, stall::Stalls};
+use crate::{
+    config::Config,
+    connection::TopicGroup,
+    names,
+    protocol::{ffi, threads::Stop},
+};
+
+/// How often a rebalance looks whether the running attempts have ended.
+const DRAIN_POLL_INTERVAL: Duration = Duration::from_millis(5);
+
+/// How often it makes sure meanwhile that this client is still a member.
+const PROBE_INTERVAL: Duration = Duration::from_secs(1);
 
 /// The partition whose queue gets the records of all partitions, with [`Queues::Merged`].
 pub(super) const MERGED_QUEUE: i32 = 0;
@@ -36,23 +49,41 @@ pub(super) enum Queues {
 pub(super) struct MemberContext {
     pub(super) offsets: Arc<Offsets>,
     pub(super) commits: Commits,
+    pub(super) stalls: Arc<Stalls>,
     pub(super) queues: Queues,
-    topic: String,
-    revoke_grace: Duration,
+    names: TopicGroup,
+    drain_limit: Duration,
+    session_timeout: Duration,
+    request_timeout: Duration,
+    stop: Stop,
+    /// Why the acks were not stored, if the consumer was closed during a rebalance.
+    failure_at_close: Mutex<Option<KafkaError>>,
     has_joined: AtomicBool,
     /// The client's `poll` gives `None` both for an empty queue and after it ran a callback. This tells them apart.
     ran_callback: AtomicBool,
 }
 
 impl MemberContext {
-    pub(super) fn new(names: &TopicGroup, queues: Queues, revoke_grace: Duration) -> Self {
+    pub(super) fn new(
+        config: &Config,
+        names: &TopicGroup,
+        queues: Queues,
+        drain_limit: Duration,
+        stop: Stop,
+    ) -> Self {
+        let stalls = Arc::new(Stalls::new(config.session_timeout));
         let offsets = Arc::new(Offsets::default());
         Self {
-            commits: Commits::new(names.clone(), offsets.clone()),
+            commits: Commits::new(names.clone(), offsets.clone(), stalls.clone()),
             offsets,
+            stalls,
             queues,
-            topic: names.topic.clone(),
-            revoke_grace,
+            names: names.clone(),
+            drain_limit,
+            session_timeout: config.session_timeout,
+            request_timeout: config.timeout,
+            stop,
+            failure_at_close: Mutex::default(),
             has_joined: AtomicBool::new(false),
             ran_callback: AtomicBool::new(false),
         }
@@ -76,21 +107,96 @@ impl MemberContext {
     pub(super) fn assign(&self, client: &BaseConsumer<Self>, partition: i32) {
         self.offsets.lock().tracker.assign(partition);
         if self.queues == Queues::Merged && partition != MERGED_QUEUE {
-            ffi::forward_queue(client, &self.topic, partition, MERGED_QUEUE);
+            ffi::forward_queue(client, &self.names.topic, partition, MERGED_QUEUE);
         }
     }
 
-    /// Gives handlers a moment to finish, so that their messages do not come again, and then gives the partitions up.
-    fn revoke(&self, client: &BaseConsumer<Self>, partitions: &TopicPartitionList) {
-        let deadline = Instant::now() + self.revoke_grace;
-        while self.offsets.lock().tracker.unacked() > 0
-            && !client.assignment_lost()
-            && Instant::now() < deadline
-        {
-            thread::sleep(Duration::from_millis(5));
-        }
-        self.commits.commit_and_revoke(client, partitions);
+    /// Commits for the last time, as the consumer closes.
+    pub(super) fn commit_last(&self, client: &BaseConsumer<Self>) -> KafkaResult<()> {
+        self.commits.commit_last(client)?;
+        self.failure_at_close.lock().take().map_or(Ok(()), Err)
     }
+
+    /// Starts to track the partitions that the group has assigned, without what their last owners have finished.
+    fn take_over(&self, client: &BaseConsumer<Self>, partitions: &[i32]) {
+        for &partition in partitions {
+            self.assign(client, partition);
+        }
+        if partitions.is_empty() || self.stop.is_set() {
+            return;
+        }
+        match self.stored_progress(client, partitions) {
+            Ok(stored) => stored.into_iter().for_each(|(partition, at)| self.commits.resume(partition, at)),
+            Err(error) => {
+                let group = &self.names.group;
+                tracing::warn!(%error, group, "could not read which messages are finished; some may come again");
+            }
+        }
+    }
+
+    /// The progress of each partition whose commit lists finished offsets that still hold.
+    fn stored_progress(
+        &self,
+        client: &BaseConsumer<Self>,
+        partitions: &[i32],
+    ) -> KafkaResult<Vec<(i32, Progress)>> {
+        let question =
+            self.names.offset_list(partitions.iter().map(|&partition| (partition, Offset::Invalid)))?;
+        let mut stored = Vec::new();
+        for entry in client.committed_offsets(question, self.request_timeout)?.elements() {
+            if let Offset::Offset(committed) = entry.offset()
+                && let (_, Some(progress)) = names::split_metadata(entry.metadata())
+            {
+                let (_, end) =
+                    client.fetch_watermarks(entry.topic(), entry.partition(), self.request_timeout)?;
+                if progress.is_valid(committed as u64, end.max(0) as u64) {
+                    stored.push((entry.partition(), progress));
+                }
+            }
+        }
+        Ok(stored)
+    }
+
+    /// Lets the running attempts end, so that no message runs in two members, and then gives the partitions up.
+    fn hand_over(&self, client: &BaseConsumer<Self>, partitions: &[i32]) {
+        self.stalls.set_draining(true);
+        self.drain(client, partitions);
+        self.stalls.set_draining(false);
+        if let Err(error) = self.commits.revoke_and_commit(client, partitions) {
+            let group = &self.names.group;
+            tracing::warn!(%error, group, "could not commit before a rebalance; some messages will come again");
+            if self.stop.is_set() {
+                *self.failure_at_close.lock() = Some(error);
+            }
+        }
+    }
+
+    /// Recalls the partitions' messages, and waits until none runs or waiting is of no use.
+    ///
+    /// librdkafka goes on sending heartbeats during a callback, but does not say when they fail. Commits show that.
+    fn drain(&self, client: &BaseConsumer<Self>, partitions: &[i32]) {
+        for partition in partitions {
+            self.offsets.lock().tracker.recall(partition);
+        }
+        let start = Instant::now();
+        let mut next_probe = start + PROBE_INTERVAL;
+        while !partitions.iter().all(|partition| self.offsets.lock().tracker.is_idle(partition)) {
+            let is_lost =
+                client.assignment_lost() || self.commits.is_out_of_touch(start, self.session_timeout);
+            if is_lost || self.stop.is_set() || start.elapsed() >= self.drain_limit {
+                return;
+            }
+            if Instant::now() >= next_probe {
+                next_probe += PROBE_INTERVAL;
+                self.commits.probe();
+            }
+            thread::sleep(DRAIN_POLL_INTERVAL);
+        }
+    }
+}
+
+fn numbers(partitions: &TopicPartitionList) -> Vec<i32> {
+    partitions.elements().iter().map(|entry| entry.partition()).collect()
 }
 
 impl ClientContext for MemberContext {
@@ -114,12 +220,14 @@ impl ConsumerContext for MemberContext {
         self.offsets.lock().is_rebalancing = true;
         match rebalance {
             Rebalance::Assign(partitions) => {
-                for entry in partitions.elements() {
-                    self.assign(client, entry.partition());
-                }
+                self.take_over(client, &numbers(partitions));
                 self.has_joined.store(true, Ordering::Relaxed);
+                self.stalls.end_rebalance();
             }
-            Rebalance::Revoke(partitions) => self.revoke(client, partitions),
+            Rebalance::Revoke(partitions) => {
+                self.stalls.begin_rebalance();
+                self.hand_over(client, &numbers(partitions));
+            }
             Rebalance::Error(_) => {}
         }
     }

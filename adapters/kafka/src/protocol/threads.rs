@@ -13,7 +13,10 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anymq_core::{Error, ErrorKind, Result, adapter::Backoff};
+use anymq_core::{
+    Error, ErrorKind, Result,
+    adapter::{Backoff, process_limits},
+};
 use parking_lot::{Condvar, Mutex};
 use tokio::sync::oneshot;
 
@@ -23,13 +26,23 @@ const RETRY_PAUSE: Duration = Duration::from_millis(20);
 /// How long [`Worker::finish`] waits for its thread.
 const FINISH_TIMEOUT: Duration = Duration::from_secs(2);
 
+/// What a librdkafka client takes once it has reached one broker. Each of its broker threads has a pipe and a socket.
+const CLIENT_THREADS: usize = 5;
+const CLIENT_DESCRIPTORS: usize = 12;
+
+/// Fails if the process's limits leave no room for another client. Without descriptors, librdkafka would report a broker
+/// that does not answer. Without threads, it can abort the process.
+pub(crate) fn check_room_for_client() -> Result<()> {
+    process_limits::check_open_files(CLIENT_DESCRIPTORS)?;
+    process_limits::check_threads(CLIENT_THREADS)
+}
+
 pub(crate) fn builder() -> thread::Builder {
     thread::Builder::new().name("anymq-kafka".into())
 }
 
 pub(crate) fn cannot_start(error: std::io::Error) -> Error {
-    let text = format!("cannot start a thread for the Kafka client: {error}; raise the limit on threads");
-    Error::new(ErrorKind::Unavailable, text)
+    process_limits::out_of_threads(error)
 }
 
 /// The error for a thread that ended without an answer.

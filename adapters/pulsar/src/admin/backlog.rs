@@ -10,7 +10,6 @@ use tokio::time::timeout;
 use super::groups::attach_existing;
 use crate::{
     connection::Cluster,
-    error,
     protocol::consumer::{BacklogRange, PartitionConsumer, Subscription},
 };
 
@@ -35,7 +34,13 @@ struct Sample {
 pub(crate) async fn backlog(cluster: &Cluster, spec: &GroupSpec) -> Result<u64> {
     // Only a member may ask. This one has no permits, so it is given nothing.
     let (member, _) = attach_existing(cluster, spec, SubType::KeyShared).await?;
-    let counts = try_join_all(member.partitions().iter().map(|partition| count(cluster, partition))).await?;
+    let partitions = member.partitions().iter();
+    let counts = if spec.topic().is_retries() {
+        // Each has an entry to itself.
+        try_join_all(partitions.map(PartitionConsumer::backlog)).await?
+    } else {
+        try_join_all(partitions.map(|partition| count(cluster, partition))).await?
+    };
     member.close().await?;
     Ok(counts.into_iter().sum())
 }
@@ -56,7 +61,7 @@ async fn count(cluster: &Cluster, member: &PartitionConsumer) -> Result<u64> {
     let mut sample = Sample::default();
     while sample.entries < entries.min(MAX_SAMPLE_ENTRIES) && sample.bytes < MAX_SAMPLE_BYTES {
         let Ok(received) = timeout(READ_TIMEOUT, deliveries.recv()).await else { break };
-        let delivery = received.ok_or_else(error::closed)??;
+        let delivery = received?;
         reader.permit(delivery.message_count());
         let position = delivery.position().signed();
         if position > acked.signed() {

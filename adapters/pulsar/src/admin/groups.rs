@@ -57,7 +57,13 @@ pub(crate) async fn prepare_group(cluster: &Cluster, spec: &GroupSpec) -> Result
             }
             let name = names.subscription(spec.topic(), group);
             let from_earliest = spec.start() == Start::Earliest;
-            Subscription { from_earliest, ..Subscription::durable(name, SubType::KeyShared) }
+            // Only a group gets again what was dropped.
+            let max_buffered_bytes = spec.buffer_bytes();
+            Subscription {
+                from_earliest,
+                max_buffered_bytes,
+                ..Subscription::durable(name, SubType::KeyShared)
+            }
         }
         None if spec.topic().kind() == TopicKind::Inbox => {
             Subscription { from_earliest: true, ..Subscription::private(SubType::Exclusive) }

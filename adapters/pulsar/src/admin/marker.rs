@@ -12,7 +12,6 @@ use tokio::time::timeout;
 
 use crate::{
     connection::{Cluster, TopicConsumer, TopicProducer},
-    error,
     names::{MARKER_SUBSCRIPTION, marker_payload},
     protocol::{
         connection::Deliveries,
@@ -52,7 +51,7 @@ async fn read(consumer: &TopicConsumer, mut deliveries: Deliveries) -> Result<Op
             return Ok(None);
         }
         if let Ok(received) = timeout(RECOUNT_INTERVAL, deliveries.recv()).await {
-            let delivery = received.ok_or_else(error::closed)??;
+            let delivery = received?;
             return Ok(entry::unpack(&delivery.id, delivery.payload).into_iter().next());
         }
     }

@@ -2,19 +2,17 @@
 
 use std::{collections::HashMap, sync::Arc};
 
-use anymq_core::{Error, Lease, Result};
+use anymq_core::{Error, Lease, Result, adapter::IoThread};
 use futures::future::select_ok;
 use parking_lot::Mutex;
-use tokio::{
-    sync::{OnceCell, mpsc},
-    time::timeout,
-};
+use tokio::{runtime::Handle, sync::OnceCell, time::timeout};
+use tokio_util::task::AbortOnDropHandle;
 
 use crate::{
     config::Config,
     error,
     protocol::{
-        connection::{Connection, Deliveries, Delivery, Listener},
+        connection::{Connection, Deliveries, DeliverySender, Listener, delivery_channel},
         consumer::{PartitionConsumer, Subscription},
         lookup::{self, Lookup, Target},
         producer::PartitionProducer,
@@ -35,14 +33,24 @@ enum Purpose {
 type Pool = HashMap<(Purpose, Target), Arc<OnceCell<Arc<Connection>>>>;
 
 pub(crate) struct Cluster {
-    pub(crate) config: Config,
+    pub(crate) config: Arc<Config>,
+    /// The runtime of every socket and every background task.
+    pub(crate) io: Handle,
     /// `None` once closed.
-    pool: Mutex<Option<Pool>>,
+    open: Mutex<Option<Open>>,
+}
+
+struct Open {
+    pool: Pool,
+    _io_thread: IoThread,
 }
 
 impl Cluster {
-    pub(crate) fn new(config: Config) -> Self {
-        Self { config, pool: Mutex::new(Some(Pool::new())) }
+    pub(crate) fn new(config: Config) -> Result<Self> {
+        let io_thread = IoThread::start("anymq-pulsar")?;
+        let io = io_thread.handle().clone();
+        let open = Open { pool: Pool::new(), _io_thread: io_thread };
+        Ok(Self { config: Arc::new(config), io, open: Mutex::new(Some(open)) })
     }
 
     /// The connection for questions that any broker can answer.
@@ -60,6 +68,11 @@ impl Cluster {
         self.partitions(topic).await.is_ok_and(|partitions| partitions.len() > known)
     }
 
+    /// Whether a topic exists. A broker that cannot tell that cheaply is taken to have it.
+    pub(crate) async fn may_exist(&self, topic: &str) -> Result<bool> {
+        Ok(lookup::exists(&*self.service().await?, topic).await?.unwrap_or(true))
+    }
+
     /// The full names of a namespace's topics and partitions.
     pub(crate) async fn topics(&self, namespace: String) -> Result<Vec<String>> {
         lookup::topics(&*self.service().await?, namespace).await
@@ -75,7 +88,7 @@ impl Cluster {
         partition: &str,
         subscription: &Subscription,
     ) -> Result<(PartitionConsumer, Deliveries)> {
-        let (sender, deliveries) = mpsc::unbounded_channel();
+        let (sender, deliveries) = delivery_channel(None);
         Ok((self.attach_to_channel(partition, 0, subscription, sender).await?, deliveries))
     }
 
@@ -85,7 +98,7 @@ impl Cluster {
         partition: &str,
         index: usize,
         subscription: &Subscription,
-        deliveries: mpsc::UnboundedSender<Result<Delivery>>,
+        deliveries: DeliverySender,
     ) -> Result<PartitionConsumer> {
         let explain = |error: Error| {
             error.context(format_args!("cannot subscribe to {partition} as {:?}", subscription.name))
@@ -99,8 +112,8 @@ impl Cluster {
     }
 
     pub(crate) fn close(&self) {
-        let pool = self.pool.lock().take().unwrap_or_default();
-        for connection in pool.values().filter_map(|cell| cell.get()) {
+        let Some(open) = self.open.lock().take() else { return };
+        for connection in open.pool.values().filter_map(|cell| cell.get()) {
             connection.close();
         }
     }
@@ -124,18 +137,21 @@ impl Cluster {
     /// The pooled connection, or a new one if there is none or it has failed.
     async fn connection(&self, purpose: Purpose, target: Target) -> Result<Arc<Connection>> {
         let cell = {
-            let mut pool = self.pool.lock();
-            let pool = pool.as_mut().ok_or_else(error::closed)?;
+            let mut open = self.open.lock();
+            let pool = &mut open.as_mut().ok_or_else(error::closed)?.pool;
             pool.retain(|_, cell| cell.get().is_none_or(|connection| connection.is_open()));
             pool.entry((purpose, target.clone())).or_default().clone()
         };
         let service = || self.config.address.endpoints().iter().map(ToString::to_string).collect();
-        let (addresses, proxy_to): (Vec<String>, _) = match &target {
+        let (addresses, proxy_to): (Vec<String>, Option<String>) = match &target {
             Target::Service => (service(), None),
-            Target::Proxied(broker) => (service(), Some(broker.as_str())),
+            Target::Proxied(broker) => (service(), Some(broker.clone())),
             Target::Broker(broker) => (vec![broker.clone()], None),
         };
-        let connect = cell.get_or_try_init(|| self.connect_to_any(&addresses, proxy_to));
+        let connect = cell.get_or_try_init(|| async {
+            let connecting = self.io.spawn(connect_to_any(self.config.clone(), addresses.clone(), proxy_to));
+            AbortOnDropHandle::new(connecting).await.map_err(|_| error::closed())?
+        });
         let limit = self.config.settings.connect_timeout();
         match timeout(limit, connect).await {
             Ok(connection) => connection.cloned(),
@@ -144,12 +160,16 @@ impl Cluster {
             }
         }
     }
+}
 
-    /// Tries all addresses at once, and keeps the first that accepts the login.
-    async fn connect_to_any(&self, addresses: &[String], proxy_to: Option<&str>) -> Result<Arc<Connection>> {
-        let attempts =
-            addresses.iter().map(|address| Box::pin(Socket::connect(&self.config, address, proxy_to)));
-        let (socket, _) = select_ok(attempts).await?;
-        Ok(Arc::new(Connection::start(socket)))
-    }
+/// Tries all addresses at once, and keeps the first that accepts the login.
+async fn connect_to_any(
+    config: Arc<Config>,
+    addresses: Vec<String>,
+    proxy_to: Option<String>,
+) -> Result<Arc<Connection>> {
+    let attempts =
+        addresses.iter().map(|address| Box::pin(Socket::connect(&config, address, proxy_to.as_deref())));
+    let (socket, _) = select_ok(attempts).await?;
+    Ok(Arc::new(Connection::start(socket)))
 }

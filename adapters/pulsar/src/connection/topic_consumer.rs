@@ -4,13 +4,13 @@ use std::time::Duration;
 
 use anymq_core::{Result, adapter::Backoff};
 use futures::future::{join_all, try_join_all};
-use tokio::{sync::mpsc, time::Instant};
+use tokio::time::Instant;
 
 use super::cluster::Cluster;
 use crate::{
     error::{self, Refusal},
     protocol::{
-        connection::Deliveries,
+        connection::{Deliveries, delivery_channel},
         consumer::{PartitionConsumer, Subscription},
     },
 };
@@ -53,7 +53,7 @@ impl TopicConsumer {
         subscription: &Subscription,
     ) -> Result<(Self, Deliveries)> {
         let names = cluster.partitions(topic).await?;
-        let (sender, deliveries) = mpsc::unbounded_channel();
+        let (sender, deliveries) = delivery_channel(subscription.max_buffered_bytes);
         let mut attaching = Vec::new();
         for (index, name) in names.iter().enumerate() {
             attaching.push(cluster.attach_to_channel(name, index, subscription, sender.clone()));

@@ -3,20 +3,24 @@
 //! It has no task of its own. The connections' tasks put entries into a channel, and `receive` unpacks them.
 //!
 //! - The broker sends only what it has permits for, and permits are renewed as messages are handed out. That bounds
-//!   the channel and the buffer.
-//! - `receive` holds the buffer's lock while it waits. `ack` takes only the lock of `unacked`, which is never held across
-//!   an `await`, so an ack never waits for a message.
+//!   the channel in messages. A group's channel drops what goes beyond its bytes, and `receive` then gives `Overloaded`
+//!   after the messages that were kept.
+//! - `receive` holds the buffer's lock while it waits. `ack` and `set_window` take only locks that are never held across
+//!   an `await`, so they never wait for a message.
 //! - Once a partition's consumer is lost, `receive` fails after the entries that came before, and the engine subscribes
 //!   again.
 
-use std::{collections::VecDeque, mem, sync::Arc, time::Duration};
+use std::{collections::VecDeque, sync::Arc, time::Duration};
 
-use anymq_core::{Consumer, Error, Inbound, Result, Token, async_trait};
+use anymq_core::{
+    Consumer, Error, ErrorKind, GroupSpec, Inbound, Result, Token, adapter::WindowFallback, async_trait,
+};
 use parking_lot::Mutex;
 use tokio::time::{Instant, timeout_at};
 
 use super::{
     browse_end::BrowseEnd,
+    permits::Permits,
     unacked::{Unacked, is_unacked},
 };
 use crate::{
@@ -28,8 +32,8 @@ use crate::{
     },
 };
 
-/// More permits than this make nothing faster.
-const MAX_PERMITS: usize = 1000;
+/// One `receive` takes no further message once it has this many bytes.
+const MAX_BATCH_BYTES: usize = 4 << 20;
 
 /// How often a subscriber checks a partitioned topic for new partitions.
 const GROWTH_CHECK_INTERVAL: Duration = Duration::from_secs(5);
@@ -65,7 +69,8 @@ impl Mode {
 pub(crate) struct PulsarConsumer {
     cluster: Arc<Cluster>,
     attached: TopicConsumer,
-    permits_per_partition: u32,
+    permits: Mutex<Permits>,
+    fallback: WindowFallback,
     unacked: Mutex<Unacked>,
     buffer: tokio::sync::Mutex<ReceiveBuffer>,
 }
@@ -73,13 +78,18 @@ pub(crate) struct PulsarConsumer {
 /// The state that only `receive` uses.
 struct ReceiveBuffer {
     deliveries: Deliveries,
-    /// Unpacked messages, each with the index of its partition.
-    ready: VecDeque<(usize, Inbound)>,
-    /// Per partition, the permits that are used up and not yet renewed.
-    used_permits: Vec<u32>,
+    ready: VecDeque<Ready>,
+    ready_bytes: usize,
     mode: Mode,
     next_check: Option<Instant>,
     failure: Option<Error>,
+}
+
+/// An unpacked message.
+struct Ready {
+    inbound: Inbound,
+    partition: usize,
+    bytes: usize,
 }
 
 impl PulsarConsumer {
@@ -88,21 +98,34 @@ impl PulsarConsumer {
         cluster: Arc<Cluster>,
         attached: TopicConsumer,
         deliveries: Deliveries,
-        prefetch: usize,
+        spec: &GroupSpec,
         mode: Mode,
     ) -> Self {
-        let partitions = attached.partitions().len();
+        let permits = Permits::new(spec, attached.partitions().len()).into();
         let buffer = ReceiveBuffer {
             deliveries,
             ready: VecDeque::new(),
-            used_permits: vec![0; partitions],
+            ready_bytes: 0,
             next_check: mode.next_check(&attached),
             mode,
             failure: None,
         };
-        let permits_per_partition = prefetch.min(MAX_PERMITS).div_ceil(partitions) as u32;
-        attached.permit_each(permits_per_partition);
-        Self { cluster, attached, permits_per_partition, unacked: Mutex::default(), buffer: buffer.into() }
+        let consumer = Self {
+            cluster,
+            attached,
+            permits,
+            fallback: WindowFallback::new(spec),
+            unacked: Mutex::default(),
+            buffer: buffer.into(),
+        };
+        consumer.renew(&mut consumer.permits.lock());
+        consumer
+    }
+
+    fn renew(&self, permits: &mut Permits) {
+        for (partition, count) in permits.renew() {
+            self.attached.partitions()[partition].permit(count);
+        }
     }
 
     fn accept(&self, buffer: &mut ReceiveBuffer, received: Result<Delivery>) {
@@ -123,31 +146,38 @@ impl PulsarConsumer {
         let Delivery { partition, id, ack_set, payload } = delivery;
         let messages = entry::unpack(&id, payload);
         let count = messages.len();
-        if count == 1 {
+        if count == 1 && permits > 1 {
             // A batch that stayed packed is handed out as one message, but has used a permit for each that it holds.
-            buffer.used_permits[partition] = buffer.used_permits[partition].saturating_add(permits - 1);
+            self.permits.lock().spend(partition, permits - 1);
         }
         let first_position = self.unacked.lock().add(partition, &id, count, &ack_set);
         let lease = self.attached.partitions()[partition].lease();
         for (index, message) in messages.into_iter().enumerate() {
             if is_unacked(&ack_set, count, index) {
                 let token = lease.token(first_position + index as u64);
-                buffer.ready.push_back((partition, Inbound::new(message, token)));
+                let bytes = message.body().len() + message.header_bytes();
+                buffer.ready_bytes += bytes;
+                buffer.ready.push_back(Ready { inbound: Inbound::new(message, token), partition, bytes });
             }
         }
     }
 
-    /// Takes up to `max` ready messages, and renews a partition's permits whenever half of them are used.
+    /// Takes up to `max` ready messages, and renews the permits.
     fn hand_out(&self, buffer: &mut ReceiveBuffer, max: usize) -> Vec<Inbound> {
-        let count = max.min(buffer.ready.len());
-        let mut messages = Vec::with_capacity(count);
-        for (partition, inbound) in buffer.ready.drain(..count) {
-            let used = &mut buffer.used_permits[partition];
-            *used = used.saturating_add(1);
-            if *used >= self.permits_per_partition.div_ceil(2) {
-                self.attached.partitions()[partition].permit(mem::take(used));
-            }
+        let mut permits = self.permits.lock();
+        let mut messages = Vec::with_capacity(max.min(buffer.ready.len()));
+        let mut batch_bytes = 0;
+        while messages.len() < max
+            && batch_bytes < MAX_BATCH_BYTES
+            && let Some(Ready { inbound, partition, bytes }) = buffer.ready.pop_front()
+        {
+            permits.note_message(partition, bytes);
+            batch_bytes += bytes;
             messages.push(inbound);
+        }
+        buffer.ready_bytes -= batch_bytes;
+        if !buffer.deliveries.is_dropping() {
+            self.renew(&mut permits);
         }
         messages
     }
@@ -189,6 +219,7 @@ impl PulsarConsumer {
 #[async_trait]
 impl Consumer for PulsarConsumer {
     async fn receive(&self, max: usize) -> Result<Vec<Inbound>> {
+        self.fallback.apply(self);
         let buffer = &mut *self.buffer.lock().await;
         loop {
             if buffer.next_check.is_some_and(|at| at <= Instant::now()) {
@@ -196,11 +227,14 @@ impl Consumer for PulsarConsumer {
                 Box::pin(self.check_broker(buffer)).await?;
             }
             while buffer.ready.len() < max
-                && let Ok(received) = buffer.deliveries.try_recv()
+                && buffer.ready_bytes < MAX_BATCH_BYTES
+                && let Some(received) = buffer.deliveries.try_recv()
             {
                 self.accept(buffer, received);
             }
-            if let Some(failure) = &buffer.failure {
+            if let Some(failure) = &buffer.failure
+                && (failure.kind() != ErrorKind::Overloaded || buffer.ready.is_empty())
+            {
                 return Err(failure.clone());
             }
             if buffer.mode.has_ended() || !buffer.ready.is_empty() {
@@ -213,7 +247,7 @@ impl Consumer for PulsarConsumer {
                 },
                 None => buffer.deliveries.recv().await,
             };
-            self.accept(buffer, received.ok_or_else(error::closed)?);
+            self.accept(buffer, received);
         }
     }
 
@@ -222,6 +256,14 @@ impl Consumer for PulsarConsumer {
         let mut unacked = self.unacked.lock();
         if let Some((partition, id)) = unacked.ack(token.position()) {
             self.attached.partitions()[partition].ack(id);
+        }
+    }
+
+    fn set_window(&self, messages: usize) {
+        self.fallback.note_window();
+        let mut permits = self.permits.lock();
+        if permits.set_window(messages) {
+            self.renew(&mut permits);
         }
     }
 

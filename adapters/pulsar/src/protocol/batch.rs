@@ -38,8 +38,8 @@ pub(crate) fn plan(topic: &Topic, messages: &[QueueMessage], load: usize) -> Vec
     let is_inbox = topic.is_anymq_inbox();
     let max_messages = if is_inbox {
         MAX_INBOX_MESSAGES
-    } else if topic.kind() == TopicKind::DeadLetters || load < MIN_BURST {
-        // A dead letter is counted, redriven and purged on its own.
+    } else if topic.kind() == TopicKind::DeadLetters || topic.is_retries() || load < MIN_BURST {
+        // A dead letter is counted, redriven and purged on its own, and retries are counted by their entries.
         1
     } else {
         (load / 8).min(MAX_MESSAGES)
@@ -127,6 +127,7 @@ mod tests {
         assert_eq!([127, 128, 1000].map(|count| sizes(&topic(), count, 1)), [1, 16, 32]);
         assert_eq!(sizes(&topic(), 200, 100 << 10), 2);
         assert_eq!(sizes(&topic().dead_letters(&Group::holding()), 1000, 1), 1);
+        assert_eq!(sizes(&topic().retries(&Group::holding()), 1000, 1), 1);
         assert_eq!(sizes(&Topic::inbox(None, "i").unwrap(), 5, 1), 5);
     }
 

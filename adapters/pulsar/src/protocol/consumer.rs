@@ -31,6 +31,8 @@ pub(crate) struct Subscription {
     /// A non-durable subscription starts at this entry, or just after it.
     pub(crate) start: Option<Position>,
     pub(crate) creates_topic: bool,
+    /// Entries that would take the buffer of a topic's consumers beyond this are dropped, unacked.
+    pub(crate) max_buffered_bytes: Option<usize>,
 }
 
 impl Subscription {
@@ -42,6 +44,7 @@ impl Subscription {
             from_earliest: false,
             start: None,
             creates_topic: true,
+            max_buffered_bytes: None,
         }
     }
 

@@ -15,7 +15,7 @@ use super::lossy_utf8;
 const CHECKSUM_MAGIC: [u8; 2] = [0x0e, 0x01];
 
 /// Appends a frame: its length, the command, and the entry if there is one.
-pub(super) fn encode(command: &BaseCommand, payload: Option<&Payload>, out: &mut BytesMut) {
+pub(super) fn encode(command: &impl prost::Message, payload: Option<&Payload>, out: &mut BytesMut) {
     let start = out.len();
     out.put_u32(0);
     put_sized(command, out);
@@ -47,6 +47,11 @@ pub(super) fn take_sized<'a>(rest: &mut &'a [u8]) -> Option<&'a [u8]> {
 fn set_prefix(bytes: &mut [u8], compute: impl FnOnce(&[u8]) -> u32) {
     let (mut prefix, rest) = bytes.split_at_mut(size_of::<u32>());
     prefix.put_u32(compute(rest));
+}
+
+/// The bytes of the first frame's command, if that frame is whole. They are empty if it is damaged.
+pub(super) fn peek_command(mut unread: &[u8]) -> Option<&[u8]> {
+    take_sized(&mut unread).map(|mut frame| take_sized(&mut frame).unwrap_or_default())
 }
 
 /// Takes the first frame, if it is whole.

@@ -6,7 +6,7 @@ use pulsar::proto::{
     command_lookup_topic_response::LookupType,
 };
 
-use super::{command::command, connection::Connection};
+use super::{command::command, connection::Connection, newer_fields};
 use crate::{config::Config, error, names};
 
 /// Where a connection leads.
@@ -77,6 +77,22 @@ pub(crate) async fn partitions(connection: &Connection, topic: &str) -> Result<V
     match answer.partitions() {
         0 => Ok(vec![topic.into()]),
         count => Ok((0..count).map(|index| names::partition(topic, index)).collect()),
+    }
+}
+
+/// Whether a topic exists, if the broker can tell that in one request. It neither loads nor creates the topic.
+pub(crate) async fn exists(connection: &Connection, topic: &str) -> Result<Option<bool>> {
+    if !connection.tells_existence() {
+        return Ok(None);
+    }
+    let build = |request_id| newer_fields::partitions_of_existing(topic.into(), request_id);
+    let answer = connection.request(build, |answer| answer.partition_metadata_response).await?;
+    if answer.error.is_none() {
+        return Ok(Some(true));
+    }
+    match error::refused(answer.error(), answer.message()) {
+        missing if missing.kind() == ErrorKind::NotFound => Ok(Some(false)),
+        other => Err(other.context(topic)),
     }
 }
 

@@ -11,5 +11,6 @@ pub(crate) mod entry;
 mod frame;
 pub(crate) mod lookup;
 mod lossy_utf8;
+mod newer_fields;
 pub(crate) mod producer;
 pub(crate) mod socket;

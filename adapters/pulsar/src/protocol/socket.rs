@@ -4,10 +4,7 @@ use std::io;
 
 use anymq_core::Result;
 use bytes::BytesMut;
-use pulsar::{
-    message::Message,
-    proto::{BaseCommand, CommandConnect},
-};
+use pulsar::{message::Message, proto::CommandConnect};
 use rustls::pki_types::ServerName;
 use tokio::{
     io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt},
@@ -15,7 +12,7 @@ use tokio::{
 };
 use tokio_rustls::TlsConnector;
 
-use super::{command::command, frame};
+use super::{command::command, frame, newer_fields};
 use crate::{config::Config, error};
 
 /// The oldest version that has every command used here.
@@ -39,6 +36,7 @@ pub(crate) struct Socket {
     pub(super) unread: BytesMut,
     pub(super) address: String,
     pub(super) max_message_bytes: usize,
+    pub(super) tells_existence: bool,
 }
 
 impl Socket {
@@ -47,11 +45,13 @@ impl Socket {
         let failed = |why| error::handshake(address, &why);
         let mut stream = open_stream(config, address).await.map_err(failed)?;
         let mut unread = BytesMut::new();
-        let answer = log_in(config, proxy_to, &mut stream, &mut unread).await.map_err(failed)?;
+        log_in(config, proxy_to, &mut stream, &mut unread).await.map_err(failed)?;
+        let tells_existence = frame::peek_command(&unread).is_some_and(newer_fields::tells_existence);
+        let answer = read_frame(&mut stream, &mut unread).await.map_err(failed)?.command;
         if let Some(connected) = answer.connected {
             let announced = connected.max_message_size.and_then(|size| size.try_into().ok());
             let max_message_bytes = announced.unwrap_or(DEFAULT_MAX_MESSAGE_BYTES);
-            Ok(Self { stream, unread, address: address.into(), max_message_bytes })
+            Ok(Self { stream, unread, address: address.into(), max_message_bytes, tells_existence })
         } else if let Some(refusal) = answer.error {
             Err(error::refused(refusal.error(), &refusal.message).context(address))
         } else {
@@ -69,13 +69,13 @@ async fn open_stream(config: &Config, address: &str) -> io::Result<Box<dyn Strea
     Ok(Box::new(TlsConnector::from(tls.clone()).connect(name, stream).await?))
 }
 
-/// Sends the login, and gives the broker's answer.
+/// Sends the login, and waits until `unread` has the broker's answer.
 async fn log_in(
     config: &Config,
     proxy_to: Option<&str>,
     stream: &mut Box<dyn Stream>,
     unread: &mut BytesMut,
-) -> io::Result<BaseCommand> {
+) -> io::Result<()> {
     let connect = CommandConnect {
         client_version: concat!("anymq-v", env!("CARGO_PKG_VERSION")).into(),
         protocol_version: Some(PROTOCOL_VERSION),
@@ -88,7 +88,10 @@ async fn log_in(
     frame::encode(&command!(Connect, connect: connect), None, &mut out);
     stream.write_all(&out).await?;
     stream.flush().await?;
-    Ok(read_frame(stream, unread).await?.command)
+    while frame::peek_command(unread).is_none() {
+        read_more(stream, unread).await?;
+    }
+    Ok(())
 }
 
 /// Gives the next frame. It loses nothing when dropped.
@@ -100,9 +103,14 @@ pub(super) async fn read_frame(
         if let Some(frame) = frame::decode(unread)? {
             return Ok(frame);
         }
-        unread.reserve(READ_BYTES);
-        if stream.read_buf(unread).await? == 0 {
-            return Err(io::Error::other("the other side hung up"));
-        }
+        read_more(stream, unread).await?;
     }
+}
+
+async fn read_more(stream: &mut (impl AsyncRead + Unpin), unread: &mut BytesMut) -> io::Result<()> {
+    unread.reserve(READ_BYTES);
+    if stream.read_buf(unread).await? == 0 {
+        return Err(io::Error::other("the other side hung up"));
+    }
+    Ok(())
 }

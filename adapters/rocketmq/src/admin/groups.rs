@@ -3,12 +3,10 @@
 //! A broker creates a group whenever a request names it, even one that only asks about it. So a group counts as
 //! declared only once its settings list the topic, and the topic is written there after the offsets.
 
-use std::ops::Range;
+use anymq_core::{GroupSpec, Result, Start, adapter::Progress};
+use futures::future::{join_all, try_join_all};
 
-use anymq_core::{GroupSpec, Result, Start};
-use futures::future::try_join_all;
-
-use super::topics;
+use super::{progress::ProgressRecord, topics};
 use crate::{
     connection::{Connection, TopicRoute},
     protocol::{Broker, GroupClient, GroupSettings, Queue},
@@ -21,11 +19,21 @@ pub(crate) async fn declare(connection: &Connection, spec: &GroupSpec) -> Result
     Ok(route)
 }
 
-/// The offsets in each queue that an existing group has not passed.
-pub(crate) async fn unread_ranges(
-    connection: &Connection,
-    spec: &GroupSpec,
-) -> Result<Vec<(Queue, Range<u64>)>> {
+/// What a group has still to read in one queue.
+pub(crate) struct Unread {
+    pub(crate) queue: Queue,
+    pub(crate) start: Progress,
+    pub(crate) end: u64,
+}
+
+impl Unread {
+    pub(crate) fn count(&self) -> u64 {
+        self.end.saturating_sub(self.start.position() + self.start.finished_count())
+    }
+}
+
+/// What a group that exists has still to read, for each queue.
+pub(crate) async fn unread(connection: &Connection, spec: &GroupSpec) -> Result<Vec<Unread>> {
     let route = connection.find_route(&connection.config.topic_name(spec.topic())).await?;
     let route = route.ok_or_else(|| spec.not_found())?;
     let group = Group::new(connection, spec, &route);
@@ -36,17 +44,18 @@ pub(crate) async fn unread_ranges(
     let ends = route.end_offsets(&connection.sockets).await?;
     let firsts =
         try_join_all(route.readable.iter().map(|queue| queue.first_offset(&connection.sockets))).await?;
-    let mut ranges = Vec::new();
-    for (index, queue) in route.readable.into_iter().enumerate() {
-        let first = firsts[index];
-        let end = ends[index];
+    let unread = route.readable.iter().enumerate().map(async |(index, queue)| {
+        let (first, end) = (firsts[index], ends[index]);
         let start = match committed[index] {
-            Some(offset) if (first..=end).contains(&offset) => offset,
-            _ => first.min(end),
+            Some(offset) if (first..end).contains(&offset) => {
+                ProgressRecord { sockets: &connection.sockets, group: &group.name, queue }.read(offset).await
+            }
+            Some(offset) if offset == end => Progress::at(end),
+            _ => Progress::at(first.min(end)),
         };
-        ranges.push((queue, start..end));
-    }
-    Ok(ranges)
+        Unread { queue: queue.clone(), start, end }
+    });
+    Ok(join_all(unread).await)
 }
 
 /// Deletes a group with its offsets, and the retry topic that the broker makes for it.

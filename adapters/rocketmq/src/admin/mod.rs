@@ -1,7 +1,8 @@
-//! Declaring and removing topics and groups, counting backlogs, and finding stale inboxes.
+//! Declaring and removing topics and groups, storing a group's progress, counting backlogs, and finding stale inboxes.
 
 pub(crate) mod groups;
 mod inboxes;
+pub(crate) mod progress;
 pub(crate) mod topics;
 
 use anymq_core::{GroupSpec, Resource, Result};
@@ -28,6 +29,5 @@ pub(crate) async fn remove(connection: &Connection, what: &Resource) -> Result<(
 }
 
 pub(crate) async fn backlog(connection: &Connection, spec: &GroupSpec) -> Result<u64> {
-    let ranges = groups::unread_ranges(connection, spec).await?;
-    Ok(ranges.iter().map(|(_, offsets)| offsets.end - offsets.start).sum())
+    Ok(groups::unread(connection, spec).await?.iter().map(groups::Unread::count).sum())
 }

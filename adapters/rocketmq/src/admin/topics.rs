@@ -7,7 +7,8 @@ use crate::{
     protocol::QueueCounts,
 };
 
-/// Finds a topic, or creates it if that is allowed. A user's topic goes on every master, and a derived one on the first.
+/// Finds a topic, or creates it if that is allowed. A user's topic and its retries go on every master, and any other on
+/// the first.
 pub(crate) async fn find_or_create(connection: &Connection, topic: &Topic) -> Result<TopicRoute> {
     let name = connection.config.topic_name(topic);
     if let Some(route) = connection.find_route(&name).await? {
@@ -29,6 +30,12 @@ pub(crate) async fn find_or_create(connection: &Connection, topic: &Topic) -> Re
         route.add_broker(broker, counts);
     }
     Ok(route)
+}
+
+/// Whether the name servers know a topic. A broker tells them as it creates one, and would log each question about one that
+/// it lacks.
+pub(crate) async fn is_registered(connection: &Connection, topic: &Topic) -> Result<bool> {
+    Ok(connection.name_servers.masters_of_topic(&connection.config.topic_name(topic)).await?.is_some())
 }
 
 /// Deletes the topic with this physical name, and all offsets in it.

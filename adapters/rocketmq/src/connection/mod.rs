@@ -33,14 +33,14 @@ pub(crate) struct Connection {
     pub(crate) name_servers: NameServers,
     pub(crate) resume: ResumeState,
     pub(crate) commit_throttle: CommitThrottle,
-    runtime: Runtime,
+    pub(crate) runtime: Runtime,
 }
 
 impl Connection {
     /// Reaches every broker once, and checks that each takes the largest message.
     pub(crate) async fn open(config: Config) -> Result<Self> {
         let config = Arc::new(config);
-        let runtime = Runtime::start(config.clone())?;
+        let runtime = Runtime::start(config.clone()).await?;
         let sockets = Arc::new(SocketPool::new(&runtime));
         let connection = Self {
             name_servers: NameServers::new(&config, sockets.clone()),

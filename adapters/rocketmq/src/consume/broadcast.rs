@@ -2,7 +2,10 @@
 
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
-use anymq_core::{GroupSpec, Result, Start, TopicKind, adapter::heartbeat};
+use anymq_core::{
+    GroupSpec, Result, Start, TopicKind,
+    adapter::{Progress, heartbeat},
+};
 use tokio::time::sleep;
 
 use super::{
@@ -34,7 +37,7 @@ pub(super) async fn subscribe(connection: &Arc<Connection>, spec: &GroupSpec) ->
     };
     let mut tasks = FetchTasks::default();
     for (queue, start) in route.readable.iter().zip(starts) {
-        tasks.start(&fetcher, queue.clone(), start);
+        tasks.start(&fetcher, queue.clone(), &Progress::at(start));
     }
 
     let connection = connection.clone();

@@ -9,23 +9,24 @@ use super::{
     fetcher::Fetcher,
 };
 use crate::{
-    admin::groups,
+    admin::groups::{self, Unread},
     connection::Connection,
     protocol::{ALL_TAGS, Frame, GroupClient, Queue},
 };
 
 pub(super) async fn open(connection: &Arc<Connection>, spec: &GroupSpec) -> Result<RocketMqConsumer> {
-    let ranges = groups::unread_ranges(connection, spec).await?;
+    let unread = groups::unread(connection, spec).await?;
     let (fetcher, receiver) = Fetcher::new(connection, spec);
-    if let Some((queue, _)) = ranges.first() {
+    if let Some(Unread { queue, .. }) = unread.first() {
         let members = GroupClient::new(&connection.sockets, &queue.broker, &fetcher.group).members().await?;
         if !members.is_empty() {
             return Err(spec.busy());
         }
     }
     let mut cursors = Vec::new();
-    for (queue, unread) in ranges {
-        fetcher.offsets.assign(&queue, unread.start);
+    for Unread { queue, start, end } in unread {
+        let unread = start.position()..end;
+        fetcher.offsets.assign_to_browser(&queue, start);
         cursors.push(Cursor { queue, unread, frames: VecDeque::new() });
     }
     let work = deliver_oldest_first(fetcher.clone(), cursors);
@@ -44,7 +45,7 @@ async fn deliver_oldest_first(fetcher: Arc<Fetcher>, mut cursors: Vec<Cursor>) -
         let count = if others.is_empty() { oldest.frames.len() } else { 1 };
         let frames: Vec<_> = oldest.frames.drain(..count).collect();
         let next = frames[count - 1].queue_offset as u64 + 1;
-        fetcher.deliver(&oldest.queue, &frames, next).await;
+        fetcher.deliver_frames(&oldest.queue, &frames, next).await;
     }
     fetcher.end(Ok(())).await;
     Ok(())

@@ -1,9 +1,9 @@
 //! The `Consumer` of members, broadcast subscribers, inboxes and browsers.
 //!
-//! One background task runs the work that fills the fetcher's channel, and commits. `receive`, `ack` and `close` run in
-//! their callers' tasks. The invariants:
+//! One background task runs the work that fills the fetcher's channel, and commits. It is on the connection's own runtime,
+//! which no handler can block. `receive`, `ack` and `close` run in their callers' tasks. The invariants:
 //!
-//! - A consumer ends once, by a failure of that task or by `close`. It then makes a last commit and revokes every token.
+//! - A consumer ends once, by a failure of that task or by `close`. It then revokes every token and makes a last commit.
 //! - Both ways hold the commit lock while they do so. So `close` never aborts the task in the middle of a commit, and
 //!   after a failure it gives the result of the last commit that the task made.
 
@@ -19,6 +19,8 @@ use tokio::{
 use super::{
     fetcher::{Fetched, Fetcher},
     membership::Membership,
+    offsets::Last,
+    room::Reservation,
 };
 use crate::error;
 
@@ -27,8 +29,11 @@ const LAST_COMMIT_TIMEOUT: Duration = Duration::from_secs(1);
 
 const LEAVE_TIMEOUT: Duration = Duration::from_secs(1);
 
+/// The bytes at which a batch is full.
+const BATCH_BYTES: usize = 4 << 20;
+
 pub(super) enum ConsumerKind {
-    Member(Arc<Membership>),
+    Member { membership: Arc<Membership>, stall: Arc<parking_lot::Mutex<Option<String>>> },
     Inbox,
     Broadcast,
     Browser,
@@ -53,6 +58,8 @@ struct Buffer {
     receiver: mpsc::Receiver<Fetched>,
     /// What is left of the batch that was last taken from the channel.
     batch: vec::IntoIter<Inbound>,
+    /// The room that it takes.
+    reservation: Option<Reservation>,
     end: Option<Result<()>>,
 }
 
@@ -65,8 +72,8 @@ impl RocketMqConsumer {
         work: impl Future<Output = Result<()>> + Send + 'static,
     ) -> Self {
         let shared = Arc::new(Shared { fetcher, kind, last_commit: parking_lot::Mutex::default() });
-        let task = tokio::spawn(shared.clone().run(work));
-        let buffer = Buffer { receiver, batch: Vec::new().into_iter(), end: None };
+        let task = shared.fetcher.connection.runtime.handle().spawn(shared.clone().run(work));
+        let buffer = Buffer { receiver, batch: Vec::new().into_iter(), reservation: None, end: None };
         Self { shared, buffer: Mutex::new(buffer), task }
     }
 }
@@ -85,21 +92,21 @@ impl Shared {
         };
 
         let guard = offsets.lock_commits().await;
-        let committed = timeout(LAST_COMMIT_TIMEOUT, offsets.commit(&guard)).await;
-        self.finish(committed.unwrap_or_else(|_| Err(failure.clone())), is_outage);
+        let last = offsets.revoke(&offsets.assigned());
+        let committed = timeout(LAST_COMMIT_TIMEOUT, offsets.commit_last(&last, &guard)).await;
+        self.finish(last, committed.unwrap_or_else(|_| Err(failure.clone())), is_outage);
         drop(guard);
 
         self.fetcher.sockets.close();
         self.fetcher.end(Err(failure)).await;
     }
 
-    /// Revokes every token. After an outage, a member or an inbox saves its positions for the consumer that replaces it.
-    fn finish(&self, last_commit: Result<()>, is_outage: bool) {
+    /// After an outage, a member or an inbox saves its positions for the consumer that replaces it.
+    fn finish(&self, last: Vec<Last>, last_commit: Result<()>, is_outage: bool) {
         let fetcher = &self.fetcher;
-        let positions = fetcher.offsets.revoke(&fetcher.offsets.assigned());
-        if is_outage && matches!(self.kind, ConsumerKind::Member(_) | ConsumerKind::Inbox) {
-            for (queue, offset) in positions {
-                fetcher.connection.resume.save_offset(&fetcher.group, queue, offset);
+        if is_outage && matches!(self.kind, ConsumerKind::Member { .. } | ConsumerKind::Inbox) {
+            for Last { queue, progress, .. } in last {
+                fetcher.connection.resume.save_offset(&fetcher.group, queue, progress.position());
             }
         }
         *self.last_commit.lock() = Some(last_commit);
@@ -107,16 +114,14 @@ impl Shared {
 }
 
 impl Buffer {
-    /// Moves messages of the current batch to `messages` until that has `max`. Revoked ones are dropped.
-    fn take_into(&mut self, messages: &mut Vec<Inbound>, max: usize) {
-        while messages.len() < max
-            && let Some(inbound) = self.batch.next()
-        {
-            let (message, token) = inbound.into_parts();
-            if !token.lease().is_revoked() {
-                messages.push(Inbound::new(message, token));
-            }
+    /// The next message of the current batch. Those that were recalled or revoked are dropped.
+    fn next(&mut self) -> Option<Inbound> {
+        let next =
+            self.batch.by_ref().map(Inbound::into_parts).find(|(_, token)| !token.lease().is_recalled());
+        if self.batch.len() == 0 {
+            self.reservation = None;
         }
+        next.map(|(message, token)| Inbound::new(message, token))
     }
 }
 
@@ -125,17 +130,27 @@ impl Consumer for RocketMqConsumer {
     async fn receive(&self, max: usize) -> Result<Vec<Inbound>> {
         let mut buffer = self.buffer.lock().await;
         let mut messages = Vec::new();
+        let mut bytes = 0;
         loop {
-            buffer.take_into(&mut messages, max);
+            while messages.len() < max
+                && bytes < BATCH_BYTES
+                && let Some(inbound) = buffer.next()
+            {
+                bytes += inbound.message().body().len();
+                messages.push(inbound);
+            }
             // It waits only while it has no message, so dropping this future loses none.
             let fetched = match &buffer.end {
                 Some(end) if messages.is_empty() => return end.clone().map(|()| messages),
                 None if messages.is_empty() => buffer.receiver.recv().await,
-                None if messages.len() < max => buffer.receiver.try_recv().ok(),
+                None if messages.len() < max && bytes < BATCH_BYTES => buffer.receiver.try_recv().ok(),
                 _ => None,
             };
             match fetched {
-                Some(Fetched::Messages(batch)) => buffer.batch = batch.into_iter(),
+                Some(Fetched::Messages(batch, reservation)) => {
+                    buffer.batch = batch.into_iter();
+                    buffer.reservation = Some(reservation);
+                }
                 Some(Fetched::End(outcome)) => buffer.end = Some(outcome),
                 None => return Ok(messages),
             }
@@ -146,6 +161,13 @@ impl Consumer for RocketMqConsumer {
         self.shared.fetcher.offsets.ack(&token);
     }
 
+    fn stall(&self) -> Option<String> {
+        match &self.shared.kind {
+            ConsumerKind::Member { stall, .. } => stall.lock().clone(),
+            _ => None,
+        }
+    }
+
     async fn close(&self) -> Result<()> {
         let fetcher = &self.shared.fetcher;
         let guard = fetcher.offsets.lock_commits().await;
@@ -153,10 +175,11 @@ impl Consumer for RocketMqConsumer {
         if let Some(committed) = self.shared.last_commit.lock().clone() {
             return committed;
         }
-        let committed = fetcher.offsets.commit(&guard).await;
+        let last = fetcher.offsets.revoke(&fetcher.offsets.assigned());
+        let committed = fetcher.offsets.commit_last(&last, &guard).await;
         let is_outage = committed.as_ref().is_err_and(Error::is_temporary);
-        self.shared.finish(committed.clone(), is_outage);
-        if let ConsumerKind::Member(membership) = &self.shared.kind
+        self.shared.finish(last, committed.clone(), is_outage);
+        if let ConsumerKind::Member { membership, .. } = &self.shared.kind
             && committed.is_ok()
         {
             // If this fails, the broker notices the closed socket instead.

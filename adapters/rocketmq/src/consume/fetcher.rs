@@ -2,25 +2,35 @@
 //!
 //! Each queue has a task of its own, which may be aborted at any await. A message gets its token only when the channel
 //! has room for it, so an aborted task leaves no token that nobody can ack.
+//!
+//! Fetched messages stay within the consumer's [`Room`]. A task reserves its part before it pulls from a queue that has a
+//! backlog. A long poll may wait for long, and so reserves nothing: if what it brings does not fit, that is dropped and
+//! pulled again when there is room.
 
 use std::{sync::Arc, time::Duration};
 
-use anymq_core::{Error, ErrorKind, GroupSpec, Inbound, Result, now_ms};
+use anymq_core::{Error, ErrorKind, GroupSpec, Inbound, QueueMessage, Result, adapter::Progress, now_ms};
 use tokio::{
     sync::mpsc,
     task::{AbortHandle, JoinSet},
     time::sleep,
 };
 
-use super::offsets::Offsets;
+use super::{
+    offsets::Offsets,
+    room::{Reservation, Room},
+};
 use crate::{
     connection::Connection,
     mapping,
     protocol::{Frame, Pulled, Queue, SocketPool},
 };
 
-/// How many pulls' worth of messages wait for `receive`. Each queue's task may hold one more.
+/// How many pulls' worth of messages wait for `receive`. Each queue's task may hold one more, if there is room.
 const BUFFERED_PULLS: usize = 4;
+
+/// The most that a broker gives for one pull by default, unless one message is larger.
+const USUAL_PULL_BYTES: usize = 256 << 10;
 
 /// The pauses after which a long poll on a busy queue checks that the queue is still empty. A broker misses a message
 /// that comes just as it begins to hold the poll, and finds it only at its next round, up to 5 s later.
@@ -29,7 +39,7 @@ const RECHECK_PAUSES: [Duration; 2] = [Duration::from_millis(20), Duration::from
 /// What goes through the channel.
 pub(super) enum Fetched {
     /// At least one.
-    Messages(Vec<Inbound>),
+    Messages(Vec<Inbound>, Reservation),
     /// Nothing follows: a browse has read everything, or the consumer has failed.
     End(Result<()>),
 }
@@ -42,6 +52,7 @@ pub(super) struct Fetcher {
     pub(super) group: String,
     pub(super) filter: String,
     pub(super) offsets: Offsets,
+    room: Room,
     sender: mpsc::Sender<Fetched>,
 }
 
@@ -59,23 +70,31 @@ impl Fetcher {
             sockets,
             group,
             filter: mapping::tag_filter(spec.tags()),
+            room: Room::new(spec.buffer_bytes()),
             sender,
         };
         (Arc::new(fetcher), receiver)
     }
 
-    /// Passes on the frames that a queue holds below `next`, once the channel has room.
-    pub(super) async fn deliver(&self, queue: &Queue, frames: &[Frame], next: u64) {
-        let now = now_ms();
-        let messages: Vec<_> = frames
-            .iter()
-            .filter(|frame| !mapping::is_heartbeat(frame))
-            .map(|frame| (frame.queue_offset as u64, mapping::from_native(frame, now)))
-            .collect();
+    /// Passes on the frames that a queue holds below `next`, once there is room for them.
+    pub(super) async fn deliver_frames(&self, queue: &Queue, frames: &[Frame], next: u64) {
+        let messages = read_frames(frames);
+        let reservation = self.room.reserve(bytes_of(&messages)).await;
+        self.deliver(queue, messages, next, reservation).await;
+    }
+
+    /// Passes on the messages that a queue holds below `next`, once the channel takes them.
+    async fn deliver(
+        &self,
+        queue: &Queue,
+        messages: Vec<(u64, QueueMessage)>,
+        next: u64,
+        reservation: Reservation,
+    ) {
         let permit = if messages.is_empty() { None } else { self.sender.reserve().await.ok() };
         self.offsets.deliver(queue, messages, next, |batch| {
             if let Some(permit) = permit {
-                permit.send(Fetched::Messages(batch));
+                permit.send(Fetched::Messages(batch, reservation));
             }
         });
     }
@@ -89,18 +108,34 @@ impl Fetcher {
     /// Reads an assigned queue from `offset` on, until a request fails.
     async fn fetch_queue(self: Arc<Self>, queue: Queue, mut offset: u64) -> Result<()> {
         let mut is_busy = true;
+        let mut has_backlog = false;
+        let mut largest_pull = USUAL_PULL_BYTES;
         loop {
-            let Pulled { frames, next } = tokio::select! {
-                biased;
-                pulled = queue.long_poll(&self.sockets, &self.group, &self.filter, offset) => pulled?,
-                pulled = self.pull_if_missed(&queue, offset), if is_busy => pulled?,
+            let reservation = self.room.reserve(if has_backlog { largest_pull } else { 0 }).await;
+            let Pulled { frames, next, end } = if has_backlog {
+                queue.pull(&self.sockets, &self.group, &self.filter, offset).await?
+            } else {
+                tokio::select! {
+                    biased;
+                    pulled = queue.long_poll(&self.sockets, &self.group, &self.filter, offset) => pulled?,
+                    pulled = self.pull_if_missed(&queue, offset), if is_busy => pulled?,
+                }
             };
-            is_busy = next != offset;
+            let messages = read_frames(&frames);
+            drop(frames);
+            let bytes = bytes_of(&messages);
+            largest_pull = largest_pull.max(bytes);
+            let Some(reservation) = self.room.try_resize(reservation, bytes) else {
+                has_backlog = true;
+                continue;
+            };
             if next < offset {
-                self.offsets.assign(&queue, next);
+                self.offsets.assign(&queue, &Progress::at(next));
             }
-            self.deliver(&queue, &frames, next).await;
-            offset = next;
+            self.deliver(&queue, messages, next, reservation).await;
+            is_busy = next != offset;
+            offset = self.offsets.next_wanted(&queue).unwrap_or(next);
+            has_backlog = is_busy && offset < end;
         }
     }
 
@@ -116,15 +151,27 @@ impl Fetcher {
     }
 }
 
+/// The messages in frames, each with its offset.
+fn read_frames(frames: &[Frame]) -> Vec<(u64, QueueMessage)> {
+    let now = now_ms();
+    let wanted = frames.iter().filter(|frame| !mapping::is_heartbeat(frame));
+    wanted.map(|frame| (frame.queue_offset as u64, mapping::from_native(frame, now))).collect()
+}
+
+fn bytes_of(messages: &[(u64, QueueMessage)]) -> usize {
+    messages.iter().map(|(_, message)| message.body().len() + message.header_bytes()).sum()
+}
+
 /// The tasks that read a consumer's queues. Dropping this aborts them.
 #[derive(Default)]
 pub(super) struct FetchTasks(JoinSet<Result<()>>);
 
 impl FetchTasks {
-    /// Assigns a queue to the consumer, and starts to read it at `offset`.
-    pub(super) fn start(&mut self, fetcher: &Arc<Fetcher>, queue: Queue, offset: u64) -> AbortHandle {
-        fetcher.offsets.assign(&queue, offset);
-        self.0.spawn(fetcher.clone().fetch_queue(queue, offset))
+    /// Assigns a queue to the consumer, and starts to read it at `start`.
+    pub(super) fn start(&mut self, fetcher: &Arc<Fetcher>, queue: Queue, start: &Progress) -> AbortHandle {
+        fetcher.offsets.assign(&queue, start);
+        let fetching = fetcher.clone().fetch_queue(queue, start.position());
+        self.0.spawn_on(fetching, fetcher.connection.runtime.handle())
     }
 
     /// Waits until one of the tasks fails. Being aborted is no failure.

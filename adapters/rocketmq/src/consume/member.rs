@@ -1,121 +1,177 @@
 //! One member of a durable group, which keeps reading its share of the queues as members come and go.
 //!
-//! The first rebalance runs in `join`, and all later ones in the consumer's background task. The invariants:
+//! A rebalance is a series of short steps in the consumer's background task, so the other queues are read and the
+//! membership is renewed however long it takes. The invariants:
 //!
 //! - Members split the queues as RocketMQ's own clients do, so they can share a group with those clients.
-//! - A queue changes hands under the broker's lock. Its owner stops fetching, waits for acks, commits and unlocks, and
-//!   only then does the next owner read. The one exception is a lock that a dead member has left behind.
+//! - A queue changes hands under the broker's lock. Its owner stops fetching, lets running attempts end, commits and
+//!   unlocks, and only then does the next owner read. The one exception is a lock that a dead member has left behind.
+//! - An owner that waits for attempts, or that reads past a dead member's lock, claims the queue (`claims`). Nobody takes a
+//!   queue that a listed member claims.
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
-use anymq_core::{GroupSpec, Result, adapter::run_to_completion};
+use anymq_core::{GroupSpec, Result, adapter::Progress};
 use futures::future::try_join_all;
+use parking_lot::Mutex;
 use tokio::{
     task::AbortHandle,
-    time::{Instant, sleep, timeout},
+    time::{Instant, timeout},
 };
 
 use super::{
+    claims,
     consumer::{ConsumerKind, RocketMqConsumer},
     fetcher::{FetchTasks, Fetcher},
     membership::Membership,
 };
-use crate::{admin::groups, connection::Connection, protocol::Queue};
+use crate::{
+    admin::{groups, progress::ProgressRecord},
+    connection::Connection,
+    protocol::Queue,
+};
+
+/// How long subscribing waits for this member's share. Nothing is missed if that takes longer.
+const JOIN_WAIT: Duration = Duration::from_secs(3);
 
 /// How often the members are listed when the broker reports no change. That also finds a silent broker.
 const CHECK_INTERVAL: Duration = Duration::from_secs(5);
 
+/// The pause between the steps of a rebalance. It grows with the time that the rebalance has taken.
+const SHORTEST_PAUSE: Duration = Duration::from_millis(25);
+const LONGEST_PAUSE: Duration = Duration::from_millis(250);
+
 /// How often the membership and the locks are renewed. The broker keeps them for 120 s and 60 s.
 const RENEW_INTERVAL: Duration = Duration::from_secs(20);
 
-/// How long the owner of a queue waits for acks before it gives the queue up.
-const DRAIN_TIMEOUT: Duration = Duration::from_secs(2);
+/// How long the owner of a queue waits for running attempts in an unordered group. An ordered one has no limit.
+const UNORDERED_DRAIN_LIMIT: Duration = Duration::from_secs(2);
 
-/// How long the next owner waits for the lock, which a dead member may still hold.
+/// How long the next owner waits for the lock of a queue that nobody claims, which a dead member may still hold.
 const LOCK_TIMEOUT: Duration = Duration::from_secs(8);
 
-const POLL_INTERVAL: Duration = Duration::from_millis(25);
+/// How long a member may lack a part of its share before that is a stall.
+const STALL_AFTER: Duration = Duration::from_secs(12);
 
-/// Joins a group, and returns once this member reads its share of the queues.
+/// Joins a group, and returns once this member reads its share of the queues, or has waited for it long enough.
 pub(super) async fn join(connection: &Arc<Connection>, spec: &GroupSpec) -> Result<RocketMqConsumer> {
     let route = groups::declare(connection, spec).await?;
     let (fetcher, receiver) = Fetcher::new(connection, spec);
     let membership = Arc::new(Membership::new(fetcher.clone(), route));
     let previous_id = connection.resume.replace_member_id(&fetcher.group, &membership.id);
-    // The socket must stay open until the broker has answered, even if the subscribe is given up. A member whose socket
-    // closed sooner would be listed, and own queues, for two minutes.
-    let joining = membership.clone();
-    run_to_completion(async move { joining.register().await }).await?;
     let mut member = Member {
         membership: membership.clone(),
+        is_ordered: spec.ordered(),
         known_members: Vec::from_iter(previous_id),
-        owned: HashMap::new(),
+        reading: HashMap::new(),
+        draining: HashMap::new(),
+        awaited: HashMap::new(),
+        unlocked: Vec::new(),
+        unsettled_since: None,
+        stall: Arc::default(),
         tasks: FetchTasks::default(),
     };
-    member.rebalance().await?;
-    Ok(RocketMqConsumer::start(fetcher, receiver, ConsumerKind::Member(membership), member.run()))
+    // The socket must stay open until the broker has answered, even if the subscribe is given up. A member whose socket
+    // closed sooner would be listed, and own queues, for two minutes.
+    let joining = async move {
+        membership.register().await?;
+        let deadline = Instant::now() + JOIN_WAIT;
+        member.rebalance().await?;
+        while member.unsettled_since.is_some() && Instant::now() < deadline {
+            member.pause().await?;
+            member.rebalance().await?;
+        }
+        let kind = ConsumerKind::Member { membership, stall: member.stall.clone() };
+        Ok(RocketMqConsumer::start(fetcher, receiver, kind, member.run()))
+    };
+    connection.runtime.run_to_completion(joining).await
 }
 
 struct Member {
     membership: Arc<Membership>,
+    is_ordered: bool,
     /// The members as last listed. When one is missing from a later list, this member releases its locks.
     known_members: Vec<String>,
     /// The queues that this member reads, each with its task in `tasks`.
-    owned: HashMap<Queue, AbortHandle>,
+    reading: HashMap<Queue, AbortHandle>,
+    /// The queues that it is giving up, each with the time at which it recalled their messages.
+    draining: HashMap<Queue, Instant>,
+    /// The queues of its share that it could not take yet.
+    awaited: HashMap<Queue, Wait>,
+    /// The queues that it owns while a dead member still has their locks.
+    unlocked: Vec<Queue>,
+    /// Since when it has not owned exactly its share.
+    unsettled_since: Option<Instant>,
+    stall: Arc<Mutex<Option<String>>>,
     tasks: FetchTasks,
+}
+
+struct Wait {
+    since: Instant,
+    /// Since when the lock has been refused although no member claimed the queue.
+    refused_since: Option<Instant>,
 }
 
 impl Member {
     async fn run(mut self) -> Result<()> {
-        let membership = self.membership.clone();
-        let fetcher = &membership.fetcher;
         let mut renewed_at = Instant::now();
         loop {
-            tokio::select! {
-                error = self.tasks.first_failure() => return Err(error),
-                _ = timeout(CHECK_INTERVAL, fetcher.sockets.members_changed()) => {}
-            }
+            self.pause().await?;
             self.rebalance().await?;
             if renewed_at.elapsed() >= RENEW_INTERVAL {
                 renewed_at = Instant::now();
-                membership.register().await?;
-                membership.lock(&fetcher.offsets.assigned()).await?;
-                fetcher.connection.check_route_unchanged(&membership.route).await?;
+                self.renew().await?;
             }
         }
     }
 
-    /// Returns once this member owns exactly its share.
+    /// Waits until the next step is due. It fails if a queue cannot be read.
+    async fn pause(&mut self) -> Result<()> {
+        let pause = match self.unsettled_since {
+            Some(since) => (since.elapsed() / 20).clamp(SHORTEST_PAUSE, LONGEST_PAUSE),
+            None => CHECK_INTERVAL,
+        };
+        tokio::select! {
+            error = self.tasks.first_failure() => Err(error),
+            _ = timeout(pause, self.membership.fetcher.sockets.members_changed()) => Ok(()),
+        }
+    }
+
+    async fn renew(&self) -> Result<()> {
+        let membership = &self.membership;
+        membership.register().await?;
+        membership.lock(&membership.id, &membership.fetcher.offsets.assigned()).await?;
+        membership.fetcher.connection.check_route_unchanged(&membership.route).await
+    }
+
+    /// Takes one step towards owning exactly this member's share. It waits for nothing but the broker's answers.
     async fn rebalance(&mut self) -> Result<()> {
         let membership = self.membership.clone();
-        let mut first_refusal: Option<Instant> = None;
-        loop {
-            self.refresh_members().await?;
-            let rank = self.known_members.iter().take_while(|id| **id != membership.id).count();
-            let share = share(&membership.route.readable, rank, self.known_members.len());
+        self.refresh_members().await?;
+        let rank = self.known_members.iter().take_while(|id| **id != membership.id).count();
+        let share = share(&membership.route.readable, rank, self.known_members.len());
 
-            let surplus: Vec<_> = self.owned.keys().filter(|queue| !share.contains(queue)).cloned().collect();
-            if !surplus.is_empty() {
-                self.release_queues(&surplus).await?;
-            }
-            let missing: Vec<_> =
-                share.iter().filter(|queue| !self.owned.contains_key(queue)).cloned().collect();
-            if missing.is_empty() {
-                return Ok(());
-            }
-
-            let locked = membership.lock(&missing).await?;
-            // A lock is taken to be a dead member's if it is refused for too long, or if a list made after a refusal
-            // shows no other member.
-            let holder_is_dead = first_refusal
-                .is_some_and(|refused| self.known_members.len() == 1 || refused.elapsed() > LOCK_TIMEOUT);
-            if holder_is_dead || locked.len() == missing.len() {
-                return self.take_queues(missing).await;
-            }
-            self.take_queues(locked).await?;
-            first_refusal.get_or_insert_with(Instant::now);
-            sleep(POLL_INTERVAL).await;
+        for (queue, task) in self.reading.extract_if(|queue, _| !share.contains(queue)) {
+            task.abort();
+            membership.fetcher.offsets.recall(&queue);
+            self.draining.insert(queue, Instant::now());
         }
+        self.release_drained().await?;
+
+        // A queue that has come back to the share while it drains is given up first, and then taken anew.
+        let is_missing =
+            |queue: &&Queue| !self.reading.contains_key(queue) && !self.draining.contains_key(queue);
+        let missing: Vec<_> = share.iter().filter(is_missing).cloned().collect();
+        self.awaited.retain(|queue, _| missing.contains(queue));
+        if !missing.is_empty() {
+            self.take_free(missing).await?;
+        }
+        self.renew_claims().await?;
+
+        let is_settled = self.draining.is_empty() && self.awaited.is_empty();
+        self.unsettled_since = if is_settled { None } else { self.unsettled_since.or(Some(Instant::now())) };
+        *self.stall.lock() = self.find_stall(share);
+        Ok(())
     }
 
     /// Lists the members, and releases the locks of those that have gone.
@@ -123,39 +179,95 @@ impl Member {
         let members = self.membership.members().await?;
         for id in &self.known_members {
             if !members.contains(id) {
-                self.membership.unlock(id, &self.membership.route.readable).await?;
+                self.membership.release(id, &self.membership.route.readable).await?;
             }
         }
         self.known_members = members;
         Ok(())
     }
 
-    async fn take_queues(&mut self, queues: Vec<Queue>) -> Result<()> {
+    /// Gives up the draining queues that need no more time.
+    async fn release_drained(&mut self) -> Result<()> {
+        let offsets = &self.membership.fetcher.offsets;
+        let drained = self.draining.extract_if(|queue, recalled_at| {
+            offsets.is_idle(queue) || (!self.is_ordered && recalled_at.elapsed() >= UNORDERED_DRAIN_LIMIT)
+        });
+        let drained: Vec<_> = drained.map(|(queue, _)| queue).collect();
+        if drained.is_empty() {
+            return Ok(());
+        }
+        self.unlocked.retain(|queue| !drained.contains(queue));
+        offsets.hand_over(&drained).await?;
+        self.membership.release(&self.membership.id, &drained).await
+    }
+
+    /// Takes those of these queues that no live member holds.
+    async fn take_free(&mut self, missing: Vec<Queue>) -> Result<()> {
+        let membership = self.membership.clone();
+        let claimed = membership.claimed_by_others(&self.known_members, &missing).await?;
+        let unclaimed: Vec<_> = missing.iter().filter(|queue| !claimed.contains(queue)).cloned().collect();
+        let mut taken = membership.lock(&membership.id, &unclaimed).await?;
+        for queue in missing {
+            if taken.contains(&queue) {
+                continue;
+            }
+            let now = Instant::now();
+            let wait = self.awaited.entry(queue.clone()).or_insert(Wait { since: now, refused_since: None });
+            match wait.refused_since {
+                _ if claimed.contains(&queue) => wait.refused_since = None,
+                None => wait.refused_since = Some(now),
+                // A lock is taken to be a dead member's if it is refused for too long, or if a list made after a refusal
+                // shows no other member.
+                Some(refused) if self.known_members.len() == 1 || refused.elapsed() > LOCK_TIMEOUT => {
+                    self.unlocked.push(queue.clone());
+                    taken.push(queue);
+                }
+                Some(_) => {}
+            }
+        }
+        self.start_reading(taken).await
+    }
+
+    async fn start_reading(&mut self, queues: Vec<Queue>) -> Result<()> {
         let fetcher = &self.membership.fetcher;
-        let reads = queues.iter().map(|queue| queue.committed_offset(&fetcher.sockets, &fetcher.group));
-        let offsets = try_join_all(reads).await?;
-        for (queue, offset) in queues.into_iter().zip(offsets) {
-            // For a pull from 0, the broker moves on to its oldest message.
-            let task = self.tasks.start(fetcher, queue.clone(), offset.unwrap_or(0));
-            self.owned.insert(queue, task);
+        let starts = try_join_all(queues.iter().map(|queue| find_start(fetcher, queue))).await?;
+        for (queue, start) in queues.into_iter().zip(starts) {
+            let task = self.tasks.start(fetcher, queue.clone(), &start);
+            self.awaited.remove(&queue);
+            self.reading.insert(queue, task);
         }
         Ok(())
     }
 
-    async fn release_queues(&mut self, queues: &[Queue]) -> Result<()> {
-        for queue in queues {
-            if let Some(task) = self.owned.remove(queue) {
-                task.abort();
-            }
-        }
-        let offsets = &self.membership.fetcher.offsets;
-        let deadline = Instant::now() + DRAIN_TIMEOUT;
-        while !offsets.is_drained(queues) && Instant::now() < deadline {
-            sleep(POLL_INTERVAL).await;
-        }
-        offsets.revoke_and_commit(queues).await?;
-        self.membership.unlock(&self.membership.id, queues).await
+    /// This is repeated at each step, since a claim is refused at the moment when another member asks about it.
+    async fn renew_claims(&self) -> Result<()> {
+        let membership = &self.membership;
+        let claimed: Vec<_> = self.draining.keys().chain(&self.unlocked).cloned().collect();
+        membership.lock(&membership.id, &claims::of(&membership.id, &claimed)).await.map(drop)
     }
+
+    fn find_stall(&self, share: &[Queue]) -> Option<String> {
+        let is_overdue = |since: &Instant| since.elapsed() > STALL_AFTER;
+        let whose = if self.awaited.values().any(|wait| is_overdue(&wait.since)) {
+            "another member"
+        } else if share.iter().filter_map(|queue| self.draining.get(queue)).any(is_overdue) {
+            "this member"
+        } else {
+            return None;
+        };
+        Some(format!(
+            "a RocketMQ queue of this member's share is not read until the running handlers of {whose} end; make \
+             them shorter, or set `handler_timeout`"
+        ))
+    }
+}
+
+/// Where a queue's last owner has stopped.
+async fn find_start(fetcher: &Fetcher, queue: &Queue) -> Result<Progress> {
+    let (sockets, group) = (&fetcher.sockets, &fetcher.group);
+    // For a pull from 0, the broker moves on to its oldest message.
+    let committed = queue.committed_offset(sockets, group).await?.unwrap_or(0);
+    Ok(ProgressRecord { sockets, group, queue }.take(committed).await)
 }
 
 /// The share of the member with this rank, by the rule that RocketMQ's clients use unless told otherwise.

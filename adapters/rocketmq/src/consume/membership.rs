@@ -1,4 +1,4 @@
-//! What a member of a group asks of the brokers that have its topic: joining, leaving, and locks on queues.
+//! What a member of a group asks of the brokers that have its topic: joining, leaving, and locks and claims on queues.
 
 use std::sync::Arc;
 
@@ -6,7 +6,7 @@ use anymq_core::Result;
 use futures::future::try_join_all;
 use rocketmq_model::common::message::message_client_id_setter::MessageClientIDSetter;
 
-use super::fetcher::Fetcher;
+use super::{claims, fetcher::Fetcher};
 use crate::{
     connection::TopicRoute,
     error,
@@ -34,7 +34,7 @@ impl Membership {
     }
 
     pub(super) async fn leave(&self) -> Result<()> {
-        self.unlock(&self.id, &self.route.readable).await?;
+        self.release(&self.id, &self.route.readable).await?;
         self.on_each_broker(|client| client.unregister(&self.id)).await.map(drop)
     }
 
@@ -49,13 +49,34 @@ impl Membership {
         Ok(ids)
     }
 
-    /// Takes or renews the locks on these queues. Gives the queues that no other member holds.
-    pub(super) async fn lock(&self, queues: &[Queue]) -> Result<Vec<Queue>> {
-        Ok(self.on_each_broker(|client| client.lock(&self.id, queues)).await?.concat())
+    /// Takes or renews the locks on these queues. Gives the queues that nobody else holds.
+    pub(super) async fn lock(&self, holder: &str, queues: &[Queue]) -> Result<Vec<Queue>> {
+        if queues.is_empty() {
+            return Ok(Vec::new());
+        }
+        Ok(self.on_each_broker(|client| client.lock(holder, queues)).await?.concat())
     }
 
-    /// Releases the locks of `holder`, which is this member or one that has left.
-    pub(super) async fn unlock(&self, holder: &str, queues: &[Queue]) -> Result<()> {
+    /// Releases the locks and the claims of `holder`, which is this member or one that has left.
+    pub(super) async fn release(&self, holder: &str, queues: &[Queue]) -> Result<()> {
+        self.unlock(holder, &[queues, &claims::of(holder, queues)].concat()).await
+    }
+
+    /// Those of `queues` that another of `members` claims.
+    pub(super) async fn claimed_by_others(&self, members: &[String], queues: &[Queue]) -> Result<Vec<Queue>> {
+        let others = || members.iter().filter(|member| **member != self.id);
+        let asked: Vec<_> = others().flat_map(|member| claims::of(member, queues)).collect();
+        let free = self.lock(claims::ASKER, &asked).await?;
+        self.unlock(claims::ASKER, &free).await?;
+        let is_claimed =
+            |queue: &&Queue| others().any(|member| !free.contains(&claims::claim(member, queue)));
+        Ok(queues.iter().filter(is_claimed).cloned().collect())
+    }
+
+    async fn unlock(&self, holder: &str, queues: &[Queue]) -> Result<()> {
+        if queues.is_empty() {
+            return Ok(());
+        }
         self.on_each_broker(|client| client.unlock(holder, queues)).await.map(drop)
     }
 

@@ -3,17 +3,20 @@
 //! Every consumer is a `RocketMqConsumer` with a `Fetcher`, which pulls messages, and its `Offsets`, which turn acks into
 //! commits. The three kinds differ only in the background work that decides which queues are read, and from where:
 //!
-//! - `member`: a member of a durable group reads its share of the queues. `membership` holds its requests.
+//! - `member`: a member of a durable group reads its share of the queues. `membership` holds its requests, and
+//!   `claims` tells a slow owner of a queue from a dead one.
 //! - `broadcast`: a broadcast subscriber or an inbox reads every queue, and commits nothing.
 //! - `browse`: a browser reads what waits for a group, oldest first, and then ends.
 
 mod broadcast;
 mod browse;
+mod claims;
 mod consumer;
 mod fetcher;
 mod member;
 mod membership;
 mod offsets;
+mod room;
 
 use std::sync::Arc;
 

@@ -42,6 +42,8 @@ pub(crate) struct Pulled {
     pub(crate) frames: Vec<Frame>,
     /// The offset for the next pull. It is below the one that was asked for if the queue was truncated or the group reset.
     pub(crate) next: u64,
+    /// The offset after the queue's last message.
+    pub(crate) end: u64,
 }
 
 impl Queue {
@@ -116,9 +118,9 @@ impl Queue {
         let response = sockets.call(&self.broker.address, request).await?;
         // An offset past the end means that the broker has lost the queue's tail. It then suggests going on at the
         // end, which would skip what was written since the loss. So the queue is read again from its start.
-        let is_past_end = offset > response.offset("maxOffset")?;
-        let next = response.offset(if is_past_end { "minOffset" } else { "nextBeginOffset" })?;
-        Ok(Pulled { frames: decode_frames(response.body())?, next })
+        let end = response.offset("maxOffset")?;
+        let next = response.offset(if offset > end { "minOffset" } else { "nextBeginOffset" })?;
+        Ok(Pulled { frames: decode_frames(response.body())?, next, end })
     }
 
     fn request(&self, code: RequestCode) -> Request {

@@ -18,7 +18,12 @@ pub(super) struct Generation {
 }
 
 impl Generation {
-    pub(super) fn new(consumer: Box<dyn Consumer>, missed_an_ack: Arc<AtomicBool>) -> Arc<Self> {
+    pub(super) fn new(
+        consumer: Box<dyn Consumer>,
+        window: usize,
+        missed_an_ack: Arc<AtomicBool>,
+    ) -> Arc<Self> {
+        consumer.set_window(window);
         Arc::new(Self {
             consumer,
             is_closed: AtomicBool::new(false),

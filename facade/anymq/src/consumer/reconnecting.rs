@@ -47,7 +47,7 @@ pub(crate) struct ReconnectingConsumer {
 
 impl ReconnectingConsumer {
     pub(crate) async fn open(cx: &Arc<Context>, spec: GroupSpec) -> Result<Self> {
-        let current = Generation::new(cx.admin.subscribe(&spec).await?, Arc::default());
+        let current = Generation::new(cx.admin.subscribe(&spec).await?, spec.window(), Arc::default());
         Ok(Self {
             stall_watch: watch_for_stalls(cx, &spec, &current),
             cx: cx.clone(),
@@ -74,9 +74,9 @@ impl ReconnectingConsumer {
         self.spec.prefetch()
     }
 
-    /// How many messages like the last ones fit into so many bytes. It is at least one.
+    /// How many messages like the last ones fit into so many bytes, or the largest until one has been seen. It is at least one.
     pub(crate) fn fitting(&self, bytes: usize) -> usize {
-        self.weight.fitting(bytes)
+        self.weight.fitting(bytes).unwrap_or_else(|| bytes / self.cx.config().max_payload().max(1)).max(1)
     }
 
     /// Asks the broker for `wanted` messages in all. Of those beyond the `held` ones, twice as many must fit the backend's
@@ -91,7 +91,7 @@ impl ReconnectingConsumer {
     }
 
     fn fitting_the_buffer(&self) -> usize {
-        self.spec.buffer_bytes().map_or(usize::MAX, |bytes| self.fitting(bytes))
+        self.spec.buffer_bytes().and_then(|bytes| self.weight.fitting(bytes)).unwrap_or(usize::MAX)
     }
 
     /// The next messages, after as many reconnects and fresh starts as it takes. An error is final. Drop this future only to
@@ -254,7 +254,8 @@ impl ReconnectingConsumer {
         match timeout(self.cx.config().timeouts().admin.get(), self.subscribe_again()).await {
             Ok(Ok(consumer)) => {
                 tracing::info!(source = %self.spec, "subscribed again");
-                self.current = Generation::new(consumer, self.current.missed_an_ack.clone());
+                self.current =
+                    Generation::new(consumer, self.spec.window(), self.current.missed_an_ack.clone());
                 self.stall_watch = watch_for_stalls(&self.cx, &self.spec, &self.current);
                 self.closing = None;
                 return Ok(true);

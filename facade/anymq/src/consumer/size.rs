@@ -23,8 +23,8 @@ impl RecentWeight {
         self.0 = Some(self.0.map_or(weight, |average| (average * (RECENT - 1) + weight) / RECENT));
     }
 
-    /// How many such messages fit into `bytes`, with a margin. It is at least one, and any number until one has been seen.
-    pub(super) fn fitting(&self, bytes: usize) -> usize {
-        self.0.map_or(usize::MAX, |average| (bytes / (average + average / 4)).max(1))
+    /// How many such messages fit into `bytes`, with a margin. It is at least one, and unknown until one has been seen.
+    pub(super) fn fitting(&self, bytes: usize) -> Option<usize> {
+        self.0.map(|average| (bytes / (average + average / 4)).max(1))
     }
 }

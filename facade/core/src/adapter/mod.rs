@@ -9,6 +9,7 @@
 //! | Tell a partition's next owner what is finished beyond the position | [`Progress`] |
 //! | Name the limit when the process is out of descriptors or threads | [`process_limits`] |
 //! | Keep heartbeats and acks going while handlers block the program's runtime | [`IoThread`] |
+//! | Follow the engine's window, also behind a wrapper that does not pass it on | [`WindowFallback`] |
 //! | Tell a live reply inbox from an abandoned one | [`heartbeat`] |
 //! | Try again, or finish a request that the engine gave up | [`Backoff`], [`run_to_completion`] |
 //! | Treat a missing topic or group as `None` | [`OptionalExt`] |
@@ -36,6 +37,7 @@ mod round_robin;
 mod rustls_config;
 mod task;
 mod topic_cache;
+mod window_fallback;
 
 pub use backoff::Backoff;
 pub use batch_results::BatchResults;
@@ -50,5 +52,6 @@ pub use round_robin::RoundRobin;
 pub use rustls_config::rustls_config;
 pub use task::run_to_completion;
 pub use topic_cache::TopicCache;
+pub use window_fallback::WindowFallback;
 
 pub use crate::message::lifecycle::delay_of_level;

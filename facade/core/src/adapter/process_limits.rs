@@ -10,13 +10,22 @@ use crate::error::{Error, ErrorKind, Result};
 /// Fails unless the process can open about `count` more files or sockets. The error is temporary, and names the limit.
 pub fn check_open_files(count: usize) -> Result<()> {
     let pipes: io::Result<Vec<_>> = (0..count.div_ceil(2)).map(|_| io::pipe()).collect();
-    pipes.map(drop).map_err(|error| {
-        let text = format!(
-            "this process has run out of file descriptors: {error}; raise its limit on open files (`ulimit -n`), or \
-             use fewer subscriptions"
-        );
-        Error::new(ErrorKind::Unavailable, text)
-    })
+    pipes.map(drop).map_err(|error| out_of_files(&error))
+}
+
+/// The same error, if `error` says that the process or the system has no file descriptor left.
+pub fn explain_out_of_files(error: &io::Error) -> Option<Error> {
+    const ENFILE: i32 = 23;
+    const EMFILE: i32 = 24;
+    (cfg!(unix) && matches!(error.raw_os_error(), Some(ENFILE | EMFILE))).then(|| out_of_files(error))
+}
+
+fn out_of_files(error: &io::Error) -> Error {
+    let text = format!(
+        "this process has run out of file descriptors: {error}; raise its limit on open files (`ulimit -n`), or use \
+         fewer subscriptions"
+    );
+    Error::new(ErrorKind::Unavailable, text)
 }
 
 /// Fails unless the process can start `count` more threads. It blocks until they have started and ended.

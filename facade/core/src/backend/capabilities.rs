@@ -103,6 +103,7 @@ pub struct Capabilities {
     support: [Support; FEATURES.len()],
     max_hold: Option<Duration>,
     sparse_acks: bool,
+    clean_hand_overs: bool,
     delayed_in_backlog: bool,
     publish_window: Option<usize>,
 }
@@ -113,6 +114,7 @@ impl Default for Capabilities {
             support: FEATURES.map(|(.., support)| support),
             max_hold: None,
             sparse_acks: false,
+            clean_hand_overs: false,
             delayed_in_backlog: false,
             publish_window: None,
         }
@@ -157,6 +159,19 @@ impl Capabilities {
     #[must_use]
     pub fn with_sparse_acks(self, sparse_acks: bool) -> Self {
         Self { sparse_acks, ..self }
+    }
+
+    /// Whether messages pass from one live member to another only after their attempts have ended, and without those that were
+    /// acked. That comes with sparse acks. A backend that stores offsets must [recall](crate::Lease::recall) its leases and
+    /// store its [progress](crate::adapter::Progress) for it.
+    pub fn clean_hand_overs(&self) -> bool {
+        self.clean_hand_overs || self.sparse_acks
+    }
+
+    /// Sets [`clean_hand_overs`](Self::clean_hand_overs), for a backend without sparse acks.
+    #[must_use]
+    pub fn with_clean_hand_overs(self, clean_hand_overs: bool) -> Self {
+        Self { clean_hand_overs, ..self }
     }
 
     /// Whether a message that is not yet due is in its groups' backlogs already, to be counted and migrated.

@@ -38,6 +38,9 @@ pub trait Consumer: Send + Sync + 'static {
     ///
     /// A broker that pushes messages should soon push no more than about twice that, so that other members get the rest,
     /// and must soon push at least that many. It must not block, and is called often.
+    ///
+    /// The engine calls it before the first `receive`. If that call has not come, the consumer is behind a wrapper that does
+    /// not pass it on, and must go by the [prefetch](crate::GroupSpec::prefetch).
     fn set_window(&self, messages: usize) {
         _ = messages;
     }

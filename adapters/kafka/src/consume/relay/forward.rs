@@ -18,7 +18,6 @@ use crate::{
         rebalance::Queues,
     },
     delay::TIERS,
-    names,
     protocol::threads::Stop,
     publish,
 };
@@ -52,7 +51,7 @@ pub(super) fn run(connection: &Arc<Connection>, topic: &Topic, stop: &Stop) {
 }
 
 fn relay(connection: &Arc<Connection>, topic: &Topic, stop: &Stop) -> Result<()> {
-    let member = new_member(connection, topic)?;
+    let member = new_member(connection, topic, stop)?;
     let mut tiers = (0..TIERS.len()).map(|index| Tier::new(&member, index)).collect::<Result<Vec<_>>>()?;
     member.join()?;
 
@@ -89,18 +88,15 @@ fn relay(connection: &Arc<Connection>, topic: &Topic, stop: &Stop) -> Result<()>
     Ok(())
 }
 
-fn new_member<'a>(connection: &'a Connection, topic: &Topic) -> Result<Member<'a>> {
+fn new_member<'a>(connection: &'a Connection, topic: &Topic, stop: &Stop) -> Result<Member<'a>> {
     let settings = MemberSettings {
-        names: TopicGroup {
-            topic: connection.config.names.delay(topic).name,
-            group: connection.config.names.relay_group(topic),
-            commit_metadata: names::RELAY_COMMIT_METADATA,
-        },
+        names: TopicGroup::of_relay(&connection.config, topic),
         tuning: TUNING,
         // A delay topic that someone else has made may have more partitions than there are tiers.
         queues: Queues::Separate { partitions: TIERS.len() as i32 },
         // This thread does the acking too, so no ack can come while a rebalance waits.
-        revoke_grace: Duration::ZERO,
+        drain_limit: Duration::ZERO,
+        stop,
         joins_group: true,
     };
     Member::new(connection, settings)

@@ -14,7 +14,7 @@ use bytes::BytesMut;
 use parking_lot::Mutex;
 use pulsar::{
     Payload,
-    proto::{BaseCommand, CommandPing, CommandPong, MessageIdData},
+    proto::{CommandPing, CommandPong, MessageIdData},
 };
 use tokio::{
     io::{AsyncRead, AsyncWrite, AsyncWriteExt},
@@ -54,7 +54,7 @@ pub(super) struct Shared {
 }
 
 impl Shared {
-    pub(super) fn send_command(&self, command: BaseCommand) {
+    pub(super) fn send_command(&self, command: impl prost::Message) {
         self.state.lock().queue_command(&command);
         self.frame_queued.notify_one();
     }

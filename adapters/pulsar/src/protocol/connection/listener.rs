@@ -1,11 +1,18 @@
 //! How a connection hands entries to a consumer.
 
-use anymq_core::{Error, Lease, Result};
+use std::sync::{
+    Arc,
+    atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
+};
+
+use anymq_core::{Error, ErrorKind, Lease, Result};
 use pulsar::{
     Payload,
     proto::{CommandMessage, MessageIdData},
 };
 use tokio::sync::mpsc;
+
+use crate::error;
 
 /// Where an entry is in its partition. A ledger is one segment of a partition's storage.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -44,29 +51,100 @@ impl Delivery {
     pub(crate) fn message_count(&self) -> u32 {
         self.payload.metadata.num_messages_in_batch().max(1).unsigned_abs()
     }
+
+    /// About the memory that it takes.
+    fn bytes(&self) -> usize {
+        let properties = self.payload.metadata.properties.iter();
+        self.payload.data.len() + properties.map(|entry| entry.key.len() + entry.value.len()).sum::<usize>()
+    }
 }
 
-/// The entries of one or more partitions. An error says that the broker has lost or closed one of their consumers.
+/// A channel for the entries of one or more partitions.
 ///
-/// Permits bound the channel: the broker sends only what it was permitted to.
-pub(crate) type Deliveries = mpsc::UnboundedReceiver<Result<Delivery>>;
+/// Permits bound it in messages. With `max_bytes`, the entry that would take it beyond that is dropped, and so is every later
+/// one. One entry always fits.
+pub(crate) fn delivery_channel(max_bytes: Option<usize>) -> (DeliverySender, Deliveries) {
+    let (sender, receiver) = mpsc::unbounded_channel();
+    let load = Arc::<Load>::default();
+    let max_bytes = max_bytes.unwrap_or(usize::MAX);
+    (DeliverySender { sender, load: load.clone(), max_bytes }, Deliveries { receiver, load })
+}
+
+/// Only the I/O thread adds to it, so no two partitions race.
+#[derive(Default)]
+struct Load {
+    bytes: AtomicUsize,
+    is_dropping: AtomicBool,
+}
+
+#[derive(Clone)]
+pub(crate) struct DeliverySender {
+    sender: mpsc::UnboundedSender<Result<Delivery>>,
+    load: Arc<Load>,
+    max_bytes: usize,
+}
+
+impl DeliverySender {
+    fn send(&self, delivery: Delivery) {
+        if self.load.is_dropping.load(Relaxed) {
+            return;
+        }
+        let bytes = delivery.bytes();
+        let before = self.load.bytes.fetch_add(bytes, Relaxed);
+        if before == 0 || before + bytes <= self.max_bytes {
+            _ = self.sender.send(Ok(delivery));
+        } else {
+            self.load.is_dropping.store(true, Relaxed);
+            let text = "Pulsar has sent more than `limits.prefetch_bytes`; the rest will come again";
+            _ = self.sender.send(Err(Error::new(ErrorKind::Overloaded, text)));
+        }
+    }
+}
+
+/// `Overloaded` stands in for the entries that were dropped. Any other error says that the broker has lost or closed the
+/// consumer of one partition.
+pub(crate) struct Deliveries {
+    receiver: mpsc::UnboundedReceiver<Result<Delivery>>,
+    load: Arc<Load>,
+}
+
+impl Deliveries {
+    /// It loses nothing when dropped.
+    pub(crate) async fn recv(&mut self) -> Result<Delivery> {
+        let received = self.receiver.recv().await.unwrap_or_else(|| Err(error::closed()));
+        received.inspect(|delivery| self.release(delivery))
+    }
+
+    pub(crate) fn try_recv(&mut self) -> Option<Result<Delivery>> {
+        Some(self.receiver.try_recv().ok()?.inspect(|delivery| self.release(delivery)))
+    }
+
+    /// Whether entries are being dropped, so that permits for more would be wasted.
+    pub(crate) fn is_dropping(&self) -> bool {
+        self.load.is_dropping.load(Relaxed)
+    }
+
+    fn release(&self, delivery: &Delivery) {
+        self.load.bytes.fetch_sub(delivery.bytes(), Relaxed);
+    }
+}
 
 /// The connection's end of one consumer.
 pub(crate) struct Listener {
     pub(crate) partition: usize,
-    pub(crate) deliveries: mpsc::UnboundedSender<Result<Delivery>>,
+    pub(crate) deliveries: DeliverySender,
     pub(crate) lease: Lease,
 }
 
 impl Listener {
     pub(super) fn deliver(&self, command: CommandMessage, payload: Payload) {
         let CommandMessage { message_id: id, ack_set, .. } = command;
-        _ = self.deliveries.send(Ok(Delivery { partition: self.partition, id, ack_set, payload }));
+        self.deliveries.send(Delivery { partition: self.partition, id, ack_set, payload });
     }
 
     /// Tells the consumer that it has ended, and that the broker takes back what it has delivered.
     pub(super) fn fail(self, why: Error) {
         self.lease.revoke();
-        _ = self.deliveries.send(Err(why));
+        _ = self.deliveries.sender.send(Err(why));
     }
 }

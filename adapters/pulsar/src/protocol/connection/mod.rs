@@ -1,7 +1,8 @@
 //! One socket, shared by many producers or consumers.
 //!
 //! Callers run on their own tasks. They encode frames into a buffer in the `state`, and leave a channel there for the
-//! answer. One task for each connection, the `driver`, writes that buffer and passes on what the broker sends.
+//! answer. One task for each connection, the `driver`, writes that buffer and passes on what the broker sends. It
+//! runs on the I/O thread, so handlers that block their runtime hold up neither acks nor the answers to pings.
 //!
 //! - The state has one lock, which is never held across an `await`.
 //! - Commands and entries reach the socket in the order in which they were queued.
@@ -34,7 +35,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use self::driver::Shared;
 pub(crate) use self::{
-    listener::{Deliveries, Delivery, Listener, Position},
+    listener::{Deliveries, Delivery, DeliverySender, Listener, Position, delivery_channel},
     sends::PendingReceipt,
 };
 use super::{command::command, socket::Socket};
@@ -51,10 +52,12 @@ pub(crate) struct Connection {
     /// One permit for each byte that may still be sent.
     send_window: Arc<Semaphore>,
     max_message_bytes: usize,
+    tells_existence: bool,
     _driver: AbortOnDropHandle<()>,
 }
 
 impl Connection {
+    /// Call it on the I/O thread.
     pub(crate) fn start(socket: Socket) -> Self {
         let shared = Arc::<Shared>::default();
         Self {
@@ -62,6 +65,7 @@ impl Connection {
             next_id: AtomicU64::new(0),
             send_window: Arc::new(Semaphore::new(MAX_UNCONFIRMED_BYTES)),
             max_message_bytes: socket.max_message_bytes,
+            tells_existence: socket.tells_existence,
             _driver: driver::spawn(shared, socket),
         }
     }
@@ -69,6 +73,11 @@ impl Connection {
     /// The broker's limit for an entry with its metadata.
     pub(crate) fn max_message_bytes(&self) -> usize {
         self.max_message_bytes
+    }
+
+    /// Whether the broker can be asked for a topic's partitions without creating the topic.
+    pub(super) fn tells_existence(&self) -> bool {
+        self.tells_existence
     }
 
     pub(crate) fn is_open(&self) -> bool {
@@ -91,15 +100,15 @@ impl Connection {
     }
 
     /// Sends a command without waiting for an answer. On a failed connection it does nothing.
-    pub(super) fn send_command(&self, command: BaseCommand) {
+    pub(super) fn send_command(&self, command: impl prost::Message) {
         self.shared.send_command(command);
     }
 
     /// Sends the command that `build` makes of a request id, and gives the part of the answer that `pick` takes.
     // The command is built here because it is large: as an argument it would be a part of every caller's future.
-    pub(super) async fn request<T>(
+    pub(super) async fn request<C: prost::Message, T>(
         &self,
-        build: impl FnOnce(u64) -> BaseCommand,
+        build: impl FnOnce(u64) -> C,
         pick: impl FnOnce(BaseCommand) -> Option<T>,
     ) -> Result<T> {
         let id = self.new_id();

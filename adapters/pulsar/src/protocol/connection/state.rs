@@ -94,7 +94,7 @@ impl State {
     }
 
     /// Queues a command behind all acks.
-    pub(super) fn queue_command(&mut self, command: &BaseCommand) {
+    pub(super) fn queue_command(&mut self, command: &impl prost::Message) {
         if self.is_open() {
             self.encode_acks();
             frame::encode(command, None, &mut self.outgoing);

@@ -1,0 +1,201 @@
+//! Reading what the broker pushes to a member or a subscriber, and changing its prefetch.
+//!
+//! lapin buffers deliveries without limit, so they are always read at once, if only to be dropped.
+//!
+//! A consumer's prefetch is fixed on the broker. To change it, the consumer is cancelled and read to its end, and a new
+//! one starts on the same channel. That keeps the order of the deliveries and of their tags, and the channel keeps the
+//! unacked ones. They do not count against the new prefetch.
+
+use std::{convert::Infallible, future::pending, time::Duration};
+
+use anymq_core::{Error, ErrorKind, GroupSpec, Result, adapter::run_to_completion};
+use futures::StreamExt;
+use lapin::{
+    Channel,
+    options::BasicConsumeOptions,
+    types::{FieldTable, ShortString},
+};
+use tokio::time::sleep;
+
+use super::{intake::Intake, prefetch::Prefetch, returned::Returned};
+use crate::error;
+
+/// How often a channel without a consumer is checked. Nothing else would tell of its loss.
+const CHANNEL_CHECK_INTERVAL: Duration = Duration::from_millis(500);
+
+pub(super) struct Pushed {
+    spec: GroupSpec,
+    channel: Channel,
+    /// Dropping this cancels it on the broker, so it is kept until the channel is closed.
+    consumer: lapin::Consumer,
+    /// How often the consumer was replaced. A quorum queue would take one with an earlier tag for the earlier one.
+    replacements: u64,
+    /// Set for an ordered group on a quorum queue.
+    returned: Option<Returned>,
+}
+
+/// Why reading has stopped.
+enum Stop {
+    Cancelled,
+    /// The buffer of a broadcast is over its limit, or that of a member has begun to drop messages.
+    Full,
+}
+
+impl Pushed {
+    pub(super) async fn start(
+        channel: &Channel,
+        queue: &ShortString,
+        spec: &GroupSpec,
+        prefetch: usize,
+        returned: Option<Returned>,
+    ) -> Result<Self> {
+        let consumer = consume(channel, queue, "anymq".into(), prefetch).await?;
+        Ok(Self { spec: spec.clone(), channel: channel.clone(), consumer, replacements: 0, returned })
+    }
+
+    /// Passes deliveries on until the channel or the queue is lost. Dropping this future loses none.
+    pub(super) async fn forward(&mut self, intake: &Intake) -> Result<Infallible> {
+        if let Some(prefetch) = &intake.prefetch {
+            self.follow_window(intake, prefetch).await?;
+        }
+        self.read_to_end(intake).await?;
+        Err(self.queue_gone())
+    }
+
+    /// Reads, and changes the prefetch as needed. It returns when a member is overloaded, with the least prefetch.
+    async fn follow_window(&mut self, intake: &Intake, prefetch: &Prefetch) -> Result<()> {
+        loop {
+            let stop = tokio::select! {
+                stop = self.read(intake) => Some(stop?),
+                () = prefetch.wait_until_unfit() => None,
+            };
+            if let Some(Stop::Cancelled) = stop {
+                return Err(self.queue_gone());
+            }
+            self.cancel(intake).await?;
+            if self.spec.group().is_none() {
+                let size = self.hold_broadcast(intake, prefetch).await?;
+                self.resume(intake, size).await?;
+            } else if stop.is_none() {
+                // A paused member keeps a consumer, since that is what makes it a member.
+                self.resume(intake, prefetch.choose().max(1)).await?;
+            } else {
+                return self.resume(intake, 1).await;
+            }
+        }
+    }
+
+    async fn read(&mut self, intake: &Intake) -> Result<Stop> {
+        let max_bytes = self.spec.buffer_bytes().unwrap_or(usize::MAX);
+        while let Some(delivery) = self.consumer.next().await {
+            let delivery = delivery.map_err(error::interrupted)?;
+            if let Some(returned) = &mut self.returned {
+                returned.note(&delivery);
+            }
+            if intake.accept(delivery).is_none_or(|level| level.messages > 1 && level.bytes > max_bytes) {
+                return Ok(Stop::Full);
+            }
+        }
+        Ok(Stop::Cancelled)
+    }
+
+    async fn read_to_end(&mut self, intake: &Intake) -> Result<()> {
+        while let Stop::Full = self.read(intake).await? {}
+        Ok(())
+    }
+
+    async fn cancel(&mut self, intake: &Intake) -> Result<()> {
+        let (channel, tag) = (self.channel.clone(), self.consumer.tag());
+        let cancel =
+            async { channel.basic_cancel(tag, Default::default()).await.map_err(error::interrupted) };
+        tokio::try_join!(self.read_to_end(intake), cancel).map(drop)
+    }
+
+    /// Leaves further messages in the queue until the engine wants them, and gives the prefetch for then.
+    ///
+    /// That may take longer than the broker waits for an ack, so all are acked first. A broadcast never delivers again.
+    async fn hold_broadcast(&self, intake: &Intake, prefetch: &Prefetch) -> Result<usize> {
+        intake.acks.ack_all();
+        let max_bytes = self.spec.buffer_bytes().unwrap_or(usize::MAX) / 2;
+        loop {
+            let size = prefetch.choose();
+            let has_room =
+                intake.buffer.wait_for_room(|level| level.messages < size && level.bytes <= max_bytes);
+            tokio::select! {
+                biased;
+                () = has_room => return Ok(size),
+                () = prefetch.wait_until_unfit() => {}
+                lost = channel_lost(&self.channel) => return Err(lost),
+            }
+        }
+    }
+
+    async fn resume(&mut self, intake: &Intake, prefetch: usize) -> Result<()> {
+        self.replacements += 1;
+        let tag = format!("anymq-{}", self.replacements).into();
+        intake.acks.set_prefetch(prefetch);
+        self.consumer = consume(&self.channel, &self.consumer.queue(), tag, prefetch).await?;
+        Ok(())
+    }
+
+    /// Prepares to give back the `unacked` deliveries in order. The broker must have applied the acks of all others.
+    pub(super) async fn keep_order(&mut self, unacked: &[u64]) -> Result<()> {
+        let Some(returned) = self.returned.take() else { return Ok(()) };
+        returned.rotate(&self.channel, &mut self.consumer, unacked).await.map_err(error::interrupted)
+    }
+
+    /// Runs a request of the closing channel, and drops the deliveries that come meanwhile.
+    pub(super) async fn discard_during<T>(&mut self, request: impl Future<Output = T>) -> T {
+        let discard = async {
+            while let Some(Ok(delivery)) = self.consumer.next().await {
+                if let Some(returned) = &mut self.returned {
+                    returned.note_unread(&delivery);
+                }
+            }
+            pending().await
+        };
+        tokio::select! {
+            answer = request => answer,
+            never = discard => never,
+        }
+    }
+
+    /// lapin's stream simply ends when the broker cancels the consumer.
+    fn queue_gone(&self) -> Error {
+        Error::new(ErrorKind::Unavailable, format!("the queue of {} was deleted, or has moved", self.spec))
+    }
+}
+
+async fn channel_lost(channel: &Channel) -> Error {
+    while channel.status().connected() {
+        sleep(CHANNEL_CHECK_INTERVAL).await;
+    }
+    Error::new(ErrorKind::Unavailable, "the connection to RabbitMQ was lost")
+}
+
+async fn consume(
+    channel: &Channel,
+    queue: &ShortString,
+    tag: ShortString,
+    prefetch: usize,
+) -> Result<lapin::Consumer> {
+    let prefetch = prefetch.try_into().unwrap_or(u16::MAX);
+    channel.basic_qos(prefetch, Default::default()).await.map_err(error::failed)?;
+    basic_consume(channel, queue, tag, BasicConsumeOptions::default()).await
+}
+
+/// Starts a consumer on the broker. lapin keeps a consumer and its channel for ever if nobody awaits the broker's
+/// answer, so the request goes on when this future is dropped.
+pub(super) async fn basic_consume(
+    channel: &Channel,
+    queue: &ShortString,
+    tag: ShortString,
+    options: BasicConsumeOptions,
+) -> Result<lapin::Consumer> {
+    let channel = channel.clone();
+    let queue = queue.clone();
+    run_to_completion(async move {
+        channel.basic_consume(queue, tag, options, FieldTable::default()).await.map_err(error::interrupted)
+    })
+    .await
+}
