@@ -22,6 +22,7 @@ macro_rules! on_every_broker {
 
 mod calls;
 mod exec;
+mod failures;
 mod leftovers;
 mod operations;
 mod pipes;

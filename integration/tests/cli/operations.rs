@@ -41,13 +41,13 @@ async fn a_group_keeps_the_settings_it_was_declared_with(site: &Site) {
 async fn watching_a_status_follows_the_backlog(site: &Site) {
     site.ok("declare t a").await;
     let mut watcher = Running::spawn(&mut site.anymq("status t a --watch --interval 50ms"));
-    assert!(watcher.line().await.unwrap().ends_with("BACKLOG  DEAD LETTERS"));
+    assert!(watcher.line().await.unwrap().ends_with("BACKLOG  DEAD LETTERS  RETRIES"));
     let mut counts =
         async || watcher.line().await.unwrap().split_whitespace().skip(1).collect::<Vec<_>>().join(" ");
-    assert_eq!(counts().await, "t a 0 0");
+    assert_eq!(counts().await, "t a 0 0 0");
     site.pipe("publish t --lines", numbers(0..3)).await.text();
     let mut lines = 0;
-    while counts().await != "t a 3 0" {
+    while counts().await != "t a 3 0 0" {
         lines += 1;
         assert!(lines < 1000, "the backlog never showed");
     }
@@ -74,8 +74,8 @@ async fn migrate_moves_the_backlog_and_the_dead_letters(site: &Site) {
     let report = Ran::of(migrate.env("ANYMQ_BACKEND", site.broker.name()), b"").await.text();
     let expected = json!({
         "moved": { "messages": 498, "dead_letters": 2 },
-        "source": { "backend": site.broker.name(), "backlog": 0, "dead_letters": 0 },
-        "target": { "backend": target.broker.name(), "backlog": 498, "dead_letters": 2 },
+        "source": { "backend": site.broker.name(), "backlog": 0, "dead_letters": 0, "waiting_retries": 0 },
+        "target": { "backend": target.broker.name(), "backlog": 498, "dead_letters": 2, "waiting_retries": 0 },
     });
     assert_eq!(serde_json::from_str::<Value>(&report).unwrap(), expected);
     assert!(target.ok("consume t --group a --ordered --count 498").await == numbers(2..500));

@@ -33,7 +33,7 @@ pub(crate) struct Args {
     /// The target's configuration. --backend and ANYMQ_ variables do not apply to it
     #[arg(long, value_name = "OTHER.toml")]
     to: PathBuf,
-    /// Go on until Ctrl-C, for late publishers and delayed messages
+    /// Go on until Ctrl-C, for late publishers, delayed messages and scheduled retries
     #[arg(long)]
     follow: bool,
     /// Print one line of JSON
@@ -88,6 +88,10 @@ impl Args {
         }
         if !self.follow && left.backlog() > 0 {
             output::warning("the source still has a backlog; use --follow for late and delayed messages");
+        } else if left.waiting_retries() != Some(0) {
+            output::warning(
+                "scheduled retries that are not yet due stay on the source; a run with --follow moves each when it is",
+            );
         } else if !source.capabilities().delayed_in_backlog() {
             output::note(
                 "delayed messages that are not yet due stay on the source, uncounted; a run with --follow moves each when it is",
@@ -99,12 +103,12 @@ impl Args {
     async fn report(&self, moved: Migrated, sides: [(&str, &Mq, GroupStatus); 2]) -> Outcome {
         let mut report =
             json!({ "moved": { "messages": moved.messages(), "dead_letters": moved.dead_letters() } });
-        let mut table = Table::new(["SIDE", "BACKEND", "BACKLOG", "DEAD LETTERS"]);
+        let mut table = Table::new(["SIDE", "BACKEND", "BACKLOG", "DEAD LETTERS", "RETRIES"]);
         for (side, mq, counts) in sides {
             report[side] = status::to_json(counts);
             report[side]["backend"] = json!(mq.config().backend());
-            let [backlog, dead_letters] = status::cells(counts);
-            table.push([Cell::new(side), Cell::new(mq.config().backend()), backlog, dead_letters]);
+            let [backlog, dead_letters, retries] = status::cells(counts);
+            table.push([Cell::new(side), Cell::new(mq.config().backend()), backlog, dead_letters, retries]);
         }
         if self.json {
             return json::print(&report).await;

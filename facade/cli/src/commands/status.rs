@@ -52,7 +52,7 @@ impl Args {
 
     async fn show(&self, mq: &Mq) -> Outcome {
         let GroupName { topic, group } = &self.name;
-        let mut table = Table::new(["TIME", "TOPIC", "GROUP", "BACKLOG", "DEAD LETTERS"]);
+        let mut table = Table::new(["TIME", "TOPIC", "GROUP", "BACKLOG", "DEAD LETTERS", "RETRIES"]);
         loop {
             let status = match mq.status(topic, group).await {
                 Err(error) if self.watch && error.is_temporary() => {
@@ -70,8 +70,15 @@ impl Args {
                 line["group"] = json!(group);
                 json::print(&line).await?;
             } else {
-                let [backlog, dead_letters] = cells(status);
-                table.push([Cell::new(time), Cell::new(topic), Cell::new(group), backlog, dead_letters]);
+                let [backlog, dead_letters, retries] = cells(status);
+                table.push([
+                    Cell::new(time),
+                    Cell::new(topic),
+                    Cell::new(group),
+                    backlog,
+                    dead_letters,
+                    retries,
+                ]);
                 output::styled(&table)?;
                 table.clear();
             }
@@ -84,11 +91,16 @@ impl Args {
 }
 
 pub(super) fn to_json(status: GroupStatus) -> Value {
-    json!({ "backlog": status.backlog(), "dead_letters": status.dead_letters() })
+    json!({
+        "backlog": status.backlog(),
+        "dead_letters": status.dead_letters(),
+        "waiting_retries": status.waiting_retries(),
+    })
 }
 
-/// The backlog and the dead letters.
-pub(super) fn cells(status: GroupStatus) -> [Cell; 2] {
+/// The backlog, the dead letters and the waiting retries.
+pub(super) fn cells(status: GroupStatus) -> [Cell; 3] {
     let style = if status.dead_letters() > 0 { AnsiColor::Red.on_default() } else { Style::new() };
-    [Cell::new(status.backlog()), Cell::styled(status.dead_letters(), style)]
+    let retries = status.waiting_retries().map_or(Cell::new("unknown"), Cell::new);
+    [Cell::new(status.backlog()), Cell::styled(status.dead_letters(), style), retries]
 }

@@ -28,7 +28,8 @@ Examples:
   anymq consume order.created
   anymq consume order.created --group billing --count 10 --json
   anymq consume logs --group archive --idle 5s > logs.txt
-  anymq consume order.created --group billing --exec './bill.sh "$ANYMQ_KEY"' --attempts 5"#
+  anymq consume order.created --group billing --exec './bill.sh "$ANYMQ_KEY"' --attempts 5
+  anymq consume mail --group sender --exec ./send.sh --retry 1m,10m,1h --crash-limit 3 --rate 50/s"#
 )]
 pub(crate) struct Args {
     /// The topic, such as order.created
@@ -70,16 +71,29 @@ pub(crate) struct Args {
     /// The wait before the second attempt, which then doubles
     #[arg(long, value_name = "D", requires = "exec", default_value = "200ms", value_parser = values::duration)]
     backoff: Duration,
+    /// Retry after each of these waits, such as 1m,10m,1h. The broker holds them, so they outlast a restart
+    #[arg(
+        long,
+        value_name = "D,...",
+        requires = "group",
+        conflicts_with_all = ["attempts", "backoff"],
+        value_delimiter = ',',
+        value_parser = values::duration
+    )]
+    retry: Vec<Duration>,
+    /// Allow --retry with --ordered: later messages of a key go on while one waits for its retry
+    #[arg(long, requires = "retry")]
+    overtakable: bool,
+    /// Make a dead letter of a message that has killed this process so many times
+    #[arg(long, value_name = "N", requires = "group")]
+    crash_limit: Option<u32>,
 }
 
 impl Args {
     pub(crate) async fn run(self, global: &GlobalOptions) -> Outcome {
         let session = global.session()?;
-        let longest_backoff = self.backoff.max(Duration::from_secs(30));
-        let attempts = self.attempts.unwrap_or(if self.group.is_some() { 3 } else { 1 });
-        let retry = RetryPolicy::attempts(attempts).backoff(self.backoff).max_backoff(longest_backoff);
-        // The factor leaves room for jitter.
-        let handlers = Arc::new(Handlers::new(Activity::new(attempts, longest_backoff * 2)));
+        let (retry, activity) = self.retry_policy();
+        let handlers = Arc::new(Handlers::new(activity));
         session
             .validator
             .dry_run(async |mq| self.subscribe(mq, &retry, &handlers).await?.close().await)
@@ -106,6 +120,21 @@ impl Args {
         consumed.await
     }
 
+    /// The policy, and the tracker that knows which of its retries `--idle` must wait for.
+    fn retry_policy(&self) -> (RetryPolicy, Activity) {
+        if !self.retry.is_empty() {
+            let schedule = RetryPolicy::schedule(self.retry.clone());
+            let schedule = if self.overtakable { schedule.overtakable() } else { schedule };
+            // The broker keeps these retries for the next run.
+            return (schedule, Activity::new(1, Duration::ZERO));
+        }
+        let longest_backoff = self.backoff.max(Duration::from_secs(30));
+        let attempts = self.attempts.unwrap_or(if self.group.is_some() { 3 } else { 1 });
+        let in_place = RetryPolicy::attempts(attempts).backoff(self.backoff).max_backoff(longest_backoff);
+        // The factor leaves room for jitter.
+        (in_place, Activity::new(attempts, longest_backoff * 2))
+    }
+
     async fn subscribe(
         &self,
         mq: &Mq,
@@ -129,6 +158,9 @@ impl Args {
         }
         if let Some((attempts, period)) = self.rate {
             options = options.rate_limit(attempts, period);
+        }
+        if let Some(crashes) = self.crash_limit {
+            options = options.crash_limit(crashes);
         }
         if let Some(count) = self.count {
             options = options.limit(count);

@@ -56,10 +56,11 @@ pub(super) async fn publish(
     session: &Session,
     mq: &Mq,
     topic: &str,
+    group: Option<&str>,
     format: Format,
     properties: &Properties,
 ) -> Outcome {
-    let mut publisher = LinePublisher { session, mq, topic, format, properties, confirmed: 0 };
+    let mut publisher = LinePublisher { session, mq, topic, group, format, properties, confirmed: 0 };
     let mut lines = input::lines(format.longest_line(&session.config));
     let mut ready = Vec::new();
     // A counter would overwrite what is being typed.
@@ -97,6 +98,8 @@ struct LinePublisher<'a> {
     session: &'a Session,
     mq: &'a Mq,
     topic: &'a str,
+    /// The one group that the messages are for, if any.
+    group: Option<&'a str>,
     format: Format,
     properties: &'a Properties,
     confirmed: u64,
@@ -129,7 +132,11 @@ impl LinePublisher<'_> {
             bad_line = Some((numbers[index], error.into()));
         }
         let sent = messages.len();
-        if let Some((index, error)) = first_error(self.mq.publish_all(self.topic, messages).await) {
+        let mut publishing = self.mq.publish_all(self.topic, messages);
+        if let Some(group) = self.group {
+            publishing = publishing.to_group(group);
+        }
+        if let Some((index, error)) = first_error(publishing.await) {
             self.confirmed += index as u64;
             let rest = match numbers[index + 1..sent].last() {
                 Some(last) => format!("those up to line {last} may or may not be stored"),

@@ -5,7 +5,7 @@ mod properties;
 
 use std::ffi::OsString;
 
-use anymq::QueueMessage;
+use anymq::{Mq, QueueMessage};
 
 use self::{bulk::Format, properties::Properties};
 use crate::{
@@ -22,6 +22,7 @@ Examples:
   anymq publish order.created '{"id": "A1025"}' --key A1025 --content-type application/json
   anymq publish images --header name=cat.png < cat.png
   anymq publish reminders 'call back' --delay 15m
+  anymq publish order.created A1025 --to-group billing
   tail -f app.log | anymq publish logs --lines
   echo '{"payload": {"id": 7}, "key": "A7"}' | anymq publish order.created --jsonl"#)]
 pub(crate) struct Args {
@@ -36,6 +37,9 @@ pub(crate) struct Args {
     /// Read a message from each line of stdin, as `consume --json` prints them
     #[arg(long, conflicts_with_all = ["body", "id"])]
     jsonl: bool,
+    /// Have only this group handle the messages. It must exist
+    #[arg(long, value_name = "G")]
+    to_group: Option<String>,
     #[command(flatten)]
     properties: Properties,
 }
@@ -48,11 +52,17 @@ impl Args {
             async |message| session.validator.dry_run(async |mq| mq.publish(topic, message).await).await;
         // The topic and the options are checked before stdin is read.
         validate(self.properties.apply(QueueMessage::default())).await.map_err(Failure::usage)?;
+        let group = self.to_group.as_deref();
+        if let Some(group) = group {
+            session.validator.check_group(topic, group).await?;
+        }
         session.warn_if_memory();
         if self.lines || self.jsonl {
             let format = if self.lines { Format::Payloads } else { Format::JsonForms };
             return session
-                .connected(async |mq| bulk::publish(&session, mq, topic, format, &self.properties).await)
+                .connected(async |mq| {
+                    bulk::publish(&session, mq, topic, group, format, &self.properties).await
+                })
                 .await;
         }
         let payload = match self.body {
@@ -66,7 +76,11 @@ impl Args {
         };
         let message = self.properties.apply(QueueMessage::new(payload));
         validate(message.clone()).await?;
-        let receipt = session.connected(async |mq| Ok(mq.publish(topic, message).await?)).await?;
+        let publishing = async |mq: &Mq| match group {
+            Some(group) => Ok(mq.publish(topic, message).to_group(group).await?),
+            None => Ok(mq.publish(topic, message).await?),
+        };
+        let receipt = session.connected(publishing).await?;
         output::note(format!("published message {}", receipt.message_id()));
         Ok(())
     }
