@@ -7,7 +7,7 @@ use anymq_core::{
     QueueMessage, Receipts, Resource, Result, Settings, Token, Topic, TopicKind, async_trait,
 };
 use parking_lot::Mutex;
-use tokio::runtime::Handle;
+use tokio::{runtime::Handle, sync::Notify};
 use tokio_util::sync::CancellationToken;
 
 use crate::seen::Seen;
@@ -23,6 +23,7 @@ pub(crate) struct Tap {
     pub(crate) received: Seen<(TopicKind, String)>,
     backend: Mutex<Option<Arc<dyn MessageQueue>>>,
     crashed: CancellationToken,
+    cut_off: Notify,
     tamper: Mutex<Option<(TopicKind, Tamper)>>,
 }
 
@@ -35,6 +36,15 @@ impl Tap {
     /// From now on nothing is sent or acked, and consumers are dropped without being closed.
     pub(crate) fn crash(&self) {
         self.crashed.cancel();
+    }
+
+    pub(crate) async fn has_crashed(&self) {
+        self.crashed.cancelled().await;
+    }
+
+    /// Has one `receive` fail as a lost connection does.
+    pub(crate) fn cut_off(&self) {
+        self.cut_off.notify_one();
     }
 
     /// Passes each batch for topics of one kind through `change`, which may also fail it.
@@ -177,7 +187,11 @@ impl TappedConsumer {
 #[async_trait]
 impl Consumer for TappedConsumer {
     async fn receive(&self, max: usize) -> Result<Vec<Inbound>> {
-        let received = self.tap.crashed.run_until_cancelled(self.alive()?.receive(max)).await;
+        let consumer = self.alive()?;
+        let received = tokio::select! {
+            received = self.tap.crashed.run_until_cancelled(consumer.receive(max)) => received,
+            () = self.tap.cut_off.notified() => Some(Err(Error::new(ErrorKind::Unavailable, "cut off"))),
+        };
         self.alive()?;
         let batch = received.ok_or_else(crashed)??;
         assert!((1..=max).contains(&batch.len()), "receive({max}) gave {} messages", batch.len());

@@ -8,7 +8,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::{
     message::{HEADERS, Message},
-    plan::{GROUP, Run, Workload},
+    plan::{GROUP, Measure, Run, Workload},
 };
 use rivals::client::{Client, Consuming, Handler, Messages, each};
 
@@ -16,6 +16,7 @@ struct Anymq {
     mq: Mq,
     /// They take turns.
     topics: Vec<String>,
+    has_crash_limit: bool,
 }
 
 /// The Pulsar adapter is built apart; `pulsar-adapter/Cargo.toml` says why.
@@ -28,7 +29,8 @@ pub async fn connect(run: &Run) -> Result<Box<dyn Client>> {
     if run.shape().workload == Workload::Backlog {
         mq.declare(&run.topic, GROUP).await?;
     }
-    Ok(Box::new(Anymq { mq, topics: run.topics() }))
+    let has_crash_limit = matches!(run.measure, Measure::BulkCrashLimit | Measure::HandlerCrashLimit);
+    Ok(Box::new(Anymq { mq, topics: run.topics(), has_crash_limit }))
 }
 
 impl Anymq {
@@ -52,7 +54,11 @@ impl Client for Anymq {
     }
 
     async fn consume(&self, topic: &str, handler: Handler, stop: CancellationToken) -> Result<Consuming> {
-        let subscribing = self.mq.subscribe(topic, GROUP).start(move |delivery| {
+        let mut options = self.mq.subscribe(topic, GROUP);
+        if self.has_crash_limit {
+            options = options.crash_limit(3);
+        }
+        let subscribing = options.start(move |delivery| {
             handler(Some(delivery.message().message_id().as_bytes()), delivery.message().body());
             future::ok(())
         });

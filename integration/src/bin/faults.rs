@@ -26,7 +26,7 @@ struct Args {
     #[arg(
         long,
         value_delimiter = ',',
-        default_value = "outage,crash,crash,cut,cut,cut,silence,freeze,killed-member,churn,deleted-queue,memory-alarm"
+        default_value = "outage,crash,crash,cut,cut,cut,silence,freeze,killed-member,crash-loop,churn,deleted-queue,memory-alarm"
     )]
     faults: Vec<Fault>,
     /// The fewest confirmed messages for each broker
@@ -35,7 +35,7 @@ struct Args {
     /// The most messages a second
     #[arg(long, default_value_t = 2000, value_parser = clap::value_parser!(u32).range(100..=10_000))]
     rate: u32,
-    /// Be the member that this JSON describes, until killed
+    /// Be the member that this JSON describes, until stdin ends
     #[arg(long, hide = true, value_parser = |json: &str| serde_json::from_str::<Member>(json))]
     member: Option<Member>,
 }
@@ -73,7 +73,7 @@ async fn consume(member: Member) -> ExitCode {
     let mq = MessageQueueFactory::new().create(&config).await.expect("the broker is up");
     let _subscriptions = member.join(&mq).await;
     println!("joined");
-    // The input ends if the round dies before it can kill this process.
+    // The input also ends if the round dies before it can kill this process.
     _ = tokio::task::spawn_blocking(|| io::stdin().read_line(&mut String::new())).await;
-    ExitCode::FAILURE
+    if mq.shutdown().await.is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }

@@ -2,17 +2,21 @@
 
 use std::{path::Path, process::Stdio, time::Duration};
 
+use anymq::{Delivery, Mq, QueueMessage, Subscription};
 use tokio::{
     io::{AsyncBufReadExt, BufReader},
-    process::Command,
+    process::{Child, Command},
+    sync::watch,
     time::{Instant, sleep, sleep_until, timeout},
 };
 
 use super::{
+    member::{CRASH_LIMIT, Member, POISON, TOPIC},
+    names::Group,
     wait::{PATIENCE, until},
     workload::{CALLS, DEADLINE, Workload},
 };
-use crate::{Broker, private::PrivateBroker};
+use crate::{Broker, private::PrivateBroker, unique};
 
 /// Longer than any client's own retry budget, the longest of which is the 30 s for which RocketMQ's shuns an address.
 const OUTAGE: Duration = Duration::from_secs(31);
@@ -38,6 +42,8 @@ pub enum Fault {
     Freeze,
     /// A member in another process gets `kill -9` during a retry
     KilledMember,
+    /// A message aborts one member's process after another, until it is a dead letter
+    CrashLoop,
     /// Members join and leave during retries
     Churn,
     /// RabbitMQ only: the server's queue is deleted
@@ -72,8 +78,13 @@ impl Fault {
                 broker.proxy().resume();
             }
             Self::Silence => {
+                let (_holder, mut has_lost) = hold_a_message(workload.mq()).await;
                 broker.proxy().stall();
-                stay_away(&workload, Instant::now() + SILENCE).await;
+                let began = Instant::now();
+                let noticed = timeout(PATIENCE, has_lost.wait_for(|&has_lost| has_lost)).await.is_ok();
+                assert!(noticed, "a handler did not learn that it had lost its message");
+                tracing::info!(after = ?began.elapsed(), "a handler has learned that it lost its message");
+                stay_away(&workload, began + SILENCE).await;
                 broker.proxy().resume();
             }
             Self::Freeze => {
@@ -82,6 +93,7 @@ impl Fault {
                 broker.thaw().await;
             }
             Self::KilledMember => workload = kill_a_member(workload, program).await,
+            Self::CrashLoop => crash_loop(&mut workload, program).await,
             Self::Churn => workload = churn(workload).await,
             Self::DeletedQueue => {
                 broker.rabbitmqctl(&["delete_queue", &format!("{CALLS}..default")]).await;
@@ -124,12 +136,68 @@ async fn outage(broker: &PrivateBroker, workload: &Workload) {
     broker.restart().await;
 }
 
+/// Starts a handler that runs until it has lost its message, and says when it has.
+async fn hold_a_message(mq: &Mq) -> (Subscription, watch::Receiver<bool>) {
+    let has_lost = watch::Sender::new(false);
+    let mut has_begun = has_lost.subscribe();
+    let handler = move |delivery: Delivery| {
+        let has_lost = has_lost.clone();
+        async move {
+            if !*has_lost.borrow() {
+                has_lost.send_replace(false);
+                delivery.lost().await;
+                has_lost.send_replace(true);
+            }
+            Ok(())
+        }
+    };
+    let topic = unique("held");
+    let holder = mq.subscribe(&topic, "holder").start(handler).await.expect("a member can join");
+    mq.publish(&topic, "x").await.expect("the broker is up");
+    assert!(timeout(PATIENCE, has_begun.changed()).await.is_ok(), "the message to hold did not come");
+    (holder, has_begun)
+}
+
+/// The process stops cleanly when its stdin is closed.
+fn spawn_member(member: &Member, program: &Path) -> Child {
+    let mut command = Command::new(program);
+    command.arg("--member").arg(serde_json::to_string(member).expect("its path is text"));
+    command.stdin(Stdio::piped()).stdout(Stdio::piped()).kill_on_drop(true);
+    command.spawn().expect("the member's process starts")
+}
+
+/// Leaves the unordered group to a process that is started again whenever it has died.
+async fn crash_loop(workload: &mut Workload, program: &Path) {
+    workload.leave_unordered().await;
+    let (mq, group) = (workload.mq(), Group::Unordered.name());
+    let count_letters = async || mq.status(TOPIC, group).await.expect("the broker is up").dead_letters();
+    let earlier_letters = count_letters().await;
+    let poison = QueueMessage::json(&POISON).expect("it has only numbers");
+    mq.publish(TOPIC, poison).to_group(group).await.expect("the broker is up");
+    for crashes in 0.. {
+        assert!(crashes <= CRASH_LIMIT + 2, "the crash loop does not end");
+        let mut child = spawn_member(&Member { dies_of_poison: true, ..workload.visitor() }, program);
+        let stdin = child.stdin.take();
+        tokio::select! {
+            _ = child.wait() => continue,
+            () = until("the poison's dead letter", async || count_letters().await > earlier_letters) => {}
+        }
+        drop(stdin);
+        assert!(
+            child.wait().await.is_ok_and(|status| status.success()),
+            "the last member did not stop cleanly"
+        );
+        break;
+    }
+    for letter in mq.dead_letters(TOPIC, group).list().await.expect("the broker is up") {
+        assert_eq!(letter.decode_json().ok(), Some(POISON), "an innocent message is dead: {letter:?}");
+    }
+    workload.join_unordered().await;
+}
+
 async fn kill_a_member(workload: Workload, program: &Path) -> Workload {
     let visitor = workload.visitor();
-    let mut command = Command::new(program);
-    command.arg("--member").arg(serde_json::to_string(&visitor).expect("its path is text"));
-    command.stdin(Stdio::piped()).stdout(Stdio::piped()).kill_on_drop(true);
-    let mut child = command.spawn().expect("the member's process starts");
+    let mut child = spawn_member(&visitor, program);
     let mut lines = BufReader::new(child.stdout.take().expect("it is piped")).lines();
     let joined = timeout(PATIENCE, lines.next_line()).await;
     assert!(matches!(joined, Ok(Ok(Some(_)))), "the member's process did not join");

@@ -24,7 +24,14 @@ pub(super) const FIRST_PROBE_KEY: u32 = 1000;
 /// One message in this many fails its first attempt.
 const FAILING: u64 = 50;
 
+/// The message that aborts a member in a process of its own.
+pub(super) const POISON: Id = Id { key: u32::MAX - 1, number: 0 };
+
+pub(super) const CRASH_LIMIT: u32 = 2;
+
+/// The ordered group retries in place, and the unordered one by a schedule.
 const BACKOFF: Duration = Duration::from_millis(200);
+const SCHEDULED_WAIT: Duration = Duration::from_secs(1);
 
 /// All that a member of the two groups needs to know, in a form that can be passed to another process.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -34,6 +41,7 @@ pub struct Member {
     pub(super) number: u32,
     pub(super) seed: u64,
     pub(super) journal: PathBuf,
+    pub(super) dies_of_poison: bool,
 }
 
 impl Member {
@@ -46,12 +54,18 @@ impl Member {
         let member = self.number;
         let seed = self.seed;
         let journal = Arc::new(Writer::open(&self.journal));
-        let subscribe = mq
-            .subscribe(TOPIC, &format!("{group:?}").to_lowercase())
-            .ordered(group == Group::Ordered)
-            .concurrency(8)
-            .retry(RetryPolicy::attempts(2).backoff(BACKOFF));
+        let dies_of_poison = self.dies_of_poison;
+        let subscribe = mq.subscribe(TOPIC, group.name()).concurrency(8);
+        let subscribe = match group {
+            Group::Ordered => subscribe.ordered(true).retry(RetryPolicy::attempts(2).backoff(BACKOFF)),
+            Group::Unordered => {
+                subscribe.retry(RetryPolicy::schedule([SCHEDULED_WAIT])).crash_limit(CRASH_LIMIT)
+            }
+        };
         let started = subscribe.start_json(move |id: Id, delivery| {
+            if id == POISON && dies_of_poison {
+                std::process::abort();
+            }
             let succeeded = delivery.attempt() > 1 || !fails_once(seed, id);
             journal.append(&Attempt { id, group, member, at_ms: now_ms(), succeeded });
             async move { if succeeded { Ok(()) } else { Err(HandlerError::new("a planned failure")) } }

@@ -19,4 +19,11 @@ pub(super) enum Group {
 
 impl Group {
     pub(super) const BOTH: [Self; 2] = [Self::Ordered, Self::Unordered];
+
+    pub(super) fn name(self) -> &'static str {
+        match self {
+            Self::Ordered => "ordered",
+            Self::Unordered => "unordered",
+        }
+    }
 }

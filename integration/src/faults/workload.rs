@@ -82,7 +82,8 @@ pub struct Workload {
     resident: Member,
     visitors: AtomicU32,
     ordered: Subscription,
-    _unordered: Subscription,
+    /// None while the resident stays out of that group.
+    unordered: Option<Subscription>,
     _server: Server,
     load: JoinSet<()>,
     running: watch::Sender<bool>,
@@ -95,7 +96,8 @@ impl Workload {
     /// sizes of the batches and the messages that fail once.
     pub async fn start(factory: MessageQueueFactory, config: String, seed: u64, rate: u32) -> Self {
         let journal = NamedTempFile::with_prefix("anymq-journal-").expect("a temporary file");
-        let resident = Member { config, number: 0, seed, journal: journal.path().into() };
+        let resident =
+            Member { config, number: 0, seed, journal: journal.path().into(), dies_of_poison: false };
         let mq = connect(&factory, &resident).await;
         let [ordered, unordered] = resident.join(&mq).await;
         let echo = async |request: Request<u64>| Ok(request.into_payload());
@@ -126,7 +128,7 @@ impl Workload {
             resident,
             visitors: AtomicU32::new(0),
             ordered,
-            _unordered: unordered,
+            unordered: Some(unordered),
             _server: server,
             load,
             running,
@@ -202,6 +204,19 @@ impl Workload {
         self.ordered.close().await.expect("a member can leave");
         self.ordered = self.resident.subscribe(&self.client.mq, Group::Ordered).await;
         self
+    }
+
+    pub(super) async fn leave_unordered(&mut self) {
+        let subscription = self.unordered.take().expect("it is a member");
+        subscription.close().await.expect("a member can leave");
+    }
+
+    pub(super) async fn join_unordered(&mut self) {
+        self.unordered = Some(self.resident.subscribe(&self.client.mq, Group::Unordered).await);
+    }
+
+    pub(super) fn mq(&self) -> &Mq {
+        &self.client.mq
     }
 
     /// Waits until a member has a message of the ordered group in backoff.

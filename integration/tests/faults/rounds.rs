@@ -3,7 +3,7 @@
 use std::process::Command;
 
 /// `outage` includes what `crash` does, and `silence` is to a client what `freeze` is.
-const FAULTS: &str = "outage,cut,silence,killed-member,churn,deleted-queue,memory-alarm";
+const FAULTS: &str = "outage,cut,silence,killed-member,crash-loop,churn,deleted-queue,memory-alarm";
 
 /// In a process of its own, whose tasks and descriptors are the round's alone.
 fn short_round(broker: &str) {

@@ -2,10 +2,10 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    time::Duration,
+    time::{Duration, Instant},
 };
 
-use anymq::{Delivery, ErrorKind, HandlerError, Mq, QueueMessage, Subscription};
+use anymq::{Delivery, ErrorKind, HandlerError, Mq, QueueMessage, RetryPolicy, Subscription};
 use anymq_integration::{Broker, unique};
 use anymq_testkit::Seen;
 use tokio::sync::oneshot;
@@ -145,4 +145,32 @@ async fn cut_over(source: &Mq, target: &Mq, topic: &str, consumer: Consumer, fir
         source.migrate(topic, "g", target).follow(true).until(async { _ = stop.await }).await.unwrap()
     };
     tokio::join!(traffic, operator).0
+}
+
+on_each_broker!(a_scheduled_retry_moves_when_it_is_due_and_keeps_its_count);
+async fn a_scheduled_retry_moves_when_it_is_due_and_keeps_its_count(broker: Broker) {
+    let (source, target, topic) = source_and_target(broker).await;
+    let wait = Duration::from_secs(5);
+    let attempts = Seen::default();
+    let fail_on = async |mq: &Mq| {
+        let note = attempts.clone();
+        let handler = move |delivery: Delivery| {
+            note.push((delivery.attempt(), Instant::now()));
+            std::future::ready(Err(HandlerError::new("no")))
+        };
+        mq.subscribe(&topic, "g").retry(RetryPolicy::schedule([wait])).limit(1).start(handler).await.unwrap()
+    };
+    let (old, new) = (fail_on(&source).await, fail_on(&target).await);
+    publish(&source, &topic, 0..1).await;
+    old.closed().await.unwrap();
+
+    let seen = attempts.clone();
+    let moved =
+        source.migrate(&topic, "g", &target).follow(true).until(async move { _ = seen.at_least(2).await });
+    assert_eq!(moved.await.unwrap().messages(), 1);
+    new.closed().await.unwrap();
+    let [(1, failed_at), (2, retried_at)] = attempts.now()[..] else { panic!("{:?}", attempts.now()) };
+    assert!(retried_at - failed_at >= wait);
+    assert_eq!(target.dead_letters(&topic, "g").list().await.unwrap()[0].origin().unwrap().attempts(), 2);
+    (source.shutdown().await.and(target.shutdown().await)).unwrap();
 }

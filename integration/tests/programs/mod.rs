@@ -1,6 +1,7 @@
 //! Whole programs on real brokers: the examples, killed servers, openJiuwen, migrations, traces, the docs' claims.
 
 mod abandoned;
+mod computing;
 mod docs;
 mod examples;
 mod killed;

@@ -57,6 +57,11 @@ impl Scripted {
         factory.create(&MessageQueueConfig::memory()).await.unwrap()
     }
 
+    /// The same broker, with a script of its own.
+    pub(crate) fn another_process(&self) -> Self {
+        Self { broker: self.broker.clone(), ..Self::default() }
+    }
+
     /// A connection to the same broker, without the script.
     pub(crate) async fn connect_directly(&self) -> Mq {
         let factory = MessageQueueFactory::new().register(self.broker.clone());

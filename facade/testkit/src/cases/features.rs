@@ -1,8 +1,8 @@
 //! What is tested in place of a case when the backend lacks a feature that it needs: the refusal.
 
-use anymq::{ErrorKind, Feature, MessageQueueFactory, Mq};
+use anymq::{ErrorKind, Feature, MessageQueueFactory, Mq, RetryPolicy};
 
-use super::support::refused;
+use super::support::{SECOND, refused};
 use crate::{kit::Kit, tap::TappedBackend};
 
 /// Whether the backend has the feature. If not, `require` must refuse it.
@@ -30,6 +30,17 @@ pub(super) async fn has_all(kit: &Kit, features: &[Feature]) -> bool {
             Feature::Broadcast => mq.broadcast(&topic).start_stream().await.map(drop),
             Feature::Calls => mq.remote(&topic).invoke(()).await,
             Feature::Streams => mq.remote(&topic).stream::<()>(()).await.map(drop),
+            Feature::Delay => mq
+                .subscribe(&topic, "g")
+                .retry(RetryPolicy::schedule([SECOND]))
+                .start_stream()
+                .await
+                .map(drop),
+            // No call asks for it, so only `require` can refuse it.
+            Feature::WorkSharing => {
+                assert!(!has(kit, &mq, **feature).await);
+                continue;
+            }
             other => panic!("the suite does not know how `{other}` is refused"),
         };
         refused(used, ErrorKind::Unsupported, "has no");

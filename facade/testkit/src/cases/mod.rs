@@ -2,13 +2,19 @@
 
 mod calls;
 mod contract;
+mod crashes;
 mod failures;
 mod features;
 mod groups;
+mod hand_over;
+mod load;
 mod messages;
 mod order;
 mod pacing;
+mod schedules;
 mod services;
+mod sharing;
+mod shutdown;
 mod streams;
 mod support;
 mod timing;
@@ -75,6 +81,38 @@ macro_rules! with_cases {
                 a_paused_member_leaves_its_messages_to_others_and_comes_back,
                 a_rate_limit_spaces_attempts_and_costs_none,
                 a_stalled_subscription_fails_the_health_check,
+                a_failing_key_lets_others_go_on_until_it_fills_the_prefetch_and_then_shows [Order],
+            }
+            schedules [] {
+                a_scheduled_retry_outlives_its_member_and_reaches_no_other_group [Delay],
+                waiting_retries_hold_up_nothing_and_are_counted [Delay],
+                under_a_schedule_the_broker_holds_a_retry_after_and_its_key_goes_on [Delay, Order],
+                a_retry_that_cannot_be_written_stalls_and_a_crash_after_it_loses_nothing [Delay],
+                a_scheduled_retry_revives_no_removed_group [Delay],
+                a_message_for_one_group_reaches_no_other,
+            }
+            crashes [] {
+                a_message_that_kills_its_process_becomes_the_only_dead_letter,
+            }
+            hand_over [] {
+                a_key_never_runs_in_two_members_while_they_join_and_leave [Order],
+                a_hand_over_and_a_stop_repeat_almost_nothing_behind_a_message_in_backoff,
+                a_handler_sees_that_it_has_lost_its_message,
+            }
+            sharing [WorkSharing, Broadcast] {
+                slow_jobs_spread_over_members_that_start_one_after_another,
+                slow_jobs_of_one_partition_spread_too,
+                a_job_whose_borrower_dies_is_not_lost,
+                a_call_never_waits_behind_a_busy_server_while_another_is_idle [Calls],
+            }
+            load [] {
+                a_member_holds_no_more_bytes_than_its_limit_and_always_one_message,
+                a_handler_that_computes_without_awaiting_has_each_message_acked_once,
+                slow_streams_keep_no_plain_call_out [Calls, Streams, Broadcast],
+            }
+            shutdown [] {
+                in_a_shutdown_a_running_handler_can_still_call_its_own_server [Calls, Broadcast],
+                a_handler_that_awaits_the_shutdown_does_not_wait_for_itself,
             }
             order [Order] {
                 a_failing_message_holds_up_its_own_key_and_no_other,

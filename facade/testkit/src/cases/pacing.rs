@@ -1,6 +1,7 @@
 //! Pauses, rate limits and stalls.
 
 use anymq::{Delivery, HandlerError};
+use futures::future::ready;
 use tokio::time::Instant;
 
 use super::support::*;
@@ -35,8 +36,8 @@ pub(super) async fn a_rate_limit_spaces_attempts_and_costs_none(kit: Kit) {
     let when = |delivery: &Delivery| (Instant::now(), delivery.attempt());
     let limited =
         mq.subscribe(&topic, "g").concurrency(8).rate_limit(4, SECOND).handler_timeout(SECOND / 2).limit(12);
-    let start = Instant::now();
     let subscription = limited.start(noting(&seen, when)).await.unwrap();
+    let start = Instant::now();
     send(&mq, &topic, names(0..12).into_iter().map(unkeyed)).await;
     let mut attempts = seen.at_least(12).await;
     attempts.sort();
@@ -57,10 +58,28 @@ pub(super) async fn a_stalled_subscription_fails_the_health_check(kit: Kit) {
     let failing = async |_| Err(HandlerError::new("no"));
     let subscription = mq.subscribe(&topic, "g").prefetch(5).retry(sluggish()).start(failing).await.unwrap();
     send(&mq, &topic, names(0..8).into_iter().map(unkeyed)).await;
-    let is_stalled =
-        || async { mq.health().await.is_err_and(|error| error.message().contains("is stalled")) };
-    eventually("a stall", is_stalled).await;
+    stall(&mq, "wait for a retry").await;
     assert_eq!((subscription.stats().running(), subscription.stats().waiting()), (0, 5));
     subscription.close().await.unwrap();
     eventually("good health", || async { mq.health().await.is_ok() }).await;
+}
+
+pub(super) async fn a_failing_key_lets_others_go_on_until_it_fills_the_prefetch_and_then_shows(kit: Kit) {
+    let mq = kit.mq().await;
+    let topic = kit.topic();
+    let handled = Seen::default();
+    let note = handled.clone();
+    let handler = move |delivery: Delivery| {
+        let is_failing = delivery.message().key() == Some("failing");
+        note.push(id(&delivery));
+        ready(if is_failing { Err(HandlerError::new("no")) } else { Ok(()) })
+    };
+    let options = mq.subscribe(&topic, "g").ordered(true).retry(sluggish());
+    let _subscription = options.start(handler).await.unwrap();
+    let failing = |count| (0..count).map(|_| keyed("failing", "never"));
+    send(&mq, &topic, failing(450).chain(names(0..100).iter().map(|name| keyed(name, name)))).await;
+    all_of(&handled, &names(0..100)).await;
+    mq.health().await.unwrap();
+    send(&mq, &topic, failing(100)).await;
+    stall(&mq, "behind one of their key").await;
 }

@@ -106,6 +106,18 @@ pub(super) async fn dead_letters(mq: &Mq, topic: &str, count: usize) -> Vec<Queu
     mq.dead_letters(topic, "g").list().await.unwrap()
 }
 
+/// Waits until the group `g` has this backlog.
+pub(super) async fn backlog(mq: &Mq, topic: &str, count: u64) {
+    let counted = || async { mq.status(topic, "g").await.unwrap().backlog() == count };
+    eventually(&format!("a backlog of {count}"), counted).await;
+}
+
+/// Waits until the health check fails with a stall that has this cause.
+pub(super) async fn stall(mq: &Mq, cause: &str) {
+    let names_it = |error: Error| error.message().contains("is stalled") && error.message().contains(cause);
+    eventually(&format!("a stall by {cause:?}"), || async { mq.health().await.is_err_and(names_it) }).await;
+}
+
 /// The error of something that must fail with this kind, and say this.
 #[track_caller]
 pub(super) fn refused<T: Debug>(outcome: Result<T, Error>, kind: ErrorKind, saying: &str) -> Error {

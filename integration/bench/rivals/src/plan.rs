@@ -45,6 +45,8 @@ named!(Measure {
     BulkKeys,
     /// The same for a tenth of the time
     BulkTenth,
+    /// The same with a crash limit
+    BulkCrashLimit,
     /// One publish at a time
     Single,
     /// One call at a time, with 1 KiB each way
@@ -61,6 +63,8 @@ named!(Measure {
     HandlerMetrics,
     /// The same with OpenTelemetry spans
     HandlerTraces,
+    /// The same with a crash limit
+    HandlerCrashLimit,
     /// Chunks of 1 KiB in one stream
     Stream,
     /// Pipelined publish to handler with one key
@@ -105,7 +109,7 @@ impl Measure {
         let call = Shape { workload: Workload::Calls, in_flight: 1, ..bulk };
         let relay = Shape { workload: Workload::Relay, ..bulk };
         match self {
-            Self::Bulk => bulk,
+            Self::Bulk | Self::BulkCrashLimit => bulk,
             Self::BulkSmall => Shape { bytes: 64, share: 0.5, ..bulk },
             Self::BulkLarge => Shape { bytes: 64 << 10, share: 0.5, ..bulk },
             Self::BulkKeys => Shape { keys: 64, share: 0.5, ..bulk },
@@ -115,7 +119,7 @@ impl Measure {
             Self::CallSmall => Shape { bytes: 64, ..call },
             Self::Calls => Shape { in_flight: 64, ..call },
             Self::CallsMany => Shape { in_flight: 640, ..call },
-            Self::Handler | Self::HandlerMetrics | Self::HandlerTraces => Shape { in_flight: 1, ..relay },
+            Self::Handler | Self::HandlerMetrics | Self::HandlerTraces | Self::HandlerCrashLimit => Shape { in_flight: 1, ..relay },
             Self::Stream => Shape { workload: Workload::Stream, ..bulk },
             Self::OneKey => Shape { keys: 1, ..relay },
             Self::Topics => Shape { topics: 10, ..relay },
@@ -138,12 +142,12 @@ impl Measure {
             && match self {
                 Bulk | BulkSmall | BulkLarge | Single => on_broker && contender != Openjiuwen,
                 BulkKeys => on_broker && matches!(contender, Anymq | Raw | Tuned),
-                BulkTenth => on_broker && contender == Anymq,
+                BulkTenth | BulkCrashLimit => on_broker && contender == Anymq,
                 Calls if !on_broker => contender == Anymq,
                 Call | Calls => on_broker && contender != Shove,
                 CallSmall => !on_broker && matches!(contender, Anymq | Openjiuwen),
                 Handler => !on_broker && contender != Openjiuwen,
-                HandlerMetrics | HandlerTraces => !on_broker && contender == Anymq,
+                HandlerMetrics | HandlerTraces | HandlerCrashLimit => !on_broker && contender == Anymq,
                 CallsMany | Stream | OneKey | Topics | TopicsMany => contender == Anymq,
             }
     }

@@ -58,6 +58,11 @@ type Pair = (&'static str, (Measure, &'static str), (Measure, &'static str));
 
 const STREAM: Pair = ("Chunks in one stream", (Stream, "chunk_per_s"), (OneKey, "relay_per_s"));
 
+const CRASH_LIMIT: [Pair; 2] = [
+    ("Consume, with a crash limit", (BulkCrashLimit, "consume_per_s"), (Bulk, "consume_per_s")),
+    ("Publish to handler, with a crash limit", (HandlerCrashLimit, "relay_per_s"), (Handler, "relay_per_s")),
+];
+
 const TENFOLD: [Pair; 5] = [
     ("10× the messages: CPU per publish", (Bulk, "publish_cpu_us"), (BulkTenth, "publish_cpu_us")),
     ("10× the messages: CPU per consume", (Bulk, "consume_cpu_us"), (BulkTenth, "consume_cpu_us")),
@@ -78,6 +83,10 @@ pub fn judge(results: &Results) -> Vec<Verdict> {
     }
     let section = "Speed over pipelined publish to handler";
     verdicts.extend(judges().filter_map(|judge| judge.against_itself(section, STREAM, Goal::AtLeast(0.8))));
+    for pair in CRASH_LIMIT {
+        let section = "Speed over the same without a crash limit";
+        verdicts.extend(judges().filter_map(|judge| judge.against_itself(section, pair, Goal::AtLeast(0.95))));
+    }
     for pair in TENFOLD {
         let section = "Cost at ten times the load (less is better)";
         verdicts.extend(judges().filter_map(|judge| judge.against_itself(section, pair, Goal::AtMost(1.2))));

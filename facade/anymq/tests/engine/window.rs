@@ -1,0 +1,46 @@
+//! How much a member holds follows its handlers' pace. The clock is paused.
+
+use std::time::Duration;
+
+use anymq::{Mq, Subscribe, Subscription};
+use tokio::time::sleep;
+
+use crate::scripted::Scripted;
+
+const SECOND: Duration = Duration::from_secs(1);
+
+async fn working_off_a_backlog(mq: &Mq, subscribe: Subscribe, each: Duration) -> Subscription {
+    let handler = move |_| async move {
+        sleep(each).await;
+        Ok(())
+    };
+    let subscription = subscribe.start(handler).await.unwrap();
+    mq.publish_all("t", vec!["x"; 9000]).await.into_result().unwrap();
+    sleep(5 * SECOND).await;
+    subscription
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_member_holds_about_a_seconds_work_up_to_the_prefetch() {
+    for (each, held) in [(10 * SECOND, 1..=2), (SECOND / 50, 25..=60), (SECOND / 1000, 350..=500)] {
+        let mq = Scripted::default().connect_directly().await;
+        let subscription = working_off_a_backlog(&mq, mq.subscribe("t", "g"), each).await;
+        let waiting = subscription.stats().waiting();
+        assert!(held.contains(&waiting), "{waiting} wait at {each:?} each");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_prefetch_that_the_program_has_set_is_held_at_any_pace() {
+    let mq = Scripted::default().connect_directly().await;
+    let subscription = working_off_a_backlog(&mq, mq.subscribe("t", "g").prefetch(100), 10 * SECOND).await;
+    assert_eq!(subscription.stats().waiting(), 99);
+}
+
+/// The scripted backend is such a wrapper.
+#[tokio::test(start_paused = true)]
+async fn behind_a_wrapper_that_does_not_pass_the_window_on_it_still_grows() {
+    let mq = Scripted::default().connect().await;
+    let subscription = working_off_a_backlog(&mq, mq.subscribe("t", "g"), SECOND / 1000).await;
+    assert!(subscription.stats().waiting() > 300);
+}
