@@ -42,7 +42,7 @@ impl Tap {
         self.crashed.cancelled().await;
     }
 
-    /// Has one `receive` fail as a lost connection does.
+    /// Has one `receive` from a plain topic fail as a lost connection does.
     pub(crate) fn cut_off(&self) {
         self.cut_off.notify_one();
     }
@@ -190,7 +190,7 @@ impl Consumer for TappedConsumer {
         let consumer = self.alive()?;
         let received = tokio::select! {
             received = self.tap.crashed.run_until_cancelled(consumer.receive(max)) => received,
-            () = self.tap.cut_off.notified() => Some(Err(Error::new(ErrorKind::Unavailable, "cut off"))),
+            () = self.tap.cut_off.notified(), if self.kind == TopicKind::Plain => Some(Err(Error::new(ErrorKind::Unavailable, "cut off"))),
         };
         self.alive()?;
         let batch = received.ok_or_else(crashed)??;

@@ -72,7 +72,7 @@ async fn a_pause_of_hours_costs_no_attempt_and_no_part_of_the_limit() {
 async fn a_short_pause_keeps_the_messages_and_a_long_one_gives_them_to_other_members() {
     let backend = Scripted::default();
     let mq = backend.connect().await;
-    let mut paused = mq.subscribe("t", "g").start_stream().await.unwrap();
+    let mut paused = mq.subscribe("t", "g").prefetch(10).start_stream().await.unwrap();
     publish(&mq, 10).await;
     paused.next().await.unwrap().unwrap().ack();
     paused.pause();
