@@ -83,7 +83,7 @@ impl Fault {
                 let began = Instant::now();
                 let noticed = timeout(PATIENCE, has_lost.wait_for(|&has_lost| has_lost)).await.is_ok();
                 assert!(noticed, "a handler did not learn that it had lost its message");
-                tracing::info!(after = ?began.elapsed(), "a handler has learned that it lost its message");
+                tracing::debug!(after = ?began.elapsed(), "a handler has learned that it lost its message");
                 stay_away(&workload, began + SILENCE).await;
                 broker.proxy().resume();
             }

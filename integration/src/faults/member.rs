@@ -21,6 +21,9 @@ pub(super) const TOPIC: &str = "orders";
 /// Keys from here on never fail, so that the time to recover has no backoff in it.
 pub(super) const FIRST_PROBE_KEY: u32 = 1000;
 
+/// The unordered group takes two seconds for each message of this key.
+pub(super) const SLOW_KEY: u32 = 2000;
+
 /// One message in this many fails its first attempt.
 const FAILING: u64 = 50;
 
@@ -67,8 +70,14 @@ impl Member {
                 std::process::abort();
             }
             let succeeded = delivery.attempt() > 1 || !fails_once(seed, id);
-            journal.append(&Attempt { id, group, member, at_ms: now_ms(), succeeded });
-            async move { if succeeded { Ok(()) } else { Err(HandlerError::new("a planned failure")) } }
+            let journal = journal.clone();
+            async move {
+                if id.key == SLOW_KEY && group == Group::Unordered {
+                    tokio::time::sleep(Duration::from_secs(2)).await;
+                }
+                journal.append(&Attempt { id, group, member, at_ms: now_ms(), succeeded });
+                if succeeded { Ok(()) } else { Err(HandlerError::new("a planned failure")) }
+            }
         });
         started.await.expect("a member can join")
     }

@@ -9,7 +9,7 @@ use super::{
     fault::Fault,
     history::{Verdict, Violation},
     usage::Usage,
-    wait::{PATIENCE, until, within},
+    wait::{PATIENCE, within},
     workload::Workload,
 };
 use crate::{Broker, private::PrivateBroker};
@@ -54,10 +54,7 @@ impl Round {
 
         let mut workload =
             Workload::start(MessageQueueFactory::new(), broker.toml(), self.seed, self.rate).await;
-        // The first delayed message starts machinery that stays, and must not be taken for a leak.
-        let delayed = workload.publish_delayed(Duration::from_secs(3)).await;
-        until("a delayed message", async || workload.history().is_handled(delayed)).await;
-        workload.recovery().await;
+        workload.warm_up().await;
         let working = Usage::now(broker.proxy());
 
         let mut recoveries = Vec::new();

@@ -22,7 +22,7 @@ use tokio::{
 use super::{
     history::{History, Verdict},
     journal::Reader,
-    member::{FIRST_PROBE_KEY, Member, TOPIC},
+    member::{FIRST_PROBE_KEY, Member, SLOW_KEY, TOPIC},
     names::{Group, Id},
     wait::{PATIENCE, until, within},
 };
@@ -150,6 +150,16 @@ impl Workload {
             let before = self.history().confirmed();
             until("a confirmed publish", async || self.history().confirmed() > before).await;
         }
+    }
+
+    /// Starts the machinery that is made on first use and then stays, and must not be taken for a leak: that for a delay, for
+    /// a burst, and for lending slow work.
+    pub(super) async fn warm_up(&self) {
+        let mut sent = vec![self.publish_delayed(Duration::from_secs(3)).await];
+        sent.extend(self.client.publish([FIRST_PROBE_KEY; 300], None).await);
+        sent.extend(self.client.publish([SLOW_KEY; 24], None).await);
+        until("the first messages", async || sent.iter().all(|&id| self.history().is_handled(id))).await;
+        self.recovery().await;
     }
 
     /// Publishes a delayed message.

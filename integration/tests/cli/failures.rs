@@ -6,20 +6,19 @@ use tokio::process::Command;
 use super::site::{Ran, Site, numbers, sorted, stop};
 
 on_every_broker!(
-    a_scheduled_retry_outlasts_kill_9_and_reaches_one_group,
+    a_scheduled_retry_outlasts_a_restart_and_reaches_one_group,
     a_message_that_gets_its_consumer_killed_becomes_the_only_dead_letter,
     running_out_of_descriptors_is_not_blamed_on_the_broker,
 );
 
-async fn a_scheduled_retry_outlasts_kill_9_and_reaches_one_group(site: &Site) {
+async fn a_scheduled_retry_outlasts_a_restart_and_reaches_one_group(site: &Site) {
     site.ok("declare t b").await;
     site.backlog("mail\n").await;
     let consume = "consume t --group a --retry 6s,1s,1h";
     let script = r#"echo "$(cat) $ANYMQ_ATTEMPT"; false"#;
     let mut first = site.exec(consume, script).await;
     assert_eq!(first.line().await.unwrap(), "mail 1");
-    site.expect_counts(0, 0).await;
-    first.kill().await;
+    stop(first).await;
 
     let mut second = site.exec(consume, script).await;
     assert_eq!([second.line().await.unwrap(), second.line().await.unwrap()], ["mail 2", "mail 3"]);

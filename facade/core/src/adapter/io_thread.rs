@@ -7,7 +7,8 @@ use tokio::{
     sync::oneshot,
 };
 
-use crate::error::{Error, ErrorKind, Result};
+use super::process_limits;
+use crate::error::Result;
 
 /// A runtime on a thread of its own, for a connection's sockets, heartbeats and acks.
 ///
@@ -26,10 +27,8 @@ impl IoThread {
     /// Starts a thread with this name.
     pub fn start(name: &str) -> Result<Self> {
         let cannot_start = |error| {
-            let text = format!(
-                "cannot start a thread: {error}; check the limits on threads and open files (`ulimit`)"
-            );
-            Error::new(ErrorKind::Unavailable, text)
+            process_limits::explain_out_of_files(&error)
+                .unwrap_or_else(|| process_limits::out_of_threads(error))
         };
         let runtime = Builder::new_current_thread().enable_all().build().map_err(cannot_start)?;
         let handle = runtime.handle().clone();
