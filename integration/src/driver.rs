@@ -3,8 +3,8 @@
 use std::{marker::PhantomData, ops::Range, sync::Arc, time::Duration};
 
 use anymq_core::{
-    Backend, Consumer, Error, Group, GroupSpec, MessageQueue, Outbound, QueueMessage, Receipts, Resource,
-    Result, Settings, Token, Topic, settings::Section,
+    Backend, Consumer, Error, ErrorKind, Group, GroupSpec, Inbound, MessageQueue, Outbound, QueueMessage,
+    Receipts, Resource, Result, Settings, Token, Topic, settings::Section,
 };
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep, timeout};
@@ -32,6 +32,17 @@ pub fn numbered(numbers: Range<usize>) -> Vec<QueueMessage> {
 /// The number of such a message.
 pub fn number(message: &QueueMessage) -> usize {
     message.decode_text().unwrap().parse().unwrap()
+}
+
+/// Messages of one key and of `bytes` bytes, each of which starts with its number.
+pub fn large(count: usize, bytes: usize) -> impl Iterator<Item = QueueMessage> {
+    (0..count)
+        .map(move |number| QueueMessage::text(format!("{number:<8}") + &" ".repeat(bytes - 8)).with_key("k"))
+}
+
+/// The number that a message starts with.
+pub fn leading_number(inbound: &Inbound) -> usize {
+    inbound.message().decode_text().unwrap().trim_end().parse().unwrap()
 }
 
 /// A connection of the backend `B`. Methods that give no result panic on an error.
@@ -125,6 +136,20 @@ pub async fn take(consumer: &dyn Consumer, count: usize) -> Vec<(QueueMessage, T
         received.extend(batch.into_iter().map(|inbound| inbound.into_parts()));
     }
     received
+}
+
+/// What a member is given, a few at a time, before it is overloaded.
+pub async fn take_until_overloaded(consumer: &dyn Consumer) -> Vec<Inbound> {
+    let mut taken = Vec::new();
+    loop {
+        match timeout(PATIENCE, consumer.receive(3)).await.expect("an overload") {
+            Ok(batch) => taken.extend(batch),
+            Err(error) => {
+                assert_eq!(error.kind(), ErrorKind::Overloaded, "{error}");
+                return taken;
+            }
+        }
+    }
 }
 
 /// Exactly this many messages, acked.

@@ -3,37 +3,19 @@
 use std::time::Duration;
 
 use anymq::{Delivery, MessageQueueFactory};
-use anymq_core::{Consumer, ErrorKind, GroupSpec, Inbound, QueueMessage};
-use anymq_integration::{Broker, private::PrivateBroker, unique};
+use anymq_core::{ErrorKind, GroupSpec};
+use anymq_integration::{
+    Broker,
+    driver::{large, leading_number as number, take_until_overloaded},
+    private::PrivateBroker,
+    unique,
+};
 use anymq_testkit::Seen;
 use futures::poll;
 use serde_json::json;
 use tokio::time::timeout;
 
 use super::support::*;
-
-/// A message of `bytes` bytes that starts with its number.
-fn large(number: usize, bytes: usize) -> QueueMessage {
-    QueueMessage::text(format!("{number:<8}") + &" ".repeat(bytes - 8)).with_key("k")
-}
-
-fn number(inbound: &Inbound) -> usize {
-    inbound.message().decode_text().unwrap().trim_end().parse().unwrap()
-}
-
-/// What a member is given before it is overloaded.
-async fn take_until_overloaded(consumer: &dyn Consumer) -> Vec<Inbound> {
-    let mut taken = Vec::new();
-    loop {
-        match timeout(PATIENCE, consumer.receive(500)).await.expect("an overload") {
-            Ok(batch) => taken.extend(batch),
-            Err(error) => {
-                assert_eq!(error.kind(), ErrorKind::Overloaded, "{error}");
-                return taken;
-            }
-        }
-    }
-}
 
 #[tokio::test]
 async fn members_with_small_windows_share_a_backlog() {
@@ -117,7 +99,7 @@ async fn what_goes_beyond_the_buffer_comes_again_in_order() {
         for ordered in [false, true] {
             let spec = group("bytes").with_ordered(ordered).with_buffer_bytes(105_000);
             let consumer = client.subscribe(&spec).await;
-            client.send(spec.topic(), (0..200).map(|number| large(number, 10_000))).await;
+            client.send(spec.topic(), large(200, 10_000)).await;
             if ordered {
                 client.await_backlog(&spec, 0).await;
             }
@@ -150,7 +132,7 @@ async fn one_receive_is_bounded_in_bytes_and_a_broadcast_drops_nothing() {
     let client = Client::new().await;
     let spec = GroupSpec::broadcast(group("whole").topic().clone()).with_buffer_bytes(6 << 20);
     let consumer = client.subscribe(&spec).await;
-    client.send(spec.topic(), (0..30).map(|number| large(number, 800_000))).await;
+    client.send(spec.topic(), large(30, 800_000)).await;
     let mut seen = Vec::new();
     while seen.len() < 30 {
         let batch = timeout(PATIENCE, consumer.receive(500)).await.unwrap().unwrap();

@@ -1,19 +1,10 @@
 //! Following the engine's window, and staying within its bytes.
 
-use anymq_core::{Consumer, ErrorKind, GroupSpec, Inbound, QueueMessage};
+use anymq_core::GroupSpec;
+use anymq_integration::driver::{large, leading_number as number, take_until_overloaded};
 use tokio::time::timeout;
 
 use super::support::*;
-
-/// Messages of `bytes` bytes, each of which starts with its number.
-fn large(count: usize, bytes: usize) -> impl Iterator<Item = QueueMessage> {
-    (0..count)
-        .map(move |number| QueueMessage::text(format!("{number:<8}") + &" ".repeat(bytes - 8)).with_key("k"))
-}
-
-fn number(inbound: &Inbound) -> usize {
-    inbound.message().decode_text().unwrap().trim_end().parse().unwrap()
-}
 
 async fn await_sent(spec: &GroupSpec, wanted: u64) {
     let sent = async || stats(spec.topic()).await["subscriptions"]["g"]["msgOutCounter"] == wanted;
@@ -63,19 +54,6 @@ async fn a_window_of_one_gets_through_batches_on_every_partition() {
     }
     seen.sort_unstable();
     assert_eq!(seen, Vec::from_iter(0..600));
-}
-
-async fn take_until_overloaded(consumer: &dyn Consumer) -> Vec<Inbound> {
-    let mut taken = Vec::new();
-    loop {
-        match timeout(PATIENCE, consumer.receive(3)).await.expect("an overload") {
-            Ok(batch) => taken.extend(batch),
-            Err(error) => {
-                assert_eq!(error.kind(), ErrorKind::Overloaded, "{error}");
-                return taken;
-            }
-        }
-    }
 }
 
 #[tokio::test]
