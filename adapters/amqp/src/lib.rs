@@ -32,14 +32,14 @@ use std::sync::Arc;
 
 use anymq_core::{
     Backend, Capabilities, Consumer, Feature, GroupSpec, MessageQueue, Outbound, Receipts, Resource, Result,
-    Settings, Support, Topic, async_trait,
+    Settings, Support, async_trait,
 };
 use tokio::runtime::Handle;
 
 use crate::{
     config::{Config, QueueType},
     connection::Client,
-    publish::{Probe, PublishChannels},
+    publish::PublishChannels,
 };
 
 /// RabbitMQ, as `backend = "amqp"`.
@@ -55,14 +55,13 @@ impl Backend for AmqpBackend {
 
     async fn connect(&self, settings: &Settings) -> Result<Arc<dyn MessageQueue>> {
         let client = Client::connect(Config::read(settings)?).await?;
-        Ok(Arc::new(AmqpQueue { client, channels: PublishChannels::new(), probe: Probe::default() }))
+        Ok(Arc::new(AmqpQueue { client, channels: PublishChannels::new() }))
     }
 }
 
 struct AmqpQueue {
     client: Client,
     channels: PublishChannels,
-    probe: Probe,
 }
 
 #[async_trait]
@@ -107,10 +106,6 @@ impl MessageQueue for AmqpQueue {
         admin::backlog(&self.client, group).await
     }
 
-    async fn may_have_subscribers(&self, topic: &Topic) -> Result<bool> {
-        self.probe.is_bound(&self.client, &self.channels, topic).await
-    }
-
     fn io_runtime(&self) -> Option<Handle> {
         Some(self.client.io.clone())
     }
@@ -122,7 +117,6 @@ impl MessageQueue for AmqpQueue {
     async fn close(&self) -> Result<()> {
         self.client.close().await;
         self.channels.clear();
-        self.probe.clear();
         Ok(())
     }
 }

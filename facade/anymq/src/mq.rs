@@ -203,7 +203,7 @@ impl Mq {
     /// Handlers can still publish and call while they finish, this `Mq`'s own servers too. Afterwards every clone refuses work
     /// with `Closed`. A second shutdown gives the result of the first.
     ///
-    /// In one of this `Mq`'s handlers, it starts the shutdown and returns at once. Await it again elsewhere for the result.
+    /// In the task of one of this `Mq`'s handlers, it starts the shutdown and returns at once. Await it again elsewhere for the result.
     pub fn shutdown(&self) -> Shutdown {
         Shutdown::new(self.0.cx.clone(), self.0.caller.clone(), self.0.shutdown_result.clone())
     }

@@ -39,7 +39,6 @@ async fn the_thread_ends_when_the_client_is_closed_or_dropped() {
         let (client, topic) = (Client::new().await, group("thread").topic().clone());
         let consumer = client.subscribe(&GroupSpec::broadcast(topic.clone())).await;
         client.send(&topic, ["x"]).await;
-        client.queue.may_have_subscribers(&topic.control()).await.unwrap();
         let task = client.queue.io_runtime().unwrap().spawn(pending::<()>());
         if closes {
             client.queue.close().await.unwrap();

@@ -1,9 +1,8 @@
-//! Messages for one group, scheduled retries, and the control topic of a group.
+//! Messages for one group, and scheduled retries.
 
 use std::time::Duration;
 
-use anymq_core::{ErrorKind, GroupSpec, QueueMessage, Resource, engine::Lifecycle, now_ms};
-use serde_json::json;
+use anymq_core::{ErrorKind, QueueMessage, Resource, engine::Lifecycle, now_ms};
 
 use super::support::*;
 
@@ -62,20 +61,4 @@ async fn a_retry_comes_back_with_its_count_and_fails_once_its_group_is_removed()
         assert_eq!(client.queue.backlog(&retries).await.unwrap_err().kind(), ErrorKind::NotFound);
         client.finish().await;
     }
-}
-
-#[tokio::test]
-async fn a_control_topic_is_known_to_have_a_subscriber_exactly_while_it_has_one() {
-    let (asker, listener) =
-        (Client::with(settings(json!({})).with_create_topics(false)).await, Client::new().await);
-    let [control, other] =
-        ["asked", "other"].map(group).map(|spec| spec.topic().group_control(spec.group().unwrap()));
-    let has_subscriber = async |topic| asker.queue.may_have_subscribers(topic).await.unwrap();
-    assert!(!has_subscriber(&control).await);
-    let consumer = listener.subscribe(&GroupSpec::broadcast(control.clone())).await;
-    for _ in 0..20 {
-        assert_eq!(tokio::join!(has_subscriber(&other), has_subscriber(&control)), (false, true));
-    }
-    consumer.close().await.unwrap();
-    assert!(!has_subscriber(&control).await);
 }

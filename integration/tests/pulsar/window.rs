@@ -76,7 +76,7 @@ async fn what_goes_beyond_the_buffer_comes_again_in_order() {
 }
 
 #[tokio::test]
-async fn one_receive_is_bounded_in_bytes_and_a_broadcast_drops_nothing() {
+async fn one_receive_is_bounded_in_bytes_and_a_broadcast_gets_again_what_did_not_fit() {
     let queue = connect().await;
     let spec = GroupSpec::broadcast(fresh_group().topic().clone()).with_buffer_bytes(2 << 20);
     let consumer = queue.subscribe(&spec).await.unwrap();
@@ -84,8 +84,9 @@ async fn one_receive_is_bounded_in_bytes_and_a_broadcast_drops_nothing() {
     let mut seen = Vec::new();
     while seen.len() < 30 {
         let batch = timeout(PATIENCE, consumer.receive(500)).await.unwrap().unwrap();
-        assert!(batch.len() <= 6, "{}", batch.len());
+        assert!(batch.len() <= 3, "{}", batch.len());
         seen.extend(batch.iter().map(number));
     }
+    seen.sort_unstable();
     assert_eq!(seen, Vec::from_iter(0..30));
 }

@@ -11,13 +11,12 @@
 
 mod batch;
 mod channels;
-mod probe;
 
 use anymq_core::{Error, ErrorKind, Group, GroupSpec, Outbound, Receipts, Result, Topic, TopicKind, now_ms};
 use tokio::time::{Instant, timeout_at};
 
+pub(crate) use self::channels::PublishChannels;
 use self::{batch::Batch, channels::PublishChannel};
-pub(crate) use self::{channels::PublishChannels, probe::Probe};
 use crate::{
     admin::{self, AdminChannel},
     config::Config,

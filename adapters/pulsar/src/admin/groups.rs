@@ -57,13 +57,7 @@ pub(crate) async fn prepare_group(cluster: &Cluster, spec: &GroupSpec) -> Result
             }
             let name = names.subscription(spec.topic(), group);
             let from_earliest = spec.start() == Start::Earliest;
-            // Only a group gets again what was dropped.
-            let max_buffered_bytes = spec.buffer_bytes();
-            Subscription {
-                from_earliest,
-                max_buffered_bytes,
-                ..Subscription::durable(name, SubType::KeyShared)
-            }
+            Subscription { from_earliest, ..Subscription::durable(name, SubType::KeyShared) }
         }
         None if spec.topic().kind() == TopicKind::Inbox => {
             Subscription { from_earliest: true, ..Subscription::private(SubType::Exclusive) }
@@ -71,7 +65,7 @@ pub(crate) async fn prepare_group(cluster: &Cluster, spec: &GroupSpec) -> Result
         // The broker holds delayed messages back only from shared subscriptions.
         None => Subscription::private(SubType::Shared),
     };
-    Ok((topic, subscription))
+    Ok((topic, Subscription { max_buffered_bytes: spec.buffer_bytes(), ..subscription }))
 }
 
 /// Attaches to a group as a consumer of this `kind`. A missing group is `NotFound`, and is not created.

@@ -3,19 +3,24 @@
 //! It has no task of its own. The connections' tasks put entries into a channel, and `receive` unpacks them.
 //!
 //! - The broker sends only what it has permits for, and permits are renewed as messages are handed out. That bounds
-//!   the channel in messages. A group's channel drops what goes beyond its bytes, and `receive` then gives `Overloaded`
-//!   after the messages that were kept.
+//!   the channel in messages. The channel drops what goes beyond its bytes. After the messages that were kept, `receive` asks
+//!   the broker for those again. In an ordered group later ones could overtake them, so there it gives `Overloaded`.
 //! - `receive` holds the buffer's lock while it waits. `ack` and `set_window` take only locks that are never held across
 //!   an `await`, so they never wait for a message.
 //! - Once a partition's consumer is lost, `receive` fails after the entries that came before, and the engine subscribes
 //!   again.
 
-use std::{collections::VecDeque, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, VecDeque},
+    sync::Arc,
+    time::Duration,
+};
 
 use anymq_core::{
     Consumer, Error, ErrorKind, GroupSpec, Inbound, Result, Token, adapter::WindowFallback, async_trait,
 };
 use parking_lot::Mutex;
+use pulsar::proto::MessageIdData;
 use tokio::time::{Instant, timeout_at};
 
 use super::{
@@ -80,6 +85,9 @@ struct ReceiveBuffer {
     deliveries: Deliveries,
     ready: VecDeque<Ready>,
     ready_bytes: usize,
+    /// By partition, the entries to ask for again.
+    dropped: BTreeMap<usize, Vec<MessageIdData>>,
+    is_ordered_group: bool,
     mode: Mode,
     next_check: Option<Instant>,
     failure: Option<Error>,
@@ -106,6 +114,8 @@ impl PulsarConsumer {
             deliveries,
             ready: VecDeque::new(),
             ready_bytes: 0,
+            dropped: BTreeMap::new(),
+            is_ordered_group: spec.ordered() && spec.group().is_some(),
             next_check: mode.next_check(&attached),
             mode,
             failure: None,
@@ -130,9 +140,25 @@ impl PulsarConsumer {
 
     fn accept(&self, buffer: &mut ReceiveBuffer, received: Result<Delivery>) {
         match received {
-            Ok(delivery) => self.unpack(buffer, delivery),
+            Ok(delivery) if !delivery.is_dropped => self.unpack(buffer, delivery),
+            Ok(_) if buffer.is_ordered_group => {
+                let text = "Pulsar has sent more than `limits.prefetch_bytes`; the rest will come again";
+                buffer.failure.get_or_insert_with(|| Error::new(ErrorKind::Overloaded, text));
+            }
+            Ok(dropped) => {
+                self.permits.lock().spend(dropped.partition, dropped.message_count());
+                buffer.dropped.entry(dropped.partition).or_default().push(dropped.id);
+            }
             Err(failure) => buffer.failure = Some(failure),
         }
+    }
+
+    fn ask_for_dropped(&self, buffer: &mut ReceiveBuffer) {
+        buffer.deliveries.stop_dropping();
+        for (partition, ids) in std::mem::take(&mut buffer.dropped) {
+            self.attached.partitions()[partition].redeliver(ids);
+        }
+        self.renew(&mut self.permits.lock());
     }
 
     /// Makes an entry's messages ready, but for those that were acked before.
@@ -143,7 +169,7 @@ impl PulsarConsumer {
             return;
         }
         let permits = delivery.message_count();
-        let Delivery { partition, id, ack_set, payload } = delivery;
+        let Delivery { partition, id, ack_set, payload, .. } = delivery;
         let messages = entry::unpack(&id, payload);
         let count = messages.len();
         if count == 1 && permits > 1 {
@@ -239,6 +265,9 @@ impl Consumer for PulsarConsumer {
             }
             if buffer.mode.has_ended() || !buffer.ready.is_empty() {
                 return Ok(self.hand_out(buffer, max));
+            }
+            if !buffer.dropped.is_empty() {
+                self.ask_for_dropped(buffer);
             }
             let received = match buffer.next_check {
                 Some(at) => match timeout_at(at, buffer.deliveries.recv()).await {

@@ -10,8 +10,8 @@ use pulsar::{
     SubType,
     proto::{
         BaseCommand, CommandCloseConsumer, CommandConsumerStats, CommandFlow, CommandGetLastMessageId,
-        CommandSubscribe, CommandUnsubscribe, KeySharedMeta, MessageIdData,
-        command_subscribe::InitialPosition,
+        CommandRedeliverUnacknowledgedMessages, CommandSubscribe, CommandUnsubscribe, KeySharedMeta,
+        MessageIdData, command_subscribe::InitialPosition,
     },
 };
 
@@ -131,6 +131,18 @@ impl PartitionConsumer {
     pub(crate) fn permit(&self, message_permits: u32) {
         let flow = CommandFlow { consumer_id: self.id, message_permits };
         self.connection.send_command(command!(Flow, flow: flow));
+    }
+
+    /// Has the broker send these unacked entries again.
+    pub(crate) fn redeliver(&self, message_ids: Vec<MessageIdData>) {
+        let request = CommandRedeliverUnacknowledgedMessages {
+            consumer_id: self.id,
+            message_ids,
+            ..Default::default()
+        };
+        self.connection.send_command(
+            command!(RedeliverUnacknowledgedMessages, redeliver_unacknowledged_messages: request),
+        );
     }
 
     pub(crate) fn ack(&self, id: MessageIdData) {

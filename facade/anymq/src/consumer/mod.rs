@@ -5,5 +5,5 @@ mod reconnecting;
 mod size;
 
 pub(crate) use ack::AckHandle;
-pub(crate) use reconnecting::ReconnectingConsumer;
+pub(crate) use reconnecting::{Received, ReconnectingConsumer, Refresh, URGENT_REFRESH_WAIT};
 pub(crate) use size::weight;

@@ -12,7 +12,7 @@ use futures::{
     FutureExt,
     future::{BoxFuture, Shared},
 };
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{
@@ -24,7 +24,30 @@ use crate::{context::Context, time::outage_backoff};
 /// How often a backend that stores positions is asked whether its consumer is stalled.
 const STALL_CHECK: Duration = Duration::from_secs(1);
 
+/// How long attempts may hold up an [urgent](Refresh::Urgent) refresh, where running a message twice keeps the order.
+pub(crate) const URGENT_REFRESH_WAIT: Duration = Duration::from_secs(5);
+
+/// The time between two offers of an [optional](Refresh::Optional) refresh.
+const GROWTH_INTERVAL: Duration = Duration::from_secs(30);
+
 type Batch = Vec<(QueueMessage, AckHandle)>;
+
+/// Why a consumer should give back what it has not acked, and subscribe again.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Refresh {
+    /// The messages have become smaller, so its prefetch could grow again. It can go on receiving without.
+    Optional,
+    /// Messages have waited for long. The attempts are slow then, and cutting them off would only repeat that.
+    Needed,
+    /// The messages have become too large for its prefetch, and it receives nothing more.
+    Urgent,
+}
+
+pub(crate) enum Received {
+    Messages(Batch),
+    /// To follow it, let the attempts end, [`leave`](ReconnectingConsumer::leave), and [`rejoin`](ReconnectingConsumer::rejoin).
+    Refresh(Refresh),
+}
 
 /// Receives for one group or broadcast, and subscribes again whenever the backend's consumer fails for a passing reason.
 pub(crate) struct ReconnectingConsumer {
@@ -32,6 +55,7 @@ pub(crate) struct ReconnectingConsumer {
     /// Its prefetch is lowered while the messages are too large for the backend's buffer.
     spec: GroupSpec,
     full_prefetch: usize,
+    next_growth: Instant,
     weight: RecentWeight,
     /// The group that holds the dead letters, if any are written.
     dead_letters: Option<Resource>,
@@ -52,6 +76,7 @@ impl ReconnectingConsumer {
             stall_watch: watch_for_stalls(cx, &spec, &current),
             cx: cx.clone(),
             full_prefetch: spec.prefetch(),
+            next_growth: Instant::now(),
             spec,
             weight: RecentWeight::default(),
             dead_letters: None,
@@ -98,31 +123,38 @@ impl ReconnectingConsumer {
     /// close.
     pub(crate) async fn receive(&mut self, max: usize) -> Result<Batch> {
         loop {
-            if let Some(batch) = self.receive_until_refresh(max).await? {
-                return Ok(batch);
+            match self.receive_until_refresh(max).await? {
+                Received::Messages(batch) => return Ok(batch),
+                Received::Refresh(Refresh::Optional) if !self.leases.iter().all(Lease::is_idle) => continue,
+                Received::Refresh(Refresh::Urgent) => _ = timeout(URGENT_REFRESH_WAIT, self.recall()).await,
+                Received::Refresh(_) => self.recall().await,
             }
-            self.recall().await;
             self.leave().await;
             self.rejoin().await?;
         }
     }
 
-    /// The same, but it gives none when the consumer needs a fresh start. The caller must then let its attempts end,
-    /// [`leave`](Self::leave), and [`rejoin`](Self::rejoin).
-    pub(crate) async fn receive_until_refresh(&mut self, max: usize) -> Result<Option<Batch>> {
-        let fitting = self.fitting_the_buffer();
+    /// The same, but it leaves a fresh start to the caller.
+    pub(crate) async fn receive_until_refresh(&mut self, max: usize) -> Result<Received> {
         let prefetch = self.spec.prefetch();
-        if prefetch < self.full_prefetch && fitting >= (4 * prefetch).min(2 * self.full_prefetch) {
-            self.fit_prefetch();
-            return Ok(None);
+        if prefetch < self.full_prefetch
+            && self.fitting_the_buffer() >= (4 * prefetch).min(2 * self.full_prefetch)
+            && Instant::now() >= self.next_growth
+        {
+            self.next_growth = Instant::now() + GROWTH_INTERVAL;
+            return Ok(Received::Refresh(Refresh::Optional));
         }
         let received = loop {
             match self.current.consumer.receive(max).await {
                 Ok(received) => break received,
                 Err(error) if error.kind() == ErrorKind::Overloaded => {
                     tracing::debug!(source = %self.spec, cause = %error, "the consumer needs a fresh start");
-                    self.fit_prefetch();
-                    return Ok(None);
+                    let is_too_large = self.fitting_the_buffer() < prefetch;
+                    return Ok(Received::Refresh(if is_too_large {
+                        Refresh::Urgent
+                    } else {
+                        Refresh::Needed
+                    }));
                 }
                 Err(error) if error.is_temporary() => self.reconnect(&error).await?,
                 Err(error) => return Err(error.context(format_args!("cannot receive for {}", self.spec))),
@@ -136,12 +168,7 @@ impl ReconnectingConsumer {
             self.note_lease(token.lease());
             batch.push((message, AckHandle::received(self.current.clone(), token)));
         }
-        Ok(Some(batch))
-    }
-
-    /// Gives the next generation a prefetch whose messages fit the backend's buffer.
-    fn fit_prefetch(&mut self) {
-        self.spec = self.spec.clone().with_prefetch(self.fitting_the_buffer().min(self.full_prefetch));
+        Ok(Received::Messages(batch))
     }
 
     fn note_lease(&mut self, lease: &Lease) {
@@ -209,7 +236,7 @@ impl ReconnectingConsumer {
         closing.clone().await
     }
 
-    /// Gives back what is not acked, and is no member until [`rejoin`](Self::rejoin). No attempt may be running.
+    /// Gives back what is not acked, and is no member until [`rejoin`](Self::rejoin). A running attempt loses its message.
     pub(crate) async fn leave(&mut self) {
         tracing::info!(source = %self.spec, "giving back the messages that are not acked");
         self.begin_drain();
@@ -218,8 +245,9 @@ impl ReconnectingConsumer {
         }
     }
 
-    /// Subscribes again, for as long as it takes. An error is final.
+    /// Subscribes again with a prefetch whose messages fit the backend's buffer, for as long as it takes. An error is final.
     pub(crate) async fn rejoin(&mut self) -> Result<()> {
+        self.spec = self.spec.clone().with_prefetch(self.fitting_the_buffer().min(self.full_prefetch));
         // A consumer that asks for one fresh start after another must not spin.
         self.backoff.get_or_insert_with(outage_backoff).wait().await;
         if self.try_to_subscribe().await? {

@@ -20,6 +20,10 @@ use super::{
     scheduler::{Job, Scheduler},
     window::{Bounds, Window},
 };
+use crate::consumer::{Refresh, URGENT_REFRESH_WAIT};
+
+/// How long a member starts nothing for the sake of an optional refresh.
+const OPTIONAL_REFRESH_WAIT: Duration = Duration::from_secs(1);
 
 /// How often a member whose gate is closed checks whether to give its messages back.
 const LEAVE_CHECK: Duration = Duration::from_millis(250);
@@ -76,12 +80,36 @@ impl State {
             return Demand { held, ..Demand::default() };
         }
         let has_ready = scheduler.has_ready();
-        let target = window.target(scheduler, self.has_idle_worker && !has_ready);
-        let bytes = window.free_bytes(scheduler);
+        let is_starved = self.has_idle_worker && !has_ready;
+        let target = window.target(scheduler, is_starved);
+        // A stream's reader may settle nothing until it has collected more, and what it has taken is its own to bound.
+        let reader_has_all = window.bounds.is_stream && is_starved && held == scheduler.running();
+        let bytes = window.free_bytes(scheduler).max(reader_has_all.into());
         let room = target.saturating_sub(held);
         let is_worthwhile = !has_ready || room >= window.ahead(scheduler) / 4;
         let room = if is_worthwhile && bytes > 0 && scheduler.admits_more() { room } else { 0 };
         Demand { held, target, room, bytes }
+    }
+
+    /// Says whether it is time to leave. If nothing runs, every job is then dropped, unacked.
+    fn prepare_to_leave(&mut self, may_stay_away: bool) -> bool {
+        let Self { scheduler, gate, .. } = self;
+        if scheduler.is_idle() {
+            let must_leave =
+                gate.refresh.take().is_some() || (may_stay_away && gate.is_closed_for_long(Instant::now()));
+            if must_leave {
+                scheduler.clear();
+            }
+            return must_leave;
+        }
+        let Some((why, since)) = gate.refresh else { return false };
+        let gives_up = why == Refresh::Optional && since.elapsed() >= OPTIONAL_REFRESH_WAIT;
+        let cuts_off =
+            why == Refresh::Urgent && since.elapsed() >= URGENT_REFRESH_WAIT && !scheduler.is_ordered();
+        if gives_up || cuts_off {
+            gate.refresh = None;
+        }
+        cuts_off
     }
 
     fn has_backlog(&self) -> bool {
@@ -109,6 +137,8 @@ pub(super) struct Snapshot {
     pub(super) is_paused: bool,
     /// Nothing more is received and nothing can be attempted: all wait for their time, or behind one that does.
     pub(super) is_full_of_waits: bool,
+    /// Since when a refresh has waited for running attempts, if that keeps other handlers idle.
+    pub(super) held_up_since: Option<Instant>,
 }
 
 impl Dispatcher {
@@ -185,6 +215,10 @@ impl Dispatcher {
             running: scheduler.running(),
             is_paused: gate.is_paused(),
             is_full_of_waits: is_idle && window.is_full(scheduler) && scheduler.admits_more(),
+            held_up_since: gate
+                .refresh
+                .filter(|_| scheduler.running() < window.bounds.at_once)
+                .map(|(_, since)| since),
         }
     }
 
@@ -225,9 +259,12 @@ impl Dispatcher {
         self.hold(|gate| gate.set_paused(is_paused));
     }
 
-    /// Starts no more attempts until the jobs have been [dropped](Self::drop_jobs_when_leaving).
-    pub(super) fn request_refresh(&self) {
-        self.hold(|gate| gate.needs_refresh = true);
+    /// Starts no more attempts until it is [time to leave](Self::wait_until_leaving).
+    pub(super) fn request_refresh(&self, why: Refresh) {
+        self.hold(|gate| {
+            let (pending, _) = gate.refresh.get_or_insert((why, Instant::now()));
+            *pending = why.max(*pending);
+        });
     }
 
     fn hold(&self, change: impl FnOnce(&mut Gate)) {
@@ -237,23 +274,13 @@ impl Dispatcher {
         self.job_may_start.notify_one();
     }
 
-    /// Waits until nothing runs, and either a refresh is needed or, if it `may_stay_away`, nothing will run for a long time.
-    /// Then it drops every job, unacked.
-    pub(super) async fn drop_jobs_when_leaving(&self, may_stay_away: bool) {
+    /// Waits until the member should give its messages back: for a refresh or, if it `may_stay_away`, because nothing will run
+    /// for a long time.
+    pub(super) async fn wait_until_leaving(&self, may_stay_away: bool) {
         loop {
             self.wait_for_gate(|is_open| !is_open).await;
             sleep(LEAVE_CHECK).await;
-            let has_dropped = self.change(|State { scheduler, gate, .. }| {
-                let must_leave =
-                    gate.needs_refresh || (may_stay_away && gate.is_closed_for_long(Instant::now()));
-                let is_time = must_leave && scheduler.is_idle();
-                if is_time {
-                    scheduler.clear();
-                    gate.needs_refresh = false;
-                }
-                is_time
-            });
-            if has_dropped {
+            if self.change(|state| state.prepare_to_leave(may_stay_away)) {
                 return;
             }
         }
@@ -379,14 +406,21 @@ impl Dispatcher {
         self.waiting_workers.load(Ordering::Relaxed) > 0
     }
 
-    /// How many more jobs could start at once. The reader of a stream takes one whenever it waits.
-    pub(super) fn free_slots(&self) -> usize {
+    /// Whether it stops, pauses or refreshes, and so wants its loans back.
+    pub(super) fn is_winding_down(&self) -> bool {
+        self.stop.is_cancelled() || self.state.lock().gate.is_held()
+    }
+
+    /// How many more jobs of up to `max_bytes` each could start at once. The reader of a stream takes one whenever it waits.
+    pub(super) fn free_slots(&self, max_bytes: usize) -> usize {
         let State { scheduler, gate, window, .. } = &*self.state.lock();
         if self.stop.is_cancelled() || !scheduler.admits_more() || window.is_full(scheduler) {
             return 0;
         }
         let idle =
             window.bounds.at_once.saturating_sub(scheduler.running()).max(self.has_waiting_worker().into());
-        idle.min(gate.room()).saturating_sub(scheduler.ready())
+        idle.min(gate.room())
+            .saturating_sub(scheduler.ready())
+            .min(window.free_bytes(scheduler).div_ceil(max_bytes.max(1)))
     }
 }

@@ -5,7 +5,7 @@ use std::{collections::VecDeque, time::Duration};
 use anymq_core::{MAX_DELAY, Result};
 use tokio::time::Instant;
 
-use crate::error::bad_option;
+use crate::{consumer::Refresh, error::bad_option};
 
 /// Each attempt within a period is remembered, so their number is bounded.
 const MAX_ATTEMPTS: u32 = 1_000_000;
@@ -50,8 +50,8 @@ impl Rate {
 #[derive(Default)]
 pub(super) struct Gate {
     paused_since: Option<Instant>,
-    /// The member must give its messages back and join again, as soon as nothing runs.
-    pub(super) needs_refresh: bool,
+    /// Why, and since when, the member waits for its attempts to end, to give its messages back and join again.
+    pub(super) refresh: Option<(Refresh, Instant)>,
     rate: Option<Rate>,
     /// Jobs that were taken and have not started, such as those of a batch that is filling.
     reserved: usize,
@@ -74,7 +74,7 @@ impl Gate {
 
     /// Whether nothing starts, whatever the rate allows.
     pub(super) fn is_held(&self) -> bool {
-        self.is_paused() || self.needs_refresh
+        self.is_paused() || self.refresh.is_some()
     }
 
     /// How many jobs may be taken.

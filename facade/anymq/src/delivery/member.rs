@@ -19,6 +19,7 @@ use crate::{
     context::Context,
     handler::HandlerResult,
     middleware::Route,
+    sharing::Finishing,
     stall::Stall,
     telemetry::{Event, OperationSpan},
 };
@@ -31,6 +32,9 @@ pub(super) struct Member {
     pub(super) retry: RetryPolicy,
     pub(super) crash_guard: Option<CrashGuard>,
     pub(super) dispatcher: Dispatcher,
+    pub(super) finishing: Finishing,
+    /// Whether its messages can move to another member while they run, and the members tell each other of that.
+    pub(super) may_outlast_hand_overs: bool,
     /// Cancelled when the drain is over.
     pub(super) drained: CancellationToken,
     /// Why a handler stopped the subscription.
@@ -52,7 +56,14 @@ impl Member {
         cx.telemetry.subscribed(&spec);
         let by_priority = cx.connection.capabilities.has(Feature::Priority) && spec.group().is_some();
         let scheduler = Scheduler::new(spec.ordered(), by_priority, options.limit);
+        let capabilities = &cx.connection.capabilities;
+        let moves_partitions = capabilities.clean_hand_overs() && !capabilities.sparse_acks();
         Self {
+            may_outlast_hand_overs: moves_partitions
+                && capabilities.has(Feature::WorkSharing)
+                && !spec.ordered()
+                && spec.group().is_some(),
+            finishing: Finishing::default(),
             dispatcher: Dispatcher::new(scheduler, options.rate, bounds, stop),
             cx,
             spec,

@@ -28,6 +28,7 @@ pub(super) struct Options {
     pub(super) limit: Option<usize>,
     pub(super) rate: Option<Rate>,
     pub(super) crash_limit: Option<u32>,
+    pub(super) is_stream: bool,
 }
 
 /// What a member subscribes to, and how much it may hold.
@@ -54,6 +55,7 @@ impl Options {
             limit: None,
             rate: None,
             crash_limit: None,
+            is_stream: false,
         }
     }
 
@@ -144,6 +146,7 @@ impl Options {
             prefetch: self.prefetch.unwrap_or(default_prefetch),
             bytes: limits.half_of_prefetch_bytes(),
             is_fixed: self.prefetch.is_some(),
+            is_stream: self.is_stream,
         })
     }
 }

@@ -1,6 +1,6 @@
 //! Taking messages from the backend into the scheduler, as far as the window has room.
 
-use std::{convert::Infallible, future::pending, sync::Arc, time::Duration};
+use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use anymq_core::{QueueMessage, Result, engine::Lifecycle};
 use futures::future::{join_all, try_join_all};
@@ -8,7 +8,7 @@ use tokio::time::Instant;
 
 use super::{member::Member, options::Plan, scheduler::Job};
 use crate::{
-    consumer::{AckHandle, ReconnectingConsumer},
+    consumer::{AckHandle, Received, ReconnectingConsumer},
     context::Context,
 };
 
@@ -47,7 +47,7 @@ pub(super) async fn keep_receiving(
         tokio::select! {
             biased;
             Err(error) = filling => return Err(error),
-            () = member.dispatcher.drop_jobs_when_leaving(is_in_group) => {}
+            () = member.dispatcher.wait_until_leaving(is_in_group) => {}
         }
         join_all(consumers.iter_mut().map(ReconnectingConsumer::leave)).await;
         member.dispatcher.wait_until_open().await;
@@ -65,9 +65,13 @@ async fn fill_scheduler(member: &Member, consumer: &mut ReconnectingConsumer) ->
             continue;
         }
         let max = demand.room.min(consumer.fitting(demand.bytes));
-        let Some(received) = consumer.receive_until_refresh(max).await? else {
-            member.dispatcher.request_refresh();
-            return pending().await;
+        let received = match consumer.receive_until_refresh(max).await? {
+            Received::Messages(received) => received,
+            // There is no room until the refresh has been made or given up.
+            Received::Refresh(why) => {
+                member.dispatcher.request_refresh(why);
+                continue;
+            }
         };
         let mut wanted = Vec::with_capacity(received.len());
         let clocks = Clocks::read(member);

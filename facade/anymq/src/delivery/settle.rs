@@ -13,7 +13,12 @@ use super::{
     retry::{self, Attempted, Decision},
     scheduler::Job,
 };
-use crate::{handler::HandlerError, telemetry::Event, time::after};
+use crate::{
+    handler::HandlerError,
+    sharing::{ANNOUNCE_INTERVAL, Elsewhere},
+    telemetry::Event,
+    time::after,
+};
 
 /// The `error_msg` of a message that was dead-lettered because it expired.
 pub(crate) const EXPIRED: &str = "the message expired before it was handled";
@@ -31,14 +36,22 @@ pub(super) async fn next_job(member: &Arc<Member>) -> Option<Job> {
     }
 }
 
-/// Passes a job through if it may be attempted. One that the broker wants back, is premature or has expired is settled here.
+/// Passes a job through if it may be attempted. One that the broker wants back, that an earlier owner is finishing, or that is
+/// premature or has expired, is dealt with here.
 pub(super) fn screen(member: &Arc<Member>, mut job: Job) -> Option<Job> {
     job.state.attempt = job.ack.begin_attempt();
     let is_recalled = job.state.attempt.is_none();
-    let has_expired = job.message.expires_at_ms().is_some_and(|expires_ms| expires_ms <= member.cx.now_ms());
-    member.dispatcher.end_reservation(!is_recalled && !job.state.is_premature && !has_expired);
+    let has_expired = has_expired(member, &job);
+    let elsewhere = if is_recalled { None } else { member.finishing.look_up(&job.message) };
+    member
+        .dispatcher
+        .end_reservation(!is_recalled && elsewhere.is_none() && !job.state.is_premature && !has_expired);
     if is_recalled {
         give_back(member, job);
+    } else if elsewhere == Some(Elsewhere::Running) {
+        member.dispatcher.update(|scheduler| scheduler.defer(job, after(2 * ANNOUNCE_INTERVAL)));
+    } else if elsewhere == Some(Elsewhere::Finished) {
+        ack(member, job);
     } else if job.state.is_premature {
         give_up(member, job, codes::HANDLER, PREMATURE);
     } else if has_expired {
@@ -47,6 +60,10 @@ pub(super) fn screen(member: &Arc<Member>, mut job: Job) -> Option<Job> {
         return Some(job);
     }
     None
+}
+
+pub(super) fn has_expired(member: &Member, job: &Job) -> bool {
+    job.message.expires_at_ms().is_some_and(|expires_ms| expires_ms <= member.cx.now_ms())
 }
 
 /// Lets go of a job without acking it, since the broker wants it back or the subscription is ending.

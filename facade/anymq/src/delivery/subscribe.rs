@@ -172,7 +172,7 @@ impl Subscribe {
                  start with a handler",
             ));
         }
-        let joined = Joined::join(self.cx, self.options, 1).await?;
+        let joined = Joined::join(self.cx, Options { is_stream: true, ..self.options }, 1).await?;
         Ok(Deliveries::new(joined.member.clone(), joined.run(JoinSet::new())))
     }
 

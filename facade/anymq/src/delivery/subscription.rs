@@ -52,10 +52,14 @@ impl Joined {
         let weak_member = Arc::downgrade(&member);
         let service = registration.spawn(|registration| async move {
             let sharing = lending::start(&member);
+            let receiving = async {
+                lending::catch_up(&member).await;
+                keep_receiving(&member, &mut consumers).await
+            };
             let received = tokio::select! {
                 biased;
                 () = member.dispatcher.stop.cancelled() => Ok(()),
-                Err(error) = keep_receiving(&member, &mut consumers) => Err(error),
+                Err(error) = receiving => Err(error),
                 never = timers::run(&member) => match never {},
                 never = CrashGuard::keep_current(member.crash_guard.as_ref()) => match never {},
                 never = report_waiting_retries(&member.cx, &member.spec, member.retry.is_scheduled()) => match never {},

@@ -5,8 +5,8 @@ use std::{convert::Infallible, time::Duration};
 
 use tokio::time::Instant;
 
-use super::member::Member;
-use crate::stall::Stall;
+use super::{dispatcher::Snapshot, member::Member};
+use crate::{consumer::Refresh, stall::Stall};
 
 /// A prefetch that is full of waits for less than this is no stall yet.
 const STALL_AFTER: Duration = Duration::from_secs(5);
@@ -19,16 +19,19 @@ const HOLD_CHECK: Duration = Duration::from_secs(1);
 /// The prefetch is looked at before the timers fire, since a retry that has just been readied would hide the wait before it.
 pub(super) async fn run(member: &Member) -> Infallible {
     let mut full = None;
+    let mut held_up = None;
     let mut hold_checked_at = Instant::now();
     loop {
         let now = Instant::now();
-        full = look_at_prefetch(member, full, now);
+        let snapshot = member.dispatcher.snapshot();
+        full = look_at_prefetch(member, snapshot, full, now);
+        held_up = look_at_refresh(member, snapshot, held_up, now);
         if now >= hold_checked_at + HOLD_CHECK {
             hold_checked_at = now;
             refresh_if_held_too_long(member, now);
         }
         let mut next = member.dispatcher.fire_timers();
-        if full.is_some() {
+        if full.is_some() || held_up.is_some() {
             // Even without a timer, it takes another look to end the stall.
             next = next.or(Some(now + RECOVERED_AFTER));
         }
@@ -44,8 +47,7 @@ struct Full {
     stall: Option<Stall>,
 }
 
-fn look_at_prefetch(member: &Member, full: Option<Full>, now: Instant) -> Option<Full> {
-    let snapshot = member.dispatcher.snapshot();
+fn look_at_prefetch(member: &Member, snapshot: Snapshot, full: Option<Full>, now: Instant) -> Option<Full> {
     let recovered = member.counters.recovered();
     let full = full.filter(|full| full.recovered == recovered);
     if !snapshot.is_full_of_waits || snapshot.is_paused {
@@ -64,6 +66,13 @@ fn look_at_prefetch(member: &Member, full: Option<Full>, now: Instant) -> Option
     Some(full)
 }
 
+fn look_at_refresh(member: &Member, snapshot: Snapshot, stall: Option<Stall>, now: Instant) -> Option<Stall> {
+    snapshot.held_up_since.filter(|&since| now >= since + 2 * STALL_AFTER && !snapshot.is_paused)?;
+    let cause = "it must give its prefetched messages back, and starts nothing until its running handlers end; make them \
+                 shorter, or set `handler_timeout`";
+    Some(stall.unwrap_or_else(|| member.cx.stalls.begin(&member.spec, cause.into())))
+}
+
 /// A broker that limits how long a message is held ends the whole consumer over one, with the attempts that are running. Giving
 /// the messages back in time starts that clock again.
 fn refresh_if_held_too_long(member: &Member, now: Instant) {
@@ -72,6 +81,6 @@ fn refresh_if_held_too_long(member: &Member, now: Instant) {
         && let Some(since) = member.dispatcher.update(|scheduler| scheduler.longest_waiting())
         && now.duration_since(since) > max_hold / 2
     {
-        member.dispatcher.request_refresh();
+        member.dispatcher.request_refresh(Refresh::Needed);
     }
 }

@@ -24,6 +24,8 @@ pub(super) struct Bounds {
     pub(super) bytes: usize,
     /// The program has set the prefetch, so the window is just that.
     pub(super) is_fixed: bool,
+    /// The program reads the deliveries as a stream.
+    pub(super) is_stream: bool,
 }
 
 impl Bounds {

@@ -12,6 +12,7 @@ use tokio::{sync::Mutex, time::timeout_at};
 use super::{
     attempt::Delivery,
     crashes::{Admission, Turn},
+    lending::announce_if_recalled,
     member::Member,
     retry::Attempted,
     scheduler::Job,
@@ -43,7 +44,8 @@ pub(super) async fn handle_messages<F>(
                 member.run_middleware(&mut delivery).await?;
                 handler(delivery).await
             });
-            run_attempt(timeout, &span, handling).await
+            announce_if_recalled(&member, std::slice::from_ref(&job), run_attempt(timeout, &span, handling))
+                .await
         };
         drop(span);
         match outcome {
@@ -76,7 +78,8 @@ pub(super) async fn handle_batches<F>(
             }
             handler(deliveries).await
         };
-        let outcome = run_attempt(timeout, &span, pin!(handling)).await;
+        let outcome =
+            announce_if_recalled(&member, &batch, run_attempt(timeout, &span, pin!(handling))).await;
         drop(span);
         match outcome {
             Ok(()) => {
@@ -98,11 +101,20 @@ pub(super) async fn handle_batches<F>(
 /// Under a crash limit, waits until these jobs may run. If they may not, they are settled here.
 async fn wait_for_turn<J>(member: &Arc<Member>, jobs: J) -> Option<(J, Option<Turn<'_>>)>
 where
-    J: AsRef<[Job]> + IntoIterator<Item = Job>,
+    J: AsRef<[Job]> + IntoIterator<Item = Job, IntoIter: DoubleEndedIterator>,
 {
     let Some(crash_guard) = &member.crash_guard else { return Some((jobs, None)) };
     // A job that may have crashed a process shares no batch, so the first speaks for all.
     match crash_guard.admit(&jobs.as_ref()[0], &member.dispatcher.stop).await {
+        // The wait may have been long. The jobs are taken anew, which settles those that are no longer fit.
+        Admission::Run(turn)
+            if jobs.as_ref().iter().any(|job| job.ack.is_recalled() || settle::has_expired(member, job)) =>
+        {
+            turn.end().await;
+            for job in jobs.into_iter().rev() {
+                member.dispatcher.update(|scheduler| scheduler.defer(job, after(Duration::ZERO)));
+            }
+        }
         Admission::Run(turn) => return Some((jobs, Some(turn))),
         Admission::Stopped => jobs.into_iter().for_each(|job| settle::give_back(member, job)),
         Admission::OverLimit(text) => {

@@ -1,11 +1,12 @@
 //! One member's loans, both those that it makes and those that it takes.
 //!
 //! A member whose work waits says `Busy`. An idle one answers `Free`, and is lent that many messages. It says `Holding` while
-//! it has them, and at last `Done` or `Returned` for each.
+//! it has them, and at last `Done` or `Returned` for each. The lender may `Recall` or `Revoke` a loan, as a backend does a lease.
 //!
 //! # Invariants
 //!
 //! - Every loan ends once, by [`Workers::end_loan`]: at the borrower's word, after its silence, or when the exchange ends.
+//! - A loan that crosses its borrower's `Left`, or that the broker refuses, has surely not started, and counts as returned.
 //! - Silence is counted in the lender's own heartbeats, so a lender that was held up does not take that for the borrower's.
 //! - A borrower whose heartbeats do not get through revokes its loans before the lender takes them back.
 
@@ -40,8 +41,11 @@ const BUSY_FOR: Duration = Duration::from_secs(5);
 /// How often an idle member repeats its offer, to the same busy member or another. An offer holds for twice as long.
 const OFFER_INTERVAL: Duration = Duration::from_millis(250);
 
-/// How often the workers are looked at while a loan could be made.
+/// How often the workers are looked at while a loan is out, or could be made.
 const POLL_INTERVAL: Duration = Duration::from_millis(20);
+
+/// How long a member remembers one to which it has made an offer.
+const OFFER_MEMORY: Duration = Duration::from_secs(60);
 
 const SEND_TIMEOUT: Duration = Duration::from_secs(3);
 
@@ -53,6 +57,14 @@ pub(crate) enum LoanEnd {
     Returned,
     /// Nothing is known. The borrower may have started it.
     Lost,
+}
+
+/// What a lender wants of a loan that is out.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Wish {
+    Finish,
+    Recall,
+    Revoke,
 }
 
 /// The handlers of one member, and what waits for them.
@@ -72,6 +84,8 @@ pub(crate) trait Workers: Sync {
     /// Takes the next message out of the backlog, with the number of attempts that it has had.
     fn lend(&self) -> Option<(QueueMessage, u32, Self::Loan)>;
 
+    fn wish(&self, loan: &Self::Loan) -> Wish;
+
     fn end_loan(&self, loan: Self::Loan, end: LoanEnd);
 
     /// Takes in another member's message. Dropping `ack` returns it, which is right if it would have to wait.
@@ -84,7 +98,16 @@ type LoanId = (u64, u64);
 
 struct Lent<L> {
     loan: L,
+    to: u64,
+    /// The wish that the borrower was last told.
+    told: Wish,
     silent_heartbeats: u32,
+}
+
+/// A member to which this one has made an offer.
+struct Lender {
+    offered_at: Instant,
+    last_loan: u64,
 }
 
 struct Offer {
@@ -119,7 +142,8 @@ pub(crate) struct Exchange<'a, W: Workers> {
     /// Carries the signals that lend nothing.
     blank: QueueMessage,
     id: u64,
-    outbox: Vec<QueueMessage>,
+    /// Each with the loan that it carries, if any.
+    outbox: Vec<(QueueMessage, Option<u64>)>,
     failing_since: Option<Instant>,
 
     has_said_busy: bool,
@@ -132,6 +156,7 @@ pub(crate) struct Exchange<'a, W: Workers> {
     busy: HashMap<u64, Instant>,
     /// What is left of this member's last offer.
     own_offer: Option<Offer>,
+    lenders: HashMap<u64, Lender>,
     borrowed: HashMap<LoanId, Lease>,
     ends: mpsc::UnboundedSender<(LoanId, LoanEnd)>,
     ended: mpsc::UnboundedReceiver<(LoanId, LoanEnd)>,
@@ -162,6 +187,7 @@ impl<'a, W: Workers> Exchange<'a, W> {
             last_loan: 0,
             busy: HashMap::new(),
             own_offer: None,
+            lenders: HashMap::new(),
             borrowed: HashMap::new(),
             ends,
             ended,
@@ -179,7 +205,7 @@ impl<'a, W: Workers> Exchange<'a, W> {
         let mut messages = Vec::new();
         loop {
             let is_active = self.has_said_busy || !self.lent.is_empty() || !self.borrowed.is_empty();
-            let may_lend_or_borrow = !self.offers.is_empty() || !self.busy.is_empty();
+            let must_poll = !self.offers.is_empty() || !self.busy.is_empty() || !self.lent.is_empty();
             tokio::select! {
                 biased;
                 () = stop.cancelled() => break,
@@ -190,7 +216,7 @@ impl<'a, W: Workers> Exchange<'a, W> {
                     self.has_said_busy = true;
                     self.say(None, Says::Busy);
                 }
-                () = sleep(POLL_INTERVAL), if may_lend_or_borrow => {}
+                () = sleep(POLL_INTERVAL), if must_poll => {}
             }
             if !is_active {
                 heartbeat.reset();
@@ -198,6 +224,7 @@ impl<'a, W: Workers> Exchange<'a, W> {
             for message in messages.drain(..) {
                 self.hear(message).await;
             }
+            self.tell_wishes();
             self.lend();
             self.offer();
             self.send().await;
@@ -216,13 +243,25 @@ impl<'a, W: Workers> Exchange<'a, W> {
             Says::Lend(number) => self.borrow((from, number), message).await,
             Says::Holding(numbers) => {
                 for number in numbers {
-                    self.lent.entry(number).and_modify(|lent| lent.silent_heartbeats = 0);
+                    match self.lent.get_mut(&number) {
+                        Some(lent) => lent.silent_heartbeats = 0,
+                        None => self.say(Some(from), Says::Revoke(number)),
+                    }
                 }
             }
             Says::Done(number) => self.end_loan(number, LoanEnd::Done),
             Says::Returned(number) => {
                 self.offers.remove(&from);
                 self.end_loan(number, LoanEnd::Returned);
+            }
+            Says::Recall(number) => self.borrowed.get(&(from, number)).into_iter().for_each(Lease::recall),
+            Says::Revoke(number) => self.borrowed.get(&(from, number)).into_iter().for_each(Lease::revoke),
+            Says::Finishing(_) | Says::Finished(_) => {}
+            Says::Left(last_seen) => {
+                self.offers.remove(&from);
+                for (_, lent) in self.lent.extract_if(|&number, lent| lent.to == from && number > last_seen) {
+                    self.workers.end_loan(lent.loan, LoanEnd::Returned);
+                }
             }
         }
     }
@@ -243,12 +282,31 @@ impl<'a, W: Workers> Exchange<'a, W> {
             }
         }
         let silent = self.lent.extract_if(|_, lent| {
+            // A wish is repeated, in case it was lost.
+            lent.told = Wish::Finish;
             lent.silent_heartbeats += 1;
             lent.silent_heartbeats > SILENT_HEARTBEATS
         });
         for (_, lent) in silent {
             tracing::warn!(topic = %self.control, "a member that had borrowed a message has gone silent");
             self.workers.end_loan(lent.loan, LoanEnd::Lost);
+        }
+    }
+
+    fn tell_wishes(&mut self) {
+        let mut signals = Vec::new();
+        for (&number, lent) in &mut self.lent {
+            let wish = self.workers.wish(&lent.loan);
+            match wish {
+                _ if wish == lent.told => {}
+                Wish::Finish => {}
+                Wish::Recall => signals.push((lent.to, Says::Recall(number))),
+                Wish::Revoke => signals.push((lent.to, Says::Revoke(number))),
+            }
+            lent.told = wish;
+        }
+        for (to, says) in signals {
+            self.say(Some(to), says);
         }
     }
 
@@ -260,10 +318,10 @@ impl<'a, W: Workers> Exchange<'a, W> {
                 let Some((message, attempts, loan)) = self.workers.lend() else { return };
                 offer.slots -= 1;
                 self.last_loan += 1;
-                self.lent.insert(self.last_loan, Lent { loan, silent_heartbeats: 0 });
+                self.lent.insert(self.last_loan, Lent { loan, to, told: Wish::Finish, silent_heartbeats: 0 });
                 let signal =
                     Signal { lane: self.lane, from: self.id, to: Some(to), says: Says::Lend(self.last_loan) };
-                self.outbox.push(signal.put_on(message.into_retry(attempts, None)));
+                self.outbox.push((signal.put_on(message.into_retry(attempts, None)), Some(self.last_loan)));
             }
         }
     }
@@ -283,6 +341,9 @@ impl<'a, W: Workers> Exchange<'a, W> {
             && let slots @ 1.. = self.workers.free_slots()
         {
             self.own_offer = Some(Offer { slots, made_at: Instant::now() });
+            self.lenders.retain(|_, lender| lender.offered_at.elapsed() < OFFER_MEMORY);
+            let last_loan = self.lenders.get(&to).map_or(0, |lender| lender.last_loan);
+            self.lenders.insert(to, Lender { offered_at: Instant::now(), last_loan });
             self.say(Some(to), Says::Free(slots));
         }
     }
@@ -291,6 +352,8 @@ impl<'a, W: Workers> Exchange<'a, W> {
         if self.borrowed.contains_key(&id) {
             return;
         }
+        let (from, number) = id;
+        self.lenders.entry(from).and_modify(|lender| lender.last_loan = lender.last_loan.max(number));
         if let Some(offer) = &mut self.own_offer {
             offer.slots = offer.slots.saturating_sub(1);
         }
@@ -315,7 +378,7 @@ impl<'a, W: Workers> Exchange<'a, W> {
     fn say(&mut self, to: Option<u64>, says: Says) {
         let signal = Signal { lane: self.lane, from: self.id, to, says };
         let carrier = self.blank.clone().with_message_id(new_id()).with_timestamp_ms(self.cx.now_ms());
-        self.outbox.push(signal.put_on(carrier));
+        self.outbox.push((signal.put_on(carrier), None));
     }
 
     /// A signal that is not sent is as good as lost on the way, which the heartbeats make up for.
@@ -324,9 +387,17 @@ impl<'a, W: Workers> Exchange<'a, W> {
             return;
         }
         let began = Instant::now();
-        let messages = std::mem::take(&mut self.outbox);
+        let (messages, loans): (Vec<_>, Vec<_>) = self.outbox.drain(..).unzip();
         let receipts =
             self.cx.publisher.send_batch(&self.control, messages, SEND_TIMEOUT, WhenFull::Exceed).await;
+        for (receipt, loan) in receipts.iter().zip(loans) {
+            if let (Err(error), Some(number)) = (receipt, loan)
+                && !error.may_be_stored()
+            {
+                self.offers.clear();
+                self.end_loan(number, LoanEnd::Returned);
+            }
+        }
         let Some(error) = receipts.into_iter().find_map(Result::err) else {
             self.failing_since = None;
             return;
@@ -345,7 +416,11 @@ impl<'a, W: Workers> Exchange<'a, W> {
             lease.revoke();
             self.say(Some(lender), Says::Returned(number));
         }
-        for (_, lent) in self.lent.drain() {
+        for (id, lender) in std::mem::take(&mut self.lenders) {
+            self.say(Some(id), Says::Left(lender.last_loan));
+        }
+        for (number, lent) in std::mem::take(&mut self.lent) {
+            self.say(Some(lent.to), Says::Revoke(number));
             self.workers.end_loan(lent.loan, LoanEnd::Lost);
         }
         self.send().await;

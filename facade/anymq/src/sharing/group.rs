@@ -4,6 +4,7 @@
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use anymq_core::{GroupSpec, QueueMessage, Result, Topic};
+use futures::future::join;
 use tokio::{
     sync::mpsc,
     time::{sleep, timeout},
@@ -12,6 +13,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::{
     exchange::{Exchange, Workers},
+    finishing::{ANNOUNCE_INTERVAL, Finishing},
     signal::Lane,
 };
 use crate::{consumer::ReconnectingConsumer, context::Context};
@@ -26,13 +28,15 @@ pub(crate) async fn share_in_group(
     cx: &Arc<Context>,
     control: Topic,
     workers: &impl Workers,
+    finishing: &Finishing,
     stop: &CancellationToken,
 ) {
-    let outcome = match stop.run_until_cancelled(open_when_needed(cx, &control, workers)).await {
-        Some(Ok(consumer)) => share(cx, &control, consumer, workers, stop).await,
+    let outcome = match stop.run_until_cancelled(open_when_needed(cx, &control, workers, finishing)).await {
+        Some(Ok(consumer)) => share(cx, &control, consumer, workers, finishing, stop).await,
         Some(Err(error)) => Err(error),
         None => Ok(()),
     };
+    finishing.caught_up.cancel();
     if let Err(error) = outcome {
         tracing::warn!(topic = %control, %error, "this member cannot share slow work with the others");
     }
@@ -42,11 +46,18 @@ async fn open_when_needed(
     cx: &Arc<Context>,
     control: &Topic,
     workers: &impl Workers,
+    finishing: &Finishing,
 ) -> Result<ReconnectingConsumer> {
+    // The first question does not wait for its turn, since the member may be waiting to catch up.
+    let mut is_needed = may_be_in_use(cx, control).await.unwrap_or(false);
     loop {
-        tokio::select! {
-            () = workers.wait_for_backlog() => {}
-            Ok(()) = wait_for_a_busy_member(cx, control) => {}
+        if !std::mem::take(&mut is_needed) {
+            finishing.caught_up.cancel();
+            tokio::select! {
+                () = workers.wait_for_backlog() => {}
+                () = finishing.wait_for_own() => {}
+                Ok(()) = wait_for_a_busy_member(cx, control) => {}
+            }
         }
         match ReconnectingConsumer::open(cx, GroupSpec::broadcast(control.clone())).await {
             Err(error) if error.is_temporary() => {
@@ -57,18 +68,25 @@ async fn open_when_needed(
     }
 }
 
-/// It fails if the broker will not tell.
 async fn wait_for_a_busy_member(cx: &Context, control: &Topic) -> Result<()> {
     loop {
         let _turn = cx.probe_turn.lock().await;
-        match timeout(PROBE_TIMEOUT, cx.connection.backend.may_have_subscribers(control)).await {
-            Ok(Ok(true)) => return Ok(()),
-            Ok(Err(error)) if !error.is_temporary() => {
-                tracing::info!(topic = %control, %error, "cannot tell whether other members have work to share");
-                return Err(error);
-            }
-            _ => sleep(PROBE_INTERVAL).await,
+        sleep(PROBE_INTERVAL).await;
+        if may_be_in_use(cx, control).await? {
+            return Ok(());
         }
+    }
+}
+
+/// It is false while the broker is away, and fails if the broker will not tell.
+async fn may_be_in_use(cx: &Context, control: &Topic) -> Result<bool> {
+    match timeout(PROBE_TIMEOUT, cx.connection.backend.may_have_subscribers(control)).await {
+        Ok(Ok(is_in_use)) => Ok(is_in_use),
+        Ok(Err(error)) if !error.is_temporary() => {
+            tracing::info!(topic = %control, %error, "cannot tell whether other members have work to share");
+            Err(error)
+        }
+        _ => Ok(false),
     }
 }
 
@@ -77,22 +95,35 @@ async fn share(
     control: &Topic,
     mut consumer: ReconnectingConsumer,
     workers: &impl Workers,
+    finishing: &Finishing,
     stop: &CancellationToken,
 ) -> Result<()> {
     let (pass_on, heard) = mpsc::unbounded_channel();
     let exchange = Exchange::new(cx, workers, control.clone(), Lane::Messages, QueueMessage::default());
-    let ((), listened) =
-        tokio::join!(exchange.run(heard, stop), stop.run_until_cancelled(listen(&mut consumer, pass_on)));
+    let catching_up = async {
+        sleep(3 * ANNOUNCE_INTERVAL).await;
+        finishing.caught_up.cancel();
+    };
+    let listening = async {
+        tokio::select! {
+            listened = listen(&mut consumer, finishing, pass_on) => listened,
+            (never, ()) = join(finishing.keep_announcing(cx, control), catching_up) => match never {},
+        }
+    };
+    let ((), listened) = tokio::join!(exchange.run(heard, stop), stop.run_until_cancelled(listening));
+    finishing.send(cx, control).await;
     _ = consumer.close().await;
     listened.transpose().map(drop)
 }
 
 async fn listen(
     consumer: &mut ReconnectingConsumer,
+    finishing: &Finishing,
     pass_on: mpsc::UnboundedSender<QueueMessage>,
 ) -> Result<Infallible> {
     loop {
         for (message, ack) in consumer.receive(256).await? {
+            finishing.hear(&message);
             _ = pass_on.send(message);
             ack.ack();
         }

@@ -37,6 +37,16 @@ pub(super) enum Says {
     Done(u64),
     /// This loan was not finished, and is the lender's again.
     Returned(u64),
+    /// The lender wants this loan back, unless it is running.
+    Recall(u64),
+    /// The lender no longer has this loan, so finishing it acks nothing.
+    Revoke(u64),
+    /// The borrower has stopped, and has seen no loan after this one.
+    Left(u64),
+    /// The messages with these digests have moved to another member, and are still running here.
+    Finishing(Vec<u64>),
+    /// Those have succeeded here, so their new owner may ack them.
+    Finished(Vec<u64>),
 }
 
 impl Signal {
@@ -63,6 +73,11 @@ mod tests {
             (Some(2), Says::Holding(vec![3]), r#"{"lane":"calls","from":1,"to":2,"says":{"holding":[3]}}"#),
             (Some(2), Says::Done(3), r#"{"lane":"calls","from":1,"to":2,"says":{"done":3}}"#),
             (Some(2), Says::Returned(3), r#"{"lane":"calls","from":1,"to":2,"says":{"returned":3}}"#),
+            (Some(2), Says::Recall(3), r#"{"lane":"calls","from":1,"to":2,"says":{"recall":3}}"#),
+            (Some(2), Says::Revoke(3), r#"{"lane":"calls","from":1,"to":2,"says":{"revoke":3}}"#),
+            (Some(2), Says::Left(3), r#"{"lane":"calls","from":1,"to":2,"says":{"left":3}}"#),
+            (None, Says::Finishing(vec![3]), r#"{"lane":"calls","from":1,"says":{"finishing":[3]}}"#),
+            (None, Says::Finished(vec![3]), r#"{"lane":"calls","from":1,"says":{"finished":[3]}}"#),
         ] {
             let signal = Signal { lane: Lane::Calls, from: 1, to, says };
             let message = signal.put_on(QueueMessage::default());

@@ -15,5 +15,6 @@ mod pacing;
 mod prune;
 mod schedules;
 mod scripted;
+mod sharing;
 mod stalls;
 mod window;

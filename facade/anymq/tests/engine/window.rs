@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
-use anymq::{Mq, Subscribe, Subscription};
-use tokio::time::sleep;
+use anymq::{Mq, QueueMessage, Subscribe, Subscription};
+use futures::StreamExt;
+use tokio::time::{sleep, timeout};
 
 use crate::scripted::Scripted;
 
@@ -43,4 +44,13 @@ async fn behind_a_wrapper_that_does_not_pass_the_window_on_it_still_grows() {
     let mq = Scripted::default().connect().await;
     let subscription = working_off_a_backlog(&mq, mq.subscribe("t", "g"), SECOND / 1000).await;
     assert!(subscription.stats().waiting() > 300);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_reader_that_collects_deliveries_before_it_acks_is_not_stopped_by_their_bytes() {
+    let mq = Scripted::default().connect_directly().await;
+    let mut deliveries = mq.subscribe("t", "g").prefetch(100).start_stream().await.unwrap();
+    mq.publish_all("t", vec![QueueMessage::new(vec![0; 800_000]); 50]).await.into_result().unwrap();
+    let collected = timeout(60 * SECOND, deliveries.by_ref().take(50).collect::<Vec<_>>()).await;
+    assert_eq!(collected.unwrap().len(), 50);
 }

@@ -2,13 +2,17 @@
 
 use std::sync::Arc;
 
-use anymq::{Delivery, HandlerError, Mq};
+use anymq::{Delivery, HandlerError, Mq, QueueMessage};
 use futures::future::ready;
 use parking_lot::Mutex;
 use tokio::time::sleep;
+use tokio_util::sync::CancellationToken;
 
 use super::support::*;
-use crate::{kit::Kit, seen::Seen};
+use crate::{
+    kit::Kit,
+    seen::{Seen, eventually},
+};
 
 /// The keys that are running in any member, and those that have started while they were.
 #[derive(Default)]
@@ -124,4 +128,42 @@ pub(super) async fn a_handler_sees_that_it_has_lost_its_message(kit: Kit) {
     events.at_least(1).await;
     tap.cut_off();
     assert_eq!(events.at_least(3).await, [("began", false), ("woke", true), ("began", false)]);
+}
+
+pub(super) async fn a_long_job_is_not_repeated_by_a_member_that_joins_meanwhile(kit: Kit) {
+    let mq = kit.mq().await;
+    let topic = kit.topic();
+    let begun = Seen::default();
+    let may_end = CancellationToken::new();
+    let join = async |member: &'static str| {
+        let (begun, may_end) = (begun.clone(), may_end.clone());
+        let handler = move |delivery: Delivery| {
+            begun.push((member, id(&delivery)));
+            let may_end = may_end.clone();
+            async move {
+                if id(&delivery).starts_with("long") {
+                    may_end.cancelled().await;
+                }
+                Ok(())
+            }
+        };
+        let options = kit.mq().await.subscribe(&topic, "g").concurrency(16).crash_limit(1);
+        options.start(handler).await.unwrap()
+    };
+    let _first = join("first").await;
+    send(&mq, &topic, (0..8).map(|number| keyed(number.to_string(), format!("long {number}")))).await;
+    begun.at_least(8).await;
+    let _second = join("second").await;
+    eventually("the second member to work", || async {
+        send(&mq, &topic, names(0..8).iter().map(|key| keyed(key, "quick"))).await;
+        send(&mq, &topic, names(0..8).iter().map(|_| QueueMessage::text("quick"))).await;
+        begun.now().iter().any(|attempt| attempt.0 == "second")
+    })
+    .await;
+    may_end.cancel();
+    backlog(&mq, &topic, 0).await;
+    assert_eq!(mq.status(&topic, "g").await.unwrap().dead_letters(), 0);
+    if mq.capabilities().clean_hand_overs() {
+        assert_eq!(begun.now().iter().filter(|attempt| attempt.1.starts_with("long")).count(), 8);
+    }
 }

@@ -49,6 +49,35 @@ pub(super) async fn a_member_holds_no_more_bytes_than_its_limit_and_always_one_m
     }
 }
 
+/// The small ones open the window, so that a broker which pushes sends more large ones than fit.
+pub(super) async fn large_messages_after_small_ones_all_arrive_beside_a_long_job(kit: Kit) {
+    let (mq, _) = kit.configured("limits.prefetch_bytes = '2MiB'").await;
+    let topic = kit.topic();
+    let mut running = Vec::new();
+    for subscribe in [mq.subscribe(&topic, "g"), mq.broadcast(&topic)] {
+        let seen = Seen::default();
+        let note = seen.clone();
+        let handler = move |delivery: Delivery| {
+            let is_long = id(&delivery) == "long" && !note.now().contains(&"long".to_owned());
+            note.push(id(&delivery));
+            let large = u32::from(delivery.message().body().len() > 1000);
+            async move {
+                sleep(if is_long { HOUR } else { large * SECOND / 10 }).await;
+                Ok(())
+            }
+        };
+        running
+            .push((subscribe.concurrency(4).drain_timeout(SECOND / 10).start(handler).await.unwrap(), seen));
+    }
+    let small = names(0..300).into_iter().map(unkeyed);
+    send(&mq, &topic, [unkeyed("long")].into_iter().chain(small)).await;
+    send(&mq, &topic, names(300..360).iter().map(|name| unkeyed(name).with_payload(vec![b'x'; 200_000])))
+        .await;
+    for (_subscription, seen) in &running {
+        all_of(seen, &names(0..360)).await;
+    }
+}
+
 pub(super) async fn a_handler_that_computes_without_awaiting_has_each_message_acked_once(kit: Kit) {
     let mq = kit.mq().await;
     let topic = kit.topic();

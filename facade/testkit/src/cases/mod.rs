@@ -97,6 +97,7 @@ macro_rules! with_cases {
             hand_over [] {
                 a_key_never_runs_in_two_members_while_they_join_and_leave [Order],
                 a_hand_over_and_a_stop_repeat_almost_nothing_behind_a_message_in_backoff,
+                a_long_job_is_not_repeated_by_a_member_that_joins_meanwhile [WorkSharing, Broadcast],
                 a_handler_sees_that_it_has_lost_its_message,
             }
             sharing [WorkSharing, Broadcast] {
@@ -107,6 +108,7 @@ macro_rules! with_cases {
             }
             load [] {
                 a_member_holds_no_more_bytes_than_its_limit_and_always_one_message,
+                large_messages_after_small_ones_all_arrive_beside_a_long_job [Broadcast],
                 a_handler_that_computes_without_awaiting_has_each_message_acked_once,
                 slow_streams_keep_no_plain_call_out [Calls, Streams, Broadcast],
             }

@@ -5,10 +5,10 @@ use std::sync::{
     atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
 };
 
-use anymq_core::{Error, ErrorKind, Lease, Result};
+use anymq_core::{Error, Lease, Result};
 use pulsar::{
     Payload,
-    proto::{CommandMessage, MessageIdData},
+    proto::{CommandMessage, MessageIdData, MessageMetadata},
 };
 use tokio::sync::mpsc;
 
@@ -40,6 +40,8 @@ pub(crate) struct Delivery {
     /// A bit for each unacked message of a batch. It is empty unless a part of the batch was acked before.
     pub(crate) ack_set: Vec<i64>,
     pub(crate) payload: Payload,
+    /// There was no room for it, so only its id and its count of messages are left.
+    pub(crate) is_dropped: bool,
 }
 
 impl Delivery {
@@ -62,7 +64,7 @@ impl Delivery {
 /// A channel for the entries of one or more partitions.
 ///
 /// Permits bound it in messages. With `max_bytes`, the entry that would take it beyond that is dropped, and so is every later
-/// one. One entry always fits.
+/// one until [`Deliveries::stop_dropping`]. One entry always fits.
 pub(crate) fn delivery_channel(max_bytes: Option<usize>) -> (DeliverySender, Deliveries) {
     let (sender, receiver) = mpsc::unbounded_channel();
     let load = Arc::<Load>::default();
@@ -85,24 +87,23 @@ pub(crate) struct DeliverySender {
 }
 
 impl DeliverySender {
-    fn send(&self, delivery: Delivery) {
-        if self.load.is_dropping.load(Relaxed) {
-            return;
-        }
-        let bytes = delivery.bytes();
-        let before = self.load.bytes.fetch_add(bytes, Relaxed);
-        if before == 0 || before + bytes <= self.max_bytes {
-            _ = self.sender.send(Ok(delivery));
-        } else {
+    fn send(&self, mut delivery: Delivery) {
+        let before = self.load.bytes.load(Relaxed);
+        if self.load.is_dropping.load(Relaxed) || (before > 0 && before + delivery.bytes() > self.max_bytes) {
             self.load.is_dropping.store(true, Relaxed);
-            let text = "Pulsar has sent more than `limits.prefetch_bytes`; the rest will come again";
-            _ = self.sender.send(Err(Error::new(ErrorKind::Overloaded, text)));
+            let metadata = MessageMetadata {
+                num_messages_in_batch: delivery.payload.metadata.num_messages_in_batch,
+                ..Default::default()
+            };
+            delivery.payload = Payload { metadata, data: Default::default() };
+            delivery.is_dropped = true;
         }
+        self.load.bytes.fetch_add(delivery.bytes(), Relaxed);
+        _ = self.sender.send(Ok(delivery));
     }
 }
 
-/// `Overloaded` stands in for the entries that were dropped. Any other error says that the broker has lost or closed the
-/// consumer of one partition.
+/// An error says that the broker has lost or closed the consumer of one partition.
 pub(crate) struct Deliveries {
     receiver: mpsc::UnboundedReceiver<Result<Delivery>>,
     load: Arc<Load>,
@@ -124,6 +125,10 @@ impl Deliveries {
         self.load.is_dropping.load(Relaxed)
     }
 
+    pub(crate) fn stop_dropping(&self) {
+        self.load.is_dropping.store(false, Relaxed);
+    }
+
     fn release(&self, delivery: &Delivery) {
         self.load.bytes.fetch_sub(delivery.bytes(), Relaxed);
     }
@@ -139,7 +144,7 @@ pub(crate) struct Listener {
 impl Listener {
     pub(super) fn deliver(&self, command: CommandMessage, payload: Payload) {
         let CommandMessage { message_id: id, ack_set, .. } = command;
-        self.deliveries.send(Delivery { partition: self.partition, id, ack_set, payload });
+        self.deliveries.send(Delivery { partition: self.partition, id, ack_set, payload, is_dropped: false });
     }
 
     /// Tells the consumer that it has ended, and that the broker takes back what it has delivered.

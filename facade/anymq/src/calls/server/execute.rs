@@ -41,6 +41,9 @@ pub(super) async fn execute(server: &ServerState, request: Waiting) {
     };
     let deadline = end_by_ms(&incoming.request).map(|end_ms| after(Duration::from_millis(end_ms - now_ms)));
 
+    if incoming.request.enable_stream {
+        unacked.release_bytes();
+    }
     if !server.options.idempotent {
         unacked.ack();
         run_once(server, incoming, &controls, deadline).await;

@@ -2,11 +2,11 @@
 
 use std::{sync::Arc, time::Duration};
 
-use anymq_core::{Error, QueueMessage, codes};
-use tokio::sync::OwnedSemaphorePermit;
+use anymq_core::{Error, QueueMessage, Result, codes};
+use tokio::{sync::OwnedSemaphorePermit, time::sleep};
 
 use super::{
-    execute::execute,
+    execute::{execute, is_overdue},
     incoming::Incoming,
     queue::{Queue, Turn, Waiting},
     replier::Replier,
@@ -19,6 +19,9 @@ use crate::{
 };
 
 const FORWARD_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// How long a stream that has no room to wait stays, before it goes to the end of the topic.
+const REQUEUE_PAUSE: Duration = Duration::from_millis(250);
 
 /// Takes a message that was published to the server's topic.
 pub(super) fn take(server: &Arc<ServerState>, message: QueueMessage, unacked: Unacked) {
@@ -60,7 +63,7 @@ pub(super) fn enqueue(server: &Arc<ServerState>, depth: usize, request: Waiting)
         match turn {
             Turn::Run(request, _permit) => execute(&server, request).await,
             Turn::Closed(request) => Box::pin(give_back(&server, request)).await,
-            Turn::Lent => {}
+            Turn::Gone => {}
         }
     }));
 }
@@ -75,6 +78,14 @@ async fn move_to_streams(
     mut request: Waiting,
     permit: OwnedSemaphorePermit,
 ) -> Turn {
+    let room = server.waiting_streams.try_reserve(&request.incoming.message);
+    let mut permit = Some(permit);
+    if room.is_none() && streams.free_permits() == 0 {
+        permit = None;
+        if requeue(server, &mut request).await {
+            return Turn::Gone;
+        }
+    }
     if !server.options.idempotent {
         if !request.unacked.claim() {
             return Turn::Closed(request);
@@ -86,18 +97,36 @@ async fn move_to_streams(
     turn.await
 }
 
+/// Moves a stream to the end of the topic, so that the calls behind it can be received. It is false if that failed.
+async fn requeue(server: &ServerState, Waiting { incoming, unacked }: &mut Waiting) -> bool {
+    sleep(REQUEUE_PAUSE).await;
+    if !unacked.claim() {
+        return true;
+    }
+    let is_wanted = !server.calls.is_over(&incoming.request.message_id)
+        && !is_overdue(server, incoming, server.cx.now_ms());
+    if is_wanted && publish_again(server, incoming).await.is_err() {
+        unacked.release_claim();
+        return false;
+    }
+    unacked.ack();
+    true
+}
+
+async fn publish_again(server: &ServerState, incoming: &Incoming) -> Result<()> {
+    server
+        .cx
+        .publisher
+        .send_one(&server.topic, incoming.message.clone(), FORWARD_TIMEOUT, WhenFull::Exceed)
+        .await
+}
+
 /// Leaves a request that will not run here to the other servers. One that was acked must be published again for that.
 async fn give_back(server: &ServerState, request: Waiting) {
     if !request.unacked.is_acked() {
         return;
     }
-    let sending = server.cx.publisher.send_one(
-        &server.topic,
-        request.incoming.message,
-        FORWARD_TIMEOUT,
-        WhenFull::Exceed,
-    );
-    if let Err(error) = sending.await {
+    if let Err(error) = publish_again(server, &request.incoming).await {
         let id = request.incoming.request.message_id();
         tracing::warn!(topic = %server.topic, id, %error, "cannot pass a waiting stream on to the other servers");
     }

@@ -12,12 +12,11 @@ use super::{
     intake,
     queue::{Queue, Waiting},
     state::ServerState,
-    unacked::Unacked,
 };
 use crate::{
     calls::envelope::{DmqKind, DmqMessage},
     consumer::AckHandle,
-    sharing::{Exchange, Lane, LoanEnd, Workers},
+    sharing::{Exchange, Lane, LoanEnd, Wish, Workers},
 };
 
 /// Gives where to send the signals of the control topic, and the future that acts on them until the drain is over.
@@ -68,7 +67,11 @@ impl Workers for ServerQueue<'_> {
 
     fn free_slots(&self) -> usize {
         // Every request passes the queue of calls first.
-        self.queue.free_permits().min(self.server.admission.calls().free_permits())
+        let ServerState { admission, capacity, cx, .. } = &**self.server;
+        self.queue
+            .free_permits()
+            .min(admission.calls().free_permits())
+            .min(capacity.room_for(cx.config().max_payload()))
     }
 
     fn lend(&self) -> Option<(QueueMessage, u32, Self::Loan)> {
@@ -90,6 +93,11 @@ impl Workers for ServerQueue<'_> {
         }
     }
 
+    /// A borrowed request starts at once or comes back, so there is nothing to recall.
+    fn wish(&self, _: &Self::Loan) -> Wish {
+        Wish::Finish
+    }
+
     fn end_loan(&self, (mut request, _token): Self::Loan, end: LoanEnd) {
         // A call that may have started runs again only if it is idempotent.
         if end == LoanEnd::Returned || (end == LoanEnd::Lost && self.server.options.idempotent) {
@@ -102,8 +110,10 @@ impl Workers for ServerQueue<'_> {
     }
 
     async fn borrow(&self, message: QueueMessage, _: u32, ack: AckHandle) {
-        if self.free_slots() > 0 {
-            intake::take(self.server, message, Unacked::borrowed(ack));
+        if self.free_slots() > 0
+            && let Some(unacked) = self.server.capacity.try_borrow(&message, ack)
+        {
+            intake::take(self.server, message, unacked);
         }
     }
 }

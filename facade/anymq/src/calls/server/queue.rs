@@ -26,7 +26,8 @@ pub(super) enum Turn {
     Run(Waiting, OwnedSemaphorePermit),
     /// The server drains.
     Closed(Waiting),
-    Lent,
+    /// It was lent, or sent round again.
+    Gone,
 }
 
 pub(super) struct Queue {
@@ -81,7 +82,7 @@ impl Queue {
             async move {
                 tokio::select! {
                     permit = acquiring => Turn::of(place.request.lock().take(), permit),
-                    () = place.lent.notified() => Turn::Lent,
+                    () = place.lent.notified() => Turn::Gone,
                 }
             }
             .boxed(),
@@ -134,7 +135,7 @@ impl Turn {
         match (request, permit) {
             (Some(request), Some(permit)) => Self::Run(request, permit),
             (Some(request), None) => Self::Closed(request),
-            (None, _) => Self::Lent,
+            (None, _) => Self::Gone,
         }
     }
 }

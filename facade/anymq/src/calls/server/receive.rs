@@ -5,11 +5,7 @@ use std::{convert::Infallible, sync::Arc, time::Duration};
 use anymq_core::{QueueMessage, Result, engine::Lifecycle};
 use tokio::{sync::mpsc, time::sleep};
 
-use super::{
-    intake, lending,
-    state::ServerState,
-    unacked::{Capacity, Unacked},
-};
+use super::{intake, lending, state::ServerState, unacked::Unacked};
 use crate::{
     calls::{
         client::Caller,
@@ -28,7 +24,6 @@ pub(super) struct Receiver {
     pub(super) server: Arc<ServerState>,
     /// The calling side of the same `Mq`.
     pub(super) caller: Arc<Caller>,
-    pub(super) capacity: Capacity,
 }
 
 impl Receiver {
@@ -109,9 +104,9 @@ impl Receiver {
 
     async fn receive_requests(&self, consumer: &mut ReconnectingConsumer) -> Result<Infallible> {
         loop {
-            let (requests, bytes) = self.capacity.wait_for_room().await;
+            let (requests, bytes) = self.server.capacity.wait_for_room().await;
             for (message, ack) in consumer.receive(requests.min(consumer.fitting(bytes))).await? {
-                let unacked = self.capacity.hold(&message, ack).await;
+                let unacked = self.server.capacity.hold(&message, ack).await;
                 intake::take(&self.server, message, unacked);
             }
         }

@@ -10,7 +10,6 @@ use super::{
     receive::Receiver,
     request::Request,
     state::{Options, ServerState},
-    unacked::Capacity,
 };
 use crate::{
     calls::{client::Caller, dialect::Dialect},
@@ -116,18 +115,15 @@ impl Serve {
         }
         cx.connection.require_for_calls(options.stream.is_some())?;
         let topic = cx.config().topic(&name)?;
-        let limits = cx.config().limits();
-        let handlers = usize::from(options.invoke.is_some()) + usize::from(options.stream.is_some());
         let spec = GroupSpec::durable(topic.clone(), Group::servers())
-            .with_prefetch(limits.prefetch() + handlers * options.concurrency)
-            .with_buffer_bytes(limits.half_of_prefetch_bytes());
+            .with_prefetch(options.prefetch(&cx))
+            .with_buffer_bytes(cx.config().limits().half_of_prefetch_bytes());
         let registration = cx.services.register(&name, &spec).await?;
         // The control topic comes first, so that no cancellation of an admitted call is missed.
         let control = ReconnectingConsumer::open(&cx, GroupSpec::broadcast(topic.control())).await?;
         let receiver = Receiver {
             server: Arc::new(ServerState::new(cx.clone(), topic, options, &registration)),
             caller,
-            capacity: Capacity::new(spec.prefetch(), limits.half_of_prefetch_bytes()),
         };
         let requests = ReconnectingConsumer::open(&cx, spec).await?;
         Ok(Server(registration.spawn(|registration| receiver.run(registration, requests, control))))

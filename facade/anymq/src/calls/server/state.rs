@@ -7,7 +7,7 @@ use bytes::Bytes;
 use futures::{future::BoxFuture, stream::BoxStream};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
-use super::{admission::Admission, request::Request, table::CallTable};
+use super::{admission::Admission, request::Request, table::CallTable, unacked::Capacity};
 use crate::{
     calls::{chain::Hop, dialect::Dialect},
     context::Context,
@@ -28,6 +28,14 @@ pub(super) struct Options {
     pub(super) drain_timeout: Option<Duration>,
 }
 
+impl Options {
+    /// The most requests that the server holds unacked.
+    pub(super) fn prefetch(&self, cx: &Context) -> usize {
+        let handlers = usize::from(self.invoke.is_some()) + usize::from(self.stream.is_some());
+        (cx.config().limits().prefetch() + handlers * self.concurrency).min(u16::MAX.into())
+    }
+}
+
 pub(super) struct ServerState {
     pub(super) cx: Arc<Context>,
     pub(super) id: ServiceId,
@@ -36,6 +44,9 @@ pub(super) struct ServerState {
     pub(super) hop: Hop,
     pub(super) options: Options,
     pub(super) admission: Admission,
+    pub(super) capacity: Capacity,
+    /// The part of that which streams may take while they wait beside plain calls.
+    pub(super) waiting_streams: Capacity,
     pub(super) calls: CallTable,
     /// One task for each request from the topic itself that is not settled, and a token for each that is lent.
     pub(super) tasks: TaskTracker,
@@ -50,7 +61,13 @@ pub(super) struct ServerState {
 impl ServerState {
     pub(super) fn new(cx: Arc<Context>, topic: Topic, options: Options, registration: &Registration) -> Self {
         let has_both_handlers = options.invoke.is_some() && options.stream.is_some();
+        let limits = cx.config().limits();
+        let bytes = limits.half_of_prefetch_bytes();
+        // Only an idempotent server leaves a waiting stream unacked.
+        let waiting_streams = if options.idempotent { limits.prefetch() } else { usize::MAX };
         Self {
+            capacity: Capacity::new(options.prefetch(&cx), bytes),
+            waiting_streams: Capacity::new(waiting_streams, bytes / 2),
             cx,
             id: registration.id,
             hop: Hop::new(&topic),

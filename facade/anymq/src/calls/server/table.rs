@@ -77,6 +77,11 @@ impl CallTable {
         self.0.lock().running.contains_key(id)
     }
 
+    /// Whether it was answered or cancelled.
+    pub(super) fn is_over(&self, id: &str) -> bool {
+        self.0.lock().is_over(id)
+    }
+
     /// Whether a copy of the call is running here, or it was answered or cancelled.
     pub(super) fn knows(&self, id: &str) -> bool {
         let table = self.0.lock();

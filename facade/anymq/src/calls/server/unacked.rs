@@ -18,7 +18,7 @@ impl Capacity {
     pub(super) fn new(requests: usize, bytes: usize) -> Self {
         let max_bytes = bytes.min(Semaphore::MAX_PERMITS).min(u32::MAX as usize);
         Self {
-            requests: Arc::new(Semaphore::new(requests)),
+            requests: Arc::new(Semaphore::new(requests.min(Semaphore::MAX_PERMITS))),
             bytes: Arc::new(Semaphore::new(max_bytes)),
             max_bytes,
         }
@@ -30,12 +30,34 @@ impl Capacity {
         (self.requests.available_permits().max(1), self.bytes.available_permits())
     }
 
+    /// How many more messages of up to `max_bytes` each have room.
+    pub(super) fn room_for(&self, max_bytes: usize) -> usize {
+        self.bytes.available_permits().div_ceil(max_bytes.max(1))
+    }
+
+    /// Takes room for a request if there is any now, until the result is dropped.
+    pub(super) fn try_reserve(&self, message: &QueueMessage) -> Option<[OwnedSemaphorePermit; 2]> {
+        Some([self.requests.clone().try_acquire_owned().ok()?, self.try_take_bytes(message)?])
+    }
+
+    /// Holds a request that another server has lent, if its bytes fit. That server still has its place.
+    pub(super) fn try_borrow(&self, message: &QueueMessage, ack: AckHandle) -> Option<Unacked> {
+        Some(Unacked { bytes: Some(self.try_take_bytes(message)?), ack: Some(ack), ..Unacked::default() })
+    }
+
+    fn try_take_bytes(&self, message: &QueueMessage) -> Option<OwnedSemaphorePermit> {
+        self.bytes.clone().try_acquire_many_owned(self.weight(message)).ok()
+    }
+
+    fn weight(&self, message: &QueueMessage) -> u32 {
+        weight(message).min(self.max_bytes) as u32
+    }
+
     /// Waits until there is room for this request. One that is larger than the limit has the server to itself.
     pub(super) async fn hold(&self, message: &QueueMessage, ack: AckHandle) -> Unacked {
         let place = self.requests.clone().acquire_owned().await.ok();
-        let bytes =
-            self.bytes.clone().acquire_many_owned(weight(message).min(self.max_bytes) as u32).await.ok();
-        Unacked { ack: Some(ack), place, _bytes: bytes, ..Unacked::default() }
+        let bytes = self.bytes.clone().acquire_many_owned(self.weight(message)).await.ok();
+        Unacked { ack: Some(ack), place, bytes, ..Unacked::default() }
     }
 }
 
@@ -45,14 +67,14 @@ pub(super) struct Unacked {
     ack: Option<AckHandle>,
     attempt: Option<AttemptGuard>,
     place: Option<OwnedSemaphorePermit>,
-    _bytes: Option<OwnedSemaphorePermit>,
+    bytes: Option<OwnedSemaphorePermit>,
     is_acked: bool,
 }
 
 impl Unacked {
-    /// For a request that another server has lent, and still holds.
-    pub(super) fn borrowed(ack: AckHandle) -> Self {
-        Self { ack: Some(ack), ..Self::default() }
+    /// Stops counting the request's bytes. A stream may run for days, and its request is then its handler's to keep or drop.
+    pub(super) fn release_bytes(&mut self) {
+        self.bytes = None;
     }
 
     /// Keeps the request from being handed to another server until it is acked or dropped. It is false if the broker wants the

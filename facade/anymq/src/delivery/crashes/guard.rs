@@ -1,7 +1,7 @@
 //! One member under a crash limit: which messages it watches, and which it runs alone.
 
 use std::{
-    collections::HashMap,
+    collections::{HashMap, HashSet},
     convert::Infallible,
     future::pending,
     sync::{
@@ -11,17 +11,17 @@ use std::{
     time::Duration,
 };
 
-use anymq_core::{GroupSpec, QueueMessage, Result};
+use anymq_core::{GroupSpec, Lease, QueueMessage, Result};
 use parking_lot::Mutex;
 use tokio::{
     sync::{RwLockReadGuard, RwLockWriteGuard},
-    time::{Instant, sleep},
+    time::{sleep, sleep_until},
 };
 use tokio_util::sync::CancellationToken;
 
 use super::{
     log::Log,
-    record::{Crashes, Record, fingerprint},
+    record::{Crashes, Record, Records, fingerprint},
 };
 use crate::{context::Context, delivery::scheduler::Job, publish::new_id, time::backoff_up_to};
 
@@ -38,9 +38,8 @@ const CLOCK_SLACK_MS: u64 = 5000;
 /// How often the record is written again while the messages that it names are finished or given back.
 const UPDATE_INTERVAL: Duration = Duration::from_secs(1);
 
-/// The log is read again before a message runs alone, if the last reading is older. A member that is alive has by then
-/// withdrawn its claim on a message that it handed over.
-const FRESH_FOR: Duration = Duration::from_secs(5);
+/// By this long after a message has come, a member that is alive has withdrawn its own claim on it.
+const WITHDRAWN_AFTER: Duration = Duration::from_millis(2500);
 
 /// A dead letter is cleared only when the ack of its original has surely arrived. If the original came again after a further
 /// crash, it would otherwise start with a clean record.
@@ -57,13 +56,21 @@ pub(in crate::delivery) struct CrashGuard {
     watch_bytes: AtomicUsize,
     /// What the other members' records say, by fingerprint.
     suspects: Mutex<HashMap<u64, Crashes>>,
-    /// When the log was last read. It is held during a reading.
-    read_at: tokio::sync::Mutex<Instant>,
-    /// The watched messages that are held, in the order in which they came.
-    watched: Mutex<Vec<Weak<u64>>>,
+    /// It is held during a reading.
+    others: tokio::sync::Mutex<Others>,
+    /// The watched messages that are held, in the order in which they came, each with its lease.
+    watched: Mutex<Vec<(Weak<u64>, Lease)>>,
     cleared: Mutex<Vec<(u64, u64)>>,
     /// The record that was last written. It is held during a write, so that they stay in order.
     written: tokio::sync::Mutex<Record>,
+}
+
+/// What is known of the other members.
+struct Others {
+    /// As last read.
+    records: Records,
+    /// Those that have kept their claim on a message which had come here.
+    dead: HashSet<String>,
 }
 
 pub(in crate::delivery) enum Admission<'a> {
@@ -104,7 +111,7 @@ impl CrashGuard {
             started_ms,
             watch_bytes: AtomicUsize::new(if records.may_have_crashed() { WATCH_BYTES } else { 0 }),
             suspects: Mutex::new(records.crashes(started_ms)),
-            read_at: tokio::sync::Mutex::new(Instant::now()),
+            others: tokio::sync::Mutex::new(Others { records, dead: HashSet::new() }),
             watched: Mutex::default(),
             cleared: Mutex::default(),
             written: tokio::sync::Mutex::new(own),
@@ -121,7 +128,7 @@ impl CrashGuard {
         for job in jobs.filter(|job| self.may_be_older(&job.message, now_ms)) {
             let fingerprint = job.state.fingerprint.insert(Arc::new(fingerprint(&job.message)));
             job.state.needs_own_batch |= self.suspects.lock().contains_key(fingerprint);
-            watched.push(Arc::downgrade(fingerprint));
+            watched.push((Arc::downgrade(fingerprint), job.ack.lease().clone()));
         }
         if !watched.is_empty() {
             self.watched.lock().append(&mut watched);
@@ -143,13 +150,15 @@ impl CrashGuard {
         {
             return Admission::Run(Turn::InCompany { _lock: lock });
         }
-        Box::pin(stop.run_until_cancelled(self.admit_later(fingerprint))).await.unwrap_or(Admission::Stopped)
+        Box::pin(stop.run_until_cancelled(self.admit_later(job, fingerprint)))
+            .await
+            .unwrap_or(Admission::Stopped)
     }
 
-    async fn admit_later(&self, fingerprint: Option<u64>) -> Admission<'_> {
+    async fn admit_later(&self, job: &Job, fingerprint: Option<u64>) -> Admission<'_> {
         let attempts = &self.log.cx.attempts;
         let crashes = match fingerprint {
-            Some(fingerprint) => self.crashes_of(fingerprint).await,
+            Some(fingerprint) => self.crashes_of(job, fingerprint).await,
             None => None,
         };
         match crashes {
@@ -160,6 +169,8 @@ impl CrashGuard {
                 crashes.all, crashes.alone, self.limit
             )),
             Some(_) => {
+                let id = job.message.message_id();
+                tracing::warn!(source = %self.spec, id, "a member has crashed while it had this message, so it runs alone");
                 let lock = attempts.write().await;
                 self.write(|record| record.alone = fingerprint).await;
                 Admission::Run(Turn::Alone { guard: self, _lock: lock })
@@ -167,19 +178,23 @@ impl CrashGuard {
         }
     }
 
-    /// None if the message is no suspect. Before one becomes a dead letter, the log is read again in any case.
-    async fn crashes_of(&self, fingerprint: u64) -> Option<Crashes> {
+    /// None if the message is no suspect.
+    ///
+    /// The record of a member that has handed the message over alive looks like a crash, until it is withdrawn. So the log is read
+    /// again after the time for that, unless all who claim the message are known to be dead.
+    async fn crashes_of(&self, job: &Job, fingerprint: u64) -> Option<Crashes> {
         let known = || self.suspects.lock().get(&fingerprint).copied();
-        let is_over_limit = known()?.reach(self.limit);
-        let mut read_at = self.read_at.lock().await;
-        if is_over_limit || read_at.elapsed() >= FRESH_FOR {
-            self.read_again().await;
-            *read_at = Instant::now();
+        known()?;
+        let others = &mut *self.others.lock().await;
+        if others.records.claimants(fingerprint).any(|member| !others.dead.contains(member)) {
+            sleep_until(job.state.received_at + WITHDRAWN_AFTER).await;
+            self.read_again(others).await;
+            others.dead.extend(others.records.claimants(fingerprint).map(String::from));
         }
         known()
     }
 
-    async fn read_again(&self) {
+    async fn read_again(&self, others: &mut Others) {
         match self.log.read().await {
             Ok(mut records) => {
                 // This member has not crashed, and knows its own dead letters before the log does.
@@ -188,6 +203,7 @@ impl CrashGuard {
                 let cleared = self.cleared.lock().clone();
                 records.add(Record { member, number: u64::MAX, at_ms: now_ms, cleared, ..Record::default() });
                 *self.suspects.lock() = records.crashes(now_ms);
+                others.records = records;
             }
             Err(error) => tracing::debug!(source = %self.spec, %error, "cannot read the crash log again"),
         }
@@ -230,7 +246,8 @@ impl CrashGuard {
         let now_ms = self.log.cx.now_ms();
         let mut record = written.clone();
         change(&mut record);
-        record.holds = self.holds();
+        record.holds = self.holds(record.alone);
+        record.alone = record.alone.filter(|alone| record.holds.contains(alone));
         record.cleared = self.cleared.lock().clone();
         record.cleared.retain(|&(_, at_ms)| at_ms + CLEAR_AFTER_MS <= now_ms);
         if record == *written {
@@ -256,11 +273,13 @@ impl CrashGuard {
             .store(self.watch_bytes.load(Ordering::Relaxed).saturating_sub(bytes), Ordering::Relaxed);
     }
 
-    fn holds(&self) -> Vec<u64> {
+    /// The messages to name. One that the broker has taken back is no longer this member's, even while its handler runs.
+    fn holds(&self, alone: Option<u64>) -> Vec<u64> {
         let mut watched = self.watched.lock();
-        watched.retain(|fingerprint| fingerprint.strong_count() > 0);
-        let mut holds: Vec<_> =
-            watched.iter().filter_map(Weak::upgrade).map(|held| *held).take(MAX_NAMED).collect();
+        watched.retain(|(fingerprint, lease)| fingerprint.strong_count() > 0 && !lease.is_revoked());
+        let mut held = watched.iter().filter_map(|(fingerprint, _)| Some(*fingerprint.upgrade()?));
+        let mut holds: Vec<_> = held.by_ref().take(MAX_NAMED).collect();
+        holds.extend(held.find(|&later| Some(later) == alone));
         // A message that is held twice has still been in one crash.
         holds.sort_unstable();
         holds.dedup();

@@ -58,6 +58,12 @@ impl Records {
         self.0.values().any(|record| !record.has_left)
     }
 
+    /// The members that have not left, and name this message.
+    pub(super) fn claimants(&self, fingerprint: u64) -> impl Iterator<Item = &str> {
+        let claims = move |record: &&Record| !record.has_left && record.holds.contains(&fingerprint);
+        self.0.values().filter(claims).map(|record| record.member.as_str())
+    }
+
     /// Those that still say something about a message, the oldest first.
     pub(super) fn worth_keeping(&self, now_ms: u64) -> Vec<&Record> {
         let says_something =

@@ -21,7 +21,7 @@ pub(crate) struct JobState {
     /// The key whose order it keeps, if any.
     pub(super) key: Option<CompactString>,
     pub(super) weight: usize,
-    pub(super) received_at: Instant,
+    pub(crate) received_at: Instant,
     /// Whether it has been taken, and so counts against the limit.
     pub(super) is_admitted: bool,
     pub(crate) attempts: u32,

@@ -120,6 +120,10 @@ impl Scheduler {
         self.fresh.push(job);
     }
 
+    pub(super) fn is_ordered(&self) -> bool {
+        self.ordered
+    }
+
     /// How many jobs it has, in any state.
     pub(super) fn held(&self) -> usize {
         self.held

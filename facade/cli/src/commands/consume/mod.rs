@@ -92,6 +92,11 @@ pub(crate) struct Args {
 impl Args {
     pub(crate) async fn run(self, global: &GlobalOptions) -> Outcome {
         let session = global.session()?;
+        if self.ordered && !self.retry.is_empty() && !self.overtakable {
+            return Err(Failure::usage(
+                "--retry lets later messages of a key go first, which --ordered forbids; add --overtakable, or use --attempts",
+            ));
+        }
         let (retry, activity) = self.retry_policy();
         let handlers = Arc::new(Handlers::new(activity));
         session
