@@ -39,18 +39,18 @@ $sasl.scram-sha-512.sasl.jaas.config=$modules.scram.ScramLoginModule required;
 CONF
 }
 
-format_storage() {
+format_storage() { # SETTINGS
     local options=() bits
     for bits in ${SECURITY:+256 512}; do
         options+=(--add-scram "SCRAM-SHA-$bits=[name=$(<"$SECRETS/username"),password=$(<"$SECRETS/password")]")
     done
-    "${JAVA[@]}" kafka.tools.StorageTool format -t bG9jYWwtdGVzdC1rYWZrYQ -c broker.conf "${options[@]}" \
+    "${JAVA[@]}" kafka.tools.StorageTool format -t bG9jYWwtdGVzdC1rYWZrYQ -c "$1" "${options[@]}" \
         >format.log 2>&1 || fail "kafka refused its settings: $(<format.log)"
 }
 
 start() {
     prepare_jvm "$DOWNLOAD/lib/*"
-    [[ -e data/meta.properties ]] || format_storage
+    [[ -e data/meta.properties ]] || format_storage broker.conf
     spawn kafka "${JAVA[@]}" -Xmx768m "-Djava.io.tmpdir=$DIR" -Dlog4j2.level=INFO kafka.Kafka broker.conf
     await kafka grep -q 'Kafka Server started' kafka.log
     share_classes

@@ -22,3 +22,12 @@ need() { # PROGRAM...
 served() { # PORT
     (: <>"/dev/tcp/127.0.0.1/$1") 2>/dev/null
 }
+
+# Calls a broker's `fetch`, one at a time: Maven's local repository does not bear several writers.
+fetch_alone() {
+    mkdir -p "$DOWNLOAD"
+    (
+        flock 9
+        fetch
+    ) 9>"$DOWNLOADS/lock"
+}

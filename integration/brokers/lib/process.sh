@@ -62,14 +62,22 @@ any_alive() {
     return 1
 }
 
-end_all() { # SIGNAL: with SIGKILL for a process that takes over 30 s
-    local name deadline
-    for name in "${PROCESSES[@]}"; do
-        signal "$1" "$name"
-        deadline=$((SECONDS + 30))
-        while alive "$name"; do
-            ((SECONDS < deadline)) || signal KILL "$name"
-            sleep 0.02
-        done
+is_frozen() { # NAME
+    local pid stat
+    alive "$1" && read -r pid _ <"$DIR/$1.pid" && read -r stat <"/proc/$pid/stat" && [[ ${stat##*) } == T* ]]
+}
+
+end() { # SIGNAL NAME: with SIGKILL if it takes over 30 s
+    local deadline=$((SECONDS + 30))
+    signal "$1" "$2"
+    signal CONT "$2"
+    while alive "$2"; do
+        ((SECONDS < deadline)) || signal KILL "$2"
+        sleep 0.02
     done
+}
+
+end_all() { # SIGNAL
+    local name
+    for name in "${PROCESSES[@]}"; do end "$1" "$name"; done
 }

@@ -60,13 +60,17 @@ has_namespace() {
         curl "${options[@]}" "http${SECURITY:+s}://127.0.0.1:${PORTS[1]}/admin/v2/namespaces/public/default"
 }
 
-start() {
+prepare_pulsar_jvm() {
     need curl
     prepare_jvm "$DOWNLOAD/lib/*" java.base/{java.io,java.util.zip,java.nio,sun.net} \
         java.base/jdk.internal.{misc,platform} java.management/sun.management \
         jdk.management/com.sun.management.internal
-    spawn pulsar "${JAVA[@]}" -Xmx1g -XX:MaxDirectMemorySize=1g -Dio.netty.tryReflectionSetAccessible=true \
-        "-Djava.io.tmpdir=$DIR" -Dlog4j2.level=WARN org.apache.pulsar.PulsarStandaloneStarter -c broker.conf \
+    JAVA+=(-Dio.netty.tryReflectionSetAccessible=true "-Djava.io.tmpdir=$DIR" -Dlog4j2.level=WARN)
+}
+
+start() {
+    prepare_pulsar_jvm
+    spawn pulsar "${JAVA[@]}" -Xmx1g -XX:MaxDirectMemorySize=1g org.apache.pulsar.PulsarStandaloneStarter -c broker.conf \
         -nfw -nss -a 127.0.0.1 --metadata-dir "$DIR/metadata" --bookkeeper-dir "$DIR/bookie" \
         --bookkeeper-port "${PORTS[2]}"
     await pulsar has_namespace

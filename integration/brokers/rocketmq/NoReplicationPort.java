@@ -1,6 +1,6 @@
 import org.apache.rocketmq.store.ha.DefaultHAService;
 
-/** RocketMQ's replication port ignores bindAddress. A lone master needs none, so this service opens none. */
+/** A lone master needs no replication port, so this service opens none. */
 public class NoReplicationPort extends DefaultHAService {
     @Override
     public void start() {}

@@ -56,8 +56,10 @@ tls.client.authServer=true
 CONF
 }
 
+prepare_rocketmq_jvm() { prepare_jvm "$SHIM:$DOWNLOAD/lib/*" java.base/{java.lang,java.net,java.nio,sun.nio.ch,jdk.internal.misc}; }
+
 start() {
-    prepare_jvm "$SHIM:$DOWNLOAD/lib/*" java.base/{java.nio,sun.nio.ch,jdk.internal.misc}
+    prepare_rocketmq_jvm
     JAVA+=("-Drocketmq.home.dir=$DIR" "-Duser.home=$DIR" "-Djava.io.tmpdir=$DIR")
     if [[ -n $SECURITY ]]; then
         configure_tls >tls.conf

@@ -1,0 +1,82 @@
+# shellcheck shell=bash disable=SC2034
+# Three RabbitMQ nodes, for ../cluster. They share one port mapper.
+
+NODES=(rabbit1 rabbit2 rabbit3)
+PROCESSES=("${NODES[@]}" epmd)
+EPMD_PORT=25680
+
+ports() { [[ $1 == epmd ]] || echo "568${1#rabbit}"; }
+
+config() {
+    echo "url = \"amqp://guest:guest@$ADVERTISE:5681,$ADVERTISE:5682,$ADVERTISE:5683/%2f\""
+    echo 'queue_type = "quorum"'
+}
+
+configure_node() { # NODE
+    local id=${1#rabbit}
+    cat "$HERE/amqp/settings.conf" - <<CONF
+distribution.listener.interface = 127.0.0.1
+listeners.tcp.1 = 127.0.0.1:568$id
+management.tcp.ip = 127.0.0.1
+management.tcp.port = 1868$id
+cluster_formation.peer_discovery_backend = classic_config
+cluster_formation.classic_config.nodes.1 = rabbit1@localhost
+cluster_formation.classic_config.nodes.2 = rabbit2@localhost
+cluster_formation.classic_config.nodes.3 = rabbit3@localhost
+CONF
+}
+
+enter_node() { # NODE
+    enter
+    export ERL_EPMD_PORT=$EPMD_PORT RABBITMQ_NODENAME=$1@localhost RABBITMQ_DIST_PORT=2568${1#rabbit}
+    export RABBITMQ_CONFIG_FILE=$DIR/$1.conf
+}
+
+# On the first node that runs.
+ctl() {
+    local node
+    for node in "${NODES[@]}"; do
+        ! alive "$node" || is_frozen "$node" || break
+    done
+    enter_node "$node"
+    command rabbitmqctl "$@"
+}
+
+spawn_node() { # NODE
+    enter_node "$1"
+    spawn epmd epmd
+    await epmd served "$EPMD_PORT"
+    configure_node "$1" >"$1.conf"
+    spawn "$1" env RUNNING_UNDER_SYSTEMD=true rabbitmq-server
+}
+
+await_node() { await "$1" grep -q 'Server startup complete' "$1.log"; }
+
+start_all() {
+    local node
+    echo '[rabbitmq_management].' >plugins
+    # Nodes that start together would each write one.
+    [[ -e .erlang.cookie ]] || (umask 377 && od -An -N16 -tx1 /dev/urandom | tr -d ' \n' >.erlang.cookie)
+    for node in "${NODES[@]}"; do spawn_node "$node"; done
+    for node in "${NODES[@]}"; do await_node "$node"; done
+    ctl await_online_nodes "${#NODES[@]}" >/dev/null
+}
+
+# Whether each of the node's replicas of quorum queues has all that the queue's leader has committed.
+has_caught_up() {
+    local lagging='[Q || Q <- rabbit_amqqueue:list_local_quorum_queues(),
+        case ra:consistent_query({element(1, amqqueue:get_pid(Q)), node()}, fun(_) -> ok end, 2000) of
+            {ok, _, Leader} ->
+                maps:get(commit_index, ra:key_metrics(Leader)) >
+                    maps:get(last_applied, ra:key_metrics({element(1, Leader), node()}), 0) + 1000;
+            _ -> true
+        end].'
+    [[ $(command rabbitmqctl eval "$lagging") == '[]' ]]
+}
+
+start_node() { # NODE
+    [[ $1 != epmd ]] || fail "epmd starts with any node"
+    spawn_node "$1"
+    await_node "$1"
+    await "$1" has_caught_up
+}

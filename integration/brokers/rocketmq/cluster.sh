@@ -1,0 +1,106 @@
+# shellcheck shell=bash disable=SC2034
+# Two RocketMQ replica groups of two brokers each, and two name servers, for ../cluster. Three controllers choose the
+# masters: one in each name server, and one alone. A message is confirmed once all replicas that are in sync have it.
+
+NODES=(a1 a2 b1 b2)
+PROCESSES=("${NODES[@]}" namesrv1 namesrv2 controller3)
+NAME_SERVERS='127.0.0.1:19871;127.0.0.1:19872'
+CONTROLLERS='127.0.0.1:19881;127.0.0.1:19882;127.0.0.1:19883'
+declare -A BROKER_PORTS=([a1]=19911 [a2]=19921 [b1]=19931 [b2]=19941)
+
+ports() {
+    case $1 in
+        namesrv*) echo "1987${1#namesrv}" ;;
+        # A broker's second port is always two below its first.
+        [ab]*) echo "${BROKER_PORTS[$1]} $((BROKER_PORTS[$1] - 2))" ;;
+    esac
+}
+
+config() { echo "url = \"$ADVERTISE:19871;$ADVERTISE:19872\""; }
+
+configure_controller() { # NODE
+    cat <<CONF
+bindAddress=127.0.0.1
+listenPort=1987${1: -1}
+enableControllerInNamesrv=true
+controllerDLegerGroup=controllers
+controllerDLegerPeers=n1-127.0.0.1:19881;n2-127.0.0.1:19882;n3-127.0.0.1:19883
+controllerDLegerSelfId=n${1: -1}
+controllerStorePath=$DIR/$1/controller
+mappedFileSize=10485760
+CONF
+}
+
+configure_broker() { # NODE
+    cat "$HERE/rocketmq/settings.conf" - <<CONF
+brokerName=broker-${1:0:1}
+brokerId=-1
+brokerRole=SLAVE
+namesrvAddr=$NAME_SERVERS
+enableControllerMode=true
+controllerAddr=$CONTROLLERS
+allAckInSyncStateSet=true
+bindAddress=127.0.0.1
+brokerIP1=$ADVERTISE
+brokerIP2=127.0.0.1
+listenPort=${BROKER_PORTS[$1]}
+haListenPort=$((BROKER_PORTS[$1] + 1))
+storePathRootDir=$DIR/$1/store
+CONF
+}
+
+spawn_node() { # NODE
+    local java=("${JAVA[@]}" "-Drocketmq.home.dir=$DIR/$1" "-Duser.home=$DIR/$1" "-Djava.io.tmpdir=$DIR")
+    mkdir -p "$1"
+    case $1 in
+        namesrv*)
+            configure_controller "$1" >"$1.conf"
+            spawn "$1" "${java[@]}" -Xmx256m -Drmq.logback.configurationFile=rmq.namesrv.logback.xml \
+                org.apache.rocketmq.namesrv.NamesrvStartup -c "$1.conf"
+            ;;
+        controller*)
+            configure_controller "$1" >"$1.conf"
+            spawn "$1" "${java[@]}" -Xmx256m -Drmq.logback.configurationFile=rmq.controller.logback.xml \
+                org.apache.rocketmq.controller.ControllerStartup -c "$1.conf"
+            ;;
+        *)
+            configure_broker "$1" >"$1.conf"
+            spawn "$1" "${java[@]}" -Xmx768m -XX:MaxDirectMemorySize=768m \
+                -Drmq.logback.configurationFile=rmq.broker.logback.xml RegisteredBroker -c "$1.conf"
+            ;;
+    esac
+}
+
+await_node() { await "$1" grep -qE '^registered with|Controller.*boot success' "$1.log"; }
+
+ctl() {
+    prepare_rocketmq_jvm
+    NAMESRV_ADDR=$NAME_SERVERS "${JAVA[@]}" -XX:TieredStopAtLevel=1 "-Drocketmq.home.dir=$DIR" "-Duser.home=$DIR" \
+        -Drmq.logback.configurationFile=rmq.tools.logback.xml org.apache.rocketmq.tools.command.MQAdminStartup "$@"
+}
+
+is_in_sync() { # NODE
+    local controller
+    for controller in namesrv1 namesrv2; do
+        ! alive "$controller" || is_frozen "$controller" || break
+    done
+    ctl getSyncStateSet -a "127.0.0.1:1988${controller: -1}" -b "broker-${1:0:1}" |
+        grep -E "^\s*InSyncReplica:.*:${BROKER_PORTS[$1]}"
+}
+
+start_all() {
+    local node
+    prepare_rocketmq_jvm
+    for node in namesrv1 namesrv2 controller3; do spawn_node "$node"; done
+    for node in namesrv1 namesrv2 controller3; do await_node "$node"; done
+    for node in "${NODES[@]}"; do spawn_node "$node"; done
+    for node in "${NODES[@]}"; do await_node "$node"; done
+    for node in "${NODES[@]}"; do await "$node" is_in_sync "$node"; done
+}
+
+start_node() { # NODE
+    prepare_rocketmq_jvm
+    spawn_node "$1"
+    await_node "$1"
+    [[ $1 != [ab]? ]] || await "$1" is_in_sync "$1"
+}
