@@ -1,14 +1,16 @@
-//! Brokers that a test starts for itself, to kill, freeze or secure, and a proxy to break connections with.
+//! Brokers and clusters that a test starts for itself, to kill, freeze or secure, and a proxy to break connections with.
 
+mod cluster;
 mod instance;
 mod ports;
 mod proxy;
+mod script;
 mod secrets;
 
 use std::path::Path;
 
 use self::instance::{Instance, Security};
-pub use self::{proxy::Proxy, secrets::Secrets};
+pub use self::{cluster::Cluster, proxy::Proxy, secrets::Secrets};
 use crate::Broker;
 
 /// Where a proxied broker sends its clients. The proxy listens there, on the broker's own port numbers.

@@ -5,6 +5,7 @@
 
 mod amqp;
 mod cli;
+mod clusters;
 mod compose;
 mod conformance;
 mod faults;

@@ -5,27 +5,41 @@
 //!
 //! - If the message has a tier's header, the tier's queue takes it, and dead-letters it to the tier below when its time
 //!   is up. If not, the tier's exchange passes it there at once.
-//! - Below the lowest tier is the exit. It sends the message to the exchange or queue that its exit header names. The
-//!   message keeps its routing key all the way.
+//! - Below the lowest tier is the exit. It sends the message to its topic's own queue of due messages, which passes it on at
+//!   once, to the exchange or queue that a header names. The message keeps its routing key all the way.
+//!
+//! All these are quorum queues, which keep a message until every next queue has confirmed it. One that has 32 unconfirmed
+//! passes on no more. That is why each topic has a last queue of its own: a group that is full or down holds up only that.
 //!
 //! The names are a stored format.
 
+use std::time::Duration;
+
 use anymq_core::{Result, Topic};
 use lapin::{
-    Channel, ExchangeKind,
+    ExchangeKind,
     options::{ExchangeDeclareOptions, QueueDeclareOptions},
     types::{AMQPValue, FieldTable, ShortString},
 };
-use tokio::sync::Mutex;
+use tokio::time::sleep;
 
 use crate::{
-    admin::queue_arguments,
-    config::{Config, QueueType},
+    admin::{AdminChannel, queue_arguments},
+    config::QueueType,
     connection::Connection,
     error,
-    names::{EXIT_EXCHANGE_HEADER, EXIT_QUEUE_HEADER, Route, TIER_HEADER_PREFIX},
+    names::{self, Route, TIER_HEADER_PREFIX},
     protocol::values::{table, text},
 };
+
+/// An exchange, and a queue that takes every message and drops it. A quorum queue would keep a message that has nowhere to go.
+const EXIT: &str = "anymq..delay.quorum.exit";
+
+/// The exchange behind the queues of due messages.
+const DUE: &str = "anymq..delay.quorum.due";
+
+/// RabbitMQ can forget a new quorum queue, with its messages, if it crashes sooner than this.
+const NEW_QUEUE_STORED_AFTER: Duration = Duration::from_millis(600);
 
 /// The time of the lowest tier. The engine waits out what is shorter.
 const STEP_MS: u64 = 128;
@@ -44,20 +58,16 @@ impl Tiers {
         (steps > 0).then(|| Self(steps.min((1 << TIER_COUNT) - 1)))
     }
 
-    /// The headers that take a message through these tiers and then along `route`.
-    pub(crate) fn headers(self, route: &Route) -> FieldTable {
-        let mut headers = exit_header(route);
+    /// The headers that take a message through these tiers, its topic's queue of due messages, and then along `route`.
+    pub(crate) fn headers(self, topic: &Topic, route: &Route) -> FieldTable {
+        let mut headers = route_header(route);
+        headers.insert(header("topic"), text(topic.as_str()));
         for tier in 0..TIER_COUNT {
             if self.0 & (1 << tier) != 0 {
-                headers.insert(tier_header(tier), true.into());
+                headers.insert(header(STEP_MS << tier), true.into());
             }
         }
         headers
-    }
-
-    /// Whether a ladder that is high enough for these tiers is so for `other` too.
-    pub(crate) fn covers(self, other: Self) -> bool {
-        self.highest() >= other.highest()
     }
 
     fn highest(self) -> u32 {
@@ -65,143 +75,147 @@ impl Tiers {
     }
 }
 
-/// The ladder of one queue type. Each type has its own, so that clients of both can share a broker.
+/// The ladder for the messages of one native priority. A quorum queue would let one of a higher priority hold up the others.
+#[derive(Clone, Copy)]
 pub(crate) struct Ladder {
-    pub(crate) queue_type: QueueType,
+    pub(crate) priority: u8,
 }
 
 impl Ladder {
-    /// A classic queue can lose a message that it passes on just as the broker crashes. A retry's original is acked by then, so
-    /// retries always wait in quorum queues.
-    pub(crate) fn of(config: &Config, topic: &Topic) -> Self {
-        Self { queue_type: if topic.is_retries() { QueueType::Quorum } else { config.queue_type } }
-    }
-
     /// The exchange to publish to.
-    pub(crate) fn entry_exchange(&self, tiers: Tiers) -> ShortString {
+    pub(crate) fn entry_exchange(self, tiers: Tiers) -> ShortString {
         self.tier_name(tiers.highest())
     }
 
-    /// Declares the ladder up to the highest of `tiers`, and binds its exit to `route`.
-    ///
-    /// The requests go on `channel`. Tiers that were declared for the `publishing` connection before are skipped.
+    /// Whether the ladder was declared for the `publishing` connection, as high as `tiers` need it.
+    pub(crate) async fn is_declared(self, publishing: &Connection, tiers: Tiers) -> bool {
+        publishing.declared_delay_tiers.lock().await[usize::from(self.priority)] > tiers.highest()
+    }
+
+    /// Declares the tiers up to the highest of `tiers`, but for those that were declared for the `publishing` connection.
     pub(crate) async fn declare(
-        &self,
+        self,
+        admin: &mut AdminChannel<'_>,
         publishing: &Connection,
-        channel: &Channel,
         tiers: Tiers,
-        route: &Route,
     ) -> Result<()> {
-        let declaring = async {
-            self.declare_missing_tiers(publishing, channel, tiers).await?;
-            self.bind_exit(channel, route).await
-        };
-        if let Err(error) = declaring.await {
-            // Somebody may have deleted the ladder, so the next try starts over.
-            *self.declared_tiers(publishing).lock().await = 0;
-            return Err(error::interrupted(error).context("cannot set up the queues for delays"));
+        let mut declared = publishing.declared_delay_tiers.lock().await;
+        let count = &mut declared[usize::from(self.priority)];
+        if *count == 0 {
+            declare_exit(admin).await?;
         }
+        let mut has_created = false;
+        for tier in *count..=tiers.highest() {
+            has_created |= admin.find_queue(&self.tier_name(tier)).await?.is_none();
+            self.declare_tier(admin, tier).await?;
+        }
+        if has_created {
+            sleep(NEW_QUEUE_STORED_AFTER).await;
+        }
+        *count = (tiers.highest() + 1).max(*count);
         Ok(())
     }
 
-    fn declared_tiers<'a>(&self, publishing: &'a Connection) -> &'a Mutex<u32> {
-        &publishing.declared_delay_tiers[self.queue_type as usize]
-    }
-
-    async fn declare_missing_tiers(
-        &self,
-        publishing: &Connection,
-        channel: &Channel,
-        tiers: Tiers,
-    ) -> lapin::Result<()> {
-        let mut declared = self.declared_tiers(publishing).lock().await;
-        if *declared == 0 {
-            self.declare_exit(channel).await?;
-        }
-        while *declared <= tiers.highest() {
-            self.declare_tier(channel, *declared).await?;
-            *declared += 1;
-        }
-        Ok(())
-    }
-
-    async fn bind_exit(&self, channel: &Channel, route: &Route) -> lapin::Result<()> {
-        let exit = self.name("exit");
-        let no_key = ShortString::default();
-        let header = exit_header(route);
-        // The default exchange cannot be bound, but its routing key is the name of a queue, which can.
-        if route.exchange.is_empty() {
-            channel.queue_bind(route.key.clone(), exit, no_key, Default::default(), header).await
-        } else {
-            channel.exchange_bind(route.exchange.clone(), exit, no_key, Default::default(), header).await
-        }
-    }
-
-    async fn declare_exit(&self, channel: &Channel) -> lapin::Result<()> {
-        let exit = self.name("exit");
-        declare_exchange(channel, &exit, FieldTable::default()).await?;
-        if self.queue_type == QueueType::Quorum {
-            // A quorum queue keeps what it cannot dead-letter anywhere, so delayed messages of a topic without
-            // groups would clog the tiers. This queue takes every message, and drops it.
-            let mut arguments = queue_arguments(self.queue_type);
-            arguments.insert("x-message-ttl".into(), AMQPValue::LongLongInt(1));
-            declare_bound_queue(channel, &exit, arguments, FieldTable::default()).await?;
-        }
-        Ok(())
-    }
-
-    async fn declare_tier(&self, channel: &Channel, tier: u32) -> lapin::Result<()> {
+    async fn declare_tier(self, admin: &mut AdminChannel<'_>, tier: u32) -> Result<()> {
         let name = self.tier_name(tier);
-        let below = if tier == 0 { self.name("exit") } else { self.tier_name(tier - 1) };
-        let below = text(below.as_str());
-        declare_exchange(channel, &name, table("alternate-exchange", below.clone())).await?;
-        let mut arguments = queue_arguments(self.queue_type);
-        arguments.insert("x-message-ttl".into(), AMQPValue::LongLongInt((STEP_MS << tier) as i64));
-        arguments.insert("x-dead-letter-exchange".into(), below);
-        if self.queue_type == QueueType::Quorum {
-            arguments.insert("x-dead-letter-strategy".into(), text("at-least-once"));
-            arguments.insert("x-overflow".into(), text("reject-publish"));
-        }
-        declare_bound_queue(channel, &name, arguments, table(tier_header(tier), true.into())).await
+        let below = if tier == 0 { EXIT.into() } else { self.tier_name(tier - 1) };
+        declare_exchange(admin, name.clone(), table("alternate-exchange", text(below.as_str()))).await?;
+        declare_queue(admin, name.clone(), passing_on(STEP_MS << tier, below.as_str())).await?;
+        bind_queue(admin, name.clone(), name, table(header(STEP_MS << tier), true.into())).await
     }
 
-    fn tier_name(&self, tier: u32) -> ShortString {
-        self.name(STEP_MS << tier)
-    }
-
-    fn name(&self, part: impl std::fmt::Display) -> ShortString {
-        match self.queue_type {
-            QueueType::Classic => format!("anymq..delay.{part}").into(),
-            QueueType::Quorum => format!("anymq..delay.quorum.{part}").into(),
+    fn tier_name(self, tier: u32) -> ShortString {
+        match self.priority {
+            0 => format!("anymq..delay.quorum.{}", STEP_MS << tier).into(),
+            priority => format!("anymq..delay.priority{priority}.{}", STEP_MS << tier).into(),
         }
     }
 }
 
-fn tier_header(tier: u32) -> ShortString {
-    format!("{TIER_HEADER_PREFIX}{}", STEP_MS << tier).into()
+/// Declares a topic's queue of due messages, behind the exit.
+pub(crate) async fn declare_due_queue(admin: &mut AdminChannel<'_>, topic: &Topic) -> Result<()> {
+    let name = names::due_queue(topic)?;
+    declare_queue(admin, name.clone(), passing_on(1, DUE)).await?;
+    bind_queue(admin, name, EXIT.into(), table(header("topic"), text(topic.as_str()))).await
 }
 
-fn exit_header(route: &Route) -> FieldTable {
+/// Has due messages go on along `route`.
+pub(crate) async fn bind_route(admin: &mut AdminChannel<'_>, route: &Route) -> Result<()> {
+    // The default exchange cannot be bound, but its routing key is the name of a queue, which can.
+    if route.exchange.is_empty() {
+        return bind_queue(admin, route.key.clone(), DUE.into(), route_header(route)).await;
+    }
+    let (exchange, no_key) = (route.exchange.clone(), ShortString::default());
+    let channel = admin.channel().await?;
+    let bound =
+        channel.exchange_bind(exchange, DUE.into(), no_key, Default::default(), route_header(route)).await;
+    bound.map_err(error::interrupted)
+}
+
+async fn declare_exit(admin: &mut AdminChannel<'_>) -> Result<()> {
+    declare_queue(admin, EXIT.into(), expiring(1)).await?;
+    for exchange in [EXIT, DUE] {
+        declare_exchange(admin, exchange.into(), FieldTable::default()).await?;
+        bind_queue(admin, EXIT.into(), exchange.into(), FieldTable::default()).await?;
+    }
+    Ok(())
+}
+
+fn expiring(after_ms: u64) -> FieldTable {
+    let mut arguments = queue_arguments(QueueType::Quorum);
+    arguments.insert("x-message-ttl".into(), AMQPValue::LongLongInt(after_ms as i64));
+    arguments
+}
+
+fn passing_on(after_ms: u64, exchange: &str) -> FieldTable {
+    let mut arguments = expiring(after_ms);
+    arguments.insert("x-dead-letter-exchange".into(), text(exchange));
+    arguments.insert("x-dead-letter-strategy".into(), text("at-least-once"));
+    arguments.insert("x-overflow".into(), text("reject-publish"));
+    arguments
+}
+
+/// Every version of anymq leaves out the headers with this prefix when it reads a message.
+fn header(name: impl std::fmt::Display) -> ShortString {
+    format!("{TIER_HEADER_PREFIX}{name}").into()
+}
+
+fn route_header(route: &Route) -> FieldTable {
     match route.exchange.as_str() {
-        "" => table(EXIT_QUEUE_HEADER, text(route.key.as_str())),
-        exchange => table(EXIT_EXCHANGE_HEADER, text(exchange)),
+        "" => table(header("queue"), text(route.key.as_str())),
+        exchange => table(header("exchange"), text(exchange)),
     }
 }
 
-async fn declare_exchange(channel: &Channel, name: &ShortString, arguments: FieldTable) -> lapin::Result<()> {
+async fn declare_exchange(
+    admin: &mut AdminChannel<'_>,
+    name: ShortString,
+    arguments: FieldTable,
+) -> Result<()> {
     let options = ExchangeDeclareOptions { durable: true, ..Default::default() };
-    channel.exchange_declare(name.clone(), ExchangeKind::Headers, options, arguments).await
+    let channel = admin.channel().await?;
+    channel
+        .exchange_declare(name, ExchangeKind::Headers, options, arguments)
+        .await
+        .map_err(error::interrupted)
 }
 
-/// Declares a queue that takes the messages with the `wanted` headers from the exchange of the same name.
-async fn declare_bound_queue(
-    channel: &Channel,
-    name: &ShortString,
-    arguments: FieldTable,
+async fn declare_queue(admin: &mut AdminChannel<'_>, name: ShortString, arguments: FieldTable) -> Result<()> {
+    let channel = admin.channel().await?;
+    let declared = channel.queue_declare(name, QueueDeclareOptions::durable(), arguments).await;
+    declared.map(drop).map_err(error::interrupted)
+}
+
+/// Has a queue take the messages with the `wanted` headers from a headers exchange.
+async fn bind_queue(
+    admin: &mut AdminChannel<'_>,
+    queue: ShortString,
+    exchange: ShortString,
     wanted: FieldTable,
-) -> lapin::Result<()> {
-    channel.queue_declare(name.clone(), QueueDeclareOptions::durable(), arguments).await?;
-    channel.queue_bind(name.clone(), name.clone(), ShortString::default(), Default::default(), wanted).await
+) -> Result<()> {
+    let channel = admin.channel().await?;
+    let bound = channel.queue_bind(queue, exchange, ShortString::default(), Default::default(), wanted).await;
+    bound.map_err(error::interrupted)
 }
 
 #[cfg(test)]
@@ -224,23 +238,21 @@ mod tests {
     fn the_names_and_headers_are_frozen() {
         let route = Route { exchange: "anymq".into(), key: "k".into(), kind: None };
         let tiers = Tiers::until(Some(700), 0).unwrap();
-        let headers = tiers.headers(&route);
+        let topic = Topic::new("t").unwrap();
+        let headers = tiers.headers(&topic, &route);
         let names: Vec<_> = headers.inner().keys().map(ShortString::as_str).collect();
-        assert_eq!(names, ["anymq-exit-exchange", "anymq-tier-128", "anymq-tier-512"]);
+        assert_eq!(names, ["anymq-tier-128", "anymq-tier-512", "anymq-tier-exchange", "anymq-tier-topic"]);
         assert!(names.into_iter().all(is_delay_header));
-        assert_eq!(
-            Ladder { queue_type: QueueType::Classic }.entry_exchange(tiers).as_str(),
-            "anymq..delay.512"
-        );
-        assert_eq!(
-            Ladder { queue_type: QueueType::Quorum }.entry_exchange(tiers).as_str(),
-            "anymq..delay.quorum.512"
-        );
-        let ladder = Ladder { queue_type: QueueType::Classic };
+        assert_eq!(Ladder { priority: 0 }.entry_exchange(tiers).as_str(), "anymq..delay.quorum.512");
         let longest = Tiers::until(Some(u64::MAX), 0).unwrap();
-        assert_eq!(ladder.entry_exchange(longest).as_str(), "anymq..delay.134217728");
-        assert_eq!(ladder.name("exit").as_str(), "anymq..delay.exit");
-        let to_queue = exit_header(&Route { exchange: "".into(), ..route });
-        assert_eq!(to_queue, table("anymq-exit-queue", text("k")));
+        assert_eq!(
+            Ladder { priority: 7 }.entry_exchange(longest).as_str(),
+            "anymq..delay.priority7.134217728"
+        );
+        assert_eq!(names::due_queue(&topic).unwrap().as_str(), "anymq..delay..t");
+        assert_eq!(
+            route_header(&Route { exchange: "".into(), ..route }),
+            table("anymq-tier-queue", text("k"))
+        );
     }
 }

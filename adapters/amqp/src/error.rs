@@ -34,9 +34,13 @@ pub(crate) fn failed(error: lapin::Error) -> Error {
 /// The error of an operation on something that existed a moment ago. If it is missing, the error is temporary, since
 /// another try declares it again.
 pub(crate) fn interrupted(error: lapin::Error) -> Error {
-    match failed(error) {
-        gone if gone.kind() == ErrorKind::NotFound => Error::new(ErrorKind::Unavailable, gone.message()),
-        other => other,
+    as_interruption(failed(error))
+}
+
+pub(crate) fn as_interruption(error: Error) -> Error {
+    match error.kind() {
+        ErrorKind::NotFound => Error::new(ErrorKind::Unavailable, error.message()),
+        _ => error,
     }
 }
 
@@ -73,7 +77,7 @@ pub(crate) fn blocked(kind: ErrorKind) -> Error {
     Error::new(kind, "RabbitMQ is blocking publishers because it is short of memory or disk; free some")
 }
 
-/// Whether the request was about a queue that is exclusive to another connection.
+/// Whether the request was about a queue that is exclusive to another connection, or to its single active consumer.
 pub(crate) fn is_locked(error: &lapin::Error) -> bool {
     matches!(reply(error), Some((RESOURCE_LOCKED, _)))
 }

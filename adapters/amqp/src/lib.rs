@@ -11,7 +11,7 @@
 //! | `names` | Topics and groups as exchanges, routing keys and queues |
 //! | `error` | Classifies the broker's reply codes and texts |
 //! | `mapping` | A message as AMQP properties, and back |
-//! | `connection` | The two connections, their I/O thread, and reconnecting |
+//! | `connection` | The connections, their I/O thread, and reconnecting |
 //! | `admin` | Declares, removes and counts |
 //! | `delay` | The queues in which delayed messages wait |
 //! | `publish` | Publishes batches, on one channel per topic |
@@ -95,6 +95,9 @@ impl MessageQueue for AmqpQueue {
     }
 
     async fn remove(&self, what: &Resource) -> Result<()> {
+        if let Resource::Topic(topic) = what {
+            self.channels.forget(topic);
+        }
         admin::remove(&self.client, what).await
     }
 
@@ -108,6 +111,10 @@ impl MessageQueue for AmqpQueue {
 
     fn io_runtime(&self) -> Option<Handle> {
         Some(self.client.io.clone())
+    }
+
+    async fn cluster_risks(&self) -> Result<Vec<String>> {
+        admin::cluster_risks(&self.client).await
     }
 
     async fn ping(&self) -> Result<()> {

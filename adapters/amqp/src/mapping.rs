@@ -46,6 +46,15 @@ pub(crate) fn native_id(message: &QueueMessage) -> Option<&str> {
     Some(message.message_id()).filter(|id| is_sendable_short_string(id))
 }
 
+/// The `priority` property of a message. A quorum queue cannot be kept from reordering by it, which would break ordered
+/// groups, so there a priority travels in a header.
+pub(crate) fn native_priority(message: &QueueMessage, queue_type: QueueType) -> u8 {
+    match queue_type {
+        QueueType::Classic => message.priority().min(MAX_PRIORITY),
+        QueueType::Quorum => 0,
+    }
+}
+
 /// The properties of a message, and about how many bytes its headers take.
 ///
 /// `delay_headers` route a delayed message down the delay ladder.
@@ -78,9 +87,8 @@ pub(crate) fn to_native(
         properties = properties.with_timestamp(at / 1000);
         native = native.with(Property::Timestamp, at % 1000 == 0);
     }
-    // A quorum queue cannot be kept from reordering by priority, which would break ordered groups and the ladder.
-    if message.priority() > 0 && queue_type == QueueType::Classic {
-        properties = properties.with_priority(message.priority());
+    if let priority @ 1.. = native_priority(message, queue_type) {
+        properties = properties.with_priority(priority);
         native = native.with(Property::Priority, true);
     }
     // On the ladder, an expiration would cut a tier's wait short.

@@ -8,10 +8,11 @@ use crate::config::{Config, ExchangeType, TopicTable};
 /// The exchange of every topic that is not mapped to another.
 pub(crate) const EXCHANGE: &str = "anymq";
 
-/// The headers that route a message through the delay ladder. `delay` explains them.
+/// The start of the headers that route a message through the delay ladder. `delay` explains them.
 pub(crate) const TIER_HEADER_PREFIX: &str = "anymq-tier-";
-pub(crate) const EXIT_EXCHANGE_HEADER: &str = "anymq-exit-exchange";
-pub(crate) const EXIT_QUEUE_HEADER: &str = "anymq-exit-queue";
+
+/// The headers with which format version 1 names a delayed message's destination.
+const EXIT_HEADERS: [&str; 2] = ["anymq-exit-exchange", "anymq-exit-queue"];
 
 /// Where the messages of one topic are published.
 #[derive(Clone)]
@@ -82,9 +83,12 @@ pub(crate) fn expired_key(topic: &Topic, group: &Group) -> Result<ShortString> {
     short_string(format!("{}.expired", topic.scoped(group)))
 }
 
-/// The queue that marks a group as being browsed.
-pub(crate) fn browse_lock(topic: &Topic, group: &Group) -> Result<ShortString> {
-    own_queue(format!("{}.lock", topic.scoped(group)))
+/// The queue that marks a group as being browsed. A later `number` stands in for one that was lost with its node.
+pub(crate) fn browse_lock(topic: &Topic, group: &Group, number: u8) -> Result<ShortString> {
+    match number {
+        0 => own_queue(format!("{}.lock", topic.scoped(group))),
+        _ => own_queue(format!("{}.lock{number}", topic.scoped(group))),
+    }
 }
 
 /// A fresh name for the queue of one broadcast subscriber.
@@ -92,8 +96,13 @@ pub(crate) fn broadcast_queue(topic: &Topic) -> Result<ShortString> {
     own_queue(format!("{topic}..all.{:016x}", uuid::Uuid::new_v4().as_u64_pair().1))
 }
 
+/// The queue through which a topic's delayed messages pass once they are due.
+pub(crate) fn due_queue(topic: &Topic) -> Result<ShortString> {
+    short_string(format!("anymq..delay..{topic}"))
+}
+
 pub(crate) fn is_delay_header(name: &str) -> bool {
-    name.starts_with(TIER_HEADER_PREFIX) || name == EXIT_EXCHANGE_HEADER || name == EXIT_QUEUE_HEADER
+    name.starts_with(TIER_HEADER_PREFIX) || EXIT_HEADERS.contains(&name)
 }
 
 /// The name of a queue that anymq creates.
@@ -135,7 +144,7 @@ mod tests {
         );
         assert_eq!(show(&config, &Topic::new("amq.x").unwrap(), &group), "anymq amq.x anymq..amq.x..g");
         assert_eq!(expired_key(&topic, &group).unwrap().as_str(), "a.b..g.expired");
-        assert_eq!(browse_lock(&topic, &group).unwrap().as_str(), "a.b..g.lock");
+        assert_eq!(browse_lock(&topic, &group, 0).unwrap().as_str(), "a.b..g.lock");
         let inbox = route(&config, &Topic::inbox(None, "7f").unwrap()).unwrap();
         assert_eq!((inbox.exchange.as_str(), inbox.key.as_str()), ("", "anymq..inbox.7f"));
     }
@@ -159,9 +168,10 @@ mod tests {
     fn the_longest_names_fit() {
         let topic = Topic::new(&"t".repeat(200)).unwrap();
         let group = Group::new(&"g".repeat(32)).unwrap();
-        assert!(browse_lock(&topic.dead_letters(&group), &Group::holding()).is_ok());
-        assert!(browse_lock(&topic.crash_log(&group), &Group::holding()).is_ok());
+        assert!(browse_lock(&topic.dead_letters(&group), &Group::holding(), 1).is_ok());
+        assert!(browse_lock(&topic.crash_log(&group), &Group::holding(), 1).is_ok());
         assert!(expired_key(&topic.retries(&group), &Group::holding()).is_ok());
+        assert!(due_queue(&topic.retries(&group)).is_ok());
         assert!(expired_key(&topic, &group).is_ok() && broadcast_queue(&topic.control()).is_ok());
         assert_eq!(short_string("x".repeat(256)).unwrap_err().kind(), ErrorKind::InvalidName);
     }

@@ -10,8 +10,8 @@ use anymq_core::{Error, ErrorKind, QueueMessage, Result, Topic};
 
 use crate::{
     admin::topics,
-    connection::Connection,
-    names::{DELAY_PARTITIONS, Layout},
+    connection::{Connection, Partitions},
+    names::DELAY_PARTITIONS,
 };
 
 /// The seconds for which each partition holds a record. They are round, so that most delays take one hop or two.
@@ -33,15 +33,16 @@ pub(crate) fn release_ms(message: &QueueMessage, tier: usize, entered_ms: u64) -
     (entered_ms + TIERS[tier] * 1000).min(message.deliver_at_ms().unwrap_or(0).saturating_sub(LEAD_MS))
 }
 
-/// Creates the delay topic unless it exists.
-pub(crate) fn ensure_topic(connection: &Connection, topic: &Topic) -> Result<Layout> {
+/// Creates the delay topic unless it exists, and gives its name.
+pub(crate) fn ensure_topic(connection: &Connection, topic: &Topic) -> Result<(String, Partitions)> {
     let layout = connection.config.names.delay(topic);
-    if topics::ensure_layout(connection, &layout)? < layout.partitions {
+    let partitions = topics::ensure_layout(connection, &layout)?;
+    if partitions.count < layout.partitions {
         let text = format!("topic '{}' has too few partitions; give it {}", layout.name, layout.partitions);
         return Err(Error::new(ErrorKind::Conflict, text));
     }
     connection.delay_topic_found.raise();
-    Ok(layout)
+    Ok((layout.name, partitions))
 }
 
 #[cfg(test)]

@@ -124,6 +124,10 @@ impl MessageQueue for KafkaQueue {
         self.connection.run((), |connection, ()| admin::inboxes::stale(connection)).await
     }
 
+    async fn cluster_risks(&self) -> Result<Vec<String>> {
+        Ok(admin::replication::cluster_risks(&self.connection.cluster, self.connection.config.replication))
+    }
+
     async fn ping(&self) -> Result<()> {
         self.connection.run((), |connection, ()| connection.ping().map(drop)).await
     }

@@ -67,6 +67,18 @@ pub(crate) struct Layout {
     pub(crate) name: String,
     pub(crate) partitions: i32,
     pub(crate) settings: &'static [(&'static str, &'static str)],
+    pub(crate) serves: Serves,
+}
+
+/// What a topic is for, which decides how many replicas it gets.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Serves {
+    /// It is a user's own.
+    Itself,
+    /// It is derived from the user's topic that has this name on the broker.
+    Topic(String),
+    /// It is an inbox.
+    Calls,
 }
 
 pub(crate) struct Names {
@@ -80,8 +92,16 @@ impl Names {
     }
 
     pub(crate) fn topic<'a>(&'a self, topic: &'a Topic) -> &'a str {
-        let renamed = self.topics.get(topic.as_str()).and_then(|table| table.topic.as_ref());
-        renamed.map_or(topic.as_str(), |name| &name.0)
+        self.on_broker(topic.as_str())
+    }
+
+    fn on_broker<'a>(&'a self, topic: &'a str) -> &'a str {
+        let renamed = self.topics.get(topic).and_then(|table| table.topic.as_ref());
+        renamed.map_or(topic, |name| &name.0)
+    }
+
+    fn serves_base(&self, topic: &Topic) -> Serves {
+        Serves::Topic(self.on_broker(topic.base()).into())
     }
 
     pub(crate) fn layout(&self, topic: &Topic) -> Layout {
@@ -92,7 +112,12 @@ impl Names {
             TopicKind::DeadLetters => (1, KEPT_FOREVER),
             _ => (1, SHORT_LIVED),
         };
-        Layout { name: self.topic(topic).into(), partitions, settings }
+        let serves = match topic.kind() {
+            TopicKind::Inbox => Serves::Calls,
+            _ if topic.is_derived() => self.serves_base(topic),
+            _ => Serves::Itself,
+        };
+        Layout { name: self.topic(topic).into(), partitions, settings, serves }
     }
 
     /// Where a topic's delayed messages wait.
@@ -101,6 +126,7 @@ impl Names {
             name: format!("{}{DELAY_SUFFIX}", self.topic(topic)),
             partitions: DELAY_PARTITIONS as i32,
             settings: KEPT_FOREVER,
+            serves: self.serves_base(topic),
         }
     }
 
@@ -193,6 +219,7 @@ mod tests {
         assert_eq!(shape(names.layout(spec.topic())), "ORDERS 9 default");
         assert_eq!(names.delay(spec.topic()).name, "ORDERS..delay");
         assert_eq!(names.group(&spec), "billing service");
+        assert_eq!(names.layout(spec.dead_letters().unwrap().topic()).serves, Serves::Topic("ORDERS".into()));
         let retries = spec.retries().unwrap();
         assert_eq!(shape(names.layout(retries.topic())), "order.created..billing.retry 9 default");
         assert_eq!(names.delay(retries.topic()).name, "order.created..billing.retry..delay");

@@ -29,6 +29,8 @@ pub(crate) enum Refusal {
     NotAllowed,
     /// The role lacks a permission.
     Unauthorized,
+    /// The broker is starting or shutting down, or the topic is moving.
+    NotReady,
 }
 
 impl Refusal {
@@ -46,6 +48,7 @@ impl Refusal {
             ServerError::ConsumerBusy => Some(Self::SubscriptionBusy),
             ServerError::NotAllowedError => Some(Self::NotAllowed),
             ServerError::AuthorizationError => Some(Self::Unauthorized),
+            ServerError::ServiceNotReady => Some(Self::NotReady),
             _ => None,
         }
     }

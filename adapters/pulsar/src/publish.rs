@@ -4,10 +4,10 @@
 //! One task in the background drops the producers that are idle or outdated. A publish holds its own reference to its
 //! producer, so that stays open until the publish has ended.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use anymq_core::{
-    Error, ErrorKind, Outbound, Receipts, Result, Topic, TopicKind,
+    Error, ErrorKind, Outbound, QueueMessage, Receipts, Result, Topic, TopicKind,
     adapter::{BatchResults, TopicCache},
 };
 use parking_lot::Mutex;
@@ -20,7 +20,7 @@ use tokio_util::task::AbortOnDropHandle;
 use crate::{
     admin,
     connection::{Cluster, TopicProducer},
-    protocol::batch,
+    protocol::{batch, producer::PartitionProducer},
 };
 
 /// An open producer keeps the broker from deleting its topic, such as the inbox of a caller that has gone.
@@ -69,28 +69,31 @@ impl Publisher {
 
         let messages = batch.messages();
         let entries = batch::plan(batch.topic(), messages, batch.load());
-        let mut in_flight = Vec::with_capacity(entries.len());
+        // Each partition is looked at once, so that no entry overtakes one that was put off.
+        let mut open = BTreeMap::new();
+        let mut put_off: BTreeMap<usize, Vec<&[usize]>> = BTreeMap::new();
+        let mut routed = Vec::with_capacity(entries.len());
         for indexes in &entries {
-            let first = &messages[indexes[0]];
-            let others: Vec<_> = indexes[1..].iter().map(|&index| &messages[index]).collect();
-            // An entry is sent whole or not at all, and one for an inbox may hold several keys.
-            let sent = match indexes.iter().find_map(|&index| results.blocked_by(index)) {
-                Some(blocked) => Err(blocked),
-                None => producer.route(first).send(first, &others).await,
-            };
-            match sent {
-                Ok(receipt) => in_flight.push((indexes, receipt)),
-                Err(error) => record_entry(results, indexes, &Err(error)),
+            let partition = producer.route(&messages[indexes[0]]);
+            match open.entry(partition).or_insert_with(|| producer.if_open(partition)) {
+                Some(open) => routed.push((open.clone(), &indexes[..])),
+                None => put_off.entry(partition).or_default().push(indexes),
             }
         }
-        for (indexes, receipt) in in_flight {
-            let result = receipt.wait().await;
-            record_entry(results, indexes, &result);
+        send_entries(routed, messages, results).await;
+        for (partition, entries) in put_off {
+            match producer.wait_for(partition).await {
+                Ok(open) => {
+                    let routed = entries.into_iter().map(|indexes| (open.clone(), indexes)).collect();
+                    send_entries(routed, messages, results).await;
+                }
+                Err(error) => record_entry(results, &entries.concat(), &Err(error)),
+            }
         }
         Ok(())
     }
 
-    /// The cell for a topic's producer. One whose producer has been closed is replaced by an empty one.
+    /// The cell for a topic's producer. One whose partitions have all been closed is replaced by an empty one.
     fn producer_cell(&self, topic: &Topic) -> ProducerCell {
         let mut producers = self.producers.lock();
         let cell = producers.get_or_insert_with(topic, ProducerCell::default);
@@ -118,6 +121,32 @@ impl Publisher {
     }
 }
 
+/// Sends entries, each given by the indexes of its messages, and records their results.
+async fn send_entries(
+    entries: Vec<(Arc<PartitionProducer>, &[usize])>,
+    messages: &[QueueMessage],
+    results: &mut BatchResults<'_>,
+) {
+    let mut in_flight = Vec::with_capacity(entries.len());
+    for (producer, indexes) in &entries {
+        let first = &messages[indexes[0]];
+        let others: Vec<_> = indexes[1..].iter().map(|&index| &messages[index]).collect();
+        // An entry is sent whole or not at all, and one for an inbox may hold several keys.
+        let sent = match indexes.iter().find_map(|&index| results.blocked_by(index)) {
+            Some(blocked) => Err(blocked),
+            None => producer.send(first, &others).await,
+        };
+        match sent {
+            Ok(receipt) => in_flight.push((indexes, receipt)),
+            Err(error) => record_entry(results, indexes, &Err(error)),
+        }
+    }
+    for (indexes, receipt) in in_flight {
+        let result = receipt.wait().await;
+        record_entry(results, indexes, &result);
+    }
+}
+
 /// Gives every message of an entry the entry's result.
 fn record_entry(results: &mut BatchResults<'_>, indexes: &[usize], result: &Result<()>) {
     for &index in indexes {
@@ -132,6 +161,7 @@ async fn evict_producers(cluster: Arc<Cluster>, producers: Arc<Producers>) {
         producers.lock().evict();
         for (topic, known) in partition_counts(&producers) {
             if cluster.has_grown(&cluster.config.names.topic(&topic), known).await {
+                tracing::warn!(%topic, "the topic has gained partitions, so a key's new messages may overtake its older ones");
                 producers.lock().remove(&topic);
             }
         }

@@ -26,6 +26,7 @@ struct BackendTable {
     password: Option<Secret>,
     tls: Option<Tls>,
     partitions: Option<QueueCount>,
+    accept_unreplicated: bool,
 }
 
 #[derive(Debug, Default, Deserialize)]
@@ -74,6 +75,8 @@ pub(crate) struct Config {
     pub(crate) name_servers: Address,
     /// The access key and the secret key.
     pub(crate) credentials: Option<(String, Secret)>,
+    /// Whether a message counts as confirmed that a master has stored, but could not replicate or flush in time.
+    pub(crate) accept_unreplicated: bool,
     default_queues: u16,
     topics: HashMap<String, TopicTable>,
 }
@@ -106,6 +109,7 @@ impl Config {
             settings: settings.clone(),
             name_servers,
             credentials,
+            accept_unreplicated: table.accept_unreplicated,
             default_queues: table.partitions.map_or(DEFAULT_QUEUES, |queues| queues.0),
             topics,
         })

@@ -8,6 +8,9 @@ use rocketmq_transport::api::TransportError;
 
 const MAX_REMARK_BYTES: usize = 300;
 
+const NOT_REPLICATED: &str =
+    "; only the master has the message; start its slave, or set `backends.rocketmq.accept_unreplicated`";
+
 /// The most descriptors that starting a runtime takes.
 const RUNTIME_DESCRIPTORS: usize = 8;
 
@@ -90,15 +93,12 @@ fn refusal(code: i32, remark: &str) -> Error {
         // The first generation of access control has no code of its own.
         C::SystemError if remark.contains("AclException") => denied,
         C::TopicNotExist | C::SubscriptionGroupNotExist | C::QueryNotFound => (ErrorKind::NotFound, ""),
-        C::FlushDiskTimeout | C::FlushSlaveTimeout => {
-            (ErrorKind::Timeout, "; the message may have been stored")
+        C::FlushDiskTimeout => (ErrorKind::Timeout, "; the master has the message, but not yet on its disk"),
+        C::FlushSlaveTimeout => (ErrorKind::Timeout, NOT_REPLICATED),
+        C::SlaveNotAvailable => (ErrorKind::Unavailable, NOT_REPLICATED),
+        C::SystemError | C::SystemBusy | C::ServiceNotAvailable | C::FlowControl | C::GoAway => {
+            (ErrorKind::Unavailable, "")
         }
-        C::SystemError
-        | C::SystemBusy
-        | C::ServiceNotAvailable
-        | C::SlaveNotAvailable
-        | C::FlowControl
-        | C::GoAway => (ErrorKind::Unavailable, ""),
         C::MessageIllegal => {
             (ErrorKind::InvalidMessage, "; check the broker's `maxMessageSize` and timer settings")
         }
@@ -108,7 +108,32 @@ fn refusal(code: i32, remark: &str) -> Error {
         _ => (ErrorKind::Backend, ""),
     };
     let remark = &remark[..remark.floor_char_boundary(MAX_REMARK_BYTES)];
-    Error::new(kind, format!("RocketMQ answered with code {code}, {remark:?}{hint}"))
+    let error = Error::new(kind, format!("RocketMQ answered with code {code}, {remark:?}{hint}"));
+    match ResponseCode::from(code) {
+        C::FlushDiskTimeout | C::FlushSlaveTimeout | C::SlaveNotAvailable => error.with_stored_in_part(),
+        _ => error,
+    }
+}
+
+pub(crate) fn no_master(group: &str) -> Error {
+    unavailable(format!("RocketMQ's replica group '{group}' has no master; start it, or promote a slave"))
+}
+
+/// What those of several servers said that answered. It fails if one has refused for good, or if none has answered.
+pub(crate) fn any_success<T>(results: Vec<Result<T>>) -> Result<Vec<T>> {
+    let mut answers = Vec::new();
+    let mut outage = None;
+    for result in results {
+        match result {
+            Ok(answer) => answers.push(answer),
+            Err(error) if error.is_temporary() => outage = Some(error),
+            Err(refusal) => return Err(refusal),
+        }
+    }
+    match outage {
+        Some(outage) if answers.is_empty() => Err(outage),
+        _ => Ok(answers),
+    }
 }
 
 pub(crate) fn unreadable(what: &str) -> Error {
@@ -137,7 +162,7 @@ mod tests {
     fn a_send_that_was_not_flushed_or_replicated_is_a_temporary_failure() {
         for code in [10, 11, 12] {
             assert!(refusal(code, "").is_temporary(), "{code}");
-            assert!(refusal(code, "").may_be_stored(), "{code}");
+            assert!(refusal(code, "").is_stored_in_part(), "{code}");
         }
     }
 

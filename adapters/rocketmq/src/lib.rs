@@ -13,7 +13,7 @@
 //! | `config` | Reads the settings |
 //! | `protocol` | Sockets, and the requests to name servers and brokers |
 //! | `mapping` | Turns a message into RocketMQ's fields, and back |
-//! | `connection` | Reaches the brokers, finds routes, and holds what is shared |
+//! | `connection` | Reaches the brokers, finds routes, follows failovers, and holds what is shared |
 //! | `admin` | Declares, removes, stores a group's progress, counts backlogs, finds stale inboxes |
 //! | `publish` | Chooses queues and sends |
 //! | `consume` | Subscribes, browses, rebalances and commits |
@@ -109,6 +109,10 @@ impl MessageQueue for RocketMqQueue {
 
     async fn stale_inboxes(&self) -> Result<Vec<Topic>> {
         admin::stale_inboxes(&self.connection).await
+    }
+
+    async fn cluster_risks(&self) -> Result<Vec<String>> {
+        admin::cluster_risks(&self.connection).await
     }
 
     async fn ping(&self) -> Result<()> {

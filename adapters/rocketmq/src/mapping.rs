@@ -131,7 +131,9 @@ pub(crate) fn from_native(frame: &Frame, now_ms: u64) -> QueueMessage {
 pub(crate) fn heartbeat() -> Record {
     let mut properties = String::new();
     put_property(&mut properties, HEARTBEAT, "1");
-    Record { body: PLACEHOLDER_BODY, flag: 0, properties, waits: true, delayed: false }
+    // Waiting for a slave that is down would keep the inbox from opening.
+    put_property(&mut properties, "WAIT", "false");
+    Record { body: PLACEHOLDER_BODY, flag: 0, properties, waits: false, delayed: false }
 }
 
 pub(crate) fn is_heartbeat(frame: &Frame) -> bool {

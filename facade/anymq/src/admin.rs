@@ -59,6 +59,10 @@ impl Admin {
         Ok(delayed.map(|delayed| due + delayed))
     }
 
+    pub(crate) async fn cluster_risks(&self) -> Result<Vec<String>> {
+        self.with_retries("examine the cluster", || self.connection.backend.cluster_risks()).await
+    }
+
     pub(crate) async fn stale_inboxes(&self) -> Result<Vec<Topic>> {
         self.with_retries("list the inboxes", || self.connection.backend.stale_inboxes()).await
     }

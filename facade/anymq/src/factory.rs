@@ -72,6 +72,7 @@ impl MessageQueueFactory {
                 return Err(error.context("`require` in the configuration is not met"));
             }
         }
+        warn_of_cluster_risks(&connection).await;
         let telemetry = Telemetry::new(name, built_in::messaging_system(name));
         Ok(Mq::new(Context::new(connection, identity, self.middleware.clone(), telemetry)))
     }
@@ -100,6 +101,22 @@ impl MessageQueueFactory {
         };
         Err(Error::new(ErrorKind::Config, text))
     }
+}
+
+/// The answer may need a node that is down, so the start waits for it only briefly.
+async fn warn_of_cluster_risks(connection: &Connection) {
+    let backend = connection.backend.clone();
+    let limit = connection.config.timeouts().connect.get();
+    let warning = connection.runtime.spawn(async move {
+        match tokio::time::timeout(limit, backend.cluster_risks()).await {
+            Ok(Ok(risks)) => risks.iter().for_each(|risk| tracing::warn!("{risk}")),
+            Ok(Err(error)) if !error.is_temporary() && error.kind() != ErrorKind::Closed => {
+                tracing::warn!("cannot tell whether the cluster survives the loss of a node: {error}");
+            }
+            _ => tracing::debug!("the broker did not tell whether it survives the loss of a node"),
+        }
+    });
+    _ = tokio::time::timeout(Duration::from_secs(1), warning).await;
 }
 
 impl Default for MessageQueueFactory {

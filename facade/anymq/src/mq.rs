@@ -198,6 +198,12 @@ impl Mq {
         }
     }
 
+    /// How this set-up could lose confirmed messages, or stop, when one node of a cluster is lost: one sentence for each way,
+    /// with its mend. Each was logged as a warning when this connected. A single node has none.
+    pub async fn cluster_risks(&self) -> Result<Vec<String>> {
+        self.0.cx.admin.cluster_risks().await
+    }
+
     /// Drains every subscription and server, ends pending calls, flushes, and disconnects.
     ///
     /// Handlers can still publish and call while they finish, this `Mq`'s own servers too. Afterwards every clone refuses work

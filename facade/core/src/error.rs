@@ -79,6 +79,7 @@ struct Inner {
     message: String,
     code: Option<i32>,
     may_be_stored: bool,
+    is_stored_in_part: bool,
     source: Option<Arc<dyn StdError + Send + Sync>>,
 }
 
@@ -86,7 +87,15 @@ impl Error {
     /// An error of this kind. The message should say what to change.
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
         let may_be_stored = matches!(kind, ErrorKind::Unavailable | ErrorKind::Timeout);
-        Self(Box::new(Inner { kind, message: message.into(), code: None, may_be_stored, source: None }))
+        let message = message.into();
+        Self(Box::new(Inner {
+            kind,
+            message,
+            code: None,
+            may_be_stored,
+            is_stored_in_part: false,
+            source: None,
+        }))
     }
 
     /// Attaches the underlying error. It must not print a secret.
@@ -108,6 +117,13 @@ impl Error {
     pub fn with_may_be_stored(mut self) -> Self {
         self.0.may_be_stored = true;
         self
+    }
+
+    /// Marks the failure of a message that is [stored in part](Self::is_stored_in_part).
+    #[must_use]
+    pub fn with_stored_in_part(mut self) -> Self {
+        self.0.is_stored_in_part = true;
+        self.with_may_be_stored()
     }
 
     /// Puts what was being done in front of the message.
@@ -138,6 +154,12 @@ impl Error {
     /// It is true of every `Unavailable` and `Timeout`, and of any other error that follows a try without an answer.
     pub fn may_be_stored(&self) -> bool {
         self.0.may_be_stored
+    }
+
+    /// For a failed publish: whether some groups or replicas are likely to have the message, though not all that it needs.
+    /// Each further try gives them another copy, so a publish makes only two more.
+    pub fn is_stored_in_part(&self) -> bool {
+        self.0.is_stored_in_part
     }
 
     /// The handler's own code for a failed call, else one of [`codes`].

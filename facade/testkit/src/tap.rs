@@ -157,6 +157,10 @@ impl MessageQueue for TappedQueue {
         self.0.stale_inboxes().await
     }
 
+    async fn cluster_risks(&self) -> Result<Vec<String>> {
+        self.0.cluster_risks().await
+    }
+
     async fn ping(&self) -> Result<()> {
         self.0.ping().await
     }

@@ -14,9 +14,11 @@ config() {
 
 configure_node() { # NODE
     local id=${1#rabbit}
-    cat "$HERE/amqp/settings.conf" - <<CONF
+    cat "$HERE/amqp/settings.conf" - extra.conf <<CONF
 distribution.listener.interface = 127.0.0.1
 listeners.tcp.1 = 127.0.0.1:568$id
+# The others give a silent node up after about this many seconds. The default is 60.
+net_ticktime = 10
 management.tcp.ip = 127.0.0.1
 management.tcp.port = 1868$id
 cluster_formation.peer_discovery_backend = classic_config
@@ -62,16 +64,14 @@ start_all() {
     ctl await_online_nodes "${#NODES[@]}" >/dev/null
 }
 
-# Whether each of the node's replicas of quorum queues has all that the queue's leader has committed.
+# Whether each of the node's replicas of quorum queues has applied what its leader had committed a moment ago.
 has_caught_up() {
-    local lagging='[Q || Q <- rabbit_amqqueue:list_local_quorum_queues(),
-        case ra:consistent_query({element(1, amqqueue:get_pid(Q)), node()}, fun(_) -> ok end, 2000) of
-            {ok, _, Leader} ->
-                maps:get(commit_index, ra:key_metrics(Leader)) >
-                    maps:get(last_applied, ra:key_metrics({element(1, Leader), node()}), 0) + 1000;
-            _ -> true
-        end].'
-    [[ $(command rabbitmqctl eval "$lagging") == '[]' ]]
+    local lagging='Index = fun(Key, Replica) -> maps:get(Key, ra:key_metrics(Replica), -1) end,
+        Names = [element(1, amqqueue:get_pid(Q)) || Q <- rabbit_amqqueue:list_local_quorum_queues()],
+        Wanted = [{Name, Index(commit_index, ra_leaderboard:lookup_leader(Name))} || Name <- Names],
+        timer:sleep(500),
+        length([Name || {Name, Committed} <- Wanted, Index(last_applied, {Name, node()}) < Committed]).'
+    [[ $(command rabbitmqctl eval "$lagging") == 0 ]]
 }
 
 start_node() { # NODE

@@ -10,7 +10,7 @@ config() { echo "url = \"$ADVERTISE:19091,$ADVERTISE:19092,$ADVERTISE:19093\""; 
 
 configure_node() { # NODE
     local id=${1#kafka}
-    cat "$HERE/kafka/settings.conf" - <<CONF
+    cat "$HERE/kafka/settings.conf" - extra.conf <<CONF
 node.id=$id
 log.dirs=$DIR/$1
 controller.quorum.voters=1@127.0.0.1:19191,2@127.0.0.1:19192,3@127.0.0.1:19193

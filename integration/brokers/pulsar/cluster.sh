@@ -28,7 +28,7 @@ CONF
 }
 
 configure_bookie() { # ID
-    cat "$HERE/pulsar/settings.conf" - <<CONF
+    cat "$HERE/pulsar/settings.conf" - extra.conf <<CONF
 metadataServiceUri=zk+hierarchical://${ZOOKEEPER//,/;}/ledgers
 bookiePort=1948$1
 advertisedAddress=127.0.0.1
@@ -42,7 +42,7 @@ CONF
 }
 
 configure_broker() { # ID
-    cat "$HERE/pulsar/settings.conf" - <<CONF
+    cat "$HERE/pulsar/settings.conf" - extra.conf <<CONF
 clusterName=cluster
 metadataStoreUrl=zk:$ZOOKEEPER
 # A dead broker's topics move when its session has ended. The default is 30 s.

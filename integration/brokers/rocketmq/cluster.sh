@@ -32,7 +32,7 @@ CONF
 }
 
 configure_broker() { # NODE
-    cat "$HERE/rocketmq/settings.conf" - <<CONF
+    cat "$HERE/rocketmq/settings.conf" - extra.conf <<CONF
 brokerName=broker-${1:0:1}
 brokerId=-1
 brokerRole=SLAVE
@@ -40,6 +40,8 @@ namesrvAddr=$NAME_SERVERS
 enableControllerMode=true
 controllerAddr=$CONTROLLERS
 allAckInSyncStateSet=true
+# Each flush reads the whole timer wheel, which keeps a core busy among four brokers.
+timerFlushIntervalMs=10000
 bindAddress=127.0.0.1
 brokerIP1=$ADVERTISE
 brokerIP2=127.0.0.1
@@ -73,19 +75,24 @@ spawn_node() { # NODE
 
 await_node() { await "$1" grep -qE '^registered with|Controller.*boot success' "$1.log"; }
 
-ctl() {
-    prepare_rocketmq_jvm
-    NAMESRV_ADDR=$NAME_SERVERS "${JAVA[@]}" -XX:TieredStopAtLevel=1 "-Drocketmq.home.dir=$DIR" "-Duser.home=$DIR" \
-        -Drmq.logback.configurationFile=rmq.tools.logback.xml org.apache.rocketmq.tools.command.MQAdminStartup "$@"
+# In a session of its own, a tool gets as large a share of a busy machine as each broker.
+admin_tool() { # CLASS ARG...
+    NAMESRV_ADDR=$NAME_SERVERS setsid --wait timeout 120 "${JAVA[@]}" -XX:TieredStopAtLevel=1 "-Drocketmq.home.dir=$DIR" "-Duser.home=$DIR" \
+        -Drmq.logback.configurationFile=rmq.tools.logback.xml "$@"
 }
 
-is_in_sync() { # NODE
-    local controller
+ctl() {
+    prepare_rocketmq_jvm
+    admin_tool org.apache.rocketmq.tools.command.MQAdminStartup "$@"
+}
+
+await_in_sync() { # NODE...
+    local controller node ports=()
     for controller in namesrv1 namesrv2; do
         ! alive "$controller" || is_frozen "$controller" || break
     done
-    ctl getSyncStateSet -a "127.0.0.1:1988${controller: -1}" -b "broker-${1:0:1}" |
-        grep -E "^\s*InSyncReplica:.*:${BROKER_PORTS[$1]}"
+    for node; do ports+=("${BROKER_PORTS[$node]}"); done
+    await "$1" admin_tool AwaitInSync "127.0.0.1:1988${controller: -1}" "${ports[@]}"
 }
 
 start_all() {
@@ -95,12 +102,12 @@ start_all() {
     for node in namesrv1 namesrv2 controller3; do await_node "$node"; done
     for node in "${NODES[@]}"; do spawn_node "$node"; done
     for node in "${NODES[@]}"; do await_node "$node"; done
-    for node in "${NODES[@]}"; do await "$node" is_in_sync "$node"; done
+    await_in_sync "${NODES[@]}"
 }
 
 start_node() { # NODE
     prepare_rocketmq_jvm
     spawn_node "$1"
     await_node "$1"
-    [[ $1 != [ab]? ]] || await "$1" is_in_sync "$1"
+    [[ $1 != [ab]? ]] || await_in_sync "$1"
 }

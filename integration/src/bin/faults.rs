@@ -5,7 +5,7 @@ use std::{io, process::ExitCode};
 use anymq::MessageQueueFactory;
 use anymq_integration::{
     Broker,
-    faults::{Fault, Member, Round},
+    faults::{ClusterRound, Fault, Member, NodeFault, Round},
 };
 use clap::Parser;
 use tracing_subscriber::EnvFilter;
@@ -29,6 +29,9 @@ struct Args {
         default_value = "outage,crash,crash,cut,cut,cut,silence,freeze,killed-member,crash-loop,churn,deleted-queue,memory-alarm"
     )]
     faults: Vec<Fault>,
+    /// Run on a cluster, with these faults of its nodes, each as often as it is named
+    #[arg(long, value_name = "FAULTS", value_delimiter = ',', conflicts_with = "faults")]
+    cluster: Vec<NodeFault>,
     /// The fewest confirmed messages for each broker
     #[arg(long, default_value_t = 100_000)]
     messages: usize,
@@ -47,7 +50,7 @@ fn broker(name: &str) -> Result<Broker, String> {
 
 #[tokio::main]
 async fn main() -> ExitCode {
-    let Args { brokers, seed, faults, messages, rate, member } = Args::parse();
+    let Args { brokers, seed, faults, cluster, messages, rate, member } = Args::parse();
     let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new("off"));
     tracing_subscriber::fmt().with_env_filter(filter).with_ansi(false).with_writer(io::stderr).init();
     if let Some(member) = member {
@@ -58,10 +61,22 @@ async fn main() -> ExitCode {
     let mut status = ExitCode::SUCCESS;
     for broker in brokers {
         println!("{}, seed {seed}", broker.name());
-        let round = Round { broker, seed, faults: faults.clone(), messages, rate, program: program.clone() };
-        let report = round.run(|fault, time| println!("  {fault:?}: worked again after {time:.1?}")).await;
-        println!("{report}");
-        if !report.verdict.violations.is_empty() {
+        let verdict = if cluster.is_empty() {
+            let round =
+                Round { broker, seed, faults: faults.clone(), messages, rate, program: program.clone() };
+            let report =
+                round.run(|fault, time| println!("  {fault:?}: worked again after {time:.1?}")).await;
+            println!("{report}");
+            report.verdict
+        } else {
+            let round = ClusterRound { broker, seed, faults: cluster.clone(), messages, rate };
+            let verdict = round
+                .run(|fault, node, time| println!("  {fault:?} of {node}: worked again after {time:.1?}"))
+                .await;
+            println!("{verdict}");
+            verdict
+        };
+        if !verdict.violations.is_empty() {
             status = ExitCode::FAILURE;
         }
     }

@@ -11,10 +11,11 @@ use tokio::{
 };
 
 use super::{
+    client::{CALLS, DEADLINE},
     member::{CRASH_LIMIT, Member, POISON, TOPIC},
     names::Group,
     wait::{PATIENCE, until},
-    workload::{CALLS, DEADLINE, Workload},
+    workload::Workload,
 };
 use crate::{Broker, private::PrivateBroker, unique};
 
@@ -22,10 +23,10 @@ use crate::{Broker, private::PrivateBroker, unique};
 const OUTAGE: Duration = Duration::from_secs(31);
 
 /// Longer than it takes any backend to give up a silent connection of a group's member.
-const SILENCE: Duration = Duration::from_secs(21);
+pub(super) const SILENCE: Duration = Duration::from_secs(21);
 
 /// One is due while the broker is down in an outage, and one after it is back.
-const DELAYS: [Duration; 2] = [Duration::from_secs(9), Duration::from_secs(42)];
+pub(super) const DELAYS: [Duration; 2] = [Duration::from_secs(9), Duration::from_secs(42)];
 
 /// Something that goes wrong for a while.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]

@@ -2,6 +2,7 @@
 
 use std::{
     collections::{BTreeMap, HashMap, HashSet},
+    fmt,
     time::Duration,
 };
 
@@ -10,6 +11,7 @@ use tokio::time::{Instant, timeout};
 
 use super::{
     journal::Attempt,
+    member::DOOMED_KEY,
     names::{Group, Id},
 };
 
@@ -31,6 +33,8 @@ pub enum Violation {
     WrongReply(u64),
     /// An operation of this kind did not end by its deadline.
     Overdue(&'static str),
+    /// A publish with the default timeout failed while the nodes were restarted in turn.
+    FailedInRollingRestart,
     /// Something stayed in use.
     Leak(String),
 }
@@ -56,6 +60,20 @@ impl Verdict {
     /// How many confirmed messages one group or both never handled.
     pub fn lost(&self) -> usize {
         self.violations.iter().filter(|violation| matches!(violation, Violation::Lost(_))).count()
+    }
+}
+
+impl fmt::Display for Verdict {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { confirmed, unconfirmed, duplicates, answered, unanswered, violations } = self;
+        let lost = self.lost();
+        writeln!(
+            f,
+            "  messages: {confirmed} confirmed, {lost} lost, {duplicates} duplicates, {unconfirmed} unconfirmed"
+        )?;
+        writeln!(f, "  calls: {answered} answered, {unanswered} failed")?;
+        write!(f, "  violations: {}", violations.len())?;
+        violations.iter().take(20).try_for_each(|violation| write!(f, "\n    {violation:?}"))
     }
 }
 
@@ -141,7 +159,7 @@ impl History {
         events.attempts.push(attempt);
     }
 
-    fn violated(&self, violation: Violation) {
+    pub(super) fn violated(&self, violation: Violation) {
         self.0.lock().so_far.violations.push(violation);
     }
 
@@ -185,7 +203,8 @@ impl History {
                 verdict.violations.push(Violation::Early(id));
             }
             // A publish that failed may be stored at any later time, so it has no place in the order.
-            let is_ordered = group == Group::Ordered && sent.confirmed && sent.due_ms.is_none();
+            let is_ordered =
+                group == Group::Ordered && sent.confirmed && sent.due_ms.is_none() && id.key != DOOMED_KEY;
             if is_ordered && succeeded && seen.insert(id) {
                 let newest = newest.entry(id.key).or_insert(id.number);
                 if id.number < *newest {

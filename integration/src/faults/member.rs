@@ -1,6 +1,7 @@
 //! The consumers.
 
 use std::{
+    collections::HashSet,
     hash::{DefaultHasher, Hash, Hasher},
     path::PathBuf,
     sync::Arc,
@@ -9,6 +10,7 @@ use std::{
 
 use anymq::{HandlerError, Mq, RetryPolicy, Subscription};
 use anymq_core::now_ms;
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use super::{
@@ -23,6 +25,9 @@ pub(super) const FIRST_PROBE_KEY: u32 = 1000;
 
 /// The unordered group takes two seconds for each message of this key.
 pub(super) const SLOW_KEY: u32 = 2000;
+
+/// The ordered group makes a dead letter of each message of this key, and handles it once it is redriven.
+pub(super) const DOOMED_KEY: u32 = 3000;
 
 /// One message in this many fails its first attempt.
 const FAILING: u64 = 50;
@@ -57,6 +62,7 @@ impl Member {
         let member = self.number;
         let seed = self.seed;
         let journal = Arc::new(Writer::open(&self.journal));
+        let dead_letters = Mutex::new(HashSet::new());
         let dies_of_poison = self.dies_of_poison;
         let subscribe = mq.subscribe(TOPIC, group.name()).concurrency(8);
         let subscribe = match group {
@@ -69,14 +75,19 @@ impl Member {
             if id == POISON && dies_of_poison {
                 std::process::abort();
             }
-            let succeeded = delivery.attempt() > 1 || !fails_once(seed, id);
+            let is_doomed = id.key == DOOMED_KEY && group == Group::Ordered && dead_letters.lock().insert(id);
+            let succeeded = !is_doomed && (delivery.attempt() > 1 || !fails_once(seed, id));
             let journal = journal.clone();
             async move {
                 if id.key == SLOW_KEY && group == Group::Unordered {
                     tokio::time::sleep(Duration::from_secs(2)).await;
                 }
                 journal.append(&Attempt { id, group, member, at_ms: now_ms(), succeeded });
-                if succeeded { Ok(()) } else { Err(HandlerError::new("a planned failure")) }
+                match (succeeded, is_doomed) {
+                    (true, _) => Ok(()),
+                    (false, false) => Err(HandlerError::new("a planned failure")),
+                    (false, true) => Err(HandlerError::permanent("a planned failure")),
+                }
             }
         });
         started.await.expect("a member can join")

@@ -1,7 +1,11 @@
-//! The fault harness: a [`Workload`] runs while a [`Round`] breaks things, and the [`History`] is checked afterwards.
+//! The fault harness: a [`Workload`] runs while a [`Round`] or a [`ClusterRound`] breaks things, and the [`History`] is
+//! checked afterwards.
 //!
 //! What the harness cannot do, such as start a broker or get a service back, is a panic that says what it waited for.
 
+mod client;
+mod cluster_round;
+mod extras;
 mod fault;
 mod history;
 mod journal;
@@ -13,6 +17,7 @@ mod wait;
 mod workload;
 
 pub use self::{
+    cluster_round::{ClusterRound, NodeFault},
     fault::Fault,
     history::{History, Verdict, Violation},
     member::Member,

@@ -95,13 +95,6 @@ async fn leak(when: &str, broker: &PrivateBroker, before: Usage, allowance: usiz
 
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Verdict { confirmed, unconfirmed, duplicates, answered, unanswered, violations } = &self.verdict;
-        let lost = self.verdict.lost();
-        writeln!(
-            f,
-            "  messages: {confirmed} confirmed, {lost} lost, {duplicates} duplicates, {unconfirmed} unconfirmed"
-        )?;
-        writeln!(f, "  calls: {answered} answered, {unanswered} failed")?;
         if let Some((fault, time)) = self.recoveries.iter().max_by_key(|recovery| recovery.1) {
             writeln!(
                 f,
@@ -109,7 +102,6 @@ impl fmt::Display for Report {
                 self.recoveries.len()
             )?;
         }
-        write!(f, "  violations: {}", violations.len())?;
-        violations.iter().take(20).try_for_each(|violation| write!(f, "\n    {violation:?}"))
+        self.verdict.fmt(f)
     }
 }

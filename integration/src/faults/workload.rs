@@ -4,12 +4,12 @@ use std::{
     ops::Range,
     sync::{
         Arc,
-        atomic::{AtomicU32, AtomicU64, Ordering},
+        atomic::{AtomicU32, Ordering},
     },
     time::Duration,
 };
 
-use anymq::{MessageQueueFactory, Mq, QueueMessage, Request, Server, Subscription};
+use anymq::{MessageQueueFactory, Mq, Request, Server, Subscription};
 use anymq_core::now_ms;
 use parking_lot::Mutex;
 use tempfile::NamedTempFile;
@@ -20,59 +20,22 @@ use tokio::{
 };
 
 use super::{
+    client::{CALLS, Client},
     history::{History, Verdict},
     journal::Reader,
-    member::{FIRST_PROBE_KEY, Member, SLOW_KEY, TOPIC},
+    member::{FIRST_PROBE_KEY, Member, SLOW_KEY},
     names::{Group, Id},
     wait::{PATIENCE, until, within},
 };
-
-pub(super) const CALLS: &str = "echo";
-
-/// The timeout of each publish, call and shutdown under a fault. Every outage but a cut is longer.
-pub(super) const DEADLINE: Duration = Duration::from_secs(4);
 
 const PUBLISHERS: u32 = 4;
 const KEYS_EACH: u32 = 16;
 
 /// Enough keys to reach every partition.
-const PROBE_KEYS: Range<u32> = FIRST_PROBE_KEY..FIRST_PROBE_KEY + 32;
+pub(super) const PROBE_KEYS: Range<u32> = FIRST_PROBE_KEY..FIRST_PROBE_KEY + 32;
 
 /// The pause after each batch and between calls.
 const PACE: Duration = Duration::from_millis(100);
-
-/// What the tasks of the load share.
-#[derive(Debug)]
-struct Client {
-    mq: Mq,
-    history: History,
-    next_number: AtomicU64,
-}
-
-impl Client {
-    /// Publishes a message for each key in one batch, and gives those that were confirmed.
-    async fn publish(&self, keys: impl IntoIterator<Item = u32>, delay: Option<Duration>) -> Vec<Id> {
-        let due_ms = delay.map(|delay| now_ms() + delay.as_millis() as u64);
-        let number = || self.next_number.fetch_add(1, Ordering::Relaxed);
-        let ids: Vec<_> = keys.into_iter().map(|key| Id { key, number: number() }).collect();
-        let messages = ids.iter().map(|&id| {
-            self.history.sending(id, due_ms);
-            let message = QueueMessage::json(&id).expect("it has only numbers").with_key(id.key.to_string());
-            due_ms.into_iter().fold(message, QueueMessage::with_deliver_at_ms)
-        });
-        let publish = self.mq.publish_all(TOPIC, messages).timeout(DEADLINE);
-        let receipts = self.history.timed("publish", DEADLINE, publish).await.into_iter().flatten();
-        let confirmed = ids.into_iter().zip(receipts).filter_map(|(id, receipt)| receipt.ok().map(|_| id));
-        confirmed.inspect(|&id| self.history.confirm(id)).collect()
-    }
-
-    async fn call(self: Arc<Self>, argument: u64) {
-        let began = Instant::now();
-        let call = self.mq.remote(CALLS).invoke(argument).timeout(DEADLINE);
-        let reply = self.history.timed("call", DEADLINE, call).await;
-        self.history.called(began, argument, reply.and_then(Result::ok));
-    }
-}
 
 /// The load, and its record.
 #[derive(Debug)]
@@ -102,7 +65,7 @@ impl Workload {
         let [ordered, unordered] = resident.join(&mq).await;
         let echo = async |request: Request<u64>| Ok(request.into_payload());
         let server = mq.serve(CALLS).on_invoke(echo).start().await.expect("a server can start");
-        let client = Arc::new(Client { mq, history: History::default(), next_number: AtomicU64::new(0) });
+        let client = Arc::new(Client::new(mq));
 
         let mut load = JoinSet::new();
         let running = watch::Sender::new(true);
@@ -223,6 +186,10 @@ impl Workload {
 
     pub(super) async fn join_unordered(&mut self) {
         self.unordered = Some(self.resident.subscribe(&self.client.mq, Group::Unordered).await);
+    }
+
+    pub(super) fn client(&self) -> &Arc<Client> {
+        &self.client
     }
 
     pub(super) fn mq(&self) -> &Mq {

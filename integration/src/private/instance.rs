@@ -1,15 +1,13 @@
 //! Drives `integration/brokers/instance`, which does the work.
 
-use std::{
-    fs,
-    os::unix::process::CommandExt,
-    path::Path,
-    process::{Child, Command, Stdio},
-};
+use std::{fs, path::Path, process::Command};
 
 use tempfile::TempDir;
 
-use super::ports::Ports;
+use super::{
+    ports::Ports,
+    script::{self, Guard},
+};
 use crate::Broker;
 
 #[derive(Clone, Copy, Debug)]
@@ -20,9 +18,9 @@ pub(super) enum Security {
 
 #[derive(Debug)]
 pub(super) struct Instance {
+    /// It comes first, so that it is dropped before the folder and the ports.
+    _guard: Guard,
     script: Script,
-    /// Wipes the instance when its standard input closes. Unlike `Drop`, that also happens on Ctrl-C or an abort.
-    guard: Child,
 }
 
 #[derive(Debug)]
@@ -50,8 +48,7 @@ impl Script {
             .env("ANYMQ_INSTANCE_PORTS", ports.join(" "))
             .env("ANYMQ_INSTANCE_ADVERTISE", self.advertise)
             .env("ANYMQ_INSTANCE_SECURITY", security)
-            .env("ANYMQ_INSTANCE_QUICK", "1")
-            .stdin(Stdio::null());
+            .env("ANYMQ_INSTANCE_QUICK", "1");
         command
     }
 }
@@ -66,10 +63,7 @@ impl Instance {
         let folder = TempDir::with_prefix(format!("anymq-{}-", broker.name())).expect("a temporary folder");
         fs::write(folder.path().join("extra.conf"), settings).expect("the temporary folder is writable");
         let script = Script { broker, folder, ports: Ports::reserve(), security, advertise };
-        // In its own process group, so that Ctrl-C does not reach it.
-        let guard =
-            script.command(&["guard"]).stdin(Stdio::piped()).stdout(Stdio::null()).process_group(0).spawn();
-        Self { script, guard: guard.expect("integration/brokers/instance runs") }
+        Self { _guard: Guard::spawn(script.command(&["guard"])), script }
     }
 
     pub(super) fn folder(&self) -> &Path {
@@ -82,21 +76,6 @@ impl Instance {
 
     /// Returns the script's standard output.
     pub(super) async fn run(&self, args: &[&str]) -> String {
-        let output =
-            tokio::process::Command::from(self.script.command(args)).kill_on_drop(true).output().await;
-        let output = output.expect("integration/brokers/instance runs");
-        let stdout = String::from_utf8_lossy(&output.stdout);
-        let stderr = String::from_utf8_lossy(&output.stderr);
-        assert!(output.status.success(), "{} {args:?} failed:\n{stdout}{stderr}", self.script.broker.name());
-        stdout.into_owned()
-    }
-}
-
-impl Drop for Instance {
-    fn drop(&mut self) {
-        // `wait` closes the guard's standard input first.
-        if let Err(error) = self.guard.wait() {
-            eprintln!("the broker in {} may still run: {error}", self.folder().display());
-        }
+        script::run(self.script.command(args)).await
     }
 }

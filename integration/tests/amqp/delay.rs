@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anymq_core::{MAX_DELAY, QueueMessage, now_ms, settings::Section};
+use anymq_core::{GroupSpec, MAX_DELAY, QueueMessage, Resource, now_ms, settings::Section};
 use anymq_integration::unique;
 use serde_json::json;
 
@@ -66,4 +66,43 @@ async fn a_delay_keeps_the_routing_key_on_a_foreign_exchange_and_on_the_default_
         assert_eq!((&got["body"], &got["routing_key"]), (&json!("1000"), &json!(key)));
     }
     pika(json!([["queue_delete", { "queue": queue }], ["exchange_delete", { "exchange": exchange }]])).await;
+}
+
+/// A queue on the topic of `spec` that takes one message, and rejects all further ones.
+pub(super) async fn bind_a_full_queue(client: &Client, spec: &GroupSpec) -> String {
+    client.declare(spec).await.unwrap();
+    let full = unique("full");
+    let arguments = json!({ "x-max-length": 1, "x-overflow": "reject-publish" });
+    pika(json!([
+        ["queue_declare", { "queue": full, "durable": true, "arguments": arguments }],
+        ["queue_bind", { "queue": full, "exchange": "anymq", "routing_key": spec.topic().as_str() }],
+    ]))
+    .await;
+    client.send(spec.topic(), ["filling"]).await;
+    full
+}
+
+#[tokio::test]
+async fn a_full_queue_holds_up_the_delays_of_its_own_topic_alone() {
+    let (client, stuck, other) = (Client::new().await, group("stuck"), group("other"));
+    let full = bind_a_full_queue(&client, &stuck).await;
+    client.send(stuck.topic(), (0..100).map(|_| after(1000))).await;
+    until(async || client.queue.backlog(&stuck).await.unwrap() > 32).await;
+
+    let consumer = client.subscribe(&other).await;
+    client.send(other.topic(), [after(1000)]).await;
+    assert_eq!(texts(&*consumer, 1).await, ["1000"]);
+    pika(json!([["queue_delete", { "queue": full }]])).await;
+    client.queue.remove(&Resource::Topic(stuck.topic().clone())).await.unwrap();
+    client.finish().await;
+}
+
+#[tokio::test]
+async fn a_delayed_message_keeps_its_priority_in_a_classic_queue() {
+    let (client, spec) = (Client::new().await, group("urgent"));
+    client.declare(&spec).await.unwrap();
+    client.send(spec.topic(), [QueueMessage::text("plain"), after(3000).with_priority(7)]).await;
+    client.await_backlog(&spec, 2).await;
+    assert_eq!(texts(&*client.subscribe(&spec).await, 2).await, ["3000", "plain"]);
+    client.finish().await;
 }

@@ -155,8 +155,8 @@ async fn confirmed_and_delayed_messages_survive_a_crash_of_the_broker() {
     for queue_type in ["classic", "quorum"] {
         let client = Client::with(settings(json!({ "url": broker.url(), "queue_type": queue_type }))).await;
         let spec = group("crash");
-        // RabbitMQ forgets a quorum queue that it made in the last half second before a crash. So the ladder's
-        // tiers are made first, and then a delay passes.
+        // RabbitMQ forgets a quorum queue that it made in the last half second before a crash. So the queues are made first,
+        // and then a delay passes.
         let tall = QueueMessage::text("").with_delay(Duration::from_secs(16));
         client.send(group("ladder").topic(), [tall]).await;
         client.declare(&spec).await.unwrap();
@@ -184,4 +184,16 @@ async fn confirmed_and_delayed_messages_survive_a_crash_of_the_broker() {
         assert_eq!(arrived, numbers(0..204));
         client.send(spec.topic(), ["after"]).await;
     }
+}
+
+#[tokio::test]
+async fn one_hosts_refusal_does_not_keep_the_next_from_being_tried() {
+    let broker = PrivateBroker::start(Broker::Amqp).await;
+    broker.rabbitmqctl(&["add_user", "only-here", "secret"]).await;
+    broker.rabbitmqctl(&["set_permissions", "only-here", ".*", ".*", ".*"]).await;
+    let hosts =
+        [Broker::Amqp.url(), broker.url()].map(|url| url.split(['@', '/']).nth(3).unwrap().to_owned());
+    let login = |password| settings(json!({ "url": hosts, "username": "only-here", "password": password }));
+    Client::with(login("secret")).await.queue.ping().await.unwrap();
+    assert_eq!(Client::try_with(login("wrong")).await.err().unwrap().kind(), anymq_core::ErrorKind::Auth);
 }

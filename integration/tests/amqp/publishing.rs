@@ -152,3 +152,17 @@ async fn more_topics_than_a_connection_has_channels_can_be_published_to() {
         assert!(receipts.iter().all(Result::is_ok), "{receipts:?}");
     }
 }
+
+#[tokio::test]
+async fn a_full_queue_gives_the_other_groups_three_copies_at_most() {
+    let (client, spec) = (Client::new().await, group("copies"));
+    let full = super::delay::bind_a_full_queue(&client, &spec).await;
+    let config = anymq_integration::Broker::Amqp.toml().parse().unwrap();
+    let mq = anymq::MessageQueueFactory::new().create(&config).await.unwrap();
+    let error =
+        mq.publish(spec.topic().as_str(), "x").timeout(std::time::Duration::from_secs(10)).await.unwrap_err();
+    assert!(error.is_stored_in_part() && error.message().contains("others may have a copy"), "{error}");
+    assert_eq!(client.queue.backlog(&spec).await.unwrap(), 1 + 3);
+    pika(json!([["queue_delete", { "queue": full }]])).await;
+    client.finish().await;
+}

@@ -1,6 +1,6 @@
 //! Joining what exists: namespaces, physical names and partitions.
 
-use anymq_core::{ErrorKind, QueueMessage, Resource, Topic, settings::Section};
+use anymq_core::{ErrorKind, Inbound, QueueMessage, Resource, Topic, settings::Section};
 use anymq_integration::unique;
 use serde_json::json;
 
@@ -97,4 +97,38 @@ async fn added_partitions_make_a_consumer_subscribe_again_and_nothing_is_lost() 
     assert!(error.is_temporary(), "{error}");
     consumer.close().await.unwrap();
     assert_eq!(numbers(&take(&*queue.subscribe(&spec).await.unwrap(), 1).await), [5]);
+}
+
+#[tokio::test]
+async fn a_partition_that_moves_takes_back_only_its_own_messages() {
+    let (queue, spec) = (connect().await, fresh_group());
+    partition(spec.topic(), 4).await;
+    let consumer = queue.subscribe(&spec).await.unwrap();
+    publish(&queue, spec.topic(), numbered(8)).await;
+    let held: Vec<_> = take(&*consumer, 8).await.into_iter().map(Inbound::into_parts).collect();
+
+    admin("PUT", &format!("persistent/public/default/{}-partition-2/unload", spec.topic()), "").await;
+    let mut repeated = numbers(&take(&*consumer, 2).await);
+    repeated.sort();
+    let lost = held.iter().filter(|(_, token)| token.lease().is_revoked());
+    let mut lost: Vec<usize> =
+        lost.map(|(message, _)| message.decode_text().unwrap().parse().unwrap()).collect();
+    lost.sort();
+    assert_eq!(repeated, lost);
+    publish(&queue, spec.topic(), numbered(40)).await;
+    take(&*consumer, 40).await;
+}
+
+#[tokio::test]
+async fn a_partition_that_takes_no_messages_fails_only_its_own_keys() {
+    let (queue, spec) = (connect().await, fresh_group());
+    partition(spec.topic(), 2).await;
+    declare(&queue, &spec).await.unwrap();
+    admin("POST", &format!("persistent/public/default/{}-partition-1/terminate", spec.topic()), "").await;
+
+    publish(&queue, spec.topic(), numbered(10)).await;
+    let keyed = numbered(20).enumerate().map(|(key, message)| message.with_key(key.to_string()));
+    let confirmed =
+        try_publish(&queue, spec.topic(), keyed).await.iter().filter(|receipt| receipt.is_ok()).count();
+    assert_eq!(confirmed, 10);
 }

@@ -6,17 +6,19 @@ use anymq_core::{GroupSpec, Result, adapter::OptionalExt};
 use lapin::{
     Channel, ExchangeKind, Queue,
     options::{ExchangeDeclareOptions, QueueDeclareOptions},
+    protocol::constants::REPLY_SUCCESS,
     types::{FieldTable, ShortString},
 };
 
 use crate::{
-    config::Config,
+    config::{Config, QueueType},
     connection::{Client, Connection},
     error, names,
 };
 
 /// A channel for a few requests. Nothing else uses it, since the broker closes the channel of a request that it refuses.
 pub(crate) struct AdminChannel<'a> {
+    client: &'a Client,
     pub(super) config: &'a Config,
     pub(crate) connection: Arc<Connection>,
     channel: Channel,
@@ -26,7 +28,7 @@ impl<'a> AdminChannel<'a> {
     pub(crate) async fn open(client: &'a Client) -> Result<Self> {
         let connection = client.consuming.connection().await?;
         let channel = connection.open_channel().await?;
-        Ok(Self { config: &client.config, connection, channel })
+        Ok(Self { client, config: &client.config, connection, channel })
     }
 
     /// The channel, or a new one after a refusal.
@@ -52,7 +54,19 @@ impl<'a> AdminChannel<'a> {
     pub(crate) async fn group_queue(&mut self, spec: &GroupSpec) -> Result<Queue> {
         let group = spec.group().ok_or_else(|| spec.not_found())?;
         let queue = names::queue(self.config, spec.topic(), group)?;
-        self.find_queue(&queue.name).await?.ok_or_else(|| spec.not_found())
+        self.count_queue(&queue.name).await?.ok_or_else(|| spec.not_found())
+    }
+
+    /// A queue whose counts can be trusted. A quorum queue that has no leader, or a slow one, gives zeros and no error.
+    pub(crate) async fn count_queue(&mut self, name: &ShortString) -> Result<Option<Queue>> {
+        let found = self.find_queue(name).await?;
+        let is_blank =
+            found.as_ref().is_some_and(|queue| queue.message_count() + queue.consumer_count() == 0);
+        if !is_blank || self.config.queue_type == QueueType::Classic {
+            return Ok(found);
+        }
+        check_leader(self.client, name).await?;
+        self.find_queue(name).await
     }
 
     pub(crate) async fn find_queue(&mut self, name: &ShortString) -> Result<Option<Queue>> {
@@ -69,5 +83,22 @@ impl<'a> AdminChannel<'a> {
             .exchange_declare(name.clone(), ExchangeKind::Direct, options, FieldTable::default())
             .await;
         Ok(found.map_err(error::failed).optional()?.is_some())
+    }
+}
+
+/// Fails unless a quorum queue's leader answers a fetch. The broker closes the whole connection if it does not.
+async fn check_leader(client: &Client, name: &ShortString) -> Result<()> {
+    let connection = client.probing.connection().await?;
+    let channel = connection.open_channel().await?;
+    match channel.basic_get(name.clone(), Default::default()).await {
+        // That gives back the message, if one has come meanwhile.
+        Ok(_) => channel.close(REPLY_SUCCESS, "OK".into()).await.map_err(error::interrupted),
+        // The leader itself refuses a fetch from a queue with a single active consumer.
+        Err(refusal) if error::is_locked(&refusal) => Ok(()),
+        Err(failure) => {
+            let doing =
+                format!("the quorum queue {:?} does not answer; most of its nodes must run", name.as_str());
+            Err(error::interrupted(failure).context(doing))
+        }
     }
 }

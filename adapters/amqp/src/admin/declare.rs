@@ -91,17 +91,9 @@ pub(crate) async fn declare_group(admin: &mut AdminChannel<'_>, spec: &GroupSpec
 }
 
 /// Has the broker drop a group's expired messages again, in case an earlier member asked to keep them as dead letters.
-/// While the group has members, this does nothing, since one of them may have asked.
-pub(crate) async fn unbind_expired(
-    admin: &mut AdminChannel<'_>,
-    spec: &GroupSpec,
-    group: &Group,
-) -> Result<()> {
-    if admin.group_queue(spec).await?.consumer_count() > 0 {
-        return Ok(());
-    }
-    let queue = dead_letter_queue(admin.config, spec.topic(), group)?;
-    let key = names::expired_key(spec.topic(), group)?;
+pub(crate) async fn unbind_expired(admin: &mut AdminChannel<'_>, topic: &Topic, group: &Group) -> Result<()> {
+    let queue = dead_letter_queue(admin.config, topic, group)?;
+    let key = names::expired_key(topic, group)?;
     let unbound =
         admin.channel().await?.queue_unbind(queue, EXCHANGE.into(), key, FieldTable::default()).await;
     unbound.map_err(error::failed).optional().map(drop)

@@ -4,6 +4,7 @@ mod arguments;
 mod channel;
 mod declare;
 mod remove;
+mod risks;
 
 use anymq_core::{GroupSpec, Result};
 
@@ -12,6 +13,7 @@ pub(crate) use self::{
     channel::AdminChannel,
     declare::{check_bindable, declare, declare_group, declare_topic, unbind_expired},
     remove::remove,
+    risks::cluster_risks,
 };
 use crate::connection::Client;
 

@@ -1,4 +1,4 @@
-//! Deleting the queue of a group, of dead letters, of retries or of an inbox.
+//! Deleting the queue of a group, of dead letters, of retries, of due messages or of an inbox.
 
 use anymq_core::{
     Error, ErrorKind, Group, GroupSpec, Resource, Result, Topic, TopicKind, adapter::OptionalExt,
@@ -24,14 +24,30 @@ async fn remove_group(client: &Client, spec: &GroupSpec) -> Result<()> {
         return Err(Error::new(ErrorKind::Unsupported, text));
     }
     // A quorum queue refuses to be deleted with `if_unused`, so the consumers are counted first.
-    let found = AdminChannel::open(client).await?.find_queue(&queue.name).await?;
+    let found = AdminChannel::open(client).await?.count_queue(&queue.name).await?;
     if found.is_some_and(|found| found.consumer_count() > 0) {
         return Err(spec.busy());
     }
-    delete_queue(client, queue.name).await
+    delete_queue(client, queue.name).await?;
+    if spec.topic().is_retries() {
+        delete_due_queue(client, spec.topic()).await?;
+    }
+    Ok(())
+}
+
+/// Looking first spares a user who never delayed anything the right to delete it.
+async fn delete_due_queue(client: &Client, topic: &Topic) -> Result<()> {
+    let name = names::due_queue(topic)?;
+    match AdminChannel::open(client).await?.find_queue(&name).await? {
+        Some(_) => delete_queue(client, name).await,
+        None => Ok(()),
+    }
 }
 
 async fn remove_topic(client: &Client, topic: &Topic) -> Result<()> {
+    if topic.kind() == TopicKind::Plain {
+        delete_due_queue(client, topic).await?;
+    }
     match topic.kind() {
         TopicKind::DeadLetters | TopicKind::Plain if topic.is_derived() => {
             delete_queue(client, names::queue(&client.config, topic, &Group::holding())?.name).await

@@ -1,10 +1,18 @@
-//! The client's two connections. Each is opened when it is needed, and again after it was lost.
+//! The client's connections. Each is opened when it is needed, and again after it was lost.
 //!
 //! They share one I/O thread, which ends when the client is closed or dropped and the last connection has ended.
 
-use std::{sync::Arc, time::Duration};
+mod inbox;
 
-use anymq_core::{Error, ErrorKind, Result, adapter::IoThread, settings::Endpoint};
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
+    time::Duration,
+};
+
+use anymq_core::{Error, ErrorKind, Result, adapter::IoThread};
 use lapin::{
     Channel, ConnectionProperties,
     protocol::constants::REPLY_SUCCESS,
@@ -13,7 +21,8 @@ use lapin::{
 use tokio::{runtime::Handle, sync::Mutex, time::timeout};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use crate::{config::Config, error, protocol::socket};
+use self::inbox::InboxHome;
+use crate::{config::Config, error, mapping::MAX_PRIORITY, protocol::socket};
 
 /// How long the broker gets to answer `connection.close`. Nothing depends on the answer.
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
@@ -25,18 +34,23 @@ pub(crate) struct Client {
     pub(crate) publishing: Connector,
     /// For declarations, and for consumers, whose acks must get through to end such a shortage.
     pub(crate) consuming: Connector,
+    /// For requests that the broker may answer by closing the connection.
+    pub(crate) probing: Connector,
+    pub(crate) inbox: InboxHome,
     pub(crate) io: Handle,
 }
 
 impl Client {
-    /// Opens the consuming connection. The other is opened by the first publish.
+    /// Opens the consuming connection. The others are opened when they are first needed.
     pub(crate) async fn connect(config: Config) -> Result<Self> {
         let config = Arc::new(config);
         let io = Arc::new(IoThread::start("anymq-amqp")?);
-        let publishing = Connector::new(config.clone(), "publishing", io.clone());
-        let consuming = Connector::new(config.clone(), "consuming", io.clone());
+        let preferred_host = Arc::default();
+        let [publishing, consuming, probing] = ["publishing", "consuming", "probing"]
+            .map(|role| Connector::new(config.clone(), role, io.clone(), Arc::clone(&preferred_host)));
         consuming.connection().await?;
-        Ok(Self { config, publishing, consuming, io: io.handle().clone() })
+        let inbox = InboxHome::new(&config);
+        Ok(Self { config, publishing, consuming, probing, inbox, io: io.handle().clone() })
     }
 
     /// AMQP has no ping, but opening a channel is a round trip.
@@ -45,7 +59,7 @@ impl Client {
     }
 
     pub(crate) async fn close(&self) {
-        tokio::join!(self.publishing.close(), self.consuming.close());
+        tokio::join!(self.publishing.close(), self.consuming.close(), self.probing.close());
     }
 }
 
@@ -59,19 +73,28 @@ pub(crate) struct Connector {
     /// `None` once closed.
     io: parking_lot::Mutex<Option<Arc<IoThread>>>,
     current: parking_lot::Mutex<Option<Arc<Connection>>>,
-    /// The index of the host to try next. It is locked while connecting, so that one caller connects for all.
-    next_host: Mutex<usize>,
+    /// The index of the host to try first. A client's connections share it, since another node may not yet know what was just
+    /// declared.
+    preferred_host: Arc<AtomicUsize>,
+    /// Held while connecting, so that one caller connects for all.
+    connecting: Mutex<()>,
 }
 
 impl Connector {
-    fn new(config: Arc<Config>, role: &'static str, io: Arc<IoThread>) -> Self {
+    fn new(
+        config: Arc<Config>,
+        role: &'static str,
+        io: Arc<IoThread>,
+        preferred_host: Arc<AtomicUsize>,
+    ) -> Self {
         Self {
             config,
             role,
             closed: CancellationToken::new(),
             io: Some(io).into(),
             current: None.into(),
-            next_host: Mutex::new(0),
+            preferred_host,
+            connecting: Mutex::default(),
         }
     }
 
@@ -82,34 +105,44 @@ impl Connector {
 
     /// The connection. If it is not open, each host is tried once.
     pub(crate) async fn connection(&self) -> Result<Arc<Connection>> {
-        let mut next_host = self.next_host.lock().await;
+        let _connecting = self.connecting.lock().await;
         let Some(io) = self.io.lock().clone() else {
             return Err(Error::new(ErrorKind::Closed, "the connection to RabbitMQ was closed"));
         };
         if let Some(connection) = self.if_open() {
             return Ok(connection);
         }
+        let count = self.config.address.endpoints().len();
         if let Some(lost) = self.current.lock().take() {
             // Idle publishing channels may hold the lost connection for long, so its socket is closed here.
             lost.abort.token().cancel();
+            // A host that has gone silent would take the whole timeout again.
+            _ = self.preferred_host.compare_exchange(lost.host, (lost.host + 1) % count, Relaxed, Relaxed);
         }
+        let connection = self.connect_to_any(io).await?;
+        self.preferred_host.store(connection.host, Relaxed);
+        Ok(self.current.lock().insert(Arc::new(connection)).clone())
+    }
+
+    /// A refusal may be one node's alone, as when it has not joined its cluster yet. So it is given only once all have failed.
+    async fn connect_to_any(&self, io: Arc<IoThread>) -> Result<Connection> {
         let hosts = self.config.address.endpoints();
         let time_per_host = self.config.settings.connect_timeout() / hosts.len() as u32;
-        let mut untried = hosts.len();
-        loop {
-            let host = &hosts[*next_host];
-            *next_host = (*next_host + 1) % hosts.len();
-            untried -= 1;
-            let error = match timeout(time_per_host, self.connect_to(host, io.clone())).await {
-                Ok(Ok(connection)) => return Ok(self.current.lock().insert(Arc::new(connection)).clone()),
+        let no_answer = || error::unreachable(&self.config, &format!("no answer within {time_per_host:?}"));
+        let first = self.preferred_host.load(Relaxed);
+        let mut failure: Option<Error> = None;
+        for index in (first..hosts.len()).chain(0..first) {
+            let error = match timeout(time_per_host, self.connect_to(index, io.clone())).await {
+                Ok(Ok(connection)) => return Ok(connection),
                 Ok(Err(error)) => error,
-                Err(_) => error::unreachable(&self.config, &format!("no answer within {time_per_host:?}")),
+                Err(_) => no_answer(),
             };
-            if untried == 0 || !error.is_temporary() {
-                return Err(error);
+            tracing::debug!(host = %hosts[index], %error, "cannot connect");
+            if failure.as_ref().is_none_or(Error::is_temporary) {
+                failure = Some(error);
             }
-            tracing::debug!(%host, %error, "trying the next host");
         }
+        Err(failure.unwrap_or_else(no_answer))
     }
 
     async fn close(&self) {
@@ -123,8 +156,9 @@ impl Connector {
         self.current.lock().take();
     }
 
-    async fn connect_to(&self, host: &Endpoint, io: Arc<IoThread>) -> Result<Connection> {
+    async fn connect_to(&self, index: usize, io: Arc<IoThread>) -> Result<Connection> {
         let config = &*self.config;
+        let host = &config.address.endpoints()[index];
         let uri = AMQPUri {
             // Our socket adds TLS. With `AMQPS`, lapin would trust the system's authorities beside `ca_file`, and
             // would install a rustls provider for the whole process.
@@ -146,16 +180,18 @@ impl Connector {
         let inner = socket::connect(uri, config.tls.clone(), properties, abort.token().clone(), io.clone())
             .await
             .map_err(|error| error::not_connected(config, host, error))?;
-        Ok(Connection { inner, declared_delay_tiers: Default::default(), abort, io })
+        Ok(Connection { inner, host: index, declared_delay_tiers: Default::default(), abort, io })
     }
 }
 
 /// One open connection. Dropping it aborts the socket, whatever state the broker is in.
 pub(crate) struct Connection {
     inner: lapin::Connection,
-    /// How many tiers of each queue type's delay ladder are known to exist. A new connection starts at none, since it may
-    /// have reached a broker without them.
-    pub(crate) declared_delay_tiers: [Mutex<u32>; 2],
+    /// The index of its host in the URL.
+    host: usize,
+    /// By priority, how many tiers of the delay ladder are known to exist. A new connection starts at none, since it may have
+    /// reached a broker without them.
+    pub(crate) declared_delay_tiers: Mutex<[u32; MAX_PRIORITY as usize + 1]>,
     abort: DropGuard,
     io: Arc<IoThread>,
 }

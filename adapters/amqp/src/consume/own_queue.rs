@@ -1,11 +1,18 @@
-//! The queue of a broadcast subscriber, of an inbox, or of a browser's lock. Only its own connection can use it.
+//! The queue of a broadcast subscriber, of an inbox, or of a browser's lock. It has one reader, and goes with it.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use anymq_core::Result;
-use lapin::{Channel, options::QueueDeclareOptions, types::ShortString};
+use lapin::{
+    Channel,
+    options::QueueDeclareOptions,
+    types::{FieldTable, ShortString},
+};
 
 use crate::{admin::queue_arguments, config::QueueType, connection::Connection, error};
+
+/// How long a queue with [`Lifetime::InUse`] outlives its last use.
+pub(super) const UNUSED_FOR: Duration = Duration::from_secs(30);
 
 /// When the broker deletes the queue by itself.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -14,9 +21,28 @@ pub(super) enum Lifetime {
     Consumer,
     /// With the connection, so that its consumer can be replaced. It is deleted when it is dropped, too.
     Connection,
+    /// Once nobody has used it for a while, or when it is dropped. It is a quorum queue, where the others are exclusive. An
+    /// exclusive queue whose node has died stays bound until that node is back, and makes every publish to its topic fail.
+    InUse,
 }
 
-pub(super) struct ExclusiveQueue {
+impl Lifetime {
+    fn declaration(self) -> (QueueDeclareOptions, FieldTable) {
+        if self != Self::InUse {
+            let options = QueueDeclareOptions {
+                auto_delete: self == Self::Consumer,
+                ..QueueDeclareOptions::exclusive()
+            };
+            return (options, queue_arguments(QueueType::Classic));
+        }
+        let mut arguments = queue_arguments(QueueType::Quorum);
+        arguments.insert("x-expires".into(), (UNUSED_FOR.as_millis() as i32).into());
+        arguments.insert("x-delivery-limit".into(), i32::MAX.into());
+        (QueueDeclareOptions::durable(), arguments)
+    }
+}
+
+pub(super) struct OwnQueue {
     connection: Arc<Connection>,
     /// A channel of its own, so that a deletion follows the declaration, whatever became of other requests.
     channel: Channel,
@@ -24,20 +50,21 @@ pub(super) struct ExclusiveQueue {
     deletes_on_drop: bool,
 }
 
-impl ExclusiveQueue {
+impl OwnQueue {
     pub(super) async fn declare(
         connection: &Arc<Connection>,
         name: ShortString,
         lifetime: Lifetime,
     ) -> Result<Self> {
         let channel = connection.open_channel().await?;
-        let deletes_on_drop = lifetime == Lifetime::Connection;
+        let deletes_on_drop = lifetime != Lifetime::Consumer;
         let queue = Self { connection: connection.clone(), channel, name, deletes_on_drop };
-        let options =
-            QueueDeclareOptions { auto_delete: !deletes_on_drop, ..QueueDeclareOptions::exclusive() };
-        let declared =
-            queue.channel.queue_declare(queue.name.clone(), options, queue_arguments(QueueType::Classic));
-        declared.await.map_err(error::interrupted)?;
+        let (options, arguments) = lifetime.declaration();
+        queue
+            .channel
+            .queue_declare(queue.name.clone(), options, arguments)
+            .await
+            .map_err(error::interrupted)?;
         Ok(queue)
     }
 
@@ -52,7 +79,7 @@ impl ExclusiveQueue {
     }
 }
 
-impl Drop for ExclusiveQueue {
+impl Drop for OwnQueue {
     fn drop(&mut self) {
         if self.deletes_on_drop {
             let (channel, name) = (self.channel.clone(), self.name.clone());

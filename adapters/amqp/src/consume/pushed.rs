@@ -12,12 +12,12 @@ use anymq_core::{Error, ErrorKind, GroupSpec, Result, adapter::run_to_completion
 use futures::StreamExt;
 use lapin::{
     Channel,
-    options::BasicConsumeOptions,
+    options::{BasicConsumeOptions, BasicRejectOptions},
     types::{FieldTable, ShortString},
 };
-use tokio::time::sleep;
+use tokio::time::{Instant, interval_at, sleep};
 
-use super::{intake::Intake, prefetch::Prefetch, returned::Returned};
+use super::{intake::Intake, own_queue::UNUSED_FOR, prefetch::Prefetch, returned::Returned};
 use crate::error;
 
 /// How often a channel without a consumer is checked. Nothing else would tell of its loss.
@@ -117,6 +117,7 @@ impl Pushed {
     async fn hold_broadcast(&self, intake: &Intake, prefetch: &Prefetch) -> Result<usize> {
         intake.acks.ack_all();
         let max_bytes = self.spec.buffer_bytes().unwrap_or(usize::MAX) / 2;
+        let mut renewals = interval_at(Instant::now() + UNUSED_FOR / 3, UNUSED_FOR / 3);
         loop {
             let size = prefetch.choose();
             let has_room =
@@ -126,7 +127,18 @@ impl Pushed {
                 () = has_room => return Ok(size),
                 () = prefetch.wait_until_unfit() => {}
                 lost = channel_lost(&self.channel) => return Err(lost),
+                _ = renewals.tick() => self.touch_queue().await.map_err(error::interrupted)?,
             }
+        }
+    }
+
+    /// Keeps a queue without a consumer from expiring. Only a fetch counts as a use of a quorum queue.
+    async fn touch_queue(&self) -> lapin::Result<()> {
+        match self.channel.basic_get(self.consumer.queue(), Default::default()).await? {
+            Some(first) => {
+                self.channel.basic_reject(first.delivery_tag, BasicRejectOptions { requeue: true }).await
+            }
+            None => Ok(()),
         }
     }
 

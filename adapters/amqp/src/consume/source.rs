@@ -5,7 +5,7 @@ use std::sync::Arc;
 use anymq_core::Result;
 use lapin::{Channel, protocol::constants::REPLY_SUCCESS, types::ShortString};
 
-use super::{exclusive_queue::ExclusiveQueue, fetched::Fetched, intake::Intake, pushed::Pushed, quorum};
+use super::{fetched::Fetched, intake::Intake, own_queue::OwnQueue, pushed::Pushed, quorum};
 use crate::{connection::Connection, error};
 
 /// Where a consumer's messages come from.
@@ -14,7 +14,7 @@ pub(super) struct Source {
     /// The channel of the deliveries and of their acks.
     pub(super) channel: Channel,
     pub(super) feed: Feed,
-    pub(super) exclusive_queue: Option<ExclusiveQueue>,
+    pub(super) own_queue: Option<OwnQueue>,
     /// The name of the queue, if it is a quorum queue.
     pub(super) quorum_queue: Option<ShortString>,
 }
@@ -62,7 +62,7 @@ impl Source {
             Feed::Pushed(pushed) => pushed.discard_during(close).await,
             Feed::Fetched(_) => close.await,
         };
-        if let Some(queue) = self.exclusive_queue {
+        if let Some(queue) = self.own_queue {
             queue.delete().await;
         }
         drop(self.feed);

@@ -8,8 +8,8 @@ use lapin::types::ShortString;
 use super::{
     buffer::Limits,
     consumer::AmqpConsumer,
-    exclusive_queue::{ExclusiveQueue, Lifetime},
     intake::Intake,
+    own_queue::{Lifetime, OwnQueue},
     prefetch::Prefetch,
     pushed::Pushed,
     returned::Returned,
@@ -19,6 +19,7 @@ use crate::{
     admin::{self, AdminChannel},
     config::{Config, QueueType},
     connection::{Client, Connection},
+    error,
     names::{self, Route},
 };
 
@@ -29,12 +30,25 @@ pub(crate) async fn subscribe(client: &Client, spec: &GroupSpec) -> Result<AmqpC
     let connection = admin.connection.clone();
     let route = names::route(config, spec.topic())?;
     let queue = choose_queue(config, &mut admin, spec, &route).await?;
+    let mut own_queue = None;
+    if spec.group().is_none()
+        && spec.topic().kind() == TopicKind::Plain
+        && config.queue_type == QueueType::Quorum
+    {
+        own_queue = Some(OwnQueue::declare(&connection, queue.clone(), Lifetime::InUse).await?);
+        // A new quorum queue may have no leader yet.
+        admin.count_queue(&queue).await?.ok_or_else(|| error::as_interruption(spec.not_found()))?;
+    }
 
     // Deliveries come as soon as the consumer starts, so that must happen where no handler can hold it up. If this future
     // is dropped meanwhile, the consumer is dropped once it has started, which undoes everything.
-    let starting = start(config.clone(), connection.clone(), spec.clone(), queue.clone());
+    let starting = start(config.clone(), connection.clone(), spec.clone(), queue.clone(), own_queue);
     let stopped = |error| Error::new(ErrorKind::Closed, "the consumer was stopped").with_source(error);
-    let member = connection.io().spawn(starting).await.map_err(stopped)??;
+    let started = connection.io().spawn(starting).await.map_err(stopped)?;
+    let member = match spec.topic().kind() {
+        TopicKind::Inbox => client.inbox.note(&connection, spec.topic(), started)?,
+        _ => started?,
+    };
 
     // A broadcast's queue is bound last, so that it fills only while something will delete it.
     if spec.group().is_none() && !route.exchange.is_empty() {
@@ -48,23 +62,23 @@ async fn start(
     connection: Arc<Connection>,
     spec: GroupSpec,
     queue: ShortString,
+    mut own_queue: Option<OwnQueue>,
 ) -> Result<AmqpConsumer> {
     let follows_window = can_follow_window(&config, &spec)?;
     let prefetch = if follows_window { spec.window() } else { spec.prefetch() };
     let channel = connection.open_channel().await?;
-    let mut exclusive_queue = None;
     let mut quorum_queue = None;
     let mut limits = Limits::default();
     if spec.group().is_some() {
         limits = Limits { bytes: spec.buffer_bytes(), wait: Some(config.consumer_timeout / 2) };
         quorum_queue = (config.queue_type == QueueType::Quorum).then(|| queue.clone());
-    } else {
+    } else if own_queue.is_none() {
         let lifetime = if follows_window { Lifetime::Connection } else { Lifetime::Consumer };
-        exclusive_queue = Some(ExclusiveQueue::declare(&connection, queue.clone(), lifetime).await?);
+        own_queue = Some(OwnQueue::declare(&connection, queue.clone(), lifetime).await?);
     }
     let returned = (quorum_queue.is_some() && spec.ordered()).then(|| Returned::new(prefetch));
     let feed = Feed::Pushed(Box::new(Pushed::start(&channel, &queue, &spec, prefetch, returned).await?));
-    let source = Source { connection, channel, feed, exclusive_queue, quorum_queue };
+    let source = Source { connection, channel, feed, own_queue, quorum_queue };
     let intake = Intake::new(prefetch, limits, follows_window.then(|| Prefetch::new(&spec)));
     Ok(AmqpConsumer::start(source, intake))
 }
@@ -97,8 +111,11 @@ async fn choose_queue(
     if queue.foreign && spec.ordered() {
         tracing::warn!(queue = %queue.name, "order holds only if this queue has a single active consumer");
     }
-    if !queue.foreign && !spec.dead_letter_expired() && topic.is_users() {
-        admin::unbind_expired(admin, spec, group).await?;
+    // Consuming from a quorum queue without a leader would close the connection of all subscriptions, so this comes first.
+    let members = admin.group_queue(spec).await.map_err(error::as_interruption)?.consumer_count();
+    // While the group has members, one of them may have asked for expired messages.
+    if members == 0 && !queue.foreign && !spec.dead_letter_expired() && topic.is_users() {
+        admin::unbind_expired(admin, topic, group).await?;
     }
     Ok(queue.name)
 }

@@ -62,8 +62,17 @@ impl<'a> Batch<'a> {
         Self { outbound, config, results, group_routes, returned: Vec::new() }
     }
 
-    pub(super) fn latest_due_ms(&self) -> Option<u64> {
-        self.outbound.messages().iter().filter_map(|message| message.deliver_at_ms()).max()
+    /// The ladders on which messages must wait from `now_ms` on, each with the longest of those waits.
+    pub(super) fn ladders(&self, now_ms: u64) -> Vec<(Ladder, Tiers)> {
+        let mut by_priority = BTreeMap::new();
+        for message in self.outbound.messages() {
+            if let Some(tiers) = Tiers::until(message.deliver_at_ms(), now_ms) {
+                let priority = mapping::native_priority(message, self.config.queue_type);
+                let longest = by_priority.entry(priority).or_insert(tiers);
+                *longest = tiers.max(*longest);
+            }
+        }
+        by_priority.into_iter().map(|(priority, tiers)| (Ladder { priority }, tiers)).collect()
     }
 
     pub(super) fn has_group_routes(&self) -> bool {
@@ -91,16 +100,17 @@ impl<'a> Batch<'a> {
         }
     }
 
-    /// Hands the pending messages to lapin, in order. None waits on the ladder for more than `longest_delay`.
+    /// Hands the pending messages to lapin, in order. None waits for longer than it would have at `delays_from_ms`, for which
+    /// the ladders are prepared.
     pub(super) fn write(
         &mut self,
         target: &PublishChannel,
         mandatory: bool,
-        longest_delay: Option<Tiers>,
+        delays_from_ms: u64,
     ) -> Vec<Unconfirmed<'a>> {
         let now = now_ms();
         let channel = Arc::new(target.channel.clone());
-        let ladder = Ladder::of(self.config, self.outbound.topic());
+        let queue_type = self.config.queue_type;
         let frame_max = target.connection.frame_max();
         let max_header_bytes = frame_max - FRAME_RESERVE.min(frame_max / 2);
         let mut unconfirmed = Vec::with_capacity(self.outbound.messages().len());
@@ -112,17 +122,18 @@ impl<'a> Batch<'a> {
             let message = &self.outbound.messages()[index];
             let group_route = self.group_routes.get(&index);
             let route = group_route.unwrap_or(&target.route);
-            let tiers = Tiers::until(message.deliver_at_ms(), now).min(longest_delay);
-            let delay_headers = tiers.map(|tiers| tiers.headers(route));
-            let (properties, header_bytes) =
-                mapping::to_native(message, ladder.queue_type, now, delay_headers);
+            let tiers = Tiers::until(message.deliver_at_ms(), now.max(delays_from_ms));
+            let delay_headers = tiers.map(|tiers| tiers.headers(self.outbound.topic(), route));
+            let (properties, header_bytes) = mapping::to_native(message, queue_type, now, delay_headers);
             // lapin would drop the whole connection over this.
             if header_bytes > max_header_bytes {
                 self.results.fail(index, headers_too_large(header_bytes, max_header_bytes));
                 continue;
             }
             let exchange = match tiers {
-                Some(tiers) => ladder.entry_exchange(tiers),
+                Some(tiers) => {
+                    Ladder { priority: mapping::native_priority(message, queue_type) }.entry_exchange(tiers)
+                }
                 None => route.exchange.clone(),
             };
             let key = route.key.clone();
@@ -173,8 +184,20 @@ impl<'a> Batch<'a> {
             } else if is_ack {
                 self.results.confirm(index);
             } else {
-                self.results.fail(index, error::nacked());
+                self.results.record(index, self.outcome_of_nack(index));
             }
+        }
+    }
+
+    /// The broker nacks a message if any one of its queues is full or down, and the others keep their copies.
+    fn outcome_of_nack(&self, index: usize) -> Result<()> {
+        match self.outbound.topic().kind() {
+            // A subscriber's queue that has died with its node stays bound until the node is back. The live ones have the signal.
+            TopicKind::Control => Ok(()),
+            TopicKind::Plain if !self.group_routes.contains_key(&index) => {
+                Err(error::nacked().with_stored_in_part())
+            }
+            _ => Err(error::nacked()),
         }
     }
 

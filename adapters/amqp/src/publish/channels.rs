@@ -9,7 +9,7 @@ use tokio::{sync::Mutex, time::Instant};
 use crate::{
     admin::{self, AdminChannel},
     connection::{Client, Connection},
-    delay::{Ladder, Tiers},
+    delay::{self, Ladder, Tiers},
     error,
     names::{self, Route},
 };
@@ -20,8 +20,8 @@ const MAX_CHANNELS: usize = 256;
 /// A channel that is idle for this long is closed too, such as the one to the inbox of a caller that has gone.
 const MAX_IDLE: Duration = Duration::from_secs(60);
 
-/// Deleting an exchange silently unbinds it from the delay ladder, so the binding is renewed this often.
-const LADDER_REBIND_INTERVAL: Duration = Duration::from_secs(5);
+/// Removing a topic or its exchange silently cuts it off from the delay ladder, so its way out is renewed this often.
+const EXIT_RENEWAL_INTERVAL: Duration = Duration::from_secs(1);
 
 /// A topic's channel, if one is open. A batch holds a clone of the `Arc` while it waits for the channel or uses it.
 type Slot = Arc<Mutex<Option<PublishChannel>>>;
@@ -51,7 +51,11 @@ impl PublishChannels {
         self.evict(connection.channel_max());
         let channel = connection.open_channel().await?;
         channel.confirm_select(Default::default()).await.map_err(error::failed)?;
-        Ok(PublishChannel { connection, channel, route, ladder_declared: None })
+        Ok(PublishChannel { connection, channel, route, exit_declared: None })
+    }
+
+    pub(crate) fn forget(&self, topic: &Topic) {
+        self.0.lock().remove(topic);
     }
 
     pub(crate) fn clear(&self) {
@@ -71,8 +75,8 @@ pub(super) struct PublishChannel {
     pub(super) connection: Arc<Connection>,
     pub(super) channel: Channel,
     pub(super) route: Route,
-    /// When the delay ladder was last declared for this route, and for which tiers.
-    ladder_declared: Option<(Instant, Tiers)>,
+    /// When the way from the delay ladder to this topic was last declared.
+    exit_declared: Option<Instant>,
 }
 
 impl PublishChannel {
@@ -80,36 +84,55 @@ impl PublishChannel {
         self.channel.status().connected()
     }
 
-    /// Makes sure that the delay ladder has these tiers, and that it leads to the topic and along `group_routes`.
+    /// Makes sure that each of `ladders` has these tiers, and that they lead to the topic and along `group_routes`.
     ///
     /// Gives those of the routes whose queues do not exist. The ladder would take their messages, and drop them when due.
-    pub(super) async fn declare_ladder(
+    pub(super) async fn prepare_delays(
         &mut self,
         client: &Client,
         topic: &Topic,
-        tiers: Tiers,
+        ladders: Vec<(Ladder, Tiers)>,
         group_routes: Vec<Route>,
     ) -> Result<Vec<Route>> {
-        if let Some((declared_at, declared)) = self.ladder_declared
-            && declared.covers(tiers)
-            && declared_at.elapsed() < LADDER_REBIND_INTERVAL
-            && group_routes.is_empty()
-        {
+        let prepared = self.declare_delays(client, topic, ladders, group_routes).await;
+        if prepared.is_err() {
+            // Somebody may have deleted a ladder, so the next try starts over.
+            self.connection.declared_delay_tiers.lock().await.fill(0);
+        }
+        prepared.map_err(|error| error.context("cannot set up the queues for delays"))
+    }
+
+    async fn declare_delays(
+        &mut self,
+        client: &Client,
+        topic: &Topic,
+        ladders: Vec<(Ladder, Tiers)>,
+        group_routes: Vec<Route>,
+    ) -> Result<Vec<Route>> {
+        for (ladder, tiers) in ladders {
+            if !ladder.is_declared(&self.connection, tiers).await {
+                ladder.declare(&mut AdminChannel::open(client).await?, &self.connection, tiers).await?;
+            }
+        }
+        let is_renewed = self.exit_declared.is_some_and(|at| at.elapsed() < EXIT_RENEWAL_INTERVAL);
+        if is_renewed && group_routes.is_empty() {
             return Ok(Vec::new());
         }
         let mut admin = AdminChannel::open(client).await?;
-        admin::declare_topic(&mut admin, topic).await?;
-        let ladder = Ladder::of(&client.config, topic);
-        ladder.declare(&self.connection, admin.channel().await?, tiers, &self.route).await?;
         let mut missing = Vec::new();
-        for route in group_routes {
-            if admin.find_queue(&route.key).await?.is_some() {
-                ladder.declare(&self.connection, admin.channel().await?, tiers, &route).await?;
-            } else {
-                missing.push(route);
+        for route in &group_routes {
+            match admin.find_queue(&route.key).await? {
+                Some(_) => delay::bind_route(&mut admin, route).await?,
+                None => missing.push(route.clone()),
             }
         }
-        self.ladder_declared = Some((Instant::now(), tiers));
+        // The retries of a group that was removed must leave nothing behind.
+        if !topic.is_retries() || missing.is_empty() {
+            admin::declare_topic(&mut admin, topic).await?;
+            delay::declare_due_queue(&mut admin, topic).await?;
+            delay::bind_route(&mut admin, &self.route).await?;
+            self.exit_declared = Some(Instant::now());
+        }
         Ok(missing)
     }
 }

@@ -21,7 +21,6 @@ use crate::{
     admin::{self, AdminChannel},
     config::Config,
     connection::Client,
-    delay::Tiers,
     error, names,
 };
 
@@ -65,12 +64,11 @@ async fn send(
         _ => locked.insert(channels.open(client, topic).await?),
     };
     check_unblocked(channel)?;
-    let longest_delay = match topic.kind() {
-        TopicKind::Inbox => None,
-        _ => Tiers::until(batch.latest_due_ms(), now_ms()),
-    };
-    if let Some(tiers) = longest_delay {
-        for missing in channel.declare_ladder(client, topic, tiers, batch.delayed_group_routes()).await? {
+    // Nothing is delayed on its way to an inbox.
+    let delays_from_ms = if topic.kind() == TopicKind::Inbox { u64::MAX } else { now_ms() };
+    let ladders = batch.ladders(delays_from_ms);
+    if !ladders.is_empty() {
+        for missing in channel.prepare_delays(client, topic, ladders, batch.delayed_group_routes()).await? {
             batch.fail_group_route(&missing);
         }
     }
@@ -83,7 +81,7 @@ async fn send(
     if Instant::now() >= batch.outbound.deadline() {
         return Ok(());
     }
-    let unconfirmed = batch.write(channel, mandatory, longest_delay);
+    let unconfirmed = batch.write(channel, mandatory, delays_from_ms);
     if may_be_returned {
         // The channel is taken out of its slot so that it closes if this future is dropped.
         let channel = locked.take();

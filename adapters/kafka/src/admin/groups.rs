@@ -34,18 +34,22 @@ pub(crate) fn ensure(
     spec: &GroupSpec,
     partitions: i32,
 ) -> Result<()> {
+    let exists = || {
+        let commits = StoredCommits::read(client, partitions)?;
+        if commits.ordered == Some(!spec.ordered()) { Err(spec.conflict()) } else { Ok(commits.exist()) }
+    };
+    // Only a new group needs every partition's leader.
+    if exists()? {
+        return Ok(());
+    }
     let from_earliest = spec.start() == Start::Earliest || is_holding(spec);
-    // The start is read before the commits. Should another process declare the group at the same moment, this start
+    // The commits are read again after the start. Should another process declare the group at the same moment, this start
     // then lies before anything that was published after its call returned.
     let starts = watermarks(client, partitions, if from_earliest { Offset::Beginning } else { Offset::End })?;
     let starts: Vec<_> = (0..).zip(starts).collect();
     let starts = client.explain(client.names.position_list(&starts))?;
     retry(client.config.timeout, |_| {
-        let commits = StoredCommits::read(client, partitions)?;
-        if commits.ordered == Some(!spec.ordered()) {
-            return Err(spec.conflict());
-        }
-        if commits.exist() {
+        if exists()? {
             return Ok(());
         }
         match client.consumer.commit(&starts, CommitMode::Sync) {

@@ -2,6 +2,7 @@
 
 pub(crate) mod groups;
 pub(crate) mod inboxes;
+pub(crate) mod replication;
 mod request;
 pub(crate) mod topics;
 
@@ -18,7 +19,7 @@ pub(crate) fn declare(connection: &Connection, what: &Resource) -> Result<()> {
     let config = &connection.config;
     match what {
         Resource::Group(spec) if spec.group().is_some() => {
-            let partitions = topics::ensure(connection, spec.topic())?;
+            let partitions = topics::ensure(connection, spec.topic())?.count;
             let client = GroupClient::for_queries(config, TopicGroup::of(config, spec))?;
             groups::ensure(&client, spec, partitions)
         }

@@ -9,9 +9,12 @@ use rdkafka::{
     error::RDKafkaErrorCode as Code,
 };
 
-use super::request;
+use super::{
+    replication::{self, MIN_IN_SYNC, Replication},
+    request,
+};
 use crate::{
-    connection::{Connection, ProducerKind},
+    connection::{Connection, Partitions, ProducerKind},
     error::is_gone,
     names::Layout,
     protocol::threads::retry,
@@ -22,7 +25,7 @@ const DELETION_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// How many partitions a topic has, if it exists.
 pub(crate) fn look_up(connection: &Connection, name: &str) -> Result<Option<i32>> {
-    connection.producer(ProducerKind::Messages)?.look_up(&connection.config, name)
+    Ok(connection.partitions(name)?.map(|partitions| partitions.count))
 }
 
 pub(crate) fn exists(connection: &Connection, topic: &Topic) -> Result<bool> {
@@ -43,26 +46,36 @@ pub(crate) fn are_described(connection: &Connection, names: &[String]) -> Result
     Ok(answer.iter().map(|topic| topic.as_ref().is_ok_and(|topic| !topic.entries.is_empty())).collect())
 }
 
-/// How many partitions a topic has. It is created if it is missing and that is allowed.
-pub(crate) fn ensure(connection: &Connection, topic: &Topic) -> Result<i32> {
+/// A topic's partitions. It is created if it is missing and that is allowed.
+pub(crate) fn ensure(connection: &Connection, topic: &Topic) -> Result<Partitions> {
     let layout = connection.config.names.layout(topic);
-    if connection.config.may_create(topic) {
-        ensure_layout(connection, &layout)
+    let partitions = if connection.config.may_create(topic) {
+        ensure_layout(connection, &layout)?
     } else {
-        look_up(connection, &layout.name)?.ok_or_else(|| Settings::missing_topic(&layout.name))
+        connection.partitions(&layout.name)?.ok_or_else(|| Settings::missing_topic(&layout.name))?
+    };
+    replication::warn_if_unreplicated(connection, &layout.name, &partitions);
+    Ok(partitions)
+}
+
+/// A topic's partitions. It is created with this layout if it is missing.
+pub(crate) fn ensure_layout(connection: &Connection, layout: &Layout) -> Result<Partitions> {
+    match connection.partitions(&layout.name)? {
+        Some(partitions) => Ok(partitions),
+        None => create(connection, layout),
     }
 }
 
-/// How many partitions a topic has. It is created with this layout if it is missing.
-pub(crate) fn ensure_layout(connection: &Connection, layout: &Layout) -> Result<i32> {
+fn create(connection: &Connection, layout: &Layout) -> Result<Partitions> {
     let config = &connection.config;
     let name = layout.name.as_str();
-    if let Some(partitions) = look_up(connection, name)? {
-        return Ok(partitions);
-    }
-    let mut new = NewTopic::new(name, layout.partitions, TopicReplication::Fixed(config.replication));
+    let Replication { factor, min_in_sync } = Replication::choose(connection, &layout.serves)?;
+    let mut new = NewTopic::new(name, layout.partitions, TopicReplication::Fixed(factor));
     for (key, value) in layout.settings {
         new = new.set(key, value);
+    }
+    if let Some(min_in_sync) = &min_in_sync {
+        new = new.set(MIN_IN_SYNC, min_in_sync);
     }
     let options = request::options(config.timeout);
     let answer = connection.admin_request(async |admin| admin.create_topics([&new], &options).await)?;
@@ -70,10 +83,17 @@ pub(crate) fn ensure_layout(connection: &Connection, layout: &Layout) -> Result<
         None | Some(Code::TopicAlreadyExists) => {}
         // Names were checked before, so a collision is the one way left for a name to be invalid.
         Some(Code::InvalidTopic) => return Err(collision(connection, name)),
+        // A broker that is shutting down does not count, nor under ZooKeeper one that is down.
+        Some(Code::InvalidReplicationFactor) if connection.cluster.has_several_brokers() => {
+            let text = format!(
+                "too few Kafka brokers are up to create topic '{name}'; start them, or lower `backends.kafka.replication`"
+            );
+            return Err(Error::new(ErrorKind::Unavailable, text));
+        }
         Some(code) => return Err(config.explain_code(code).context(format_args!("creating topic '{name}'"))),
     }
     retry(config.timeout, |_| {
-        look_up(connection, name)?.ok_or_else(|| config.explain_code(Code::UnknownTopicOrPartition))
+        connection.partitions(name)?.ok_or_else(|| config.explain_code(Code::UnknownTopicOrPartition))
     })
 }
 
@@ -94,13 +114,18 @@ fn collision(connection: &Connection, name: &str) -> Error {
 /// Deletes a topic, and says whether it was there.
 pub(super) fn delete(connection: &Connection, name: &str) -> Result<bool> {
     let config = &connection.config;
-    if look_up(connection, name)?.is_none() {
+    let is_listed = look_up(connection, name)?.is_some();
+    // On a cluster, the broker that was asked may not know a new topic yet.
+    if !is_listed && !connection.cluster.has_several_brokers() {
         return Ok(false);
     }
     let options = request::options(config.timeout);
     let answer = connection.admin_request(async |admin| admin.delete_topics(&[name], &options).await)?;
-    if let Some(code) = request::error_code(answer).filter(|&code| !is_gone(code)) {
-        return Err(config.explain_code(code).context(format_args!("removing topic '{name}'")));
+    match request::error_code(answer) {
+        None => {}
+        Some(_) if !is_listed => return Ok(false),
+        Some(code) if is_gone(code) => {}
+        Some(code) => return Err(config.explain_code(code).context(format_args!("removing topic '{name}'"))),
     }
     // Wait until the broker stops listing it. If it never does, someone has made the topic again.
     _ = retry(DELETION_TIMEOUT, |_| match look_up(connection, name)? {

@@ -54,6 +54,8 @@ pub(crate) struct Config {
     /// The size of a batch that holds the largest message.
     pub(crate) max_batch_bytes: usize,
     pub(crate) session_timeout: Duration,
+    /// Once a broker has taken the login, another's refusal may be that one's own trouble.
+    pub(crate) has_logged_in: bool,
     publish_timeout: Duration,
     /// The address and the login, which every client gets.
     shared: Vec<(&'static str, Secret)>,
@@ -90,6 +92,7 @@ impl Config {
             address,
             max_batch_bytes,
             session_timeout,
+            has_logged_in: false,
             shared,
             settings: settings.clone(),
         })

@@ -3,6 +3,7 @@
 //! One `Mq` has one [`Connection`], which shares an admin client and up to four [`Producer`]s. Each consumer, and each
 //! question about a group, has a [`GroupClient`] of its own.
 
+mod cluster;
 mod fenced;
 mod group_client;
 mod open;
@@ -12,11 +13,12 @@ mod producer_context;
 mod shared;
 
 pub(crate) use self::{
+    cluster::Cluster,
     fenced::FencedIds,
     group_client::{GroupClient, TopicGroup, new_instance_id},
     open::open,
     pending_batch::{Failure, PendingBatch, RecordRef},
     producer::Producer,
-    producer_context::KnownTopic,
+    producer_context::{KnownTopic, Partitions},
     shared::{Connection, ProducerKind, Shared},
 };

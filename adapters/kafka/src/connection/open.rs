@@ -4,11 +4,12 @@ use std::sync::Arc;
 
 use anymq_core::{Result, Settings};
 use rdkafka::{
-    admin::{AdminOptions, ResourceSpecifier},
+    admin::{AdminOptions, ConfigResource, ResourceSpecifier},
     metadata::Metadata,
 };
 
 use super::{
+    cluster::Cluster,
     group_client::{GroupClient, TopicGroup},
     shared::Connection,
 };
@@ -20,10 +21,11 @@ use crate::{
 pub(crate) async fn open(settings: &Settings) -> Result<Arc<Connection>> {
     let settings = settings.clone();
     threads::run(move || {
-        let connection = Connection::new(Config::read(&settings)?)?;
+        let mut connection = Connection::new(Config::read(&settings)?)?;
         check_consumer_options(&connection.config)?;
-        let metadata = connection.ping()?;
-        check_message_size(&connection, &metadata)?;
+        connection.cluster = describe_cluster(&connection, &connection.ping()?);
+        check_message_size(&connection)?;
+        connection.config.has_logged_in = true;
         Ok(Arc::new(connection))
     })
     .await
@@ -39,9 +41,9 @@ fn check_consumer_options(config: &Config) -> Result<()> {
 }
 
 /// Refuses limits that allow more than the broker takes. A broker that does not tell its limit passes.
-fn check_message_size(connection: &Connection, metadata: &Metadata) -> Result<()> {
+fn check_message_size(connection: &Connection) -> Result<()> {
     let needed = connection.config.max_batch_bytes;
-    match broker_max_bytes(connection, metadata) {
+    match connection.cluster.max_message_bytes {
         Some(limit) if limit < needed => {
             Err(config::too_large(needed, limit, "the broker", ", or raise the broker's `message.max.bytes`"))
         }
@@ -49,10 +51,25 @@ fn check_message_size(connection: &Connection, metadata: &Metadata) -> Result<()
     }
 }
 
-fn broker_max_bytes(connection: &Connection, metadata: &Metadata) -> Option<usize> {
-    let broker = ResourceSpecifier::Broker(metadata.brokers().first()?.id());
+/// It asks the broker that has just answered, since another may be listed and silent.
+fn describe_cluster(connection: &Connection, metadata: &Metadata) -> Cluster {
+    let brokers = metadata.brokers();
+    let answering =
+        brokers.iter().find(|broker| broker.id() == metadata.orig_broker_id()).or(brokers.first());
+    let settings = answering.and_then(|broker| broker_settings(connection, broker.id()));
+    let number = |key| settings.as_ref()?.get(key)?.value.as_ref()?.parse().ok();
+    Cluster {
+        brokers: brokers.len(),
+        max_message_bytes: number("message.max.bytes"),
+        default_replicas: number("default.replication.factor"),
+        min_in_sync: number("min.insync.replicas"),
+        position_replicas: number("offsets.topic.replication.factor"),
+    }
+}
+
+fn broker_settings(connection: &Connection, id: i32) -> Option<ConfigResource> {
+    let broker = ResourceSpecifier::Broker(id);
     let options = AdminOptions::new().request_timeout(Some(connection.config.timeout / 2));
     let answer = connection.admin_request(async |admin| admin.describe_configs([&broker], &options).await);
-    let settings = answer.ok()?.into_iter().next()?.ok()?;
-    settings.get("message.max.bytes")?.value.as_ref()?.parse().ok()
+    answer.ok()?.into_iter().next()?.ok()
 }

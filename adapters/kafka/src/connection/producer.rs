@@ -15,7 +15,7 @@ use rdkafka::{
 
 use super::{
     pending_batch::RecordRef,
-    producer_context::{Context, Health, KnownTopics},
+    producer_context::{Context, Health, KnownTopics, Partitions},
 };
 use crate::{config::Config, error, protocol::threads};
 
@@ -63,25 +63,25 @@ impl Producer {
     ///
     /// The broker lists a new topic before that. A leader that refused our first batch could then take the second, and
     /// a key's messages would change places. A partition that stays down does not keep the others from being used.
-    pub(crate) fn await_leaders(&self, config: &Config, topic: &str, partitions: i32) {
-        if self.topics().last_partitions(topic) == Some(partitions) {
+    pub(crate) fn await_leaders(&self, config: &Config, topic: &str, partitions: &Partitions) {
+        if self.topics().last_partitions(topic) == Some(partitions.count) {
             return;
         }
-        let mut next = 0;
+        let mut waiting = &partitions.led[..];
         _ = threads::retry(config.timeout, |time_left| {
-            while next < partitions {
+            while let Some((&next, later)) = waiting.split_first() {
                 let answer = self.client.client().fetch_watermarks(topic, next, time_left);
                 answer.map_err(|error| config.explain(error))?;
-                next += 1;
+                waiting = later;
             }
             Ok(())
         });
     }
 
-    /// How many partitions a topic has, if it exists. This also brings the client up to date on it.
-    pub(crate) fn look_up(&self, config: &Config, topic: &str) -> Result<Option<i32>> {
+    /// A topic's partitions, if it exists. This also brings the client up to date on it.
+    pub(crate) fn look_up(&self, config: &Config, topic: &str) -> Result<Option<Partitions>> {
         threads::retry(config.timeout, |_| match self.metadata(config, Some(topic)) {
-            Ok(metadata) => partition_count(config, &metadata).map(Ok),
+            Ok(metadata) => read_partitions(config, &metadata).map(Ok),
             // `metadata` has waited for the broker already, so its error is passed through without another try.
             Err(unreachable) => Ok(Err(unreachable)),
         })?
@@ -101,11 +101,12 @@ impl Producer {
                 return Ok(metadata);
             }
             let health = self.context().health.lock().clone();
-            if let Some(refusal) = health.refusal {
+            let stays_down = health.all_brokers_down && step >= Duration::from_millis(800);
+            let gives_up = stays_down || Instant::now() >= deadline;
+            if let Some(refusal) = health.refusal.filter(|_| gives_up || !config.has_logged_in) {
                 return Err(config.refused(refusal));
             }
-            let stays_down = health.all_brokers_down && step >= Duration::from_millis(800);
-            if stays_down || Instant::now() >= deadline {
+            if gives_up {
                 return Err(
                     config.unreachable(health.last_problem.as_deref().unwrap_or("it does not answer"))
                 );
@@ -116,12 +117,23 @@ impl Producer {
 }
 
 /// Reads the answer about one topic. `None` means that it does not exist.
-fn partition_count(config: &Config, metadata: &Metadata) -> Result<Option<i32>> {
+fn read_partitions(config: &Config, metadata: &Metadata) -> Result<Option<Partitions>> {
     let Some(topic) = metadata.topics().first() else { return Ok(None) };
     match topic.error().map(Code::from) {
         Some(code) if error::is_gone(code) => Ok(None),
         Some(code) => Err(config.explain_code(code)),
         None if topic.partitions().is_empty() => Err(config.explain_code(Code::LeaderNotAvailable)),
-        None => Ok(Some(topic.partitions().len() as i32)),
+        None => {
+            let all = topic.partitions();
+            Ok(Some(Partitions {
+                count: all.len() as i32,
+                led: all
+                    .iter()
+                    .filter(|partition| partition.leader() >= 0)
+                    .map(|partition| partition.id())
+                    .collect(),
+                replicas: all.iter().map(|partition| partition.replicas().len()).min().unwrap_or(0),
+            }))
+        }
     }
 }

@@ -4,7 +4,10 @@
 //! `health` is taken first.
 
 use std::{
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
     time::{Duration, Instant},
 };
 
@@ -23,20 +26,43 @@ use crate::error::{self, ConnectionProblem};
 /// How long a count of partitions is trusted.
 const TRUSTED_FOR: Duration = Duration::from_secs(60);
 
+/// The same while a partition has no leader, so that it is soon used again.
+const TRUSTED_WITHOUT_LEADERS_FOR: Duration = Duration::from_secs(2);
+
 /// How long an unused topic is remembered. An old entry still shows that the topic's leaders need not be awaited.
 const REMEMBERED_FOR: Duration = Duration::from_secs(3600);
+
+/// How a topic that exists is laid out.
+#[derive(Clone, Debug)]
+pub(crate) struct Partitions {
+    pub(crate) count: i32,
+    /// Those that have a leader.
+    pub(crate) led: Vec<i32>,
+    /// The fewest that any partition has.
+    pub(crate) replicas: usize,
+}
 
 /// A topic that was seen to exist.
 pub(crate) struct KnownTopic {
     partitions: i32,
+    /// Those that had a leader, or all if none had.
+    usable: Vec<i32>,
     round_robin: RoundRobin,
     looked_up: Instant,
+    /// Set when a record has failed since.
+    is_doubted: AtomicBool,
 }
 
 impl KnownTopic {
+    fn is_trusted(&self) -> bool {
+        let is_whole = self.usable.len() == self.partitions as usize;
+        let trusted_for = if is_whole { TRUSTED_FOR } else { TRUSTED_WITHOUT_LEADERS_FOR };
+        self.looked_up.elapsed() < trusted_for && !self.is_doubted.load(Ordering::Relaxed)
+    }
+
     /// Partitions for messages without a key. librdkafka would put a whole batch on one, and so on one member.
     pub(crate) fn assign_partitions(&self, load: usize) -> impl Iterator<Item = i32> {
-        self.round_robin.assign(self.partitions as usize, load).map(|partition| partition as i32)
+        self.round_robin.assign(self.usable.len(), load).map(|index| self.usable[index])
     }
 }
 
@@ -53,22 +79,32 @@ impl Default for KnownTopics {
 impl KnownTopics {
     /// The topic, if its count of partitions is still trusted.
     pub(crate) fn get(&self, name: &str) -> Option<Arc<KnownTopic>> {
-        self.0.lock().get(name).filter(|topic| topic.looked_up.elapsed() < TRUSTED_FOR).cloned()
+        self.0.lock().get(name).filter(|topic| topic.is_trusted()).cloned()
     }
 
     /// The last count of partitions, however old it is.
-    pub(super) fn last_partitions(&self, name: &str) -> Option<i32> {
+    pub(crate) fn last_partitions(&self, name: &str) -> Option<i32> {
         self.0.lock().get(name).map(|topic| topic.partitions)
     }
 
-    pub(crate) fn insert(&self, name: &str, partitions: i32) -> Arc<KnownTopic> {
+    pub(crate) fn insert(&self, name: &str, partitions: Partitions) -> Arc<KnownTopic> {
+        let Partitions { count, led, .. } = partitions;
         let topic = Arc::new(KnownTopic {
-            partitions,
+            partitions: count,
+            usable: if led.is_empty() { (0..count).collect() } else { led },
             round_robin: RoundRobin::default(),
             looked_up: Instant::now(),
+            is_doubted: AtomicBool::new(false),
         });
         self.0.lock().insert(name.into(), topic.clone());
         topic
+    }
+
+    /// Has the topic looked up before its next use, without waiting for its leaders again.
+    pub(crate) fn doubt(&self, name: &str) {
+        if let Some(topic) = self.0.lock().get(name) {
+            topic.is_doubted.store(true, Ordering::Relaxed);
+        }
     }
 
     pub(crate) fn forget(&self, name: &str) {

@@ -3,7 +3,7 @@
 //! A client is made when it is first needed, and replaced when it is no longer fit for use. Making one blocks, so that
 //! happens outside the lock; of two that are made at once, the first to be stored is kept.
 
-use std::{sync::Arc, thread, time::Duration};
+use std::{collections::HashSet, sync::Arc, thread, time::Duration};
 
 use anymq_core::{Result, adapter::CommitThrottle};
 use futures::executor::block_on;
@@ -13,7 +13,7 @@ use rdkafka::{
     metadata::Metadata,
 };
 
-use super::{fenced::FencedIds, producer::Producer};
+use super::{cluster::Cluster, fenced::FencedIds, producer::Producer, producer_context::Partitions};
 use crate::{
     config::Config,
     error,
@@ -56,6 +56,9 @@ struct Clients {
 
 pub(crate) struct Connection {
     pub(crate) config: Config,
+    pub(crate) cluster: Cluster,
+    /// The topics that were found to have one replica on a cluster. Each is warned of once.
+    pub(crate) unreplicated: Mutex<HashSet<String>>,
     pub(crate) fenced_ids: FencedIds,
     pub(crate) commit_throttle: CommitThrottle,
     /// Raised when a publisher has made or found a delay topic, so that its relay starts without waiting.
@@ -71,6 +74,8 @@ impl Connection {
     pub(super) fn new(config: Config) -> Result<Self> {
         let connection = Self {
             config,
+            cluster: Cluster::default(),
+            unreplicated: Mutex::default(),
             fenced_ids: FencedIds::default(),
             commit_throttle: CommitThrottle::default(),
             delay_topic_found: Signal::default(),
@@ -149,6 +154,11 @@ impl Connection {
                 producer.topics().forget(name);
             }
         }
+    }
+
+    /// A topic's partitions, if it exists.
+    pub(crate) fn partitions(&self, topic: &str) -> Result<Option<Partitions>> {
+        self.producer(ProducerKind::Messages)?.look_up(&self.config, topic)
     }
 
     pub(crate) fn ping(&self) -> Result<Metadata> {

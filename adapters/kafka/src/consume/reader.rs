@@ -134,7 +134,7 @@ impl Reader {
     }
 
     fn start_member(&self, member: &Member<'_>, records: &Arc<Records>, stop: &Stop) -> Result<()> {
-        let partitions = topics::ensure(&self.connection, self.spec.topic())?;
+        let partitions = topics::ensure(&self.connection, self.spec.topic())?.count;
         groups::ensure(&member.client, &self.spec, partitions)?;
         open_queue(member, records, None)?;
         member.join()?;
@@ -149,7 +149,7 @@ impl Reader {
 
     fn start_broadcast(&self, member: &Member<'_>, records: &Arc<Records>) -> Result<()> {
         let topic = self.spec.topic();
-        let partitions = topics::ensure(&self.connection, topic)?;
+        let partitions = topics::ensure(&self.connection, topic)?.count;
         let from = if topic.kind() == TopicKind::Inbox { Offset::Beginning } else { Offset::End };
         // Given "the end" in place of numbers, the client would look it up later, and miss what is published meanwhile.
         let starts = groups::watermarks(&member.client, partitions, from)?.into_iter().map(Progress::at);

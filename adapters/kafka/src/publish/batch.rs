@@ -3,7 +3,7 @@
 //! A producer trusts what it knows of a topic for a while, so the topic may have been deleted meanwhile. The messages
 //! that fail for that reason get a second round, which looks the topic up again and so may create it.
 
-use std::sync::Arc;
+use std::{iter, sync::Arc};
 
 use anymq_core::{Error, ErrorKind, QueueMessage, Receipts, Result, Topic, adapter::BatchResults, now_ms};
 use rdkafka::error::RDKafkaErrorCode as Code;
@@ -54,6 +54,7 @@ impl Batch<'_> {
         let destination = Destination::find(self.connection, self.topic, self.messages, self.load).await?;
         let report = self.enqueue_pending(&destination, round);
         let failures = report.await.map_err(|_| threads::ended_unexpectedly())?;
+        let is_gone = failures.iter().any(|failure| error::is_destination_gone(failure.code));
         for Failure { index, code } in failures {
             let mut failure = self.explain(code, round);
             if error::may_be_stored(code) {
@@ -66,9 +67,8 @@ impl Batch<'_> {
         }
         if self.results.has_failures() {
             let known = destination.producer.topics();
-            known.forget(self.topic_name());
-            if let Some(delay_topic) = &destination.delay_topic {
-                known.forget(delay_topic);
+            for name in iter::once(self.topic_name()).chain(destination.delay_topic.as_deref()) {
+                if is_gone { known.forget(name) } else { known.doubt(name) }
             }
         }
         Ok(())

@@ -1,13 +1,17 @@
 //! Chooses the producer for a batch, and makes sure that its topics exist and that the producer knows them.
 
-use std::sync::Arc;
+use std::{
+    sync::Arc,
+    thread,
+    time::{Duration, Instant},
+};
 
 use anymq_core::{QueueMessage, Result, Topic, TopicKind, now_ms};
 
 use crate::{
     admin::topics,
     config::Config,
-    connection::{Connection, KnownTopic, Producer, ProducerKind, Shared},
+    connection::{Connection, KnownTopic, Partitions, Producer, ProducerKind, Shared},
     delay,
 };
 
@@ -16,6 +20,8 @@ const OWN_HEADER_BYTES: usize = 4096;
 
 /// The load from which a millisecond's wait saves more than it costs.
 const BULK_LOAD: usize = 128;
+
+const NEW_TOPIC_KNOWN_AFTER: Duration = Duration::from_secs(1);
 
 /// Where the records of a batch go.
 pub(super) struct Destination {
@@ -80,18 +86,35 @@ fn look_up(connection: &Connection, LookUp { topic, kind, has_delays }: &LookUp)
     let name = config.names.topic(topic);
     let partitions = if topic.kind() == TopicKind::Inbox {
         producer.count_inbox();
-        producer.look_up(config, name)?.ok_or_else(|| topic.gone())?
+        find_inbox(connection, &producer, name)?.ok_or_else(|| topic.gone())?
     } else {
         let partitions = topics::ensure(connection, topic)?;
-        producer.await_leaders(config, name, partitions);
+        if producer.topics().last_partitions(name).is_some_and(|before| before != partitions.count) {
+            tracing::warn!(%topic, "the topic's partitions have changed, so a key's new messages may overtake its older ones");
+        }
+        producer.await_leaders(config, name, &partitions);
         partitions
     };
     let mut delay_topic = None;
     if *has_delays {
-        let layout = delay::ensure_topic(connection, topic)?;
-        producer.await_leaders(config, &layout.name, layout.partitions);
-        producer.topics().insert(&layout.name, layout.partitions);
-        delay_topic = Some(layout.name);
+        let (name, partitions) = delay::ensure_topic(connection, topic)?;
+        producer.await_leaders(config, &name, &partitions);
+        producer.topics().insert(&name, partitions);
+        delay_topic = Some(name);
     }
     Ok(Destination { topic: producer.topics().insert(name, partitions), producer, delay_topic })
+}
+
+/// Each broker of a cluster learns of a new topic by itself, so one may not yet know an inbox that another has just made.
+fn find_inbox(connection: &Connection, producer: &Producer, name: &str) -> Result<Option<Partitions>> {
+    let may_lag =
+        connection.cluster.has_several_brokers() && producer.topics().last_partitions(name).is_none();
+    let deadline = Instant::now() + NEW_TOPIC_KNOWN_AFTER;
+    loop {
+        let found = producer.look_up(&connection.config, name)?;
+        if found.is_some() || !may_lag || Instant::now() >= deadline {
+            return Ok(found);
+        }
+        thread::sleep(NEW_TOPIC_KNOWN_AFTER / 10);
+    }
 }

@@ -34,12 +34,12 @@ struct Sample {
 pub(crate) async fn backlog(cluster: &Cluster, spec: &GroupSpec) -> Result<u64> {
     // Only a member may ask. This one has no permits, so it is given nothing.
     let (member, _) = attach_existing(cluster, spec, SubType::KeyShared).await?;
-    let partitions = member.partitions().iter();
+    let partitions = member.partitions();
     let counts = if spec.topic().is_retries() {
         // Each has an entry to itself.
-        try_join_all(partitions.map(PartitionConsumer::backlog)).await?
+        try_join_all(partitions.iter().map(|partition| partition.backlog())).await?
     } else {
-        try_join_all(partitions.map(|partition| count(cluster, partition))).await?
+        try_join_all(partitions.iter().map(|partition| count(cluster, partition))).await?
     };
     member.close().await?;
     Ok(counts.into_iter().sum())
@@ -61,7 +61,7 @@ async fn count(cluster: &Cluster, member: &PartitionConsumer) -> Result<u64> {
     let mut sample = Sample::default();
     while sample.entries < entries.min(MAX_SAMPLE_ENTRIES) && sample.bytes < MAX_SAMPLE_BYTES {
         let Ok(received) = timeout(READ_TIMEOUT, deliveries.recv()).await else { break };
-        let delivery = received?;
+        let delivery = received.map_err(|lost| lost.why)?;
         reader.permit(delivery.message_count());
         let position = delivery.position().signed();
         if position > acked.signed() {

@@ -1,6 +1,6 @@
 //! Creating, finding and removing the subscriptions that stand for groups.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use anymq_core::{Group, GroupSpec, Result, Start, Topic, TopicKind, adapter::OptionalExt};
 use futures::future::try_join_all;
@@ -25,11 +25,11 @@ pub(crate) const BUSY_WAIT: Duration = Duration::from_millis(500);
 const REMOVAL_DELAY: Duration = Duration::from_millis(50);
 
 /// Creates a topic by subscribing to it for a moment.
-pub(crate) async fn declare_topic(cluster: &Cluster, topic: &Topic) -> Result<()> {
+pub(crate) async fn declare_topic(cluster: &Arc<Cluster>, topic: &Topic) -> Result<()> {
     declare_group(cluster, &GroupSpec::broadcast(topic.clone())).await
 }
 
-pub(crate) async fn declare_group(cluster: &Cluster, spec: &GroupSpec) -> Result<()> {
+pub(crate) async fn declare_group(cluster: &Arc<Cluster>, spec: &GroupSpec) -> Result<()> {
     let (topic, subscription) = prepare_group(cluster, spec).await?;
     let partitions = cluster.partitions(&topic).await?;
     try_join_all(partitions.iter().map(|partition| create_subscription(cluster, partition, &subscription)))
@@ -47,7 +47,10 @@ async fn create_subscription(cluster: &Cluster, partition: &str, subscription: &
 }
 
 /// Checks the topic and the group's `ordered` setting. Gives the topic's full name and the subscription to attach to.
-pub(crate) async fn prepare_group(cluster: &Cluster, spec: &GroupSpec) -> Result<(String, Subscription)> {
+pub(crate) async fn prepare_group(
+    cluster: &Arc<Cluster>,
+    spec: &GroupSpec,
+) -> Result<(String, Subscription)> {
     let names = &cluster.config.names;
     let topic = usable_topic(cluster, spec.topic()).await?;
     let subscription = match spec.group() {

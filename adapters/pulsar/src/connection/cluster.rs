@@ -10,7 +10,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::{
     config::Config,
-    error,
+    error::{self, Refusal},
     protocol::{
         connection::{Connection, Deliveries, DeliverySender, Listener, delivery_channel},
         consumer::{PartitionConsumer, Subscription},
@@ -60,7 +60,8 @@ impl Cluster {
 
     /// The names of a topic's partitions, or its own name if it is not partitioned. Asking may create the topic.
     pub(crate) async fn partitions(&self, topic: &str) -> Result<Vec<String>> {
-        lookup::partitions(&*self.service().await?, topic).await
+        let service = self.service().await?;
+        self.leave_if_not_ready(&service, lookup::partitions(&service, topic).await)
     }
 
     /// Whether a topic has more partitions than `known`. If the broker cannot be asked, the answer is no.
@@ -93,7 +94,7 @@ impl Cluster {
     }
 
     /// Attaches a consumer that shares its channel with those of other partitions. Its deliveries carry `index`.
-    pub(super) async fn attach_to_channel(
+    pub(crate) async fn attach_to_channel(
         &self,
         partition: &str,
         index: usize,
@@ -123,7 +124,8 @@ impl Cluster {
         let mut broker = self.service().await?;
         let mut authoritative = None;
         for _ in 0..MAX_REDIRECTS {
-            match lookup::owner(&broker, &self.config, partition, authoritative).await? {
+            let answer = lookup::owner(&broker, &self.config, partition, authoritative).await;
+            match self.leave_if_not_ready(&broker, answer)? {
                 Lookup::Owner(target) => return self.connection(purpose, target).await,
                 Lookup::Redirect { to, authoritative: flag } => {
                     broker = self.connection(Purpose::Consume, to).await?;
@@ -132,6 +134,18 @@ impl Cluster {
             }
         }
         Err(error::unavailable("the brokers do not agree on who serves the topic"))
+    }
+
+    /// A broker that is shutting down refuses every look-up until it closes the socket. So the next goes to whichever address
+    /// of `url` answers first.
+    fn leave_if_not_ready<T>(&self, asked: &Arc<Connection>, answer: Result<T>) -> Result<T> {
+        if answer.as_ref().is_err_and(|error| Refusal::of(error) == Some(Refusal::NotReady))
+            && let Some(Open { pool, .. }) = &mut *self.open.lock()
+        {
+            let is_asked = |cell: &OnceCell<_>| cell.get().is_some_and(|pooled| Arc::ptr_eq(pooled, asked));
+            pool.retain(|(_, target), cell| *target != Target::Service || !is_asked(cell));
+        }
+        answer
     }
 
     /// The pooled connection, or a new one if there is none or it has failed.

@@ -1,17 +1,19 @@
 //! The `Consumer`: receiving from every partition of a topic, and acking.
 //!
-//! It has no task of its own. The connections' tasks put entries into a channel, and `receive` unpacks them.
+//! The connections' tasks put entries into a channel, and `receive` unpacks them.
 //!
 //! - The broker sends only what it has permits for, and permits are renewed as messages are handed out. That bounds
 //!   the channel in messages. The channel drops what goes beyond its bytes. After the messages that were kept, `receive` asks
 //!   the broker for those again. In an ordered group later ones could overtake them, so there it gives `Overloaded`.
 //! - `receive` holds the buffer's lock while it waits. `ack` and `set_window` take only locks that are never held across
 //!   an `await`, so they never wait for a message.
-//! - Once a partition's consumer is lost, `receive` fails after the entries that came before, and the engine subscribes
-//!   again.
+//! - A subscriber attaches again to a partition that it has lost (`upkeep`). The new consumer gets no permits until `receive`
+//!   has taken it, so each entry in the channel belongs to its partition's present consumer, or comes before the news of a loss.
+//! - Once the last partition is lost, or any of a browser's, `receive` fails, and the engine subscribes again.
 
 use std::{
     collections::{BTreeMap, VecDeque},
+    future::pending,
     sync::Arc,
     time::Duration,
 };
@@ -19,29 +21,28 @@ use std::{
 use anymq_core::{
     Consumer, Error, ErrorKind, GroupSpec, Inbound, Result, Token, adapter::WindowFallback, async_trait,
 };
+use futures::FutureExt;
 use parking_lot::Mutex;
 use pulsar::proto::MessageIdData;
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{Instant, sleep_until};
 
 use super::{
     browse_end::BrowseEnd,
     permits::Permits,
     unacked::{Unacked, is_unacked},
+    upkeep::{Attached, Upkeep},
 };
 use crate::{
     connection::{Cluster, TopicConsumer},
     error,
     protocol::{
-        connection::{Deliveries, Delivery},
+        connection::{Deliveries, Delivery, Lost},
         entry,
     },
 };
 
 /// One `receive` takes no further message once it has this many bytes.
 const MAX_BATCH_BYTES: usize = 4 << 20;
-
-/// How often a subscriber checks a partitioned topic for new partitions.
-const GROWTH_CHECK_INTERVAL: Duration = Duration::from_secs(5);
 
 /// How often a browser checks whether the entries that it waits for are still there.
 const END_CHECK_INTERVAL: Duration = Duration::from_secs(1);
@@ -61,19 +62,16 @@ impl Mode {
         }
     }
 
-    /// When to ask the broker next about what it does not announce. A topic without partitions cannot gain any.
-    fn next_check(&self, attached: &TopicConsumer) -> Option<Instant> {
-        match self {
-            Self::Subscribe if attached.is_partitioned() => Some(Instant::now() + GROWTH_CHECK_INTERVAL),
-            Self::Subscribe => None,
-            Self::Browse(_) => Some(Instant::now() + END_CHECK_INTERVAL),
-        }
+    /// When a browser next asks the broker about its ends.
+    fn next_check(&self) -> Option<Instant> {
+        matches!(self, Self::Browse(_)).then(|| Instant::now() + END_CHECK_INTERVAL)
     }
 }
 
 pub(crate) struct PulsarConsumer {
-    cluster: Arc<Cluster>,
     attached: TopicConsumer,
+    /// For a subscriber of a partitioned topic.
+    upkeep: Option<Upkeep>,
     permits: Mutex<Permits>,
     fallback: WindowFallback,
     unacked: Mutex<Unacked>,
@@ -103,26 +101,28 @@ struct Ready {
 impl PulsarConsumer {
     /// Gives the broker its first permits.
     pub(super) fn start(
-        cluster: Arc<Cluster>,
+        cluster: &Arc<Cluster>,
         attached: TopicConsumer,
         deliveries: Deliveries,
         spec: &GroupSpec,
         mode: Mode,
     ) -> Self {
         let permits = Permits::new(spec, attached.partitions().len()).into();
+        let needs_upkeep = matches!(mode, Mode::Subscribe) && attached.is_partitioned();
+        let upkeep = needs_upkeep.then(|| Upkeep::start(cluster, &attached));
         let buffer = ReceiveBuffer {
             deliveries,
             ready: VecDeque::new(),
             ready_bytes: 0,
             dropped: BTreeMap::new(),
             is_ordered_group: spec.ordered() && spec.group().is_some(),
-            next_check: mode.next_check(&attached),
+            next_check: mode.next_check(),
             mode,
             failure: None,
         };
         let consumer = Self {
-            cluster,
             attached,
+            upkeep,
             permits,
             fallback: WindowFallback::new(spec),
             unacked: Mutex::default(),
@@ -134,11 +134,11 @@ impl PulsarConsumer {
 
     fn renew(&self, permits: &mut Permits) {
         for (partition, count) in permits.renew() {
-            self.attached.partitions()[partition].permit(count);
+            self.attached.partition(partition).permit(count);
         }
     }
 
-    fn accept(&self, buffer: &mut ReceiveBuffer, received: Result<Delivery>) {
+    fn accept(&self, buffer: &mut ReceiveBuffer, received: Result<Delivery, Lost>) {
         match received {
             Ok(delivery) if !delivery.is_dropped => self.unpack(buffer, delivery),
             Ok(_) if buffer.is_ordered_group => {
@@ -149,14 +149,63 @@ impl PulsarConsumer {
                 self.permits.lock().spend(dropped.partition, dropped.message_count());
                 buffer.dropped.entry(dropped.partition).or_default().push(dropped.id);
             }
-            Err(failure) => buffer.failure = Some(failure),
+            Err(lost) => self.lose_partition(buffer, lost),
+        }
+    }
+
+    /// Forgets what the partition has delivered, since the broker delivers it again.
+    fn lose_partition(&self, buffer: &mut ReceiveBuffer, lost: Lost) {
+        let partition = lost.partition;
+        let Some(upkeep) = &self.upkeep else {
+            buffer.failure = Some(lost.why);
+            return;
+        };
+        if !self.attached.partition(partition).lease().is_revoked() {
+            // It was a try at attaching that failed, and a later one has succeeded.
+            return;
+        }
+        if let Err(failure) = upkeep.attach_again(&self.attached, lost) {
+            buffer.failure = Some(failure);
+        }
+        self.unacked.lock().forget(partition);
+        buffer.ready.retain(|ready| ready.partition != partition);
+        buffer.ready_bytes = buffer.ready.iter().map(|ready| ready.bytes).sum();
+        buffer.dropped.remove(&partition);
+        if buffer.dropped.is_empty() && !buffer.is_ordered_group {
+            buffer.deliveries.stop_dropping();
+        }
+    }
+
+    fn regain_partition(&self, buffer: &mut ReceiveBuffer, attached: Attached) {
+        let (partition, consumer) = match attached {
+            Ok(attached) => attached,
+            Err(failure) => return buffer.failure = Some(failure),
+        };
+        let is_lost_again = consumer.lease().is_revoked();
+        let mut permits = self.permits.lock();
+        self.attached.replace(partition, consumer);
+        permits.reset(partition);
+        self.renew(&mut permits);
+        drop(permits);
+        if is_lost_again {
+            self.lose_partition(
+                buffer,
+                Lost { partition, why: error::unavailable("Pulsar closed the consumer again") },
+            );
+        }
+    }
+
+    async fn next_upkeep(&self) -> Attached {
+        match &self.upkeep {
+            Some(upkeep) => upkeep.next().await,
+            None => pending().await,
         }
     }
 
     fn ask_for_dropped(&self, buffer: &mut ReceiveBuffer) {
         buffer.deliveries.stop_dropping();
         for (partition, ids) in std::mem::take(&mut buffer.dropped) {
-            self.attached.partitions()[partition].redeliver(ids);
+            self.attached.partition(partition).redeliver(ids);
         }
         self.renew(&mut self.permits.lock());
     }
@@ -177,7 +226,7 @@ impl PulsarConsumer {
             self.permits.lock().spend(partition, permits - 1);
         }
         let first_position = self.unacked.lock().add(partition, &id, count, &ack_set);
-        let lease = self.attached.partitions()[partition].lease();
+        let lease = self.attached.partition(partition).lease().clone();
         for (index, message) in messages.into_iter().enumerate() {
             if is_unacked(&ack_set, count, index) {
                 let token = lease.token(first_position + index as u64);
@@ -208,24 +257,6 @@ impl PulsarConsumer {
         messages
     }
 
-    async fn check_broker(&self, buffer: &mut ReceiveBuffer) -> Result<()> {
-        match &mut buffer.mode {
-            Mode::Subscribe => self.check_growth().await?,
-            Mode::Browse(ends) => self.check_ends(ends).await?,
-        }
-        buffer.next_check = buffer.mode.next_check(&self.attached);
-        Ok(())
-    }
-
-    /// Fails if the topic has gained partitions, so that the engine subscribes again, to all of them.
-    async fn check_growth(&self) -> Result<()> {
-        let topic = self.attached.topic();
-        if self.cluster.has_grown(topic, self.attached.partitions().len()).await {
-            return Err(error::unavailable(format!("{topic} has gained partitions")));
-        }
-        Ok(())
-    }
-
     /// Ends the partitions whose whole backlog this consumer holds. Entries can leave a backlog without being
     /// delivered: expired ones, and transactions' markers.
     async fn check_ends(&self, ends: &mut [BrowseEnd]) -> Result<()> {
@@ -233,7 +264,7 @@ impl PulsarConsumer {
             if end.is_reached() {
                 continue;
             }
-            let backlog = self.attached.partitions()[index].backlog().await?;
+            let backlog = self.attached.partition(index).backlog().await?;
             if backlog <= self.unacked.lock().count(index) {
                 end.mark_reached();
             }
@@ -248,9 +279,15 @@ impl Consumer for PulsarConsumer {
         self.fallback.apply(self);
         let buffer = &mut *self.buffer.lock().await;
         loop {
-            if buffer.next_check.is_some_and(|at| at <= Instant::now()) {
+            if let Mode::Browse(ends) = &mut buffer.mode
+                && buffer.next_check.is_some_and(|at| at <= Instant::now())
+            {
                 // Boxed, so that this large and rare future is no part of every receive's future.
-                Box::pin(self.check_broker(buffer)).await?;
+                Box::pin(self.check_ends(ends)).await?;
+                buffer.next_check = buffer.mode.next_check();
+            }
+            if let Some(attached) = self.next_upkeep().now_or_never() {
+                self.regain_partition(buffer, attached);
             }
             while buffer.ready.len() < max
                 && buffer.ready_bytes < MAX_BATCH_BYTES
@@ -269,14 +306,13 @@ impl Consumer for PulsarConsumer {
             if !buffer.dropped.is_empty() {
                 self.ask_for_dropped(buffer);
             }
-            let received = match buffer.next_check {
-                Some(at) => match timeout_at(at, buffer.deliveries.recv()).await {
-                    Ok(received) => received,
-                    Err(_) => continue,
-                },
-                None => buffer.deliveries.recv().await,
-            };
-            self.accept(buffer, received);
+            let next_check = buffer.next_check;
+            tokio::select! {
+                biased;
+                received = buffer.deliveries.recv() => self.accept(buffer, received),
+                attached = self.next_upkeep() => self.regain_partition(buffer, attached),
+                () = async { sleep_until(next_check.unwrap_or_else(Instant::now)).await }, if next_check.is_some() => {}
+            }
         }
     }
 
@@ -284,7 +320,7 @@ impl Consumer for PulsarConsumer {
         // The lock is held until the ack is queued, so that `close` cannot come in between.
         let mut unacked = self.unacked.lock();
         if let Some((partition, id)) = unacked.ack(token.position()) {
-            self.attached.partitions()[partition].ack(id);
+            self.attached.partition(partition).ack(id);
         }
     }
 
@@ -296,9 +332,16 @@ impl Consumer for PulsarConsumer {
         }
     }
 
+    fn stall(&self) -> Option<String> {
+        self.upkeep.as_ref()?.stall()
+    }
+
     async fn close(&self) -> Result<()> {
+        if let Some(upkeep) = &self.upkeep {
+            upkeep.stop();
+        }
         for (partition, id) in self.unacked.lock().drain_partial() {
-            self.attached.partitions()[partition].ack(id);
+            self.attached.partition(partition).ack(id);
         }
         self.attached.close().await
     }

@@ -4,6 +4,7 @@ mod browse_end;
 mod consumer;
 mod permits;
 mod unacked;
+mod upkeep;
 
 use std::sync::Arc;
 
@@ -24,12 +25,12 @@ pub(crate) async fn subscribe(cluster: &Arc<Cluster>, spec: &GroupSpec) -> Resul
     let (topic, subscription) = admin::prepare_group(cluster, spec).await?;
     let (attached, deliveries) =
         TopicConsumer::attach(cluster, &topic, &subscription, admin::BUSY_WAIT).await?;
-    Ok(PulsarConsumer::start(cluster.clone(), attached, deliveries, spec, Mode::Subscribe))
+    Ok(PulsarConsumer::start(cluster, attached, deliveries, spec, Mode::Subscribe))
 }
 
 pub(crate) async fn browse(cluster: &Arc<Cluster>, spec: &GroupSpec) -> Result<PulsarConsumer> {
     // An exclusive consumer gets everything in order, delayed or not, and has no limit on unacked messages.
     let (attached, deliveries) = admin::attach_existing(cluster, spec, SubType::Exclusive).await?;
-    let ends = try_join_all(attached.partitions().iter().map(BrowseEnd::find)).await?;
-    Ok(PulsarConsumer::start(cluster.clone(), attached, deliveries, spec, Mode::Browse(ends)))
+    let ends = try_join_all(attached.partitions().iter().map(|partition| BrowseEnd::find(partition))).await?;
+    Ok(PulsarConsumer::start(cluster, attached, deliveries, spec, Mode::Browse(ends)))
 }

@@ -39,6 +39,11 @@ impl Permits {
         self.open[partition] -= i64::from(permits);
     }
 
+    /// Notes that a partition has a new consumer, which has no permits.
+    pub(super) fn reset(&mut self, partition: usize) {
+        self.open[partition] = 0;
+    }
+
     /// The partitions that have used half of their share, each with the permits that it must be given now.
     pub(super) fn renew(&mut self) -> impl Iterator<Item = (usize, u32)> {
         let share = self.share();

@@ -57,6 +57,10 @@ impl Unacked {
         })
     }
 
+    pub(super) fn forget(&mut self, partition: usize) {
+        self.entries.retain(|_, (held_on, _)| *held_on != partition);
+    }
+
     /// How many entries of one partition are held.
     pub(super) fn count(&self, partition: usize) -> u64 {
         self.entries.values().filter(|(held_on, _)| *held_on == partition).count() as u64

@@ -3,7 +3,7 @@
 //! A broker creates a group whenever a request names it, even one that only asks about it. So a group counts as
 //! declared only once its settings list the topic, and the topic is written there after the offsets.
 
-use anymq_core::{GroupSpec, Result, Start, adapter::Progress};
+use anymq_core::{GroupSpec, Result, Start, TopicKind, adapter::Progress};
 use futures::future::{join_all, try_join_all};
 
 use super::{progress::ProgressRecord, topics};
@@ -12,10 +12,14 @@ use crate::{
     protocol::{Broker, GroupClient, GroupSettings, Queue},
 };
 
-/// Creates a group with its topic, unless it exists, and makes sure that it has an offset in every queue.
+/// Creates a group with its topic, unless it exists, and makes sure that it has an offset in every queue that can be reached.
 pub(crate) async fn declare(connection: &Connection, spec: &GroupSpec) -> Result<TopicRoute> {
     let route = topics::find_or_create(connection, spec.topic()).await?;
-    Group::new(connection, spec, &route).declare().await?;
+    // Dead letters are read from the oldest on, so no member need wait for their broker.
+    if spec.topic().kind() != TopicKind::DeadLetters || route.outage().is_none() {
+        route.require_a_master()?;
+        Group::new(connection, spec, &route).declare().await?;
+    }
     Ok(route)
 }
 
@@ -36,6 +40,7 @@ impl Unread {
 pub(crate) async fn unread(connection: &Connection, spec: &GroupSpec) -> Result<Vec<Unread>> {
     let route = connection.find_route(&connection.config.topic_name(spec.topic())).await?;
     let route = route.ok_or_else(|| spec.not_found())?;
+    route.require_every_master()?;
     let group = Group::new(connection, spec, &route);
     let committed = group.committed_offsets().await?;
     if committed.iter().all(Option::is_none) && !group.exists().await? {
@@ -43,8 +48,8 @@ pub(crate) async fn unread(connection: &Connection, spec: &GroupSpec) -> Result<
     }
     let ends = route.end_offsets(&connection.sockets).await?;
     let firsts =
-        try_join_all(route.readable.iter().map(|queue| queue.first_offset(&connection.sockets))).await?;
-    let unread = route.readable.iter().enumerate().map(async |(index, queue)| {
+        try_join_all(group.queues.iter().map(|queue| queue.first_offset(&connection.sockets))).await?;
+    let unread = group.queues.iter().enumerate().map(async |(index, queue)| {
         let (first, end) = (firsts[index], ends[index]);
         let start = match committed[index] {
             Some(offset) if (first..end).contains(&offset) => {
@@ -72,17 +77,20 @@ pub(super) async fn delete(connection: &Connection, spec: &GroupSpec) -> Result<
     topics::delete(connection, &format!("%RETRY%{name}")).await
 }
 
-/// One group, on all brokers of its topic.
+/// One group, on those brokers of its topic that can be reached.
 struct Group<'a> {
     connection: &'a Connection,
     spec: &'a GroupSpec,
     name: String,
     route: &'a TopicRoute,
+    brokers: Vec<Broker>,
+    queues: Vec<Queue>,
 }
 
 impl<'a> Group<'a> {
     fn new(connection: &'a Connection, spec: &'a GroupSpec, route: &'a TopicRoute) -> Self {
-        Self { connection, spec, name: connection.config.group_name(spec), route }
+        let name = connection.config.group_name(spec);
+        Self { connection, spec, name, route, brokers: route.brokers(), queues: route.readable() }
     }
 
     async fn declare(&self) -> Result<()> {
@@ -99,25 +107,31 @@ impl<'a> Group<'a> {
             _ => None,
         };
         let settings =
-            try_join_all(self.route.brokers.iter().map(|broker| self.read_or_create_settings(broker)))
-                .await?;
+            try_join_all(self.brokers.iter().map(|broker| self.read_or_create_settings(broker))).await?;
         let declared = settings.iter().find(|settings| settings.lists_topic());
         if declared.is_some_and(|settings| settings.is_ordered() != self.spec.ordered()) {
             return Err(self.spec.conflict());
         }
 
-        let is_new = declared.is_none() && !belongs_to_others;
+        // A slave that has taken over may not have heard of the group, but a member that it interrupted has.
+        let is_new =
+            declared.is_none() && !belongs_to_others && !self.connection.resume.has_offsets(&self.name);
+        if is_new {
+            // Only the broker that is away may know the group, and starting at the end would then skip its messages.
+            self.route
+                .require_every_master()
+                .map_err(|error| error.context("a new group needs every broker"))?;
+        }
         let starts = if is_new { ends } else { None };
         try_join_all(
-            self.route
-                .readable
+            self.queues
                 .iter()
                 .enumerate()
                 .map(|(index, queue)| self.ensure_offset(queue, starts.as_ref().map(|starts| starts[index]))),
         )
         .await?;
 
-        for (broker, mut settings) in self.route.brokers.iter().zip(settings) {
+        for (broker, mut settings) in self.brokers.iter().zip(settings) {
             if !settings.lists_topic() && !belongs_to_others {
                 settings.set_topic(&self.route.name);
                 settings.set_ordered(self.spec.ordered());
@@ -156,13 +170,12 @@ impl<'a> Group<'a> {
 
     async fn committed_offsets(&self) -> Result<Vec<Option<u64>>> {
         let sockets = &self.connection.sockets;
-        try_join_all(self.route.readable.iter().map(|queue| queue.committed_offset(sockets, &self.name)))
-            .await
+        try_join_all(self.queues.iter().map(|queue| queue.committed_offset(sockets, &self.name))).await
     }
 
     /// Asks without creating the group. A foreign group need not list its topic.
     async fn exists(&self) -> Result<bool> {
-        for broker in &self.route.brokers {
+        for broker in &self.brokers {
             if let Some(settings) = self.client(broker).listed_settings().await?
                 && (self.is_foreign() || settings.lists_topic())
             {

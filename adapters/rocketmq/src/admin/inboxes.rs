@@ -26,7 +26,7 @@ impl InboxProbe<'_> {
     /// An inbox has one queue.
     async fn queue(&self, inbox: &Topic) -> Result<Option<Queue>> {
         let route = self.connection.find_route(&self.connection.config.topic_name(inbox)).await?;
-        Ok(route.and_then(|route| route.readable.into_iter().next()))
+        Ok(route.and_then(|route| route.readable().into_iter().next()))
     }
 }
 

@@ -1,13 +1,15 @@
-//! Declaring and removing topics and groups, storing a group's progress, counting backlogs, and finding stale inboxes.
+//! Declaring and removing topics and groups, storing a group's progress, counting backlogs, and finding stale inboxes
+//! and a cluster's risks.
 
 pub(crate) mod groups;
 mod inboxes;
 pub(crate) mod progress;
+mod risks;
 pub(crate) mod topics;
 
 use anymq_core::{GroupSpec, Resource, Result};
 
-pub(crate) use self::inboxes::stale_inboxes;
+pub(crate) use self::{inboxes::stale_inboxes, risks::cluster_risks};
 use crate::connection::Connection;
 
 pub(crate) async fn declare(connection: &Connection, what: &Resource) -> Result<()> {
@@ -20,7 +22,7 @@ pub(crate) async fn declare(connection: &Connection, what: &Resource) -> Result<
 
 pub(crate) async fn remove(connection: &Connection, what: &Resource) -> Result<()> {
     match what {
-        Resource::Topic(topic) => topics::delete(connection, &connection.config.topic_name(topic)).await,
+        Resource::Topic(topic) => topics::remove(connection, topic).await,
         Resource::Group(spec) if spec.group().is_some() => groups::delete(connection, spec).await,
         // A reader without a group leaves nothing on the broker.
         Resource::Group(_) => Ok(()),

@@ -2,19 +2,19 @@
 
 mod resume;
 mod route;
+mod watcher;
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use anymq_core::{Error, ErrorKind, Result, adapter::CommitThrottle};
-use futures::future::try_join_all;
 use tokio::time::timeout;
 
-use self::resume::ResumeState;
-pub(crate) use self::route::TopicRoute;
+pub(crate) use self::route::{Shard, TopicRoute};
+use self::{resume::ResumeState, watcher::Watcher};
 use crate::{
     config::Config,
     error,
-    protocol::{Broker, NameServers, Runtime, SocketPool},
+    protocol::{Broker, NameServers, QueueCounts, ReplicaGroup, Runtime, SocketPool, ping},
 };
 
 /// What a broker takes unless it is configured for more.
@@ -23,9 +23,6 @@ const DEFAULT_MAX_MESSAGE_BYTES: usize = 4 << 20;
 /// What fits into the 16 MiB of one request.
 const MAX_MESSAGE_BYTES: usize = 15 << 20;
 
-/// How long a running consumer spends on looking its topic up again.
-const ROUTE_CHECK_TIMEOUT: Duration = Duration::from_secs(1);
-
 pub(crate) struct Connection {
     pub(crate) config: Arc<Config>,
     /// The sockets for everything but consuming.
@@ -33,17 +30,44 @@ pub(crate) struct Connection {
     pub(crate) name_servers: NameServers,
     pub(crate) resume: ResumeState,
     pub(crate) commit_throttle: CommitThrottle,
+    watcher: Watcher,
     pub(crate) runtime: Runtime,
 }
 
+/// One replica group's part of a topic.
+pub(crate) enum Found {
+    Present(Shard),
+    /// The name servers list it, and the master lacks it. It was deleted there, or the master is a former slave that had not
+    /// yet heard of it.
+    OnlyListed(Shard),
+}
+
+impl Found {
+    fn into_present(self) -> Option<Shard> {
+        match self {
+            Self::Present(shard) => Some(shard),
+            Self::OnlyListed(_) => None,
+        }
+    }
+}
+
+/// A master's own counts, but none where the name servers allow none.
+fn permitted(own: QueueCounts, listed: QueueCounts) -> QueueCounts {
+    QueueCounts {
+        readable: if listed.readable == 0 { 0 } else { own.readable },
+        writable: if listed.writable == 0 { 0 } else { own.writable },
+    }
+}
+
 impl Connection {
-    /// Reaches every broker once, and checks that each takes the largest message.
+    /// Reaches the brokers, and checks that each takes the largest message.
     pub(crate) async fn open(config: Config) -> Result<Self> {
         let config = Arc::new(config);
         let runtime = Runtime::start(config.clone()).await?;
         let sockets = Arc::new(SocketPool::new(&runtime));
         let connection = Self {
-            name_servers: NameServers::new(&config, sockets.clone()),
+            name_servers: NameServers::new(&config, sockets.clone(), config.request_timeout()),
+            watcher: Watcher::start(config.clone(), &runtime),
             config,
             sockets,
             resume: ResumeState::default(),
@@ -57,12 +81,15 @@ impl Connection {
         Ok(connection)
     }
 
-    /// Pings every master, and gives them. Asking a name server is not enough, since only brokers check credentials.
+    /// Pings every master, and gives those that answer: at least one. Asking a name server is not enough, since only brokers
+    /// check credentials.
     pub(crate) async fn ping(&self) -> Result<Vec<Broker>> {
-        let brokers = self.name_servers.masters().await?;
-        let client_id = self.config.settings.client_name();
-        try_join_all(brokers.iter().map(|broker| broker.ping(&self.sockets, client_id))).await?;
-        Ok(brokers)
+        let (client_id, limit) = (self.config.settings.client_name(), self.config.request_timeout());
+        let masters = self.name_servers.masters().await?;
+        let answer = async |master: &Broker| {
+            ping(&self.sockets, &master.address, client_id, limit).await.map(|()| master.clone())
+        };
+        error::any_success(self.sockets.ask_each(&masters, |master| &master.address, answer).await)
     }
 
     /// Sockets for one consumer. The broker knows a member by its socket, and drops the member when that closes.
@@ -71,34 +98,58 @@ impl Connection {
     }
 
     /// The route of the topic with this physical name, if it exists.
-    ///
-    /// Name servers learn of a change late, and forget a broker's topics while it is down. So they are only asked where
-    /// the brokers are, and the brokers are asked what they have.
     pub(crate) async fn find_route(&self, topic: &str) -> Result<Option<TopicRoute>> {
-        let candidates = match self.name_servers.masters_of_topic(topic).await? {
-            Some(brokers) => brokers,
-            None => self.name_servers.masters().await?,
-        };
-        let mut route = TopicRoute::new(topic);
-        for broker in candidates {
-            if let Some(counts) = broker.queue_counts(&self.sockets, topic).await? {
-                route.add_broker(broker, counts);
-            }
-        }
-        Ok(if route.brokers.is_empty() { None } else { Some(route) })
+        let shards: Vec<_> =
+            self.find_shards(topic).await?.into_iter().filter_map(Found::into_present).collect();
+        Ok((!shards.is_empty()).then(|| TopicRoute { name: topic.into(), shards }))
     }
 
-    /// Fails once a topic has other queues, so that the engine subscribes again. A look-up that fails changes nothing.
-    pub(crate) async fn check_route_unchanged(&self, route: &TopicRoute) -> Result<()> {
-        match timeout(ROUTE_CHECK_TIMEOUT, self.find_route(&route.name)).await {
-            Ok(Ok(Some(current))) if current.readable != route.readable => {
-                Err(error::unavailable(format!("the queues of topic '{}' have changed", route.name)))
-            }
-            _ => Ok(()),
+    /// What each replica group has of a topic.
+    ///
+    /// Name servers learn of a change late, so a master's own word on its queues counts where it gives one. But only the name
+    /// servers know that an operator has closed a broker for writing or reading.
+    pub(crate) async fn find_shards(&self, topic: &str) -> Result<Vec<Found>> {
+        let listed = self.name_servers.groups_of_topic(topic).await?;
+        if listed.is_empty() {
+            return self.find_unlisted(topic).await;
         }
+        let masters: Vec<_> = listed.iter().filter_map(|(group, _)| group.master.clone()).collect();
+        let mut answers = self.queue_counts(&masters, topic).await.into_iter();
+        let mut found = Vec::new();
+        for (ReplicaGroup { name, master, has_slaves }, counts) in listed {
+            let master = master.ok_or_else(|| error::no_master(&name));
+            let answer = if master.is_ok() { answers.next() } else { None };
+            let shard = Shard { group: name, counts, master, has_slaves };
+            found.push(match answer {
+                Some(Ok(Some(own))) => Found::Present(Shard { counts: permitted(own, counts), ..shard }),
+                Some(Ok(None)) => Found::OnlyListed(shard),
+                Some(Err(outage)) if outage.is_temporary() => {
+                    Found::Present(Shard { master: Err(outage), ..shard })
+                }
+                Some(Err(refusal)) => return Err(refusal),
+                None => Found::Present(shard),
+            });
+        }
+        Ok(found)
+    }
+
+    async fn find_unlisted(&self, topic: &str) -> Result<Vec<Found>> {
+        let masters = self.name_servers.masters().await?;
+        let answers = self.queue_counts(&masters, topic).await;
+        let shards = masters.into_iter().zip(answers).map(|(master, answer)| {
+            answer.map(|counts| counts.map(|counts| Found::Present(Shard::on(master, counts))))
+        });
+        Ok(error::any_success(shards.collect())?.into_iter().flatten().collect())
+    }
+
+    async fn queue_counts(&self, masters: &[Broker], topic: &str) -> Vec<Result<Option<QueueCounts>>> {
+        self.sockets
+            .ask_each(masters, |master| &master.address, |master| master.queue_counts(&self.sockets, topic))
+            .await
     }
 
     pub(crate) async fn close(&self) {
+        self.watcher.stop();
         self.sockets.close();
         self.runtime.shutdown().await;
     }
@@ -113,7 +164,8 @@ impl Connection {
             return Ok(());
         }
         for broker in brokers {
-            let configured = broker.max_message_bytes(&self.sockets).await?;
+            let settings = broker.settings(&self.sockets).await?;
+            let configured = settings.get("maxMessageSize").and_then(|bytes| bytes.parse().ok());
             let limit = configured.unwrap_or(DEFAULT_MAX_MESSAGE_BYTES).min(MAX_MESSAGE_BYTES);
             if wanted > limit {
                 let text = format!(

@@ -1,4 +1,4 @@
-//! The `Consumer` of members, broadcast subscribers, inboxes and browsers.
+//! The `Consumer` of a browser, and that of one replica group's queues for a member, a broadcast subscriber or an inbox.
 //!
 //! One background task runs the work that fills the fetcher's channel, and commits. It is on the connection's own runtime,
 //! which no handler can block. `receive`, `ack` and `close` run in their callers' tasks. The invariants:
@@ -11,7 +11,7 @@ use std::{sync::Arc, time::Duration, vec};
 
 use anymq_core::{Consumer, Error, ErrorKind, Inbound, Result, Token, async_trait};
 use tokio::{
-    sync::{Mutex, mpsc},
+    sync::{Mutex, mpsc, watch},
     task::JoinHandle,
     time::timeout,
 };
@@ -51,6 +51,7 @@ struct Shared {
     kind: ConsumerKind,
     /// The result of the last commit, once the consumer has ended.
     last_commit: parking_lot::Mutex<Option<Result<()>>>,
+    failure: watch::Sender<Option<Error>>,
 }
 
 /// The receiving end of the fetcher's channel.
@@ -71,10 +72,29 @@ impl RocketMqConsumer {
         kind: ConsumerKind,
         work: impl Future<Output = Result<()>> + Send + 'static,
     ) -> Self {
-        let shared = Arc::new(Shared { fetcher, kind, last_commit: parking_lot::Mutex::default() });
+        let shared = Arc::new(Shared {
+            fetcher,
+            kind,
+            last_commit: parking_lot::Mutex::default(),
+            failure: watch::Sender::default(),
+        });
         let task = shared.fetcher.connection.runtime.handle().spawn(shared.clone().run(work));
         let buffer = Buffer { receiver, batch: Vec::new().into_iter(), reservation: None, end: None };
         Self { shared, buffer: Mutex::new(buffer), task }
+    }
+
+    /// Why it has ended, if it has failed.
+    pub(super) fn failure(&self) -> Option<Error> {
+        self.shared.failure.borrow().clone()
+    }
+
+    /// It passes over another consumer's token.
+    pub(super) fn ack_if_own(&self, token: &Token) {
+        self.shared.fetcher.offsets.ack(token);
+    }
+
+    pub(super) async fn wait_for_failure(&self) {
+        _ = self.shared.failure.subscribe().wait_for(Option::is_some).await;
     }
 }
 
@@ -98,6 +118,7 @@ impl Shared {
         drop(guard);
 
         self.fetcher.sockets.close();
+        self.failure.send_replace(Some(failure.clone()));
         self.fetcher.end(Err(failure)).await;
     }
 
@@ -106,7 +127,10 @@ impl Shared {
         let fetcher = &self.fetcher;
         if is_outage && matches!(self.kind, ConsumerKind::Member { .. } | ConsumerKind::Inbox) {
             for Last { queue, progress, .. } in last {
-                fetcher.connection.resume.save_offset(&fetcher.group, queue, progress.position());
+                fetcher.connection.resume.save_offset(&fetcher.group, &queue, progress.position());
+            }
+            for (queue, &time_ms) in &*fetcher.last_stored.lock() {
+                fetcher.connection.resume.save_last_stored(&fetcher.group, queue, time_ms);
             }
         }
         *self.last_commit.lock() = Some(last_commit);
@@ -158,7 +182,7 @@ impl Consumer for RocketMqConsumer {
     }
 
     fn ack(&self, token: Token) {
-        self.shared.fetcher.offsets.ack(&token);
+        self.ack_if_own(&token);
     }
 
     fn stall(&self) -> Option<String> {

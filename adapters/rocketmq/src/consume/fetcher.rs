@@ -7,9 +7,10 @@
 //! backlog. A long poll may wait for long, and so reserves nothing: if what it brings does not fit, that is dropped and
 //! pulled again when there is room.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use anymq_core::{Error, ErrorKind, GroupSpec, Inbound, QueueMessage, Result, adapter::Progress, now_ms};
+use parking_lot::Mutex;
 use tokio::{
     sync::mpsc,
     task::{AbortHandle, JoinSet},
@@ -36,6 +37,12 @@ const USUAL_PULL_BYTES: usize = 256 << 10;
 /// that comes just as it begins to hold the poll, and finds it only at its next round, up to 5 s later.
 const RECHECK_PAUSES: [Duration; 2] = [Duration::from_millis(20), Duration::from_millis(500)];
 
+/// How long a master may take to index what it has copied as a slave.
+const CATCH_UP_WAIT: Duration = Duration::from_secs(2);
+
+/// How far the clocks of a master and its slave may differ.
+const CLOCK_SLACK_MS: i64 = 10_000;
+
 /// What goes through the channel.
 pub(super) enum Fetched {
     /// At least one.
@@ -52,6 +59,8 @@ pub(super) struct Fetcher {
     pub(super) group: String,
     pub(super) filter: String,
     pub(super) offsets: Offsets,
+    /// When the last message that was fetched from each queue had been stored, in milliseconds since 1970.
+    pub(super) last_stored: Mutex<HashMap<Queue, i64>>,
     room: Room,
     sender: mpsc::Sender<Fetched>,
 }
@@ -70,6 +79,7 @@ impl Fetcher {
             sockets,
             group,
             filter: mapping::tag_filter(spec.tags()),
+            last_stored: Mutex::default(),
             room: Room::new(spec.buffer_bytes()),
             sender,
         };
@@ -107,6 +117,9 @@ impl Fetcher {
 
     /// Reads an assigned queue from `offset` on, until a request fails.
     async fn fetch_queue(self: Arc<Self>, queue: Queue, mut offset: u64) -> Result<()> {
+        if let Some(time_ms) = self.connection.resume.remove_last_stored(&self.group, &queue) {
+            self.last_stored.lock().insert(queue.clone(), time_ms);
+        }
         let mut is_busy = true;
         let mut has_backlog = false;
         let mut largest_pull = USUAL_PULL_BYTES;
@@ -121,6 +134,14 @@ impl Fetcher {
                     pulled = self.pull_if_missed(&queue, offset), if is_busy => pulled?,
                 }
             };
+            if offset > end {
+                drop(reservation);
+                offset = self.go_back(&queue, offset, next).await?;
+                continue;
+            }
+            if let Some(last) = frames.last() {
+                self.last_stored.lock().insert(queue.clone(), last.store_timestamp);
+            }
             let messages = read_frames(&frames);
             drop(frames);
             let bytes = bytes_of(&messages);
@@ -137,6 +158,28 @@ impl Fetcher {
             offset = self.offsets.next_wanted(&queue).unwrap_or(next);
             has_backlog = is_busy && offset < end;
         }
+    }
+
+    /// Where to go on in a queue that ends before `offset`. What was written since it lost its tail lies below that.
+    async fn go_back(&self, queue: &Queue, offset: u64, first: u64) -> Result<u64> {
+        if self.sockets.health().is_cluster() {
+            sleep(CATCH_UP_WAIT).await;
+            if queue.end_offset(&self.sockets).await? >= offset {
+                return Ok(offset);
+            }
+        }
+        let last_stored = self.last_stored.lock().get(queue).copied();
+        let start = match last_stored {
+            Some(time_ms) => queue.offset_at(&self.sockets, time_ms - CLOCK_SLACK_MS).await?,
+            None => first,
+        };
+        let start = start.min(self.offsets.position(queue).unwrap_or(start));
+        tracing::warn!(
+            topic = %queue.topic, broker = %queue.broker.name, queue = queue.id, offset, start,
+            "RocketMQ has lost the end of a queue; reading it again from an earlier offset"
+        );
+        self.offsets.assign(queue, &Progress::at(start));
+        Ok(start)
     }
 
     /// Fetches the messages that a long poll has missed. It never returns if there are none.

@@ -1,9 +1,9 @@
-//! One member of a durable group, which keeps reading its share of the queues as members come and go.
+//! One member of a durable group, which keeps reading its share of one master's queues as members come and go.
 //!
 //! A rebalance is a series of short steps in the consumer's background task, so the other queues are read and the
 //! membership is renewed however long it takes. The invariants:
 //!
-//! - Members split the queues as RocketMQ's own clients do, so they can share a group with those clients.
+//! - Members split the queues of all replica groups as RocketMQ's own clients do, so they can share a group with those clients.
 //! - A queue changes hands under the broker's lock. Its owner stops fetching, lets running attempts end, commits and
 //!   unlocks, and only then does the next owner read. The one exception is a lock that a dead member has left behind.
 //! - An owner that waits for attempts, or that reads past a dead member's lock, claims the queue (`claims`). Nobody takes a
@@ -14,7 +14,9 @@ use std::{collections::HashMap, sync::Arc, time::Duration};
 use anymq_core::{GroupSpec, Result, adapter::Progress};
 use futures::future::try_join_all;
 use parking_lot::Mutex;
+use rocketmq_model::common::message::message_client_id_setter::MessageClientIDSetter;
 use tokio::{
+    sync::watch,
     task::AbortHandle,
     time::{Instant, timeout},
 };
@@ -26,9 +28,9 @@ use super::{
     membership::Membership,
 };
 use crate::{
-    admin::{groups, progress::ProgressRecord},
-    connection::Connection,
-    protocol::Queue,
+    admin::progress::ProgressRecord,
+    connection::{Connection, TopicRoute},
+    protocol::{Broker, Queue},
 };
 
 /// How long subscribing waits for this member's share. Nothing is missed if that takes longer.
@@ -53,16 +55,49 @@ const LOCK_TIMEOUT: Duration = Duration::from_secs(8);
 /// How long a member may lack a part of its share before that is a stall.
 const STALL_AFTER: Duration = Duration::from_secs(12);
 
-/// Joins a group, and returns once this member reads its share of the queues, or has waited for it long enough.
-pub(super) async fn join(connection: &Arc<Connection>, spec: &GroupSpec) -> Result<RocketMqConsumer> {
-    let route = groups::declare(connection, spec).await?;
+/// Who a member is, on every master.
+pub(super) struct Identity {
+    id: String,
+    /// The id under which this `Mq` last joined the group.
+    previous_id: Option<String>,
+}
+
+impl Identity {
+    pub(super) fn new(connection: &Connection, spec: &GroupSpec) -> Self {
+        let id = format!(
+            "{}@{}",
+            connection.config.settings.client_name(),
+            MessageClientIDSetter::create_uniq_id()
+        );
+        let previous_id = connection.resume.replace_member_id(&connection.config.group_name(spec), &id);
+        Self { id, previous_id }
+    }
+}
+
+/// Joins a group on one master of its topic, and returns once this member reads its share of the queues there, or has waited
+/// for it long enough. `routes` follows the whole topic.
+pub(super) async fn join(
+    connection: &Arc<Connection>,
+    spec: &GroupSpec,
+    identity: &Identity,
+    master: &Broker,
+    routes: watch::Receiver<TopicRoute>,
+) -> Result<RocketMqConsumer> {
+    let route = routes.borrow().clone();
     let (fetcher, receiver) = Fetcher::new(connection, spec);
-    let membership = Arc::new(Membership::new(fetcher.clone(), route));
-    let previous_id = connection.resume.replace_member_id(&fetcher.group, &membership.id);
+    let membership = Arc::new(Membership {
+        fetcher: fetcher.clone(),
+        id: identity.id.clone(),
+        master: master.clone(),
+        topic: route.name.clone(),
+        queues: route.readable().into_iter().filter(|queue| queue.broker == *master).collect(),
+    });
     let mut member = Member {
         membership: membership.clone(),
         is_ordered: spec.ordered(),
-        known_members: Vec::from_iter(previous_id),
+        routes,
+        route,
+        known_members: Vec::from_iter(identity.previous_id.clone()),
         reading: HashMap::new(),
         draining: HashMap::new(),
         awaited: HashMap::new(),
@@ -90,6 +125,9 @@ pub(super) async fn join(connection: &Arc<Connection>, spec: &GroupSpec) -> Resu
 struct Member {
     membership: Arc<Membership>,
     is_ordered: bool,
+    routes: watch::Receiver<TopicRoute>,
+    /// The latest route that had this master's replica group. A name server that has just started may lack it.
+    route: TopicRoute,
     /// The members as last listed. When one is missing from a later list, this member releases its locks.
     known_members: Vec<String>,
     /// The queues that this member reads, each with its task in `tasks`.
@@ -140,16 +178,30 @@ impl Member {
     async fn renew(&self) -> Result<()> {
         let membership = &self.membership;
         membership.register().await?;
-        membership.lock(&membership.id, &membership.fetcher.offsets.assigned()).await?;
-        membership.fetcher.connection.check_route_unchanged(&membership.route).await
+        membership.lock(&membership.id, &membership.fetcher.offsets.assigned()).await.map(drop)
+    }
+
+    /// This member's part of its master's queues.
+    fn find_share(&mut self) -> Vec<Queue> {
+        let Membership { id, master, queues, .. } = &*self.membership;
+        let latest = self.routes.borrow();
+        if latest.shards.iter().any(|shard| shard.group == master.name) {
+            self.route.clone_from(&latest);
+        }
+        let mut all = Vec::new();
+        for shard in &self.route.shards {
+            all.extend((0..shard.counts.readable).map(|queue| (&shard.group, queue)));
+        }
+        let rank = self.known_members.iter().take_while(|member| *member != id).count();
+        let share = share(&all, rank, self.known_members.len());
+        queues.iter().filter(|queue| share.contains(&(&master.name, queue.id))).cloned().collect()
     }
 
     /// Takes one step towards owning exactly this member's share. It waits for nothing but the broker's answers.
     async fn rebalance(&mut self) -> Result<()> {
         let membership = self.membership.clone();
         self.refresh_members().await?;
-        let rank = self.known_members.iter().take_while(|id| **id != membership.id).count();
-        let share = share(&membership.route.readable, rank, self.known_members.len());
+        let share = &self.find_share();
 
         for (queue, task) in self.reading.extract_if(|queue, _| !share.contains(queue)) {
             task.abort();
@@ -179,7 +231,7 @@ impl Member {
         let members = self.membership.members().await?;
         for id in &self.known_members {
             if !members.contains(id) {
-                self.membership.release(id, &self.membership.route.readable).await?;
+                self.membership.release(id, &self.membership.queues).await?;
             }
         }
         self.known_members = members;

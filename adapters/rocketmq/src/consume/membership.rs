@@ -1,14 +1,12 @@
-//! What a member of a group asks of the brokers that have its topic: joining, leaving, and locks and claims on queues.
+//! What a member of a group asks of one master: joining, leaving, and locks and claims on queues.
 
 use std::sync::Arc;
 
 use anymq_core::Result;
-use futures::future::try_join_all;
-use rocketmq_model::common::message::message_client_id_setter::MessageClientIDSetter;
+use cheetah_string::CheetahString;
 
 use super::{claims, fetcher::Fetcher};
 use crate::{
-    connection::TopicRoute,
     error,
     protocol::{Broker, GroupClient, Queue},
 };
@@ -17,35 +15,34 @@ pub(super) struct Membership {
     pub(super) fetcher: Arc<Fetcher>,
     /// The client id under which the brokers list this member.
     pub(super) id: String,
-    pub(super) route: TopicRoute,
+    pub(super) master: Broker,
+    /// The topic's name on the broker.
+    pub(super) topic: CheetahString,
+    /// The topic's readable queues on this master.
+    pub(super) queues: Vec<Queue>,
 }
 
 impl Membership {
-    pub(super) fn new(fetcher: Arc<Fetcher>, route: TopicRoute) -> Self {
-        let client_name = fetcher.connection.config.settings.client_name();
-        let id = format!("{client_name}@{}", MessageClientIDSetter::create_uniq_id());
-        Self { fetcher, id, route }
-    }
-
     /// Joins the group, or renews the membership.
     pub(super) async fn register(&self) -> Result<()> {
-        let filter = &self.fetcher.filter;
-        self.on_each_broker(|client| client.register(&self.id, &self.route.name, filter)).await.map(drop)
+        self.client().register(&self.id, &self.topic, &self.fetcher.filter).await
     }
 
     pub(super) async fn leave(&self) -> Result<()> {
-        self.release(&self.id, &self.route.readable).await?;
-        self.on_each_broker(|client| client.unregister(&self.id)).await.map(drop)
+        self.release(&self.id, &self.queues).await?;
+        self.client().unregister(&self.id).await
     }
 
     /// The ids of all members, sorted. It fails if this member is not among them.
     pub(super) async fn members(&self) -> Result<Vec<String>> {
-        let mut ids = self.client(&self.route.brokers[0]).members().await?;
+        let mut ids = self.client().members().await?;
         if !ids.contains(&self.id) {
             let group = &self.fetcher.group;
             return Err(error::unavailable(format!("RocketMQ dropped this member of group '{group}'")));
         }
         ids.sort();
+        // A member that has come back on a new socket is listed twice, until the broker drops the old one.
+        ids.dedup();
         Ok(ids)
     }
 
@@ -54,7 +51,7 @@ impl Membership {
         if queues.is_empty() {
             return Ok(Vec::new());
         }
-        Ok(self.on_each_broker(|client| client.lock(holder, queues)).await?.concat())
+        self.client().lock(holder, queues).await
     }
 
     /// Releases the locks and the claims of `holder`, which is this member or one that has left.
@@ -77,17 +74,10 @@ impl Membership {
         if queues.is_empty() {
             return Ok(());
         }
-        self.on_each_broker(|client| client.unlock(holder, queues)).await.map(drop)
+        self.client().unlock(holder, queues).await
     }
 
-    async fn on_each_broker<'a, T, F>(&'a self, request: impl Fn(GroupClient<'a>) -> F) -> Result<Vec<T>>
-    where
-        F: Future<Output = Result<T>>,
-    {
-        try_join_all(self.route.brokers.iter().map(|broker| request(self.client(broker)))).await
-    }
-
-    fn client<'a>(&'a self, broker: &'a Broker) -> GroupClient<'a> {
-        GroupClient::new(&self.fetcher.sockets, broker, &self.fetcher.group)
+    fn client(&self) -> GroupClient<'_> {
+        GroupClient::new(&self.fetcher.sockets, &self.master, &self.fetcher.group)
     }
 }

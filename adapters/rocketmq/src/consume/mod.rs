@@ -1,7 +1,9 @@
 //! Subscribing and browsing.
 //!
-//! Every consumer is a `RocketMqConsumer` with a `Fetcher`, which pulls messages, and its `Offsets`, which turn acks into
-//! commits. The three kinds differ only in the background work that decides which queues are read, and from where:
+//! A `subscriber` has one `RocketMqConsumer` for each replica group, and a browser one for all. Each has a `Fetcher`, which
+//! pulls messages, and its `Offsets`, which turn acks into commits.
+//!
+//! The three kinds differ only in the background work that decides which queues are read, and from where:
 //!
 //! - `member`: a member of a durable group reads its share of the queues. `membership` holds its requests, and
 //!   `claims` tells a slow owner of a queue from a dead one.
@@ -17,19 +19,17 @@ mod member;
 mod membership;
 mod offsets;
 mod room;
+mod subscriber;
 
 use std::sync::Arc;
 
 use anymq_core::{Consumer, GroupSpec, Result};
 
+use self::subscriber::Subscriber;
 use crate::connection::Connection;
 
 pub(crate) async fn subscribe(connection: &Arc<Connection>, spec: &GroupSpec) -> Result<Box<dyn Consumer>> {
-    let consumer = match spec.group() {
-        Some(_) => member::join(connection, spec).await?,
-        None => broadcast::subscribe(connection, spec).await?,
-    };
-    Ok(Box::new(consumer))
+    Ok(Box::new(Subscriber::start(connection, spec).await?))
 }
 
 pub(crate) async fn browse(connection: &Arc<Connection>, spec: &GroupSpec) -> Result<Box<dyn Consumer>> {

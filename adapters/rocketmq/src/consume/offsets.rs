@@ -103,6 +103,11 @@ impl Offsets {
         last
     }
 
+    /// The offset of the first message that is not acked.
+    pub(super) fn position(&self, queue: &Queue) -> Option<u64> {
+        self.state.lock().tracker.progress(queue).map(|progress| progress.position())
+    }
+
     /// The offset to pull from next. It lies beyond what an earlier owner has finished.
     pub(super) fn next_wanted(&self, queue: &Queue) -> Option<u64> {
         self.state.lock().tracker.next_wanted(queue)

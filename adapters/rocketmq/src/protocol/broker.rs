@@ -18,7 +18,7 @@ const WRITABLE: u32 = 2;
 const INDEX_TIMEOUT: Duration = Duration::from_secs(2);
 const INDEX_POLL_INTERVAL: Duration = Duration::from_millis(2);
 
-/// The master of one replica set.
+/// The master of one replica group.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub(crate) struct Broker {
     pub(crate) name: CheetahString,
@@ -26,10 +26,19 @@ pub(crate) struct Broker {
 }
 
 /// How many queues of a topic may be read, and how many written, on one broker.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct QueueCounts {
     pub(crate) readable: u32,
     pub(crate) writable: u32,
+}
+
+impl QueueCounts {
+    pub(super) fn new(read_queues: u32, write_queues: u32, perm: u32) -> Self {
+        Self {
+            readable: if perm & READABLE == 0 { 0 } else { read_queues },
+            writable: if perm & WRITABLE == 0 { 0 } else { write_queues },
+        }
+    }
 }
 
 /// How far a broker has got in its commit log, in bytes.
@@ -38,18 +47,27 @@ struct LogPositions {
     indexed: i64,
 }
 
-impl Broker {
-    /// Sends a heartbeat that joins no group.
-    pub(crate) async fn ping(&self, sockets: &SocketPool, client_id: &str) -> Result<()> {
-        let body = json!({ "clientID": client_id, "consumerDataSet": [], "producerDataSet": [] });
-        sockets.call(&self.address, Request::new(RequestCode::HeartBeat).with_json(&body)).await.map(drop)
-    }
+/// Sends a heartbeat that joins no group. A name server refuses it, which shows just as well that it runs.
+pub(crate) async fn ping(
+    sockets: &SocketPool,
+    address: &CheetahString,
+    client_id: &str,
+    timeout: Duration,
+) -> Result<()> {
+    let body = json!({ "clientID": client_id, "consumerDataSet": [], "producerDataSet": [] });
+    sockets
+        .call(address, Request::new(RequestCode::HeartBeat).with_json(&body).with_timeout(timeout))
+        .await
+        .map(drop)
+}
 
-    /// The broker's `maxMessageSize`, if it names one.
-    pub(crate) async fn max_message_bytes(&self, sockets: &SocketPool) -> Result<Option<usize>> {
+impl Broker {
+    /// The broker's configuration.
+    pub(crate) async fn settings(&self, sockets: &SocketPool) -> Result<HashMap<String, String>> {
         let body = sockets.call(&self.address, Request::new(RequestCode::GetBrokerConfig)).await?.body();
         let text = String::from_utf8_lossy(&body);
-        Ok(text.lines().find_map(|line| line.strip_prefix("maxMessageSize=")?.parse().ok()))
+        let pairs = text.lines().filter_map(|line| line.split_once('='));
+        Ok(pairs.map(|(key, value)| (key.into(), value.into())).collect())
     }
 
     /// `None` if this broker does not have the topic.
@@ -68,10 +86,7 @@ impl Broker {
         let request = Request::new(RequestCode::GetTopicConfig).with("topic", topic);
         let Some(response) = sockets.call(&self.address, request).await.optional()? else { return Ok(None) };
         let config: TopicConfig = response.json()?;
-        Ok(Some(QueueCounts {
-            readable: if config.perm & READABLE == 0 { 0 } else { config.read_queue_nums },
-            writable: if config.perm & WRITABLE == 0 { 0 } else { config.write_queue_nums },
-        }))
+        Ok(Some(QueueCounts::new(config.read_queue_nums, config.write_queue_nums, config.perm)))
     }
 
     pub(crate) async fn create_topic(

@@ -4,7 +4,7 @@
 //! | Layer | Files |
 //! |---|---|
 //! | Requests, by what they address | `name_servers`, `broker`, `group`, `queue`, `send` |
-//! | One socket for each address | `pool` |
+//! | One socket for each address, and which addresses to avoid | `pool`, `health` |
 //! | A socket | `plain_socket` wraps the client crate's; `tls_socket` is our own |
 //! | What both kinds of socket use | `runtime`, `hook`, `request` |
 //!
@@ -13,6 +13,7 @@
 mod broker;
 pub(crate) mod compression;
 mod group;
+mod health;
 mod hook;
 mod name_servers;
 mod plain_socket;
@@ -24,9 +25,9 @@ pub(crate) mod send;
 mod tls_socket;
 
 pub(crate) use self::{
-    broker::{Broker, QueueCounts},
+    broker::{Broker, QueueCounts, ping},
     group::{GroupClient, GroupSettings},
-    name_servers::NameServers,
+    name_servers::{NameServers, ReplicaGroup},
     pool::SocketPool,
     queue::{ALL_TAGS, Frame, Pulled, Queue},
     runtime::Runtime,

@@ -1,17 +1,16 @@
 //! The requests to name servers, which know where the brokers are.
+//!
+//! They do not tell each other, and one that has just started knows only the brokers that have registered since. So all are
+//! asked, and their answers are put together.
 
 use std::{
-    collections::HashMap,
-    sync::{
-        Arc,
-        atomic::{AtomicUsize, Ordering},
-    },
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
     time::Duration,
 };
 
 use anymq_core::{Result, adapter::OptionalExt};
 use cheetah_string::CheetahString;
-use futures::future::join_all;
 use rocketmq_protocol::{
     code::request_code::RequestCode,
     protocol::{
@@ -22,47 +21,84 @@ use rocketmq_protocol::{
 use serde::Deserialize;
 
 use super::{
-    broker::Broker,
+    broker::{Broker, QueueCounts},
     pool::SocketPool,
     request::{Request, Response},
 };
 use crate::{config::Config, error};
 
-/// The id of the master in a replica set.
+/// The id of the master in a replica group.
 const MASTER_ID: u64 = 0;
+
+/// The brokers that share one name, and so one set of queues.
+#[derive(Clone, Debug)]
+pub(crate) struct ReplicaGroup {
+    pub(crate) name: CheetahString,
+    pub(crate) master: Option<Broker>,
+    pub(crate) has_slaves: bool,
+}
 
 pub(crate) struct NameServers {
     sockets: Arc<SocketPool>,
     /// At least one.
     addresses: Vec<CheetahString>,
-    /// The index of the name server that is asked first.
-    preferred: AtomicUsize,
-    /// Each name server's share of the request timeout.
     timeout: Duration,
 }
 
 impl NameServers {
-    pub(crate) fn new(config: &Config, sockets: Arc<SocketPool>) -> Self {
+    pub(crate) fn new(config: &Config, sockets: Arc<SocketPool>, timeout: Duration) -> Self {
         let addresses: Vec<_> =
             config.name_servers.endpoints().iter().map(|server| server.to_string().into()).collect();
-        let timeout = config.request_timeout() / addresses.len() as u32;
-        Self { sockets, addresses, preferred: AtomicUsize::new(0), timeout }
+        if addresses.len() > 1 {
+            sockets.health().note_cluster();
+        }
+        Self { sockets, addresses, timeout }
+    }
+
+    pub(crate) fn addresses(&self) -> &[CheetahString] {
+        &self.addresses
+    }
+
+    /// Every registered replica group, sorted.
+    pub(crate) async fn replica_groups(&self) -> Result<Vec<ReplicaGroup>> {
+        let mut groups = BTreeMap::new();
+        for response in self.call_all(Request::new(RequestCode::GetBrokerClusterInfo)).await? {
+            let cluster = ClusterInfo::decode(&response.body())
+                .map_err(|_| error::unreadable("the list of brokers"))?;
+            self.merge(&mut groups, cluster.broker_addr_table.iter().flat_map(HashMap::values));
+        }
+        Ok(groups.into_values().collect())
     }
 
     /// Every registered master, sorted. It fails if there is none.
     pub(crate) async fn masters(&self) -> Result<Vec<Broker>> {
-        let response = self.call_any(Request::new(RequestCode::GetBrokerClusterInfo)).await?;
-        let cluster =
-            ClusterInfo::decode(&response.body()).map_err(|_| error::unreadable("the list of brokers"))?;
-        self.masters_in(cluster.broker_addr_table.iter().flat_map(HashMap::values))
+        let masters: Vec<_> =
+            self.replica_groups().await?.into_iter().filter_map(|group| group.master).collect();
+        if masters.is_empty() {
+            let addresses: Vec<_> = self.addresses.iter().map(CheetahString::as_str).collect();
+            return Err(error::unreachable(&addresses.join(","), "no master broker is registered"));
+        }
+        Ok(masters)
     }
 
-    /// The masters that have registered this topic, sorted. `None` if the name servers do not know it.
-    pub(crate) async fn masters_of_topic(&self, topic: &str) -> Result<Option<Vec<Broker>>> {
+    /// The replica groups that have registered this topic, sorted, each with the queues that clients may use.
+    pub(crate) async fn groups_of_topic(&self, topic: &str) -> Result<Vec<(ReplicaGroup, QueueCounts)>> {
         let request = Request::new(RequestCode::GetRouteinfoByTopic).with("topic", topic);
-        let Some(response) = self.call_any(request).await.optional()? else { return Ok(None) };
-        let route = TopicRouteData::decode(&response.body()).map_err(|_| error::unreadable("the route"))?;
-        self.masters_in(route.broker_datas.iter()).map(Some)
+        let mut groups = BTreeMap::new();
+        let mut counts = HashMap::new();
+        for response in self.call_all(request).await? {
+            let route =
+                TopicRouteData::decode(&response.body()).map_err(|_| error::unreadable("the route"))?;
+            self.merge(&mut groups, route.broker_datas.iter());
+            for queues in route.queue_datas {
+                let listed = QueueCounts::new(queues.read_queue_nums, queues.write_queue_nums, queues.perm);
+                counts.entry(queues.broker_name).or_insert(listed);
+            }
+        }
+        Ok(groups
+            .into_values()
+            .filter_map(|group| counts.remove(&group.name).map(|counts| (group, counts)))
+            .collect())
     }
 
     pub(crate) async fn topics(&self) -> Result<Vec<String>> {
@@ -71,56 +107,51 @@ impl NameServers {
             #[serde(rename = "topicList")]
             topics: Vec<String>,
         }
-        let response = self.call_any(Request::new(RequestCode::GetAllTopicListFromNameserver)).await?;
-        Ok(response.json::<Listing>()?.topics)
+        let mut topics = Vec::new();
+        for response in self.call_all(Request::new(RequestCode::GetAllTopicListFromNameserver)).await? {
+            topics.extend(response.json::<Listing>()?.topics);
+        }
+        topics.sort();
+        topics.dedup();
+        Ok(topics)
     }
 
-    /// Tells every name server, since they do not tell each other. One success is enough: a name server that is down
-    /// starts empty anyway.
+    /// One success is enough: a name server that is down starts empty anyway.
     pub(crate) async fn delete_topic(&self, topic: &str) -> Result<()> {
-        let request = Request::new(RequestCode::DeleteTopicInNamesrv).with("topic", topic);
-        let calls = self.addresses.iter().map(|address| self.sockets.call(address, request.clone()));
-        let mut last_failure = Ok(());
-        for outcome in join_all(calls).await {
-            match outcome {
-                Ok(_) => return Ok(()),
-                Err(error) => last_failure = Err(error),
-            }
-        }
-        last_failure
+        self.call_all(Request::new(RequestCode::DeleteTopicInNamesrv).with("topic", topic)).await.map(drop)
     }
 
-    /// Tries the name servers in turn until one answers.
-    async fn call_any(&self, request: Request) -> Result<Response> {
+    /// The answers of those that know the subject. It fails if none answers.
+    async fn call_all(&self, request: Request) -> Result<Vec<Response>> {
         let request = request.with_timeout(self.timeout);
-        let first = self.preferred.load(Ordering::Relaxed);
-        let mut index = first;
-        loop {
-            match self.sockets.call(&self.addresses[index], request.clone()).await {
-                Err(error) if error.is_temporary() => {
-                    index = (index + 1) % self.addresses.len();
-                    self.preferred.store(index, Ordering::Relaxed);
-                    if index == first {
-                        return Err(error);
-                    }
-                }
-                outcome => return outcome,
-            }
-        }
+        let call = async |address| self.sockets.call(address, request.clone()).await.optional();
+        let results = self.sockets.ask_each(&self.addresses, |address| address, call).await;
+        Ok(error::any_success(results)?.into_iter().flatten().collect())
     }
 
-    fn masters_in<'a>(&self, replica_sets: impl Iterator<Item = &'a BrokerData>) -> Result<Vec<Broker>> {
-        let mut masters = Vec::new();
-        for set in replica_sets {
-            if let Some(address) = set.broker_addrs().get(&MASTER_ID) {
-                masters.push(Broker { name: set.broker_name().clone(), address: address.clone() });
+    /// Where two name servers differ on a master, the one that answers counts.
+    fn merge<'a>(
+        &self,
+        groups: &mut BTreeMap<CheetahString, ReplicaGroup>,
+        listed: impl Iterator<Item = &'a BrokerData>,
+    ) {
+        let health = self.sockets.health();
+        for data in listed {
+            let name = data.broker_name();
+            let group = groups.entry(name.clone()).or_insert_with(|| ReplicaGroup {
+                name: name.clone(),
+                master: None,
+                has_slaves: false,
+            });
+            group.has_slaves |= data.broker_addrs().keys().any(|&id| id != MASTER_ID);
+            if let Some(address) = data.broker_addrs().get(&MASTER_ID)
+                && group.master.as_ref().is_none_or(|master| health.is_shunned(&master.address))
+            {
+                group.master = Some(Broker { name: name.clone(), address: address.clone() });
             }
         }
-        if masters.is_empty() {
-            let addresses: Vec<_> = self.addresses.iter().map(CheetahString::as_str).collect();
-            return Err(error::unreachable(&addresses.join(","), "no master broker is registered"));
+        if groups.len() > 1 || groups.values().any(|group| group.has_slaves) {
+            health.note_cluster();
         }
-        masters.sort();
-        Ok(masters)
     }
 }

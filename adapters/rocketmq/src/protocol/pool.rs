@@ -1,18 +1,25 @@
 //! One socket for each address. A socket that has failed, or that its server has sent away, is replaced at the next request.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use anymq_core::{Error, ErrorKind, Result};
 use cheetah_string::CheetahString;
+use futures::future::join_all;
 use parking_lot::Mutex;
+use tokio::{sync::watch, time::sleep};
 
 use super::{
+    health::Health,
     hook::Hook,
     plain_socket::PlainSocket,
     request::{Request, Response},
     runtime::{Runtime, SocketContext},
     tls_socket::TlsSocket,
 };
+use crate::error;
+
+/// How long after the first of several servers the others may answer.
+const STRAGGLER_WAIT: Duration = Duration::from_secs(1);
 
 pub(crate) struct SocketPool {
     context: Arc<SocketContext>,
@@ -43,13 +50,65 @@ impl SocketPool {
         Self { hook: Hook::new(&context.config), context, sockets: Mutex::new(Some(HashMap::new())) }
     }
 
+    pub(crate) fn health(&self) -> &Health {
+        &self.context.health
+    }
+
     pub(crate) async fn call(&self, address: &CheetahString, request: Request) -> Result<Response> {
         let timeout = request.timeout.unwrap_or(self.context.config.request_timeout());
-        let response = match self.socket(address)? {
-            Socket::Plain(socket) => socket.call(request.into_command(), timeout).await?,
-            Socket::Tls(socket) => socket.call(request.into_command(), timeout).await?,
+        let socket = self.socket(address)?;
+        let exchange = async {
+            match socket {
+                Socket::Plain(socket) => socket.call(request.into_command(), timeout).await,
+                Socket::Tls(socket) => socket.call(request.into_command(), timeout).await,
+            }
         };
-        Response::new(response)
+        let health = self.health();
+        let response = tokio::select! {
+            biased;
+            () = health.wait_until_deposed(address), if health.is_cluster() => {
+                return Err(error::unreachable(address, "another broker is the master now"));
+            }
+            response = exchange => response,
+        };
+        health.note_outcome(address, response.is_ok());
+        Response::new(response?)
+    }
+
+    /// Makes a request of several servers at once, and gives a result for each. In a cluster, one that is shunned is not asked,
+    /// and one that is far behind the first answer is given up and shunned.
+    pub(crate) async fn ask_each<'a, S, T, F: Future<Output = Result<T>>>(
+        &self,
+        servers: &'a [S],
+        address_of: fn(&S) -> &CheetahString,
+        request: impl Fn(&'a S) -> F,
+    ) -> Vec<Result<T>> {
+        let health = self.health();
+        let has_answer = watch::Sender::new(false);
+        let (has_answer, request) = (&has_answer, &request);
+        let ask = |server: &'a S| async move {
+            let address = address_of(server);
+            if health.is_shunned(address) {
+                return Err(error::no_answer(address));
+            }
+            let is_late = async {
+                _ = has_answer.subscribe().wait_for(|&has_answer| has_answer).await;
+                sleep(STRAGGLER_WAIT).await;
+            };
+            tokio::select! {
+                biased;
+                result = request(server) => {
+                    has_answer.send_modify(|has_answer| *has_answer |= !result.as_ref().is_err_and(Error::is_temporary));
+                    result
+                }
+                () = is_late, if health.is_cluster() => {
+                    health.note_outcome(address, false);
+                    Err(error::no_answer(address))
+                }
+            }
+        };
+        let asking: Vec<_> = servers.iter().map(ask).collect();
+        join_all(asking).await
     }
 
     /// Waits until a broker says, on one of these sockets, that the members of a group have changed.

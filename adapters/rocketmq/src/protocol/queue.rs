@@ -40,7 +40,8 @@ pub(crate) struct Queue {
 
 pub(crate) struct Pulled {
     pub(crate) frames: Vec<Frame>,
-    /// The offset for the next pull. It is below the one that was asked for if the queue was truncated or the group reset.
+    /// The offset for the next pull. It is below the one that was asked for if the group was reset, and it is the queue's
+    /// first if that one lies past the end.
     pub(crate) next: u64,
     /// The offset after the queue's last message.
     pub(crate) end: u64,
@@ -55,6 +56,12 @@ impl Queue {
     /// The offset after the last message that can be read.
     pub(crate) async fn end_offset(&self, sockets: &SocketPool) -> Result<u64> {
         sockets.call(&self.broker.address, self.request(RequestCode::GetMaxOffset)).await?.offset("offset")
+    }
+
+    /// The offset of the first message that was stored at this time or later.
+    pub(crate) async fn offset_at(&self, sockets: &SocketPool, time_ms: i64) -> Result<u64> {
+        let request = self.request(RequestCode::SearchOffsetByTimestamp).with("timestamp", time_ms);
+        sockets.call(&self.broker.address, request).await?.offset("offset")
     }
 
     pub(crate) async fn committed_offset(&self, sockets: &SocketPool, group: &str) -> Result<Option<u64>> {
@@ -117,7 +124,7 @@ impl Queue {
     async fn send_pull(&self, sockets: &SocketPool, request: Request, offset: u64) -> Result<Pulled> {
         let response = sockets.call(&self.broker.address, request).await?;
         // An offset past the end means that the broker has lost the queue's tail. It then suggests going on at the
-        // end, which would skip what was written since the loss. So the queue is read again from its start.
+        // end, which would skip what was written since the loss.
         let end = response.offset("maxOffset")?;
         let next = response.offset(if offset > end { "minOffset" } else { "nextBeginOffset" })?;
         Ok(Pulled { frames: decode_frames(response.body())?, next, end })

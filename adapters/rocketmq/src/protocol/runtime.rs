@@ -12,6 +12,7 @@ use tokio::{
     time::timeout,
 };
 
+use super::health::Health;
 use crate::{config::Config, error};
 
 /// How long the crate's tasks get to end by themselves.
@@ -32,6 +33,7 @@ pub(super) struct SocketContext {
     pub(super) tasks: ChildServiceContext,
     /// Each socket holds a receiver of this until it has finished closing.
     pub(super) open_sockets: watch::Sender<()>,
+    pub(super) health: Health,
 }
 
 impl Runtime {
@@ -47,7 +49,8 @@ impl Runtime {
             .spawn_service("handle", async { _ = report.send(Handle::current()) })
             .map_err(error::cannot_start)?;
         let handle = handle.await.map_err(error::cannot_start)?;
-        let context = SocketContext { config, tasks, open_sockets: watch::Sender::new(()) };
+        let context =
+            SocketContext { config, tasks, open_sockets: watch::Sender::new(()), health: Health::default() };
         Ok(Self { context: Arc::new(context), owner, handle })
     }
 

@@ -1,5 +1,7 @@
 //! The requests that store messages in a queue, singly or as a batch.
 
+use std::ops::Range;
+
 use anymq_core::{Bytes, now_ms};
 use bytes::{BufMut, BytesMut};
 use rocketmq_protocol::code::request_code::RequestCode;
@@ -17,7 +19,7 @@ const RECORD_OVERHEAD: usize = 22;
 pub(crate) struct Record {
     pub(crate) body: Bytes,
     pub(crate) flag: i32,
-    /// Entries that [`put_property`] has written.
+    /// Entries that [`put_property`] has written. In a user's message, the first is `UNIQ_KEY`.
     pub(crate) properties: String,
     /// The value of `WAIT`. All records of a batch must have the same.
     pub(crate) waits: bool,
@@ -26,6 +28,19 @@ pub(crate) struct Record {
 }
 
 impl Record {
+    pub(crate) fn unique_key(&self) -> &str {
+        &self.properties[self.unique_key_range()]
+    }
+
+    pub(crate) fn set_unique_key(&mut self, key: &str) {
+        self.properties.replace_range(self.unique_key_range(), key);
+    }
+
+    fn unique_key_range(&self) -> Range<usize> {
+        let end_of = |separator| self.properties.find(separator).unwrap_or(0);
+        end_of('\u{1}') + 1..end_of('\u{2}')
+    }
+
     fn size_in_batch(&self) -> usize {
         RECORD_OVERHEAD + self.body.len() + self.properties.len()
     }

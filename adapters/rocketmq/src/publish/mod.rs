@@ -3,21 +3,22 @@
 //! The broker stores concurrent requests in any order. So each queue's part of a batch goes out one request at a time,
 //! and stops at its first failure. Different queues are served at the same time, all in the caller's task.
 
+mod destination;
+mod unique_keys;
+
 use std::{sync::Arc, time::Duration};
 
-use anymq_core::{
-    Error, ErrorKind, Outbound, Receipts, Result, Settings, Topic, TopicKind,
-    adapter::{BatchResults, RoundRobin, TopicCache, java_string_hash},
-    now_ms,
-};
+use anymq_core::{Error, ErrorKind, Outbound, Receipts, Result, Settings, adapter::BatchResults, now_ms};
 use futures::{StreamExt, future::join_all, stream};
-use parking_lot::Mutex;
 use tokio::time::{Instant, timeout_at};
 
+use self::{
+    destination::{Destination, Destinations},
+    unique_keys::UniqueKeys,
+};
 use crate::{
-    admin::topics,
     connection::Connection,
-    error, mapping,
+    mapping,
     protocol::{
         Queue,
         send::{self, Record},
@@ -27,8 +28,8 @@ use crate::{
 /// Delayed messages go one per request, in no order.
 const DELAYED_IN_FLIGHT: usize = 64;
 
-const ROUTE_REFRESH_INTERVAL: Duration = Duration::from_secs(30);
-const ROUTE_MAX_IDLE: Duration = Duration::from_secs(300);
+/// How long one request may take on a cluster, where another master may do. A broker itself waits up to 5 s for its disk.
+const CLUSTER_SEND_TIMEOUT: Duration = Duration::from_secs(7);
 
 /// A request that times out makes its socket fail. So a publish with a short deadline must not shorten the request's.
 const MIN_SEND_TIMEOUT: Duration = Duration::from_secs(3);
@@ -38,19 +39,8 @@ const DEADLINE_MARGIN: Duration = Duration::from_millis(100);
 
 pub(crate) struct Publisher {
     connection: Arc<Connection>,
-    routes: Mutex<TopicCache<CachedRoute>>,
-}
-
-#[derive(Clone)]
-struct CachedRoute {
-    destination: Arc<Destination>,
-    refresh_at: Instant,
-}
-
-/// The writable queues of a topic: at least one.
-struct Destination {
-    queues: Vec<Queue>,
-    round_robin: RoundRobin,
+    destinations: Destinations,
+    unique_keys: UniqueKeys,
 }
 
 /// A record with the index of its message in the batch.
@@ -58,8 +48,11 @@ type IndexedRecord = (usize, Record);
 
 impl Publisher {
     pub(crate) fn new(connection: Arc<Connection>) -> Self {
-        // A route holds nothing on the broker, so only idleness limits the cache.
-        Self { connection, routes: Mutex::new(TopicCache::new(usize::MAX, ROUTE_MAX_IDLE)) }
+        Self {
+            destinations: Destinations::new(connection.clone()),
+            connection,
+            unique_keys: UniqueKeys::new(),
+        }
     }
 
     pub(crate) async fn publish(&self, batch: &Outbound) -> Receipts {
@@ -67,7 +60,7 @@ impl Publisher {
         // A second round is for a topic that was deleted since its route was cached. The broker has refused those
         // messages, so none of them is stored when that round begins.
         for is_last_round in [false, true] {
-            let found = timeout_at(batch.deadline(), self.destination(batch.topic())).await;
+            let found = timeout_at(batch.deadline(), self.destinations.get(batch.topic())).await;
             let destination = match found.unwrap_or_else(|_| Err(not_confirmed())) {
                 Ok(destination) => destination,
                 Err(error) => return results.finish(|| error.clone()),
@@ -76,54 +69,12 @@ impl Publisher {
             if !results.has_failures() {
                 break;
             }
-            self.expire_route(batch.topic());
+            self.destinations.expire(batch.topic());
             if is_last_round || !results.retry(|error| error.kind() == ErrorKind::NotFound) {
                 break;
             }
         }
         results.finish(not_confirmed)
-    }
-
-    async fn destination(&self, topic: &Topic) -> Result<Arc<Destination>> {
-        let cached = self.routes.lock().get(topic).cloned();
-        if let Some(cached) = &cached
-            && Instant::now() < cached.refresh_at
-        {
-            return Ok(cached.destination.clone());
-        }
-        let destination = match (self.look_up(topic).await, cached) {
-            (Ok(destination), _) => Arc::new(destination),
-            // The brokers may well be up while the name servers are not.
-            (Err(error), Some(cached)) if error.is_temporary() => cached.destination,
-            (Err(error), _) => return Err(error),
-        };
-        let refresh_at = Instant::now() + ROUTE_REFRESH_INTERVAL;
-        self.routes
-            .lock()
-            .insert(topic.clone(), CachedRoute { destination: destination.clone(), refresh_at });
-        Ok(destination)
-    }
-
-    /// Has the route looked up before its next use. It stays cached in case that fails.
-    fn expire_route(&self, topic: &Topic) {
-        if let Some(cached) = self.routes.lock().get(topic) {
-            cached.refresh_at = Instant::now();
-        }
-    }
-
-    async fn look_up(&self, topic: &Topic) -> Result<Destination> {
-        let route = if topic.kind() == TopicKind::Inbox {
-            let name = self.connection.config.topic_name(topic);
-            self.connection.find_route(&name).await?.ok_or_else(|| topic.gone())?
-        } else {
-            topics::find_or_create(&self.connection, topic).await?
-        };
-        if route.writable.is_empty() {
-            let text =
-                format!("topic '{}' has no writable queue; check its `perm` on the broker", route.name);
-            return Err(error::unavailable(text));
-        }
-        Ok(Destination { queues: route.writable, round_robin: RoundRobin::default() })
     }
 
     /// Sends the messages that have no result yet, and gives each one.
@@ -135,7 +86,8 @@ impl Publisher {
     ) {
         let queues = &destination.queues;
         let now = now_ms();
-        let mut keyless_queues = destination.round_robin.assign(queues.len(), batch.load());
+        let mut keyless_queues = destination.keyless_queues(&self.connection.sockets, batch.load());
+        let may_be_resent = !self.unique_keys.is_empty();
         let mut immediate: Vec<Vec<IndexedRecord>> = queues.iter().map(|_| Vec::new()).collect();
         let mut delayed = Vec::new();
         for index in results.pending() {
@@ -144,18 +96,28 @@ impl Publisher {
             }
             let message = &batch.messages()[index];
             let queue = match message.key() {
-                Some(key) => key_hash(key) % queues.len(),
+                Some(key) => destination.queue_of_key(key),
                 None => keyless_queues.next().unwrap_or_default(),
             };
-            match mapping::to_native(message, now) {
-                Ok(record) if record.delayed => delayed.push((queue, vec![(index, record)])),
-                Ok(record) => immediate[queue].push((index, record)),
-                Err(error) => results.fail(index, error),
+            let mut record = match mapping::to_native(message, now) {
+                Ok(record) => record,
+                Err(error) => {
+                    results.fail(index, error);
+                    continue;
+                }
+            };
+            if may_be_resent {
+                self.unique_keys.restore(batch, index, &mut record);
+            }
+            if record.delayed {
+                delayed.push((queue, vec![(index, record)]));
+            } else {
+                immediate[queue].push((index, record));
             }
         }
 
         let send = |(queue, records): (usize, Vec<IndexedRecord>)| {
-            self.send_in_order(&queues[queue], records, batch.deadline())
+            self.send_in_order(&queues[queue], records, batch)
         };
         let immediate = immediate.into_iter().enumerate().filter(|(_, records)| !records.is_empty());
         let (immediate, delayed) = tokio::join!(
@@ -170,9 +132,9 @@ impl Publisher {
     /// Sends nothing more after a failure. The records that are left get the same error.
     async fn send_in_order(
         &self,
-        queue: &Queue,
+        queue: &Result<Queue>,
         records: Vec<IndexedRecord>,
-        deadline: Instant,
+        batch: &Outbound,
     ) -> Vec<(usize, Result<()>)> {
         let mut results = Vec::with_capacity(records.len());
         let mut outcome = Ok(());
@@ -181,7 +143,13 @@ impl Publisher {
             let count = send::records_per_request(rest.iter().map(|(_, record)| record));
             let (chunk, later) = rest.split_at(count);
             if outcome.is_ok() {
-                outcome = self.send_request(queue, chunk, deadline).await;
+                outcome = match queue {
+                    Ok(queue) => self.send_request(queue, chunk, batch.deadline()).await,
+                    Err(outage) => Err(outage.clone()),
+                };
+            }
+            if outcome.as_ref().is_err_and(Error::may_be_stored) {
+                chunk.iter().for_each(|(index, record)| self.unique_keys.remember(batch, *index, record));
             }
             results.extend(chunk.iter().map(|(index, _)| (*index, outcome.clone())));
             rest = later;
@@ -195,9 +163,15 @@ impl Publisher {
             _ => send::batch(queue, records.iter().map(|(_, record)| record)),
         };
         let time_left = deadline.checked_duration_since(Instant::now()).ok_or_else(not_confirmed)?;
-        let request = request.with_timeout(time_left.saturating_sub(DEADLINE_MARGIN).max(MIN_SEND_TIMEOUT));
-        match timeout_at(deadline, self.connection.sockets.call(&queue.broker.address, request)).await {
+        let sockets = &self.connection.sockets;
+        let longest = if sockets.health().is_cluster() { CLUSTER_SEND_TIMEOUT } else { Duration::MAX };
+        let request =
+            request.with_timeout(time_left.saturating_sub(DEADLINE_MARGIN).clamp(MIN_SEND_TIMEOUT, longest));
+        match timeout_at(deadline, sockets.call(&queue.broker.address, request)).await {
             Ok(Ok(_)) => Ok(()),
+            Ok(Err(error)) if error.is_stored_in_part() && self.connection.config.accept_unreplicated => {
+                Ok(())
+            }
             Ok(Err(error)) if error.kind() == ErrorKind::NotFound => {
                 Err(Settings::missing_topic(&queue.topic))
             }
@@ -207,22 +181,6 @@ impl Publisher {
     }
 }
 
-/// Picks the queue that the Java client's `SelectMessageQueueByHash` picks, which drops the sign of the hash.
-fn key_hash(key: &str) -> usize {
-    java_string_hash(key).unsigned_abs() as usize
-}
-
 fn not_confirmed() -> Error {
     Error::new(ErrorKind::Timeout, "RocketMQ did not confirm the message in time; it may have been stored")
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_key_hashes_as_in_java() {
-        let hashes = ["", "hello", "😀", "polygenelubricants"].map(key_hash);
-        assert_eq!(hashes, [0, 99_162_322, 1_772_899, 1 << 31]);
-    }
 }

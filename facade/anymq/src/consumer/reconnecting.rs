@@ -6,7 +6,7 @@ use std::{
 };
 
 use anymq_core::{
-    Consumer, Error, ErrorKind, GroupSpec, Lease, QueueMessage, Resource, Result, adapter::Backoff,
+    Consumer, Error, ErrorKind, Feature, GroupSpec, Lease, QueueMessage, Resource, Result, adapter::Backoff,
 };
 use futures::{
     FutureExt,
@@ -19,16 +19,22 @@ use super::{
     ack::{AckHandle, Generation},
     size::RecentWeight,
 };
-use crate::{context::Context, time::outage_backoff};
+use crate::{context::Context, stall::Stall, time::outage_backoff};
 
-/// How often a backend that stores positions is asked whether its consumer is stalled.
+/// How often a consumer is asked whether it is stalled. One that stores no positions has fewer ways to be.
 const STALL_CHECK: Duration = Duration::from_secs(1);
+const STALL_CHECK_WITH_SPARSE_ACKS: Duration = Duration::from_secs(10);
 
 /// How long attempts may hold up an [urgent](Refresh::Urgent) refresh, where running a message twice keeps the order.
 pub(crate) const URGENT_REFRESH_WAIT: Duration = Duration::from_secs(5);
 
 /// The time between two offers of an [optional](Refresh::Optional) refresh.
 const GROWTH_INTERVAL: Duration = Duration::from_secs(30);
+
+/// For how long a broker that has served a consumer may refuse it before that is final, and the pause between the tries. A
+/// node whose metadata store or login service is in trouble refuses as it would a wrong password.
+const REFUSAL_PATIENCE: Duration = Duration::from_secs(10 * 60);
+const REFUSAL_PAUSE: Duration = Duration::from_secs(2);
 
 type Batch = Vec<(QueueMessage, AckHandle)>;
 
@@ -67,6 +73,8 @@ pub(crate) struct ReconnectingConsumer {
     closing: Option<Shared<BoxFuture<'static, Result<()>>>>,
     /// It lasts until a message is received, so that a consumer which fails at once does not reconnect in a tight loop.
     backoff: Option<Backoff>,
+    /// Since when the broker has refused to subscribe again.
+    refused: Option<(Instant, Stall)>,
 }
 
 impl ReconnectingConsumer {
@@ -84,6 +92,7 @@ impl ReconnectingConsumer {
             leases: Vec::new(),
             closing: None,
             backoff: None,
+            refused: None,
         })
     }
 
@@ -286,15 +295,30 @@ impl ReconnectingConsumer {
                     Generation::new(consumer, self.spec.window(), self.current.missed_an_ack.clone());
                 self.stall_watch = watch_for_stalls(&self.cx, &self.spec, &self.current);
                 self.closing = None;
+                self.refused = None;
                 return Ok(true);
             }
-            Ok(Err(error)) if !error.is_temporary() => {
-                return Err(error.context(format_args!("cannot subscribe to {} again", self.spec)));
-            }
+            Ok(Err(error)) if !error.is_temporary() => self.wait_out(error).await?,
             Ok(Err(error)) => tracing::debug!(source = %self.spec, %error, "the broker is still away"),
             Err(_) => tracing::debug!(source = %self.spec, "the broker is still silent"),
         }
         Ok(false)
+    }
+
+    /// Pauses after a refusal that may pass, and gives back any other.
+    async fn wait_out(&mut self, refusal: Error) -> Result<()> {
+        if matches!(refusal.kind(), ErrorKind::Auth | ErrorKind::Backend) {
+            let (since, _) = self.refused.get_or_insert_with(|| {
+                let cause = format!("the broker refuses to take it back: {refusal}");
+                (Instant::now(), self.cx.stalls.begin(&self.spec, cause))
+            });
+            if since.elapsed() < REFUSAL_PATIENCE {
+                sleep(REFUSAL_PAUSE).await;
+                return Ok(());
+            }
+        }
+        self.refused = None;
+        Err(refusal.context(format_args!("cannot subscribe to {} again", self.spec)))
     }
 
     async fn subscribe_again(&self) -> Result<Box<dyn Consumer>> {
@@ -306,21 +330,23 @@ impl ReconnectingConsumer {
     }
 }
 
-/// Reports a member that cannot join its group or store its position. Only a backend that stores positions has such trouble.
+/// Reports a member that cannot join its group, store its position or reach a partition. That takes a broker.
 fn watch_for_stalls(
     cx: &Arc<Context>,
     spec: &GroupSpec,
     generation: &Arc<Generation>,
 ) -> Option<AbortOnDropHandle<()>> {
-    if spec.group().is_none() || cx.connection.capabilities.sparse_acks() {
+    let capabilities = &cx.connection.capabilities;
+    if spec.group().is_none() || (capabilities.sparse_acks() && !capabilities.has(Feature::Durability)) {
         return None;
     }
+    let interval = if capabilities.sparse_acks() { STALL_CHECK_WITH_SPARSE_ACKS } else { STALL_CHECK };
     let runtime = cx.connection.runtime.clone();
     let (cx, spec, generation) = (cx.clone(), spec.clone(), generation.clone());
     Some(AbortOnDropHandle::new(runtime.spawn(async move {
         let mut stall = None;
         loop {
-            sleep(STALL_CHECK).await;
+            sleep(interval).await;
             match generation.consumer.stall() {
                 Some(cause) => _ = stall.get_or_insert_with(|| cx.stalls.begin(&spec, cause)),
                 None => stall = None,

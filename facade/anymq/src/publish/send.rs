@@ -3,24 +3,37 @@
 use std::time::Duration;
 
 use anymq_core::{Error, ErrorKind, Outbound, Receipts, Result, Topic};
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{Instant, sleep_until, timeout_at};
 
 use crate::{connection::Connection, time::outage_backoff};
 
 /// How long after its deadline a backend may take to give its own, more telling error.
 pub(super) const GRACE: Duration = Duration::from_millis(100);
 
+/// The most tries at a message that each try stores in part.
+const MAX_PARTIAL_TRIES: u8 = 3;
+
 /// Sends a batch, and sends again what an outage failed. Gives one receipt per message by the deadline.
 pub(super) async fn send_with_retries(connection: &Connection, batch: Outbound) -> Receipts {
     let batch = batch.with_load(connection.operations_under_way());
     let mut receipts = send_once(connection, batch.clone()).await;
     let mut backoff = None;
+    let mut partial_tries = 0;
     loop {
         let failed: Vec<_> = (0..receipts.len()).filter(|&index| is_outage(&receipts[index])).collect();
         if failed.is_empty() || Instant::now() >= batch.deadline() {
             return receipts;
         }
-        if timeout_at(batch.deadline(), backoff.get_or_insert_with(outage_backoff).wait()).await.is_err() {
+        if failed.iter().any(|&index| receipts[index].as_ref().is_err_and(Error::is_stored_in_part)) {
+            partial_tries += 1;
+            if partial_tries == MAX_PARTIAL_TRIES {
+                return receipts;
+            }
+            sleep_until(next_partial_try(partial_tries, batch.deadline())).await;
+        } else if timeout_at(batch.deadline(), backoff.get_or_insert_with(outage_backoff).wait())
+            .await
+            .is_err()
+        {
             return receipts;
         }
         let messages = failed.iter().map(|&index| batch.messages()[index].clone()).collect();
@@ -38,6 +51,13 @@ pub(super) async fn send_with_retries(connection: &Connection, batch: Outbound) 
             }
         }
     }
+}
+
+/// The second try outlasts an election. The third comes late enough for a broker to have given up on a silent replica.
+fn next_partial_try(tries: u8, deadline: Instant) -> Instant {
+    let now = Instant::now();
+    let longest = Duration::from_secs(if tries == 1 { 1 } else { 15 });
+    now + longest.min(deadline.saturating_duration_since(now) / 2)
 }
 
 fn is_outage(receipt: &Result<()>) -> bool {

@@ -9,6 +9,7 @@ mod envelope;
 mod failures;
 mod formats;
 mod middleware;
+mod node_loss;
 mod notes;
 mod outages;
 mod pacing;

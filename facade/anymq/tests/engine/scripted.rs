@@ -8,7 +8,7 @@ use std::{
 use anymq::{MessageQueueConfig, MessageQueueFactory, Mq};
 use anymq_core::{
     Backend, Capabilities, Consumer, Error, ErrorKind, GroupSpec, Inbound, MessageQueue, Outbound, Receipts,
-    Resource, Result, Settings, Token, Topic, async_trait,
+    Resource, Result, Settings, Token, Topic, TopicKind, async_trait,
 };
 use anymq_memory::MemoryBackend;
 use tokio::{sync::watch, time::sleep};
@@ -27,6 +27,8 @@ pub(crate) struct Script {
     pub(crate) stale_inboxes: Vec<Topic>,
     /// Whether a consumer closes without an error during an outage, as one does whose acks had all arrived.
     pub(crate) closes_cleanly: bool,
+    /// What each subscribe fails with, if it is set. For an inbox it is taken, so that it fails one.
+    pub(crate) refusal: Option<ErrorKind>,
     /// How long closing a consumer takes.
     pub(crate) close_time: Duration,
 }
@@ -112,6 +114,13 @@ impl MessageQueue for Wrapped<Arc<dyn MessageQueue>> {
     async fn subscribe(&self, group: &GroupSpec) -> Result<Box<dyn Consumer>> {
         if *self.backend.consumers_are_cut_off.borrow() {
             return Err(outage());
+        }
+        let refusal = match group.topic().kind() {
+            TopicKind::Inbox => self.backend.script().refusal.take(),
+            _ => self.backend.script().refusal,
+        };
+        if let Some(kind) = refusal {
+            return Err(Error::new(kind, "the script refuses"));
         }
         Ok(Box::new(Wrapped { inner: self.inner.subscribe(group).await?, backend: self.backend.clone() }))
     }

@@ -20,7 +20,7 @@ const STEP_TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(clap::Args)]
 #[command(after_help = "\
-It uses two temporary topics, and removes them.
+It uses two temporary topics, and removes them. On a cluster, it also names what would not survive the loss of a node.
 
 Examples:
   anymq check
@@ -43,11 +43,11 @@ impl Args {
             let trips =
                 Scratch::with(&session.stop, mq, "check", async |scratch| round_trips(mq, scratch).await);
             steps.extend(trips.await?);
-            Ok((steps, mq.capabilities().clone()))
+            Ok((steps, mq.capabilities().clone(), mq.cluster_risks().await?))
         });
-        let (steps, capabilities) = checked.await?;
+        let (steps, capabilities, risks) = checked.await?;
         drop(spinner);
-        let report = Report { backend, steps, capabilities };
+        let report = Report { backend, steps, capabilities, risks };
         if self.json {
             json::print(&report.to_json()).await?
         } else {
@@ -114,13 +114,15 @@ struct Report<'a> {
     backend: &'a str,
     steps: Vec<(&'static str, Duration)>,
     capabilities: Capabilities,
+    risks: Vec<String>,
 }
 
 impl Report<'_> {
     fn to_json(&self) -> serde_json::Value {
         let support = |feature: Feature| (feature.to_string(), json!(self.capabilities.support(feature)));
         let features: Map<_, _> = Feature::all().map(support).collect();
-        let mut report = json!({ "backend": self.backend, "ok": true, "features": features });
+        let mut report =
+            json!({ "backend": self.backend, "ok": true, "features": features, "risks": self.risks });
         for (step, took) in &self.steps {
             report[format!("{step}_us")] = json!(took.as_micros() as u64);
         }
@@ -142,6 +144,14 @@ impl Report<'_> {
             };
             features.push([Cell::new(feature), support]);
         }
-        output::styled(format!("backend: {}\n\n{steps}\n{features}", self.backend))
+        let mut text = format!("backend: {}\n\n{steps}\n{features}", self.backend);
+        if !self.risks.is_empty() {
+            let mut risks = Table::new(["IF A NODE IS LOST"]);
+            for risk in &self.risks {
+                risks.push([Cell::styled(risk, AnsiColor::Yellow.on_default())]);
+            }
+            text = format!("{text}\n{risks}");
+        }
+        output::styled(text)
     }
 }

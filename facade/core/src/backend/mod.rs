@@ -54,6 +54,8 @@ pub trait MessageQueue: Send + Sync + 'static {
     /// - Any other missing topic is created if [`Settings::may_create`] allows it, else the result is `NotFound`.
     /// - A message that was sent and got no answer fails as `Unavailable` or `Timeout`. With any other kind, mark it
     ///   with [`Error::with_may_be_stored`](crate::Error::with_may_be_stored).
+    /// - One that only some groups or replicas have taken fails as `Unavailable`, marked with
+    ///   [`Error::with_stored_in_part`](crate::Error::with_stored_in_part).
     async fn publish(&self, batch: Outbound) -> Receipts;
 
     /// A short cut for a backend that can store and confirm a message without waiting. `false` means that it has done
@@ -68,7 +70,8 @@ pub trait MessageQueue: Send + Sync + 'static {
     /// joined, each gets a part of the messages that have no key.
     ///
     /// A spec without a group is a broadcast: this consumer gets its own copy, and nothing stays on the broker when it
-    /// closes. On an inbox, that also creates the inbox and reads it from its first message.
+    /// closes. On an inbox, that also creates the inbox and reads it from its first message. An inbox that was lost
+    /// with its node, and cannot be made again under its name, is a `Conflict`; the engine then opens another.
     async fn subscribe(&self, group: &GroupSpec) -> Result<Box<dyn Consumer>>;
 
     /// Creates a topic, or a group with its topic, unless it exists.
@@ -116,6 +119,12 @@ pub trait MessageQueue: Send + Sync + 'static {
 
     /// Inboxes whose owners are gone. A broker that removes them by itself has none.
     async fn stale_inboxes(&self) -> Result<Vec<Topic>> {
+        Ok(Vec::new())
+    }
+
+    /// How this set-up could lose confirmed messages, or stop, when one node of a cluster is lost: one sentence for each way,
+    /// with its mend. A single node has none, and neither has a cluster that the backend cannot see into.
+    async fn cluster_risks(&self) -> Result<Vec<String>> {
         Ok(Vec::new())
     }
 

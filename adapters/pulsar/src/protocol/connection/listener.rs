@@ -81,7 +81,7 @@ struct Load {
 
 #[derive(Clone)]
 pub(crate) struct DeliverySender {
-    sender: mpsc::UnboundedSender<Result<Delivery>>,
+    sender: mpsc::UnboundedSender<Result<Delivery, Lost>>,
     load: Arc<Load>,
     max_bytes: usize,
 }
@@ -103,20 +103,26 @@ impl DeliverySender {
     }
 }
 
-/// An error says that the broker has lost or closed the consumer of one partition.
+/// The broker has lost or closed the consumer of one partition.
+pub(crate) struct Lost {
+    pub(crate) partition: usize,
+    pub(crate) why: Error,
+}
+
 pub(crate) struct Deliveries {
-    receiver: mpsc::UnboundedReceiver<Result<Delivery>>,
+    receiver: mpsc::UnboundedReceiver<Result<Delivery, Lost>>,
     load: Arc<Load>,
 }
 
 impl Deliveries {
     /// It loses nothing when dropped.
-    pub(crate) async fn recv(&mut self) -> Result<Delivery> {
-        let received = self.receiver.recv().await.unwrap_or_else(|| Err(error::closed()));
+    pub(crate) async fn recv(&mut self) -> Result<Delivery, Lost> {
+        let received =
+            self.receiver.recv().await.unwrap_or_else(|| Err(Lost { partition: 0, why: error::closed() }));
         received.inspect(|delivery| self.release(delivery))
     }
 
-    pub(crate) fn try_recv(&mut self) -> Option<Result<Delivery>> {
+    pub(crate) fn try_recv(&mut self) -> Option<Result<Delivery, Lost>> {
         Some(self.receiver.try_recv().ok()?.inspect(|delivery| self.release(delivery)))
     }
 
@@ -150,6 +156,6 @@ impl Listener {
     /// Tells the consumer that it has ended, and that the broker takes back what it has delivered.
     pub(super) fn fail(self, why: Error) {
         self.lease.revoke();
-        _ = self.deliveries.sender.send(Err(why));
+        _ = self.deliveries.sender.send(Err(Lost { partition: self.partition, why }));
     }
 }

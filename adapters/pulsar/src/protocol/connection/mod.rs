@@ -35,7 +35,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use self::driver::Shared;
 pub(crate) use self::{
-    listener::{Deliveries, Delivery, DeliverySender, Listener, Position, delivery_channel},
+    listener::{Deliveries, Delivery, DeliverySender, Listener, Lost, Position, delivery_channel},
     sends::PendingReceipt,
 };
 use super::{command::command, socket::Socket};

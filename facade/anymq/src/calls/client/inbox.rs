@@ -93,6 +93,7 @@ impl InboxTask {
         let sender = SignalSender { cx: &self.cx, calls: &self.calls, inbox: &self.topic };
         tokio::select! {
             Err(error) = self.receive_replies(&mut consumer) => {
+                let error = explain_loss(error);
                 report.send_replace(Some(Err(error.clone())));
                 self.calls.fail_all(&error);
             }
@@ -115,4 +116,13 @@ impl InboxTask {
             tokio::task::consume_budget().await;
         }
     }
+}
+
+/// An inbox that was lost with its node is a passing failure, since the next call opens another.
+fn explain_loss(error: Error) -> Error {
+    if error.kind() != ErrorKind::Conflict {
+        return error;
+    }
+    Error::new(ErrorKind::Unavailable, "the reply inbox was lost with its broker; call again")
+        .with_source(error)
 }

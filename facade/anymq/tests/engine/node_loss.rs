@@ -1,0 +1,102 @@
+//! What the engine does about the failures that only a cluster has. The clock is paused.
+
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicU32, Ordering},
+    },
+    time::Duration,
+};
+
+use anymq::{Error, ErrorKind, Mq, Request};
+use tokio::time::{Instant, sleep};
+
+use crate::scripted::{Scripted, outage};
+
+const SECOND: Duration = Duration::from_secs(1);
+
+/// Publishes one message whose first tries are stored in part. Gives the result and the number of tries.
+async fn publish_after_partial_tries(failures: u32) -> (Result<(), Error>, u32) {
+    let backend = Scripted::default();
+    let tries = Arc::new(AtomicU32::new(0));
+    let counter = tries.clone();
+    backend.on_publish(move |batch| {
+        (counter.fetch_add(1, Ordering::Relaxed) < failures)
+            .then(|| batch.fail(&outage().with_stored_in_part()))
+    });
+    let result = backend.connect().await.publish("t", "x").await.map(drop);
+    (result, tries.load(Ordering::Relaxed))
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_message_that_is_stored_in_part_is_sent_three_times_at_most() {
+    let began = Instant::now();
+    let (result, tries) = publish_after_partial_tries(u32::MAX).await;
+    let error = result.unwrap_err();
+    assert_eq!((tries, error.is_stored_in_part(), error.may_be_stored()), (3, true, true));
+    assert!(began.elapsed() > 15 * SECOND, "the last try came before a broker would give a replica up");
+    assert!(matches!(publish_after_partial_tries(2).await, (Ok(()), 3)));
+}
+
+/// Cuts the consumers off, and has their next subscribes refused.
+async fn refuse_after_an_outage(backend: &Scripted, kind: ErrorKind) {
+    backend.cut_off_consumers(true);
+    sleep(SECOND).await;
+    backend.script().refusal = Some(kind);
+    backend.cut_off_consumers(false);
+}
+
+async fn health(mq: &Mq) -> String {
+    mq.health().await.map_or_else(|error| error.to_string(), |()| "ok".into())
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_subscription_outlasts_a_refusal_of_minutes_and_health_names_it() {
+    for kind in [ErrorKind::Auth, ErrorKind::Backend] {
+        let backend = Scripted::default();
+        let mq = backend.connect().await;
+        let subscription = mq.subscribe("t", "g").limit(1).start(async |_| Ok(())).await.unwrap();
+        refuse_after_an_outage(&backend, kind).await;
+        sleep(300 * SECOND).await;
+        assert!(health(&mq).await.contains("the script refuses"));
+        backend.script().refusal = None;
+        sleep(5 * SECOND).await;
+        assert_eq!(health(&mq).await, "ok");
+        mq.publish("t", "x").await.unwrap();
+        subscription.closed().await.unwrap();
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_refusal_that_lasts_ends_the_subscription() {
+    for (kind, after) in [(ErrorKind::Auth, 600..610), (ErrorKind::Conflict, 0..5)] {
+        let backend = Scripted::default();
+        let mq = backend.connect().await;
+        let subscription = mq.subscribe("t", "g").start(async |_| Ok(())).await.unwrap();
+        refuse_after_an_outage(&backend, kind).await;
+        let began = Instant::now();
+        assert_eq!(subscription.closed().await.unwrap_err().kind(), kind);
+        assert!(after.contains(&began.elapsed().as_secs()), "{kind:?} after {:?}", began.elapsed());
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_inbox_that_is_lost_with_its_node_fails_its_calls_and_is_replaced() {
+    let backend = Scripted::default();
+    let slow_echo = async |request: Request<u32>| {
+        sleep(*request.payload() * SECOND).await;
+        Ok(request.into_payload())
+    };
+    let servers = backend.connect_directly().await;
+    let _server = servers.serve("echo").on_invoke(slow_echo).start().await.unwrap();
+    let mq = backend.connect().await;
+    let echo = mq.remote("echo");
+    let pending = async { echo.invoke::<u32>(20).await };
+    let lose_inbox = async {
+        sleep(SECOND).await;
+        refuse_after_an_outage(&backend, ErrorKind::Conflict).await;
+    };
+    assert_eq!(tokio::join!(pending, lose_inbox).0.unwrap_err().kind(), ErrorKind::Unavailable);
+    assert_eq!(echo.invoke::<u32>(0).await.unwrap(), 0);
+    assert_eq!(health(&mq).await, "ok");
+}
