@@ -9,12 +9,12 @@ mod secrets;
 
 use std::path::Path;
 
-use self::instance::{Instance, Security};
 pub use self::{cluster::Cluster, proxy::Proxy, secrets::Secrets};
+use self::{
+    instance::{Instance, Security},
+    proxy::PROXY_HOST,
+};
 use crate::Broker;
-
-/// Where a proxied broker sends its clients. The proxy listens there, on the broker's own port numbers.
-const PROXY_HOST: &str = "127.0.0.2";
 
 /// How to start a [`PrivateBroker`].
 #[derive(Clone, Debug)]

@@ -1,4 +1,4 @@
-# shellcheck shell=bash disable=SC2034
+# shellcheck shell=bash disable=SC2034,SC2153
 # What the scripts of this project share. The variables are for them.
 
 CACHE=${XDG_CACHE_HOME:-$HOME/.cache}
@@ -23,7 +23,7 @@ served() { # PORT
     (: <>"/dev/tcp/127.0.0.1/$1") 2>/dev/null
 }
 
-# Calls a broker's `fetch`, one at a time: Maven's local repository does not bear several writers.
+# Calls a broker's `fetch` for its DOWNLOAD, one at a time: Maven's local repository does not bear several writers.
 fetch_alone() {
     mkdir -p "$DOWNLOAD"
     (

@@ -52,22 +52,22 @@ CONF
 }
 
 spawn_node() { # NODE
-    local java=("${JAVA[@]}" "-Drocketmq.home.dir=$DIR/$1" "-Duser.home=$DIR/$1" "-Djava.io.tmpdir=$DIR")
+    local jvm=("${JAVA[@]}" "-Drocketmq.home.dir=$DIR/$1" "-Duser.home=$DIR/$1" "-Djava.io.tmpdir=$DIR")
     mkdir -p "$1"
     case $1 in
         namesrv*)
             configure_controller "$1" >"$1.conf"
-            spawn "$1" "${java[@]}" -Xmx256m -Drmq.logback.configurationFile=rmq.namesrv.logback.xml \
+            spawn "$1" "${jvm[@]}" -Xmx256m -Drmq.logback.configurationFile=rmq.namesrv.logback.xml \
                 org.apache.rocketmq.namesrv.NamesrvStartup -c "$1.conf"
             ;;
         controller*)
             configure_controller "$1" >"$1.conf"
-            spawn "$1" "${java[@]}" -Xmx256m -Drmq.logback.configurationFile=rmq.controller.logback.xml \
+            spawn "$1" "${jvm[@]}" -Xmx256m -Drmq.logback.configurationFile=rmq.controller.logback.xml \
                 org.apache.rocketmq.controller.ControllerStartup -c "$1.conf"
             ;;
         *)
             configure_broker "$1" >"$1.conf"
-            spawn "$1" "${java[@]}" -Xmx768m -XX:MaxDirectMemorySize=768m \
+            spawn "$1" "${jvm[@]}" -Xmx768m -XX:MaxDirectMemorySize=768m \
                 -Drmq.logback.configurationFile=rmq.broker.logback.xml RegisteredBroker -c "$1.conf"
             ;;
     esac

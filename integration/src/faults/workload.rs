@@ -174,14 +174,14 @@ impl Workload {
 
     /// Leaves the ordered group and joins it again. Where only the oldest member works, that gives a visitor its turn.
     pub(super) async fn rejoin(mut self) -> Self {
-        self.ordered.close().await.expect("a member can leave");
+        assert_left(self.ordered.close().await);
         self.ordered = self.resident.subscribe(&self.client.mq, Group::Ordered).await;
         self
     }
 
     pub(super) async fn leave_unordered(&mut self) {
         let subscription = self.unordered.take().expect("it is a member");
-        subscription.close().await.expect("a member can leave");
+        assert_left(subscription.close().await);
     }
 
     pub(super) async fn join_unordered(&mut self) {
@@ -215,9 +215,17 @@ impl Workload {
         within(patience, async || self.history().is_complete()).await;
         let shutdown = self.client.mq.shutdown().timeout(PATIENCE);
         if let Some(outcome) = self.history().timed("shutdown", PATIENCE, shutdown).await {
-            outcome.expect("a shutdown succeeds while the broker is up");
+            assert_left(outcome);
         }
         self.history().check()
+    }
+}
+
+/// Work that began on a connection which a fault has cut may end during the close, which then rightly reports its lost ack.
+fn assert_left(outcome: anymq::Result<()>) {
+    if let Err(error) = outcome {
+        let has_missed_an_ack = error.to_string().ends_with("the connection to the broker was lost");
+        assert!(has_missed_an_ack, "a member could not leave: {error}");
     }
 }
 

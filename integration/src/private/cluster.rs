@@ -9,8 +9,7 @@ use std::{
 use tempfile::TempDir;
 
 use super::{
-    PROXY_HOST,
-    proxy::Proxy,
+    proxy::{PROXY_HOST, Proxy},
     script::{self, Guard},
 };
 use crate::Broker;

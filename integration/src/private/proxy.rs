@@ -16,6 +16,9 @@ use tokio::{
     task::JoinSet,
 };
 
+/// Where a proxied broker sends its clients. The proxy listens there, on the broker's own port numbers.
+pub(super) const PROXY_HOST: &str = "127.0.0.2";
+
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 enum Mode {
     #[default]

@@ -37,7 +37,8 @@ async fn a_scheduled_retry_outlasts_a_restart_and_reaches_one_group(site: &Site)
 
 async fn a_message_that_gets_its_consumer_killed_becomes_the_only_dead_letter(site: &Site) {
     site.backlog(&numbers(0..12)).await;
-    let script = r#"n=$(cat); sleep 0.1; if [ "$n" = 5 ]; then kill -9 $PPID; else echo "$n" >> handled; fi"#;
+    // A script that starts just as its consumer is killed gets no input.
+    let script = r#"n=$(cat); sleep 0.1; case $n in 5) kill -9 $PPID;; ?*) echo "$n" >> handled;; esac"#;
     let mut crashes = 0;
     loop {
         let mut command = site.anymq("consume t --group a --concurrency 4 --crash-limit 2");

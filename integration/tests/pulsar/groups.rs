@@ -76,3 +76,18 @@ async fn a_group_with_a_member_can_be_counted_but_not_browsed() {
     assert_eq!(failure(queue.browse(&spec).await).kind(), ErrorKind::Unavailable);
     assert_eq!(take(&*member, 30).await.len(), 30);
 }
+
+#[tokio::test]
+async fn what_waited_for_a_member_without_permits_comes_once_that_has_left() {
+    let (queue, spec) = (connect().await, fresh_group());
+    let other = connect().await;
+    for round in 0..4 {
+        let consumer = queue.subscribe(&spec).await.unwrap();
+        let idle = other.subscribe(&spec.clone().with_window(0)).await.unwrap();
+        publish(&queue, spec.topic(), numbered(3).map(|message| message.with_key(format!("key {round}"))))
+            .await;
+        idle.close().await.unwrap();
+        ack(&*consumer, take(&*consumer, 3).await);
+        consumer.close().await.unwrap();
+    }
+}

@@ -9,7 +9,6 @@ use anymq_core::{Error, ErrorKind, Result, Topic};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use super::Connection;
 use crate::config::Config;
 
 /// Where the client's inbox was last made.
@@ -30,19 +29,20 @@ impl InboxHome {
         Self { patience: Duration::from_secs(config.heartbeat_seconds.into()), home: Mutex::default() }
     }
 
-    /// Notes how making the inbox on `connection` went. A refusal becomes a `Conflict` once it is not worth waiting out.
-    pub(crate) fn note<T>(&self, connection: &Connection, inbox: &Topic, outcome: Result<T>) -> Result<T> {
+    /// Notes how making the inbox went on this host, which is `None` if the connection has been lost since. A refusal becomes a
+    /// `Conflict` once it is not worth waiting out.
+    pub(crate) fn note<T>(&self, host: Option<usize>, inbox: &Topic, outcome: Result<T>) -> Result<T> {
+        let Some(host) = host else { return outcome };
         let mut home = self.home.lock();
         let refusal = match outcome {
             Ok(made) => {
-                *home = Some(Home { inbox: inbox.clone(), host: connection.host, refused_since: None });
+                *home = Some(Home { inbox: inbox.clone(), host, refused_since: None });
                 return Ok(made);
             }
             Err(refusal) => refusal,
         };
         if let Some(home) = home.as_mut().filter(|home| home.inbox == *inbox)
-            && connection.inner.status().connected()
-            && (home.host != connection.host
+            && (home.host != host
                 || home.refused_since.get_or_insert_with(Instant::now).elapsed() >= self.patience)
         {
             return Err(Error::new(ErrorKind::Conflict, "the inbox's node is away").with_source(refusal));

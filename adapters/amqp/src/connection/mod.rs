@@ -202,6 +202,11 @@ impl Connection {
         self.io.handle()
     }
 
+    /// The index of its host in the URL, while it is open.
+    pub(crate) fn host(&self) -> Option<usize> {
+        self.inner.status().connected().then_some(self.host)
+    }
+
     /// A new channel. It closes when it is dropped.
     pub(crate) async fn open_channel(&self) -> Result<Channel> {
         self.inner.create_channel().await.map_err(error::failed)

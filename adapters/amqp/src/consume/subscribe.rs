@@ -46,7 +46,7 @@ pub(crate) async fn subscribe(client: &Client, spec: &GroupSpec) -> Result<AmqpC
     let stopped = |error| Error::new(ErrorKind::Closed, "the consumer was stopped").with_source(error);
     let started = connection.io().spawn(starting).await.map_err(stopped)?;
     let member = match spec.topic().kind() {
-        TopicKind::Inbox => client.inbox.note(&connection, spec.topic(), started)?,
+        TopicKind::Inbox => client.inbox.note(connection.host(), spec.topic(), started)?,
         _ => started?,
     };
 

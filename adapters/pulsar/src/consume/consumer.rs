@@ -44,12 +44,18 @@ use crate::{
 /// One `receive` takes no further message once it has this many bytes.
 const MAX_BATCH_BYTES: usize = 4 << 20;
 
+/// How often a member has the broker look for the messages that it has set aside for a member without permits. Pulsar 4.2 can
+/// forget those when that member leaves, until the next message or permit comes.
+const WAKE_INTERVAL: Duration = Duration::from_secs(2);
+
 /// How often a browser checks whether the entries that it waits for are still there.
 const END_CHECK_INTERVAL: Duration = Duration::from_secs(1);
 
 pub(super) enum Mode {
-    /// Receives without end.
-    Subscribe,
+    /// Receives without end, for a group.
+    Member,
+    /// The same without a group.
+    Broadcast,
     /// Receives up to an end in each partition.
     Browse(Vec<BrowseEnd>),
 }
@@ -57,14 +63,18 @@ pub(super) enum Mode {
 impl Mode {
     fn has_ended(&self) -> bool {
         match self {
-            Self::Subscribe => false,
+            Self::Member | Self::Broadcast => false,
             Self::Browse(ends) => ends.iter().all(BrowseEnd::is_reached),
         }
     }
 
-    /// When a browser next asks the broker about its ends.
+    /// When to turn to the broker next about what it does not announce.
     fn next_check(&self) -> Option<Instant> {
-        matches!(self, Self::Browse(_)).then(|| Instant::now() + END_CHECK_INTERVAL)
+        match self {
+            Self::Member => Some(Instant::now() + WAKE_INTERVAL),
+            Self::Broadcast => None,
+            Self::Browse(_) => Some(Instant::now() + END_CHECK_INTERVAL),
+        }
     }
 }
 
@@ -108,7 +118,7 @@ impl PulsarConsumer {
         mode: Mode,
     ) -> Self {
         let permits = Permits::new(spec, attached.partitions().len()).into();
-        let needs_upkeep = matches!(mode, Mode::Subscribe) && attached.is_partitioned();
+        let needs_upkeep = !matches!(mode, Mode::Browse(_)) && attached.is_partitioned();
         let upkeep = needs_upkeep.then(|| Upkeep::start(cluster, &attached));
         let buffer = ReceiveBuffer {
             deliveries,
@@ -279,11 +289,12 @@ impl Consumer for PulsarConsumer {
         self.fallback.apply(self);
         let buffer = &mut *self.buffer.lock().await;
         loop {
-            if let Mode::Browse(ends) = &mut buffer.mode
-                && buffer.next_check.is_some_and(|at| at <= Instant::now())
-            {
-                // Boxed, so that this large and rare future is no part of every receive's future.
-                Box::pin(self.check_ends(ends)).await?;
+            if buffer.next_check.is_some_and(|at| at <= Instant::now()) {
+                match &mut buffer.mode {
+                    // Boxed, so that this large and rare future is no part of every receive's future.
+                    Mode::Browse(ends) => Box::pin(self.check_ends(ends)).await?,
+                    _ => self.attached.partitions().iter().for_each(|partition| partition.wake_dispatcher()),
+                }
                 buffer.next_check = buffer.mode.next_check();
             }
             if let Some(attached) = self.next_upkeep().now_or_never() {

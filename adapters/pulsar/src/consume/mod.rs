@@ -25,7 +25,8 @@ pub(crate) async fn subscribe(cluster: &Arc<Cluster>, spec: &GroupSpec) -> Resul
     let (topic, subscription) = admin::prepare_group(cluster, spec).await?;
     let (attached, deliveries) =
         TopicConsumer::attach(cluster, &topic, &subscription, admin::BUSY_WAIT).await?;
-    Ok(PulsarConsumer::start(cluster, attached, deliveries, spec, Mode::Subscribe))
+    let mode = if spec.group().is_some() { Mode::Member } else { Mode::Broadcast };
+    Ok(PulsarConsumer::start(cluster, attached, deliveries, spec, mode))
 }
 
 pub(crate) async fn browse(cluster: &Arc<Cluster>, spec: &GroupSpec) -> Result<PulsarConsumer> {

@@ -145,6 +145,11 @@ impl PartitionConsumer {
         );
     }
 
+    /// Has the broker of a shared subscription look for messages to send, by asking again for an entry that does not exist.
+    pub(crate) fn wake_dispatcher(&self) {
+        self.redeliver(vec![MessageIdData { ledger_id: i64::MAX as u64, ..Default::default() }]);
+    }
+
     pub(crate) fn ack(&self, id: MessageIdData) {
         self.connection.ack(self.id, id);
     }

@@ -42,7 +42,7 @@ async fn watch(config: Arc<Config>, sockets: Arc<SocketPool>) {
     let mut masters = Vec::new();
     loop {
         if let Ok(listed) = name_servers.masters().await {
-            health.note_masters(&listed);
+            listed.iter().for_each(|master| health.note_master(&master.name, &master.address));
             masters = listed;
         }
         let servers = masters.iter().map(|master| &master.address).chain(name_servers.addresses());

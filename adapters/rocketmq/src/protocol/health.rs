@@ -8,8 +8,6 @@ use cheetah_string::CheetahString;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
-use super::broker::Broker;
-
 #[derive(Default)]
 pub(crate) struct Health {
     is_cluster: watch::Sender<bool>,
@@ -46,21 +44,14 @@ impl Health {
         }
     }
 
-    /// Notes the masters that the name servers list.
-    pub(crate) fn note_masters(&self, listed: &[Broker]) {
-        let mut masters = self.masters.lock();
+    /// Notes the master that the name servers list for a replica group.
+    pub(crate) fn note_master(&self, group: &CheetahString, address: &CheetahString) {
+        let former = self.masters.lock().insert(group.clone(), address.clone());
         self.deposed.send_if_modified(|deposed| {
-            let mut has_grown = false;
-            for master in listed {
-                if let Some(former) = masters.insert(master.name.clone(), master.address.clone())
-                    && former != master.address
-                {
-                    tracing::info!(group = %master.name, master = %master.address, "RocketMQ has a new master");
-                    has_grown |= deposed.insert(former);
-                }
-            }
-            deposed.retain(|address| listed.iter().all(|master| master.address != *address));
-            has_grown
+            deposed.remove(address);
+            let Some(former) = former.filter(|former| former != address) else { return false };
+            tracing::info!(%group, master = %address, "RocketMQ has a new master");
+            deposed.insert(former)
         });
     }
 
@@ -91,14 +82,10 @@ mod tests {
     #[test]
     fn a_master_is_deposed_while_another_has_its_place() {
         let health = Health::default();
-        let is_deposed_after = |master: Option<&str>| {
-            let listed = master.map(|address| Broker { name: "a".into(), address: address.into() });
-            health.note_masters(listed.as_slice());
+        let is_deposed_after = |master: &str| {
+            health.note_master(&"a".into(), &master.into());
             health.wait_until_deposed(&"a1".into()).now_or_never().is_some()
         };
-        assert_eq!(
-            [Some("a1"), None, Some("a2"), Some("a1")].map(is_deposed_after),
-            [false, false, true, false]
-        );
+        assert_eq!(["a1", "a1", "a2", "a1"].map(is_deposed_after), [false, false, true, false]);
     }
 }

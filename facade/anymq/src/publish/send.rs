@@ -41,6 +41,7 @@ pub(super) async fn send_with_retries(connection: &Connection, batch: Outbound) 
             .with_passes_cap(batch.passes_cap());
         for (index, receipt) in failed.into_iter().zip(send_once(connection, again).await) {
             match receipt {
+                Err(error) if error.is_stored_in_part() => receipts[index] = Err(error),
                 // A last try that the deadline cut short says less than the failure before it.
                 Err(error) if error.kind() == ErrorKind::Timeout => {}
                 Err(error) if error.kind() != ErrorKind::Unavailable => {

@@ -119,7 +119,9 @@ impl Measure {
             Self::CallSmall => Shape { bytes: 64, ..call },
             Self::Calls => Shape { in_flight: 64, ..call },
             Self::CallsMany => Shape { in_flight: 640, ..call },
-            Self::Handler | Self::HandlerMetrics | Self::HandlerTraces | Self::HandlerCrashLimit => Shape { in_flight: 1, ..relay },
+            Self::Handler | Self::HandlerMetrics | Self::HandlerTraces | Self::HandlerCrashLimit => {
+                Shape { in_flight: 1, ..relay }
+            }
             Self::Stream => Shape { workload: Workload::Stream, ..bulk },
             Self::OneKey => Shape { keys: 1, ..relay },
             Self::Topics => Shape { topics: 10, ..relay },

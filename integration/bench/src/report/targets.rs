@@ -85,7 +85,8 @@ pub fn judge(results: &Results) -> Vec<Verdict> {
     verdicts.extend(judges().filter_map(|judge| judge.against_itself(section, STREAM, Goal::AtLeast(0.8))));
     for pair in CRASH_LIMIT {
         let section = "Speed over the same without a crash limit";
-        verdicts.extend(judges().filter_map(|judge| judge.against_itself(section, pair, Goal::AtLeast(0.95))));
+        verdicts
+            .extend(judges().filter_map(|judge| judge.against_itself(section, pair, Goal::AtLeast(0.95))));
     }
     for pair in TENFOLD {
         let section = "Cost at ten times the load (less is better)";
