@@ -30,12 +30,13 @@ services:
       test: curl -fs http://127.0.0.1:8080/admin/v2/namespaces/public/default
 
   amqp:
-    image: rabbitmq:4.2.5
+    image: rabbitmq:4.2.5-management
     hostname: amqp
     volumes:
       - ./integration/brokers/amqp/settings.conf:/etc/rabbitmq/conf.d/50-anymq.conf:ro
     ports:
       - 127.0.0.1:5672:5672
+      - 127.0.0.1:15672:15672
     healthcheck:
       <<: *patience
       # The port opens last. RabbitMQ's own tools, run as root this early, could spoil the server's cookie file.

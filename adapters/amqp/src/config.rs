@@ -4,7 +4,7 @@ use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use anymq_core::{
     Error, ErrorKind, Group, Result, Settings,
-    adapter::rustls_config,
+    adapter::{AdminApi, rustls_config},
     settings::{Address, Schemes, Secret, Section, Span, Tls, Url},
 };
 use lapin::types::{ShortString, is_sendable_short_string};
@@ -22,6 +22,7 @@ const SHORT_STRING_RULE: &str = "must have at most 255 bytes, and no NUL";
 #[serde(default, deny_unknown_fields)]
 struct BackendTable {
     url: Option<Url>,
+    admin_url: Option<Url>,
     username: Option<String>,
     password: Option<Secret>,
     tls: Option<Tls>,
@@ -75,6 +76,7 @@ pub(crate) struct Config {
     /// What all backends have in common.
     pub(crate) settings: Settings,
     pub(crate) address: Address,
+    pub(crate) admin_api: Option<AdminApi>,
     pub(crate) vhost: String,
     pub(crate) username: String,
     pub(crate) password: Secret,
@@ -107,11 +109,16 @@ impl Config {
         let heartbeat = table.heartbeat.map_or(10, |span| span.get().as_secs());
         let heartbeat_seconds = u16::try_from(heartbeat).ok().filter(|&seconds| seconds > 0);
         let (username, password) = address.credentials().unzip();
+        let username = table.username.unwrap_or_else(|| username.unwrap_or("guest").into());
+        let password = table.password.or(password.cloned()).unwrap_or_else(|| String::from("guest").into());
+        let admin_api =
+            table.admin_url.map(|url| AdminApi::new(&url, address.tls(), settings)).transpose()?;
         Ok(Self {
             settings: settings.clone(),
+            admin_api: admin_api.map(|api| api.with_password(&username, &password)),
             vhost,
-            username: table.username.unwrap_or_else(|| username.unwrap_or("guest").into()),
-            password: table.password.or(password.cloned()).unwrap_or_else(|| String::from("guest").into()),
+            username,
+            password,
             tls: address.tls().map(|tls| rustls_config(tls, section)).transpose()?,
             heartbeat_seconds: heartbeat_seconds
                 .ok_or_else(|| section.error("heartbeat", "must be from \"1s\" to \"18h\""))?,
@@ -120,6 +127,11 @@ impl Config {
             topics: settings.topics(read_topic)?,
             address,
         })
+    }
+
+    /// AMQP does not tell how many nodes there are.
+    pub(crate) fn may_be_cluster(&self) -> bool {
+        self.queue_type == QueueType::Quorum || self.address.endpoints().len() > 1
     }
 }
 

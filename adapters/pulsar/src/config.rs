@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use anymq_core::{
     Error, ErrorKind, Result, Settings,
-    adapter::rustls_config,
+    adapter::{AdminApi, rustls_config},
     settings::{Address, Schemes, Secret, Section, Tls, Url},
 };
 use rustls::ClientConfig;
@@ -18,6 +18,7 @@ const SCHEMES: Schemes = Schemes::new("pulsar", 6650).with_tls("pulsar+ssl", 665
 #[serde(default, deny_unknown_fields)]
 struct BackendTable {
     url: Option<Url>,
+    admin_url: Option<Url>,
     token: Option<Secret>,
     tls: Option<Tls>,
     tenant: Option<String>,
@@ -33,6 +34,7 @@ pub(crate) struct Login {
 
 pub(crate) struct Config {
     pub(crate) address: Address,
+    pub(crate) admin_api: Option<AdminApi>,
     pub(crate) tls: Option<Arc<ClientConfig>>,
     pub(crate) login: Option<Login>,
     pub(crate) names: Names,
@@ -46,6 +48,11 @@ impl Config {
         let table: BackendTable = section.parse()?;
         let url = table.url.unwrap_or_else(|| "127.0.0.1".into());
         let address = url.resolve(section, SCHEMES, table.tls)?.hosts_only(section)?;
+        let mut admin_api =
+            table.admin_url.map(|url| AdminApi::new(&url, address.tls(), settings)).transpose()?;
+        if let Some(token) = &table.token {
+            admin_api = admin_api.map(|api| api.with_token(token));
+        }
         let has_certificate = address.tls().and_then(Tls::identity).is_some();
         let login = match table.token {
             Some(token) => Some(Login { method: "token", data: token }),
@@ -60,7 +67,7 @@ impl Config {
             topics: settings.topics(read_topic)?,
         };
         let tls = address.tls().map(|tls| rustls_config(tls, section)).transpose()?;
-        Ok(Self { address, tls, login, names, settings: settings.clone() })
+        Ok(Self { address, admin_api, tls, login, names, settings: settings.clone() })
     }
 }
 

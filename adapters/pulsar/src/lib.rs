@@ -122,6 +122,10 @@ impl MessageQueue for PulsarQueue {
         Some(self.cluster.io.clone())
     }
 
+    async fn cluster_risks(&self) -> Result<Vec<String>> {
+        admin::cluster_risks(&self.cluster.config).await
+    }
+
     async fn ping(&self) -> Result<()> {
         self.cluster.service().await?.ping().await
     }

@@ -7,9 +7,10 @@
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use anymq_core::{
-    Error, ErrorKind, Outbound, QueueMessage, Receipts, Result, Topic, TopicKind,
+    Error, ErrorKind, Outbound, Receipts, Result, Topic, TopicKind,
     adapter::{BatchResults, TopicCache},
 };
+use futures::{StreamExt, stream};
 use parking_lot::Mutex;
 use tokio::{
     sync::OnceCell,
@@ -20,7 +21,7 @@ use tokio_util::task::AbortOnDropHandle;
 use crate::{
     admin,
     connection::{Cluster, TopicProducer},
-    protocol::{batch, producer::PartitionProducer},
+    protocol::{batch, connection::PendingReceipt, producer::PartitionProducer},
 };
 
 /// An open producer keeps the broker from deleting its topic, such as the inbox of a caller that has gone.
@@ -76,16 +77,17 @@ impl Publisher {
         for indexes in &entries {
             let partition = producer.route(&messages[indexes[0]]);
             match open.entry(partition).or_insert_with(|| producer.if_open(partition)) {
-                Some(open) => routed.push((open.clone(), &indexes[..])),
+                Some(open) => routed.push((partition, open.clone(), &indexes[..])),
                 None => put_off.entry(partition).or_default().push(indexes),
             }
         }
-        send_entries(routed, messages, results).await;
+        send_entries(routed, batch, results).await;
         for (partition, entries) in put_off {
             match producer.wait_for(partition).await {
                 Ok(open) => {
-                    let routed = entries.into_iter().map(|indexes| (open.clone(), indexes)).collect();
-                    send_entries(routed, messages, results).await;
+                    let routed =
+                        entries.into_iter().map(|indexes| (partition, open.clone(), indexes)).collect();
+                    send_entries(routed, batch, results).await;
                 }
                 Err(error) => record_entry(results, &entries.concat(), &Err(error)),
             }
@@ -121,14 +123,15 @@ impl Publisher {
     }
 }
 
-/// Sends entries, each given by the indexes of its messages, and records their results.
+/// Sends entries, each given by its partition, its producer and the indexes of its messages, and records their results.
 async fn send_entries(
-    entries: Vec<(Arc<PartitionProducer>, &[usize])>,
-    messages: &[QueueMessage],
+    entries: Vec<(usize, Arc<PartitionProducer>, &[usize])>,
+    batch: &Outbound,
     results: &mut BatchResults<'_>,
 ) {
-    let mut in_flight = Vec::with_capacity(entries.len());
-    for (producer, indexes) in &entries {
+    let messages = batch.messages();
+    let mut in_flight: BTreeMap<usize, Vec<_>> = BTreeMap::new();
+    for (partition, producer, indexes) in &entries {
         let first = &messages[indexes[0]];
         let others: Vec<_> = indexes[1..].iter().map(|&index| &messages[index]).collect();
         // An entry is sent whole or not at all, and one for an inbox may hold several keys.
@@ -137,14 +140,25 @@ async fn send_entries(
             None => producer.send(first, &others).await,
         };
         match sent {
-            Ok(receipt) => in_flight.push((indexes, receipt)),
+            Ok(receipt) => in_flight.entry(*partition).or_default().push((*indexes, receipt)),
             Err(error) => record_entry(results, indexes, &Err(error)),
         }
     }
-    for (indexes, receipt) in in_flight {
-        let result = receipt.wait().await;
+    // A partition answers in order, and one that is silent must not hide the answers of the others.
+    let mut partitions = stream::SelectAll::new();
+    for receipts in in_flight.into_values() {
+        partitions.push(Box::pin(stream::iter(receipts).then(wait_for_entry)));
+    }
+    while let Some((indexes, result)) = partitions.next().await {
+        if result.is_ok() {
+            indexes.iter().for_each(|&index| batch.confirmations().insert(index));
+        }
         record_entry(results, indexes, &result);
     }
+}
+
+async fn wait_for_entry((indexes, receipt): (&[usize], PendingReceipt)) -> (&[usize], Result<()>) {
+    (indexes, receipt.wait().await)
 }
 
 /// Gives every message of an entry the entry's result.

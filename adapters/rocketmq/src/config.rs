@@ -22,6 +22,7 @@ const MAX_QUEUES: u16 = 256;
 #[serde(default, deny_unknown_fields)]
 struct BackendTable {
     url: Option<Url>,
+    cluster: Option<String>,
     username: Option<String>,
     password: Option<Secret>,
     tls: Option<Tls>,
@@ -73,6 +74,8 @@ impl<'de, const MAX: usize> Deserialize<'de> for PhysicalName<MAX> {
 pub(crate) struct Config {
     pub(crate) settings: Settings,
     pub(crate) name_servers: Address,
+    /// The only cluster to make topics on, where the name servers have several.
+    pub(crate) cluster: Option<String>,
     /// The access key and the secret key.
     pub(crate) credentials: Option<(String, Secret)>,
     /// Whether a message counts as confirmed that a master has stored, but could not replicate or flush in time.
@@ -108,6 +111,7 @@ impl Config {
         Ok(Self {
             settings: settings.clone(),
             name_servers,
+            cluster: table.cluster,
             credentials,
             accept_unreplicated: table.accept_unreplicated,
             default_queues: table.partitions.map_or(DEFAULT_QUEUES, |queues| queues.0),

@@ -60,7 +60,12 @@ impl Admin {
     }
 
     pub(crate) async fn cluster_risks(&self) -> Result<Vec<String>> {
-        self.with_retries("examine the cluster", || self.connection.backend.cluster_risks()).await
+        let limit = self.connection.config.timeouts().admin.get();
+        // It is not tried again, so that a wrong `admin_url` is named at once.
+        let risks = timeout_at(after(limit), self.connection.backend.cluster_risks()).await;
+        risks
+            .unwrap_or_else(|_| Err(no_answer()))
+            .map_err(|error| error.context("cannot examine the cluster"))
     }
 
     pub(crate) async fn stale_inboxes(&self) -> Result<Vec<Topic>> {
@@ -87,9 +92,11 @@ impl Admin {
         if let Ok(outcome) = timeout_at(after(limit), tries).await {
             return outcome;
         }
-        let cause = last_error.unwrap_or_else(|| {
-            Error::new(ErrorKind::Timeout, "the broker did not answer; check it, or raise `timeouts.admin`")
-        });
+        let cause = last_error.unwrap_or_else(no_answer);
         Err(cause.context(format_args!("cannot {doing} within {}", show(limit))))
     }
+}
+
+fn no_answer() -> Error {
+    Error::new(ErrorKind::Timeout, "the broker did not answer; check it, or raise `timeouts.admin`")
 }

@@ -29,6 +29,11 @@ impl Connection {
         }
     }
 
+    /// The operations under way, for a task that must not keep the connection alive.
+    pub(crate) fn operations(&self) -> TaskTracker {
+        self.operations.clone()
+    }
+
     /// Refuses a feature that the backend lacks.
     pub(crate) fn require(&self, feature: Feature) -> Result<()> {
         if self.capabilities.has(feature) {

@@ -107,10 +107,11 @@ impl MessageQueueFactory {
 async fn warn_of_cluster_risks(connection: &Connection) {
     let backend = connection.backend.clone();
     let limit = connection.config.timeouts().connect.get();
+    let operations = connection.operations();
     let warning = connection.runtime.spawn(async move {
         match tokio::time::timeout(limit, backend.cluster_risks()).await {
             Ok(Ok(risks)) => risks.iter().for_each(|risk| tracing::warn!("{risk}")),
-            Ok(Err(error)) if !error.is_temporary() && error.kind() != ErrorKind::Closed => {
+            Ok(Err(error)) if !operations.is_closed() => {
                 tracing::warn!("cannot tell whether the cluster survives the loss of a node: {error}");
             }
             _ => tracing::debug!("the broker did not tell whether it survives the loss of a node"),

@@ -20,8 +20,8 @@ pub mod wire;
 pub use adapter::OffsetTracker;
 pub use async_trait::async_trait;
 pub use backend::{
-    AttemptGuard, Backend, Capabilities, Consumer, Feature, GroupSpec, Inbound, Lease, MessageQueue,
-    Outbound, Receipts, Resource, Start, Support, Token, now_ms,
+    AttemptGuard, Backend, Capabilities, Confirmations, Consumer, Feature, GroupSpec, Inbound, Lease,
+    MessageQueue, Outbound, Receipts, Resource, Start, Support, Token, now_ms,
 };
 pub use bytes::Bytes;
 pub use error::{Error, ErrorKind, Result, codes};

@@ -9,6 +9,7 @@ ports() { [[ $1 == epmd ]] || echo "568${1#rabbit}"; }
 
 config() {
     echo "url = \"amqp://guest:guest@$ADVERTISE:5681,$ADVERTISE:5682,$ADVERTISE:5683/%2f\""
+    echo 'admin_url = "http://127.0.0.1:18681,http://127.0.0.1:18682,http://127.0.0.1:18683"'
     echo 'queue_type = "quorum"'
 }
 
@@ -78,5 +79,21 @@ start_node() { # NODE
     [[ $1 != epmd ]] || fail "epmd starts with any node"
     spawn_node "$1"
     await_node "$1"
+    await "$1" has_caught_up
+}
+
+drain_node() { # NODE
+    enter_node "$1"
+    rabbitmq-upgrade drain >/dev/null
+    rabbitmq-queues shrink "$RABBITMQ_NODENAME" --errors-only
+}
+
+# A queue that is busy with another change refuses to grow.
+has_grown() { [[ $(rabbitmq-queues grow "$RABBITMQ_NODENAME" all --errors-only --silent | grep -c error) == 0 ]]; }
+
+add_node() { # NODE
+    enter_node "$1"
+    rabbitmq-upgrade revive >/dev/null
+    await "$1" has_grown
     await "$1" has_caught_up
 }

@@ -2,7 +2,7 @@
 # RabbitMQ, for ../instance.
 
 VERSION=4.2.5
-PORTS=(5672 25672 25673) # clients, Erlang distribution, its own port mapper
+PORTS=(5672 25672 25673 15672) # clients, Erlang distribution, its own port mapper, the management API
 PROCESSES=(rabbitmq epmd)
 
 CONDA=$DOWNLOAD/env
@@ -40,8 +40,12 @@ fetch() {
     fi
 }
 
+# The plugin adds seconds to a start.
+has_management() { [[ -z ${ANYMQ_INSTANCE_QUICK:-} ]]; }
+
 configure() {
     echo "distribution.listener.interface = 127.0.0.1"
+    ! has_management || printf 'management.tcp.ip = 127.0.0.1\nmanagement.tcp.port = %s\n' "${PORTS[3]}"
     if [[ -z $SECURITY ]]; then
         echo "listeners.tcp.1 = 127.0.0.1:${PORTS[0]}"
         return
@@ -82,7 +86,7 @@ rabbitmqctl() {
 
 start() {
     enter
-    echo '[].' >plugins
+    if has_management; then echo '[rabbitmq_management].'; else echo '[].'; fi >plugins
     spawn epmd epmd
     await epmd served "${PORTS[2]}"
     # With this variable the script becomes the Erlang VM instead of its parent.

@@ -40,9 +40,19 @@ start_all() {
     for node in "${NODES[@]}"; do await_node "$node"; done
 }
 
+replicas() { # VERB NODE
+    local source=$HERE/kafka/Replicas.java
+    [[ Replicas.class -nt $source ]] || javac -proc:none -cp "$DOWNLOAD/lib/*" -d . "$source"
+    await "$2" java -XX:TieredStopAtLevel=1 -cp "$DOWNLOAD/lib/*:." Replicas "$1" "127.0.0.1:1929${2#kafka}" "${2#kafka}"
+}
+
 start_node() { # NODE
     prepare_jvm "$DOWNLOAD/lib/*"
     spawn_node "$1"
     await_node "$1"
-    await "$1" java -XX:TieredStopAtLevel=1 -cp "$DOWNLOAD/lib/*" "$HERE/kafka/CatchUp.java" "127.0.0.1:1929${1#kafka}" "${1#kafka}"
+    replicas catch-up "$1"
 }
+
+drain_node() { replicas drain "$1"; }
+
+add_node() { replicas add "$1"; }

@@ -7,7 +7,10 @@ ZOOKEEPER=127.0.0.1:19181,127.0.0.1:19182,127.0.0.1:19183
 
 ports() { [[ $1 != broker* ]] || echo "1965${1#broker}"; }
 
-config() { echo "url = \"pulsar://$ADVERTISE:19651,$ADVERTISE:19652\""; }
+config() {
+    echo "url = \"pulsar://$ADVERTISE:19651,$ADVERTISE:19652\""
+    echo 'admin_url = "http://127.0.0.1:18081,http://127.0.0.1:18082"'
+}
 
 configure_zookeeper() { # ID
     mkdir -p "zookeeper$1"
@@ -123,4 +126,13 @@ ctl() { # METHOD PATH [JSON]: on the first broker that runs
     done
     curl -fsSL --noproxy '*' --max-time 60 -X "$1" -H 'Content-Type: application/json' --data "${3:-}" \
         "http://127.0.0.1:1808${node#broker}/admin/v2/$2"
+}
+
+# A clean stop hands a broker's topics over, and closes a bookie's ledgers.
+drain_node() { end TERM "$1"; }
+
+# The topics are spread over the brokers anew.
+add_node() { # NODE
+    start_node "$1"
+    [[ $1 != broker* ]] || ctl PUT namespaces/public/default/unload
 }

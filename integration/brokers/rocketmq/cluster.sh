@@ -111,3 +111,15 @@ start_node() { # NODE
     await_node "$1"
     [[ $1 != [ab]? ]] || await_in_sync "$1"
 }
+
+# Has the controllers make this broker its group's master. They refuse if it is that already.
+elect() { # NODE
+    local cluster group id
+    IFS='#' read -r cluster group id <<<"$(<"$1/store/brokerIdentity")"
+    ctl electMaster -a 127.0.0.1:19881 -c "$cluster" -n "$group" -b "$id" 2>&1 | grep -E 'NewMasterAddr|still alive'
+    await_in_sync "${group#broker-}"{1,2}
+}
+
+drain_node() { elect "${1:0:1}$((3 - ${1:1}))"; }
+
+add_node() { elect "$1"; }

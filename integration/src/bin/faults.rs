@@ -5,7 +5,8 @@ use std::{io, process::ExitCode};
 use anymq::MessageQueueFactory;
 use anymq_integration::{
     Broker,
-    faults::{ClusterRound, Fault, Member, NodeFault, Round},
+    faults::{ClusterRound, Failover, Fault, Member, NodeFault, Round},
+    private::Cluster,
 };
 use clap::Parser;
 use tracing_subscriber::EnvFilter;
@@ -32,6 +33,12 @@ struct Args {
     /// Run on a cluster, with these faults of its nodes, each as often as it is named
     #[arg(long, value_name = "FAULTS", value_delimiter = ',', conflicts_with = "faults")]
     cluster: Vec<NodeFault>,
+    /// Give RabbitMQ's cluster classic queues, which suit the faults kill, freeze and cut-off
+    #[arg(long, requires = "cluster")]
+    classic_queues: bool,
+    /// Time anymq and the broker's own client through each of these faults of a cluster's node, without a load
+    #[arg(long, value_name = "FAULTS", value_delimiter = ',', value_parser = ["kill", "freeze"], conflicts_with_all = ["faults", "cluster"])]
+    compare: Vec<String>,
     /// The fewest confirmed messages for each broker
     #[arg(long, default_value_t = 100_000)]
     messages: usize,
@@ -50,7 +57,8 @@ fn broker(name: &str) -> Result<Broker, String> {
 
 #[tokio::main]
 async fn main() -> ExitCode {
-    let Args { brokers, seed, faults, cluster, messages, rate, member } = Args::parse();
+    let Args { brokers, seed, faults, cluster, classic_queues, compare, messages, rate, member } =
+        Args::parse();
     let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new("off"));
     tracing_subscriber::fmt().with_env_filter(filter).with_ansi(false).with_writer(io::stderr).init();
     if let Some(member) = member {
@@ -60,6 +68,10 @@ async fn main() -> ExitCode {
     let program = std::env::current_exe().expect("a program knows its own path");
     let mut status = ExitCode::SUCCESS;
     for broker in brokers {
+        if !compare.is_empty() {
+            compare_failovers(broker, &compare).await;
+            continue;
+        }
         println!("{}, seed {seed}", broker.name());
         let verdict = if cluster.is_empty() {
             let round =
@@ -69,7 +81,8 @@ async fn main() -> ExitCode {
             println!("{report}");
             report.verdict
         } else {
-            let round = ClusterRound { broker, seed, faults: cluster.clone(), messages, rate };
+            let round =
+                ClusterRound { broker, seed, faults: cluster.clone(), messages, rate, classic_queues };
             let verdict = round
                 .run(|fault, node, time| println!("  {fault:?} of {node}: worked again after {time:.1?}"))
                 .await;
@@ -81,6 +94,16 @@ async fn main() -> ExitCode {
         }
     }
     status
+}
+
+async fn compare_failovers(broker: Broker, verbs: &[String]) {
+    println!("{}", broker.name());
+    let cluster = Cluster::start(broker).await;
+    for verb in verbs {
+        let Failover { node, anymq, official } = Failover::measure(broker, &cluster, verb).await;
+        let official = official.map_or("over 3 minutes".into(), |time| format!("{time:.1?}"));
+        println!("  {verb} of {node}: anymq took {anymq:.1?}, and the broker's own client {official}");
+    }
 }
 
 async fn consume(member: Member) -> ExitCode {

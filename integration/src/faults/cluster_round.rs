@@ -3,7 +3,7 @@
 use std::{convert::Infallible, time::Duration};
 
 use anymq::MessageQueueFactory;
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, sleep_until};
 
 use super::{
     extras::Extras,
@@ -18,6 +18,9 @@ use crate::{Broker, private::Cluster};
 /// The default of `timeouts.publish`.
 const PUBLISH_TIMEOUT: Duration = Duration::from_secs(30);
 
+/// Longer than the nodes of any cluster take to give one of theirs up.
+const LEAST_DOWNTIME: Duration = Duration::from_secs(12);
+
 /// Something that goes wrong with a node.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum NodeFault {
@@ -27,6 +30,8 @@ pub enum NodeFault {
     Freeze,
     /// A node's connections to its clients go silent for 21 s, while the other nodes still hear it
     CutOff,
+    /// A node's work is moved to the others, and then it is given a share again
+    Drain,
     /// Each node in turn stops cleanly and starts again
     RollingRestart,
     /// The first address of the URL is down while a member starts
@@ -38,14 +43,17 @@ pub enum NodeFault {
 pub struct ClusterRound {
     /// The kind of cluster to start.
     pub broker: Broker,
-    /// Picks the first node to fail, the order and timing of the faults, and the load.
+    /// Picks the first node to fail, the order and timing of the faults, and the load. With an odd one, Pulsar's topic has
+    /// partitions.
     pub seed: u64,
-    /// Each happens once. The nodes take turns.
+    /// Each happens once. Every other one hits a node that has clients, and the rest go round all nodes.
     pub faults: Vec<NodeFault>,
     /// The fewest confirmed messages. The faults are spread over them.
     pub messages: usize,
     /// The most messages a second.
     pub rate: u32,
+    /// Whether RabbitMQ's queues are classic ones, which need only work again once their node is back.
+    pub classic_queues: bool,
 }
 
 impl ClusterRound {
@@ -55,14 +63,16 @@ impl ClusterRound {
         let mut faults = self.faults.clone();
         random.shuffle(&mut faults);
         let cluster = Cluster::start(self.broker).await;
-        if self.broker == Broker::Pulsar {
-            cluster.run(&["ctl", "PUT", &format!("persistent/public/default/{TOPIC}/partitions"), "4"]).await;
+        if !self.seed.is_multiple_of(2) {
+            cluster.partition(TOPIC).await;
         }
-        let workload =
-            Workload::start(MessageQueueFactory::new(), cluster.toml().await, self.seed, self.rate).await;
+        let toml = cluster.toml().await;
+        let needs_every_node = self.classic_queues && self.broker == Broker::Amqp;
+        let toml = if needs_every_node { toml.replace("quorum", "classic") } else { toml };
+        let workload = Workload::start(MessageQueueFactory::new(), toml, self.seed, self.rate).await;
         let extras = Extras::start(workload.client()).await;
-        let mut scene =
-            Scene { broker: self.broker, nodes: cluster.nodes().await, cluster, workload, extras };
+        let nodes = cluster.nodes().await;
+        let mut scene = Scene { broker: self.broker, nodes, needs_every_node, cluster, workload, extras };
         scene.recovery().await;
 
         for (done, &fault) in faults.iter().enumerate() {
@@ -81,6 +91,7 @@ impl ClusterRound {
 struct Scene {
     broker: Broker,
     nodes: Vec<String>,
+    needs_every_node: bool,
     workload: Workload,
     extras: Extras,
     cluster: Cluster,
@@ -96,11 +107,16 @@ impl Scene {
         for delay in DELAYS {
             self.workload.publish_delayed(delay).await;
         }
-        let node = &self.nodes[turn % self.nodes.len()];
+        let in_use = self.cluster.nodes_in_use().await;
+        let is_aimed = turn.is_multiple_of(2) || matches!(fault, NodeFault::CutOff | NodeFault::Drain);
+        let candidates = if is_aimed { in_use } else { self.cluster.processes().await };
+        let node = &candidates[turn / 2 % candidates.len()];
+        tracing::debug!(?fault, node, "a fault begins");
         match fault {
             NodeFault::Kill => (node.clone(), self.go_without(node, "kill").await),
             NodeFault::Freeze => (node.clone(), self.go_without(node, "freeze").await),
-            NodeFault::CutOff => self.cut_off(turn).await,
+            NodeFault::CutOff => (node.clone(), self.cut_off(node).await),
+            NodeFault::Drain => (node.clone(), self.drain(node).await),
             NodeFault::RollingRestart => ("each node".into(), self.restart_each().await),
             NodeFault::FirstAddressDown => self.start_without_first_address().await,
         }
@@ -110,23 +126,39 @@ impl Scene {
     async fn go_without(&self, node: &str, verb: &str) -> Duration {
         self.cluster.run(&[verb, node]).await;
         let began = Instant::now();
+        if self.needs_every_node {
+            sleep(LEAST_DOWNTIME).await;
+            self.cluster.run(&["start", node]).await;
+            self.recovery().await;
+            return began.elapsed();
+        }
         self.recovery().await;
         let time = began.elapsed();
+        sleep_until(began + LEAST_DOWNTIME).await;
+        self.recovery().await;
         self.cluster.run(&["start", node]).await;
         time
     }
 
     /// No node takes over from one that only its clients miss, so the time counts from the end of the silence.
-    async fn cut_off(&self, turn: usize) -> (String, Duration) {
-        let proxied: Vec<_> =
-            self.nodes.iter().filter_map(|node| Some((node, self.cluster.proxy(node)?))).collect();
-        let (node, proxy) = proxied[turn % proxied.len()];
+    async fn cut_off(&self, node: &str) -> Duration {
+        let proxy = self.cluster.proxy(node).expect("it has clients");
         proxy.stall();
         sleep(SILENCE).await;
         proxy.resume();
         let began = Instant::now();
         self.recovery().await;
-        (node.clone(), began.elapsed())
+        began.elapsed()
+    }
+
+    /// The time counts from when the node has no work left.
+    async fn drain(&self, node: &str) -> Duration {
+        self.cluster.run(&["drain", node]).await;
+        let began = Instant::now();
+        self.recovery().await;
+        let time = began.elapsed();
+        self.cluster.run(&["add", node]).await;
+        time
     }
 
     /// Gives the longest time that a publish took.

@@ -6,6 +6,7 @@
 mod client;
 mod cluster_round;
 mod extras;
+mod failover;
 mod fault;
 mod history;
 mod journal;
@@ -18,6 +19,7 @@ mod workload;
 
 pub use self::{
     cluster_round::{ClusterRound, NodeFault},
+    failover::Failover,
     fault::Fault,
     history::{History, Verdict, Violation},
     member::Member,

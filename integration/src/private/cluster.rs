@@ -45,13 +45,12 @@ impl Cluster {
             .expect("the temporary folder is writable");
         let guard = Guard::spawn(command(broker, &folder, &["guard"]));
         let mut cluster = Self { _guard: guard, broker, folder, proxies: BTreeMap::new(), _lock: lock };
-        for line in cluster.run(&["status"]).await.lines() {
-            let (node, _) = line.split_once(':').expect("each line names a node");
-            let ports = cluster.run(&["ports", node]).await;
+        for node in cluster.processes().await {
+            let ports = cluster.run(&["ports", &node]).await;
             let ports: Vec<_> =
                 ports.split_whitespace().map(|port| port.parse().expect("it is a port")).collect();
             if !ports.is_empty() {
-                cluster.proxies.insert(node.into(), Proxy::mirror(PROXY_HOST, ports).await);
+                cluster.proxies.insert(node, Proxy::mirror(PROXY_HOST, ports).await);
             }
         }
         cluster.run(&["up"]).await;
@@ -66,6 +65,28 @@ impl Cluster {
     /// The nodes that serve messages.
     pub async fn nodes(&self) -> Vec<String> {
         self.run(&["nodes"]).await.lines().map(String::from).collect()
+    }
+
+    /// The same, and those that keep the cluster's metadata.
+    pub async fn processes(&self) -> Vec<String> {
+        let status = self.run(&["status"]).await;
+        let names = status.lines().map(|line| line.split_once(':').expect("each line names a node").0);
+        // RabbitMQ's nodes share that port mapper only because they share a machine.
+        names.filter(|&name| name != "epmd").map(String::from).collect()
+    }
+
+    /// The nodes that serve messages and have clients.
+    pub async fn nodes_in_use(&self) -> Vec<String> {
+        let mut nodes = self.nodes().await;
+        nodes.retain(|node| self.proxy(node).is_some_and(|proxy| proxy.connections() > 0));
+        nodes
+    }
+
+    /// Gives a new topic of Pulsar's four partitions, as the other brokers with partitions do by themselves.
+    pub async fn partition(&self, topic: &str) {
+        if self.broker == Broker::Pulsar {
+            self.run(&["ctl", "PUT", &format!("persistent/public/default/{topic}/partitions"), "4"]).await;
+        }
     }
 
     /// The proxy of a node to which clients connect.

@@ -166,3 +166,12 @@ async fn a_full_queue_gives_the_other_groups_three_copies_at_most() {
     pika(json!([["queue_delete", { "queue": full }]])).await;
     client.finish().await;
 }
+
+#[tokio::test]
+async fn on_a_cluster_a_reply_that_finds_no_inbox_is_tried_for_a_second_and_then_dropped() {
+    let client = Client::with(settings(json!({ "queue_type": "quorum" }))).await;
+    let began = std::time::Instant::now();
+    client.send(&Topic::inbox(None, &unique("gone")).unwrap(), ["reply"]).await;
+    assert!(began.elapsed().as_secs() >= 1);
+    client.finish().await;
+}

@@ -169,3 +169,23 @@ async fn a_message_for_one_group_reaches_its_queue_alone_also_after_a_delay_or_f
     client.finish().await;
     pika(json!([["queue_delete", { "queue": queue }]])).await;
 }
+
+#[tokio::test]
+async fn the_admin_api_finds_no_risk_on_one_node_and_a_wrong_address_is_named() {
+    let risks = async |admin_url: &str| {
+        let client = Client::with(settings(json!({ "admin_url": admin_url }))).await;
+        let risks = client.queue.cluster_risks().await;
+        client.finish().await;
+        risks
+    };
+    let right =
+        std::env::var("ANYMQ_TEST_AMQP_ADMIN_URL").unwrap_or_else(|_| "http://127.0.0.1:15672".into());
+    let closed = "http://127.0.0.1:1";
+    assert!(risks(&format!("{closed}, {right}/")).await.unwrap().is_empty());
+    for (wrong, kind) in
+        [(closed.into(), ErrorKind::Unavailable), (format!("{right}/api"), ErrorKind::NotFound)]
+    {
+        let error = risks(&wrong).await.unwrap_err();
+        assert!(error.kind() == kind && error.message().contains("`admin_url`"), "{error}");
+    }
+}

@@ -13,8 +13,13 @@ async fn work_goes_on_while_nodes_are_down_and_a_queue_without_a_leader_is_not_t
     let toml = cluster.toml().await;
     let mq = connect(&toml).await;
     assert_eq!(mq.cluster_risks().await.unwrap(), [""; 0]);
-    let classic = connect(&toml.replace("quorum", "classic")).await;
+    // One host does not show that there is a cluster, but the admin API does.
+    let classic =
+        connect(&toml.replace("quorum", "classic").replace(",127.0.0.2:5682,127.0.0.2:5683", "")).await;
     assert!(classic.cluster_risks().await.unwrap().concat().contains("`backends.amqp.queue_type"));
+
+    classic.declare("legacy", "g").await.unwrap();
+    eventually(async || mq.cluster_risks().await.unwrap().concat().contains(r#"move "legacy..g""#)).await;
 
     // Both connect to the first node, which so gets the inbox, the broadcast and the leaders of the ladder.
     let _server = serve_echo(&mq).await;
@@ -43,4 +48,17 @@ async fn work_goes_on_while_nodes_are_down_and_a_queue_without_a_leader_is_not_t
         Err(error) => matches!(error.kind(), ErrorKind::Unavailable | ErrorKind::Timeout),
     })
     .await;
+}
+
+#[tokio::test]
+#[ignore = "it takes a cluster of its own; run `integration/soak clusters`"]
+async fn queues_that_have_lost_a_replica_are_named_until_they_have_it_back() {
+    let cluster = Cluster::start(Broker::Amqp).await;
+    let mq = connect(&cluster.toml().await).await;
+    mq.declare("orders", "billing").await.unwrap();
+    cluster.run(&["drain", "rabbit3"]).await;
+    eventually(async || mq.cluster_risks().await.unwrap().concat().contains(r#"give "orders..billing""#))
+        .await;
+    cluster.run(&["add", "rabbit3"]).await;
+    eventually(async || mq.cluster_risks().await.unwrap().is_empty()).await;
 }

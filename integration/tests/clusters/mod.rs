@@ -1,14 +1,16 @@
-//! What a lost node must not do, on real clusters. Each broker has one test, since a cluster takes long to start.
+//! What a lost node must not do, on real clusters. A cluster takes long to start, so most of them run only in
+//! `integration/soak`.
 
 mod amqp;
 mod kafka;
+mod pulsar;
 mod rocketmq;
 
 use std::{collections::BTreeSet, time::Duration};
 
-use anymq::{MessageQueueFactory, Mq, Request, Server};
+use anymq::{MessageQueueFactory, Mq, QueueMessage, Request, Server};
 use anymq_integration::driver::{PATIENCE, eventually};
-use futures::StreamExt;
+use futures::{StreamExt, stream::FuturesUnordered};
 use tokio::time::timeout;
 
 async fn connect(toml: &str) -> Mq {
@@ -44,4 +46,16 @@ async fn works(mq: &Mq) {
     eventually(async || mq.remote("echo").invoke::<u32>(7).timeout(Duration::from_secs(3)).await.is_ok())
         .await;
     eventually(async || mq.health().await.is_ok()).await;
+}
+
+/// Publishes 32 keys at once while some of a topic's partitions are down. Those of the others are confirmed although they leave in
+/// one batch with the rest, whose timeout never comes.
+async fn assert_some_keys_go_on(mq: &Mq, topic: &str) {
+    let publish = |key: String| {
+        mq.publish(topic, QueueMessage::text("x").with_key(key)).timeout(100 * PATIENCE).into_future()
+    };
+    let publishes: FuturesUnordered<_> = numbers(32).map(publish).collect();
+    let first =
+        timeout(PATIENCE, publishes.take(6).collect::<Vec<_>>()).await.expect("healthy keys are held up");
+    assert!(first.iter().all(Result::is_ok), "{first:?}");
 }

@@ -27,7 +27,16 @@ async fn of_clients_that_race_with_both_settings_one_side_wins() {
     let spec = fresh_group();
     let race = (0..12).map(|index| {
         let spec = spec.clone().with_ordered(index % 2 == 0);
-        async move { declare(&connect().await, &spec).await.err().map(|error| error.kind()) }
+        async move {
+            let (queue, mut failure) = (connect().await, None);
+            // The winner may hold the lock for longer than the others wait. The engine then tries again, too.
+            anymq_integration::driver::eventually(async || {
+                failure = declare(&queue, &spec).await.err().map(|error| error.kind());
+                failure != Some(ErrorKind::Unavailable)
+            })
+            .await;
+            failure
+        }
     });
     let (outcomes, lost) = (join_all(race).await, Some(ErrorKind::Conflict));
     assert!(outcomes == [None, lost].repeat(6) || outcomes == [lost, None].repeat(6), "{outcomes:?}");

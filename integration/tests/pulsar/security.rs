@@ -20,6 +20,10 @@ async fn a_secured_broker_serves_the_right_credentials_and_all_others_are_an_aut
     publish(&queue, spec.topic(), numbered(500)).await;
     assert_eq!(take(&*consumer, 500).await.len(), 500);
 
+    let mut with_admin = right.clone();
+    with_admin["admin_url"] = json!(broker.admin_url());
+    assert!(connect_with(settings(with_admin)).await.cluster_risks().await.unwrap().is_empty());
+
     for (key, value, says) in [
         ("token", json!("not-the-s3cret"), "`token`"),
         ("token", json!(null), "`token`"),

@@ -83,3 +83,14 @@ async fn one_member_reads_all_of_the_most_queues_that_a_topic_may_have() {
     member.close().await.unwrap();
     rocket.remove_topic(spec.topic()).await;
 }
+
+#[tokio::test]
+async fn only_the_brokers_of_the_configured_cluster_count() {
+    let connect = async |cluster| {
+        let backend = anymq_rocketmq::RocketMqBackend::default();
+        anymq_core::Backend::connect(&backend, &settings(serde_json::json!({ "cluster": cluster }))).await
+    };
+    connect("DefaultCluster").await.unwrap().close().await.unwrap();
+    let error = connect("Other").await.err().unwrap();
+    assert!(error.message().contains("`backends.rocketmq.cluster`"), "{error}");
+}

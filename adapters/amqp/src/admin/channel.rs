@@ -1,6 +1,6 @@
 //! Single requests about exchanges, queues and bindings.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use anymq_core::{GroupSpec, Result, adapter::OptionalExt};
 use lapin::{
@@ -13,8 +13,12 @@ use lapin::{
 use crate::{
     config::{Config, QueueType},
     connection::{Client, Connection},
-    error, names,
+    error,
+    names::{self, Route},
 };
+
+/// How long the publishing connection gets to repeat a bind. It is silent if the broker has just begun to block it.
+const REPEAT_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// A channel for a few requests. Nothing else uses it, since the broker closes the channel of a request that it refuses.
 pub(crate) struct AdminChannel<'a> {
@@ -48,6 +52,25 @@ impl<'a> AdminChannel<'a> {
         let channel = self.channel().await?;
         let bound = channel.queue_bind(queue, exchange, key, Default::default(), FieldTable::default()).await;
         bound.map_err(error::interrupted)
+    }
+
+    /// Waits until the node of the publishing connection has a binding too. Behind a load balancer that may be another node.
+    pub(super) async fn repeat_bind(&self, queue: ShortString, route: Route) {
+        let publishing = self.client.publishing.if_open();
+        let Some(connection) =
+            publishing.filter(|connection| self.config.may_be_cluster() && !connection.is_blocked())
+        else {
+            return;
+        };
+        let repeat = async {
+            let channel = connection.open_channel().await?;
+            AdminChannel { client: self.client, config: self.config, connection, channel }
+                .bind(queue, route.exchange, route.key)
+                .await
+        };
+        if !matches!(tokio::time::timeout(REPEAT_TIMEOUT, repeat).await, Ok(Ok(()))) {
+            tracing::debug!("the node for publishing did not confirm a binding");
+        }
     }
 
     /// The queue of a group, with its counts. A missing one is `NotFound`.

@@ -81,7 +81,8 @@ pub(crate) async fn declare_group(admin: &mut AdminChannel<'_>, spec: &GroupSpec
     declare_topic(admin, topic).await?;
     declare_queue(admin, spec, group, &queue.name).await?;
     if needs_binding {
-        admin.bind(queue.name, route.exchange, route.key).await?;
+        admin.bind(queue.name.clone(), route.exchange.clone(), route.key.clone()).await?;
+        admin.repeat_bind(queue.name, route).await;
     }
     if spec.dead_letter_expired() {
         let key = names::expired_key(topic, group)?;

@@ -1,16 +1,114 @@
 //! What in a cluster's set-up would not survive the loss of a node.
 
 use anymq_core::Result;
+use serde::{Deserialize, de::IgnoredAny};
 
-use crate::{config::QueueType, connection::Client};
+use crate::{
+    config::{Config, QueueType},
+    connection::Client,
+};
 
-/// AMQP does not tell how many nodes there are, so several hosts in the URL are taken for a cluster.
+const CLASSIC_RISK: &str = "a classic queue lives on one RabbitMQ node, so its group stops while that is down, and publishes to \
+                            its topic fail";
+
+/// How many queues a risk names.
+const MOST_NAMED: usize = 3;
+
+/// A queue as the management API lists it.
+#[derive(Deserialize)]
+struct Queue {
+    name: String,
+    #[serde(rename = "type")]
+    kind: String,
+    exclusive: bool,
+    /// The nodes of a quorum queue.
+    members: Option<Vec<IgnoredAny>>,
+}
+
 pub(crate) async fn cluster_risks(client: &Client) -> Result<Vec<String>> {
     let config = &client.config;
-    if config.queue_type == QueueType::Quorum || config.address.endpoints().len() == 1 {
+    let Some(api) = &config.admin_api else {
+        // Several hosts in the URL are taken for a cluster.
+        return Ok(Vec::from_iter(queue_type_risk(config).filter(|_| config.may_be_cluster())));
+    };
+    let nodes: Vec<IgnoredAny> = api.get(&["api", "nodes"], Some("columns=name")).await?;
+    if nodes.len() == 1 {
         return Ok(Vec::new());
     }
-    let risk = "a classic queue lives on one RabbitMQ node, so its group stops while that is down, and publishes to its topic \
-                fail; set `backends.amqp.queue_type = \"quorum\"` for new groups, and move the others with `anymq migrate`";
-    Ok(vec![risk.into()])
+    let columns = "disable_stats=true&columns=name,type,exclusive,members";
+    let queues = api.get(&["api", "queues", &config.vhost], Some(columns)).await?;
+    Ok(risks_in(config, nodes.len(), queues))
+}
+
+fn queue_type_risk(config: &Config) -> Option<String> {
+    let mend = "set `backends.amqp.queue_type = \"quorum\"` for new groups, and move the others with `anymq migrate`";
+    (config.queue_type == QueueType::Classic).then(|| format!("{CLASSIC_RISK}; {mend}"))
+}
+
+fn risks_in(config: &Config, nodes: usize, mut queues: Vec<Queue>) -> Vec<String> {
+    if nodes == 2 {
+        return vec!["a RabbitMQ cluster of two nodes stops when either does; add a third".into()];
+    }
+    if let Some(risk) = queue_type_risk(config) {
+        return vec![risk];
+    }
+    queues.retain(|queue| !queue.exclusive && is_ours(config, &queue.name));
+    // The classic ladder of an earlier version only has to run empty.
+    let classic = name_some(&queues, |queue| queue.kind == "classic" && !queue.name.starts_with("anymq.."));
+    let small = name_some(&queues, |queue| queue.members.as_ref().is_some_and(|members| members.len() < 3));
+    let classic =
+        classic.map(|names| format!("{CLASSIC_RISK}; move {names} to quorum queues with `anymq migrate`"));
+    let small = small.map(|names| {
+        format!(
+            "a quorum queue on fewer than three RabbitMQ nodes stops when one does; give {names} more with \
+             `rabbitmq-queues grow NODE all`"
+        )
+    });
+    classic.into_iter().chain(small).collect()
+}
+
+/// Whether anymq has named a queue, or the configuration joins it.
+fn is_ours(config: &Config, name: &str) -> bool {
+    let mut joined = config.topics.values().flat_map(|topic| topic.queues.values());
+    name.contains("..") || joined.any(|queue| queue.0.as_str() == name)
+}
+
+fn name_some(queues: &[Queue], is_at_risk: impl Fn(&Queue) -> bool) -> Option<String> {
+    let mut names: Vec<_> =
+        queues.iter().filter(|queue| is_at_risk(queue)).map(|queue| format!("{:?}", queue.name)).collect();
+    if names.len() > MOST_NAMED {
+        let others = names.split_off(MOST_NAMED).len();
+        return Some(format!("{} and {others} more", names.join(", ")));
+    }
+    (!names.is_empty()).then(|| names.join(", "))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::config::from_tables;
+
+    #[test]
+    fn only_queues_of_ours_that_lack_replicas_are_named() {
+        let config =
+            from_tables(json!({ "queue_type": "quorum" }), json!({ "queues": { "g": "joined" } })).unwrap();
+        let queues = json!([
+            { "name": "t..old", "type": "classic", "exclusive": false },
+            { "name": "joined", "type": "classic", "exclusive": false },
+            { "name": "theirs", "type": "classic", "exclusive": false },
+            { "name": "t..broadcast", "type": "classic", "exclusive": true },
+            { "name": "t..small", "type": "quorum", "exclusive": false, "members": ["a", "b"] },
+            { "name": "t..safe", "type": "quorum", "exclusive": false, "members": ["a", "b", "c"] },
+        ]);
+        let risks = risks_in(&config, 3, serde_json::from_value(queues).unwrap());
+        assert!(
+            risks[0].contains(r#"move "t..old", "joined" to"#)
+                && risks[1].contains(r#"give "t..small" more"#),
+            "{risks:?}"
+        );
+        assert!(risks_in(&config, 3, Vec::new()).is_empty());
+        assert!(risks_in(&config, 2, Vec::new())[0].contains("add a third"));
+    }
 }

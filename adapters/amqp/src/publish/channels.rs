@@ -51,7 +51,7 @@ impl PublishChannels {
         self.evict(connection.channel_max());
         let channel = connection.open_channel().await?;
         channel.confirm_select(Default::default()).await.map_err(error::failed)?;
-        Ok(PublishChannel { connection, channel, route, exit_declared: None })
+        Ok(PublishChannel { connection, channel, route, opened: Instant::now(), exit_declared: None })
     }
 
     pub(crate) fn forget(&self, topic: &Topic) {
@@ -75,6 +75,7 @@ pub(super) struct PublishChannel {
     pub(super) connection: Arc<Connection>,
     pub(super) channel: Channel,
     pub(super) route: Route,
+    pub(super) opened: Instant,
     /// When the way from the delay ladder to this topic was last declared.
     exit_declared: Option<Instant>,
 }

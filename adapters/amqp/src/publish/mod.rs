@@ -12,8 +12,10 @@
 mod batch;
 mod channels;
 
+use std::time::Duration;
+
 use anymq_core::{Error, ErrorKind, Group, GroupSpec, Outbound, Receipts, Result, Topic, TopicKind, now_ms};
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{Instant, sleep, timeout_at};
 
 pub(crate) use self::channels::PublishChannels;
 use self::{batch::Batch, channels::PublishChannel};
@@ -23,6 +25,10 @@ use crate::{
     connection::Client,
     error, names,
 };
+
+/// A node of a cluster may not yet know an inbox that another has just made. For this long after the first reply to an inbox, one
+/// that no queue takes is sent again.
+const NEW_INBOX_KNOWN_AFTER: Duration = Duration::from_secs(1);
 
 pub(crate) async fn publish(client: &Client, channels: &PublishChannels, outbound: &Outbound) -> Receipts {
     let mut batch = Batch::new(&client.config, outbound);
@@ -36,6 +42,10 @@ pub(crate) async fn publish(client: &Client, channels: &PublishChannels, outboun
 async fn send_and_reroute(client: &Client, channels: &PublishChannels, batch: &mut Batch<'_>) -> Result<()> {
     let topic = batch.outbound.topic();
     send(client, channels, topic, batch).await?;
+    while topic.is_anymq_inbox() && batch.retry_returned() {
+        sleep(NEW_INBOX_KNOWN_AFTER / 20).await;
+        send(client, channels, topic, batch).await?;
+    }
     if topic.kind() == TopicKind::Plain || !batch.retry_returned() {
         return Ok(());
     }
@@ -72,7 +82,7 @@ async fn send(
             batch.fail_group_route(&missing);
         }
     }
-    let mandatory = is_mandatory(&client.config, topic);
+    let mandatory = is_mandatory(&client.config, topic, channel);
     let may_be_returned = mandatory || batch.has_group_routes();
     if may_be_returned {
         channel.channel.wait_for_confirms().await.map_err(error::closed_by_others)?;
@@ -100,10 +110,13 @@ fn check_unblocked(channel: &PublishChannel) -> Result<()> {
 }
 
 /// Whether the broker must return a message that no queue takes, instead of dropping it.
-fn is_mandatory(config: &Config, topic: &Topic) -> bool {
+fn is_mandatory(config: &Config, topic: &Topic, channel: &PublishChannel) -> bool {
     match topic.kind() {
         TopicKind::DeadLetters => true,
-        TopicKind::Inbox => !topic.is_anymq_inbox(),
+        TopicKind::Inbox if topic.is_anymq_inbox() => {
+            config.may_be_cluster() && channel.opened.elapsed() < NEW_INBOX_KNOWN_AFTER
+        }
+        TopicKind::Inbox => true,
         _ => !config.settings.may_create(topic) || names::has_foreign_queues(config, topic),
     }
 }

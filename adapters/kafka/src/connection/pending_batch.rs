@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use anymq_core::Confirmations;
 use parking_lot::Mutex;
 use rdkafka::error::RDKafkaErrorCode as Code;
 use tokio::sync::oneshot;
@@ -15,14 +16,15 @@ pub(crate) struct Failure {
 
 /// A batch on its way. Each of its records holds a reference, and the report is sent when the last is dropped.
 pub(crate) struct PendingBatch {
+    confirmations: Confirmations,
     failures: Mutex<Vec<Failure>>,
     report: Option<oneshot::Sender<Vec<Failure>>>,
 }
 
 impl PendingBatch {
-    pub(crate) fn new() -> (Arc<Self>, oneshot::Receiver<Vec<Failure>>) {
+    pub(crate) fn new(confirmations: Confirmations) -> (Arc<Self>, oneshot::Receiver<Vec<Failure>>) {
         let (sender, receiver) = oneshot::channel();
-        (Arc::new(Self { failures: Mutex::default(), report: Some(sender) }), receiver)
+        (Arc::new(Self { confirmations, failures: Mutex::default(), report: Some(sender) }), receiver)
     }
 }
 
@@ -41,6 +43,10 @@ pub(crate) struct RecordRef {
 }
 
 impl RecordRef {
+    pub(super) fn confirm(&self) {
+        self.batch.confirmations.insert(self.index);
+    }
+
     pub(super) fn fail(&self, code: Code) {
         self.batch.failures.lock().push(Failure { index: self.index, code });
     }

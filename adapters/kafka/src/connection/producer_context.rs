@@ -156,7 +156,7 @@ impl ProducerContext for Context {
 
     fn delivery(&self, outcome: &DeliveryResult<'_>, record: Box<RecordRef>) {
         match outcome {
-            Ok(stored) if stored.offset() >= 0 => {}
+            Ok(stored) if stored.offset() >= 0 => record.confirm(),
             // Without an offset, librdkafka has only inferred the success from that of a later batch. That is wrong
             // when the broker refused a producer's very first batch, since it then takes any sequence number.
             Ok(_) => record.fail(Code::NoOffset),

@@ -25,7 +25,7 @@ use rdkafka::{
 };
 
 use super::{offsets::Offsets, stall::Stalls};
-use crate::{connection::TopicGroup, error, names};
+use crate::{connection::TopicGroup, error, names, protocol::ffi};
 
 #[derive(Clone, Copy)]
 enum Occasion {
@@ -187,10 +187,12 @@ impl Commits {
             return Err(KafkaError::ConsumerCommit(Code::AssignmentLost));
         }
         let mut list = TopicPartitionList::new();
-        for (partition, progress) in news {
+        for (index, (partition, progress)) in news.iter().enumerate() {
             let mut entry = list.add_partition(&self.names.topic, *partition);
             entry.set_offset(Offset::Offset(progress.position() as i64))?;
             entry.set_metadata(names::metadata_with_progress(self.names.commit_metadata, progress));
+            let epoch = self.offsets.lock().epochs.at(*partition, progress.position());
+            ffi::set_listed_epoch(&mut list, index, epoch);
         }
         let began = Instant::now();
         self.stalls.begin_commit();

@@ -118,6 +118,10 @@ impl<'a> Member<'a> {
 
     /// Serves one rebalance, error or other event, and says whether there was one.
     pub(super) fn poll(&self) -> Result<bool> {
+        if let Err(error) = self.context().check_positions(&self.client.consumer) {
+            let text = format!("cannot check the position in '{}': {error}", self.client.names.topic);
+            return Err(Error::new(ErrorKind::Unavailable, text));
+        }
         match self.client.consumer.poll(Duration::ZERO) {
             Some(Ok(record)) => match self.context().queues {
                 Queues::Separate { partitions } if record.partition() >= partitions => Ok(true),

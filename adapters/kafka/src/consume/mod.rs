@@ -26,6 +26,7 @@
 
 mod commit;
 mod consumer;
+mod epochs;
 mod heartbeat;
 mod member;
 mod offsets;

@@ -9,6 +9,9 @@ use anymq_core::{
 use parking_lot::{Mutex, MutexGuard};
 use rdkafka::{Message, message::BorrowedMessage};
 
+use super::epochs::{Epochs, Position};
+use crate::protocol::ffi;
+
 #[derive(Default)]
 pub(super) struct Offsets {
     state: Mutex<OffsetState>,
@@ -47,15 +50,19 @@ impl Offsets {
 #[derive(Default)]
 pub(super) struct OffsetState {
     pub(super) tracker: OffsetTracker<i32>,
-    /// No record is taken from the client meanwhile, since it may belong to an assignment that is ending.
+    pub(super) epochs: Epochs,
+    /// No record is taken from the client meanwhile, since it may belong to an assignment that is ending, or precede a seek.
     pub(super) is_rebalancing: bool,
 }
 
 impl OffsetState {
-    /// The token for a record, unless its partition is not ours or an earlier owner has finished it.
+    /// The token for a record, unless its partition is not ours or awaits a seek, or an earlier owner has finished it.
     pub(super) fn deliver(&mut self, record: &BorrowedMessage<'_>) -> Option<Token> {
         let partition = record.partition();
         let offset = record.offset() as u64;
+        if !self.epochs.admit(partition, Position { offset, epoch: ffi::leader_epoch(record) }) {
+            return None;
+        }
         // An offset comes twice only when the log was truncated or made anew. It is then another message, so tracking
         // starts over.
         if self.tracker.has_passed(&partition, offset) {

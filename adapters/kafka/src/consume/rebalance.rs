@@ -18,7 +18,7 @@ use rdkafka::{
     error::{KafkaError, KafkaResult},
 };
 
-use super::{commit::Commits, offsets::Offsets, stall::Stalls};
+use super::{commit::Commits, epochs::Position, offsets::Offsets, stall::Stalls};
 use crate::{
     config::Config,
     connection::TopicGroup,
@@ -106,9 +106,33 @@ impl MemberContext {
     /// Starts to track a partition. It must be called before the client fetches from it.
     pub(super) fn assign(&self, client: &BaseConsumer<Self>, partition: i32) {
         self.offsets.lock().tracker.assign(partition);
+        self.offsets.lock().epochs.reset(partition, None);
         if self.queues == Queues::Merged && partition != MERGED_QUEUE {
             ffi::forward_queue(client, &self.names.topic, partition, MERGED_QUEUE);
         }
+    }
+
+    /// Has the client check the committed positions that are in doubt, and go back where the log was cut.
+    pub(super) fn check_positions(&self, client: &BaseConsumer<Self>) -> KafkaResult<()> {
+        let mut offsets = self.offsets.lock();
+        let assigned = offsets.tracker.assigned();
+        let seeks: Vec<_> = assigned
+            .filter_map(|&partition| Some((partition, offsets.epochs.wanted_seek(partition)?)))
+            .collect();
+        if seeks.is_empty() {
+            return Ok(());
+        }
+        offsets.is_rebalancing = true;
+        drop(offsets);
+        for (partition, Position { offset, epoch }) in seeks {
+            let mut list = self.names.position_list(&[(partition, offset)])?;
+            ffi::set_listed_epoch(&mut list, 0, epoch);
+            client.seek_partitions(list, self.request_timeout)?.elements()[0].error()?;
+            self.offsets.lock().epochs.reset(partition, None);
+        }
+        self.offsets.lock().is_rebalancing = false;
+        self.note_callback();
+        Ok(())
     }
 
     /// Commits for the last time, as the consumer closes.
@@ -134,7 +158,7 @@ impl MemberContext {
         }
     }
 
-    /// The progress of each partition whose commit lists finished offsets that still hold.
+    /// The progress of each partition whose commit lists finished offsets that still hold. It also notes their epochs.
     fn stored_progress(
         &self,
         client: &BaseConsumer<Self>,
@@ -143,10 +167,12 @@ impl MemberContext {
         let question =
             self.names.offset_list(partitions.iter().map(|&partition| (partition, Offset::Invalid)))?;
         let mut stored = Vec::new();
-        for entry in client.committed_offsets(question, self.request_timeout)?.elements() {
-            if let Offset::Offset(committed) = entry.offset()
-                && let (_, Some(progress)) = names::split_metadata(entry.metadata())
-            {
+        let answer = client.committed_offsets(question, self.request_timeout)?;
+        for (index, entry) in answer.elements().iter().enumerate() {
+            let Offset::Offset(committed) = entry.offset() else { continue };
+            let position = Position { offset: committed as u64, epoch: ffi::listed_epoch(&answer, index) };
+            self.offsets.lock().epochs.reset(entry.partition(), Some(position));
+            if let (_, Some(progress)) = names::split_metadata(entry.metadata()) {
                 let (_, end) =
                     client.fetch_watermarks(entry.topic(), entry.partition(), self.request_timeout)?;
                 if progress.is_valid(committed as u64, end.max(0) as u64) {

@@ -131,6 +131,8 @@ impl Records {
                 drop(offsets);
                 bytes += record.payload_len();
                 batch.push(Inbound::new(mapping::from_record(&record), token));
+            } else if offsets.epochs.wanted_seek(record.partition()).is_some() {
+                self.reader.unpark();
             }
         }
         let is_finished = browse_ends.as_ref().is_some_and(BrowseEnds::are_reached);

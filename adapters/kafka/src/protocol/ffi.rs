@@ -7,7 +7,7 @@ use std::{
 };
 
 use rdkafka::{
-    bindings,
+    TopicPartitionList, bindings,
     consumer::{BaseConsumer, Consumer, ConsumerContext},
     message::BorrowedMessage,
     types::RDKafkaRespErr::RD_KAFKA_RESP_ERR_NO_ERROR as OK,
@@ -67,4 +67,27 @@ pub(crate) fn forward_queue<C: ConsumerContext>(client: &BaseConsumer<C>, topic:
             bindings::rd_kafka_queue_destroy(queue);
         }
     }
+}
+
+/// The epoch of the leader that stored a record, or -1.
+#[allow(unsafe_code, reason = "rdkafka has no accessors for leader epochs")]
+pub(crate) fn leader_epoch(record: &BorrowedMessage<'_>) -> i32 {
+    // SAFETY: the record is alive.
+    unsafe { bindings::rd_kafka_message_leader_epoch(record.ptr()) }
+}
+
+/// The leader epoch of the entry at `index`, or -1.
+#[allow(unsafe_code, reason = "rdkafka has no accessors for leader epochs")]
+pub(crate) fn listed_epoch(list: &TopicPartitionList, index: usize) -> i32 {
+    assert!(index < list.count());
+    // SAFETY: the list is alive, and has that entry.
+    unsafe { bindings::rd_kafka_topic_partition_get_leader_epoch((*list.ptr()).elems.add(index)) }
+}
+
+/// Sets the leader epoch of the entry at `index`.
+#[allow(unsafe_code, reason = "rdkafka has no accessors for leader epochs")]
+pub(crate) fn set_listed_epoch(list: &mut TopicPartitionList, index: usize, epoch: i32) {
+    assert!(index < list.count());
+    // SAFETY: the list is alive and ours alone, and has that entry.
+    unsafe { bindings::rd_kafka_topic_partition_set_leader_epoch((*list.ptr()).elems.add(index), epoch) }
 }

@@ -5,7 +5,9 @@
 
 use std::{iter, sync::Arc};
 
-use anymq_core::{Error, ErrorKind, QueueMessage, Receipts, Result, Topic, adapter::BatchResults, now_ms};
+use anymq_core::{
+    Confirmations, Error, ErrorKind, QueueMessage, Receipts, Result, Topic, adapter::BatchResults, now_ms,
+};
 use rdkafka::error::RDKafkaErrorCode as Code;
 use tokio::sync::oneshot;
 
@@ -22,9 +24,10 @@ pub(super) async fn send(
     topic: &Topic,
     messages: &[QueueMessage],
     load: usize,
+    confirmations: &Confirmations,
 ) -> Receipts {
     let results = BatchResults::new(messages);
-    let mut batch = Batch { connection, topic, messages, load, results };
+    let mut batch = Batch { connection, topic, messages, load, confirmations, results };
     let mut outcome = batch.send_pending(Round::First).await;
     if outcome.is_ok() && batch.results.retry(|error| error.kind() == ErrorKind::NotFound) {
         outcome = batch.send_pending(Round::Second).await;
@@ -45,6 +48,7 @@ struct Batch<'a> {
     topic: &'a Topic,
     messages: &'a [QueueMessage],
     load: usize,
+    confirmations: &'a Confirmations,
     results: BatchResults<'a>,
 }
 
@@ -80,7 +84,7 @@ impl Batch<'_> {
         destination: &Destination,
         round: Round,
     ) -> oneshot::Receiver<Vec<Failure>> {
-        let (batch, report) = PendingBatch::new();
+        let (batch, report) = PendingBatch::new(self.confirmations.clone());
         let topic_name = self.connection.config.names.topic(self.topic);
         let now = now_ms();
         let mut unkeyed_partitions = destination.topic.assign_partitions(self.load);

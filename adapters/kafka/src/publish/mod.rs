@@ -5,12 +5,18 @@ mod destination;
 
 use std::sync::Arc;
 
-use anymq_core::{Error, ErrorKind, Outbound, QueueMessage, Receipts, Topic};
+use anymq_core::{Confirmations, Error, ErrorKind, Outbound, QueueMessage, Receipts, Topic};
 
 use crate::connection::Connection;
 
 pub(crate) async fn publish(connection: &Arc<Connection>, outbound: Outbound) -> Receipts {
-    let sending = batch::send(connection, outbound.topic(), outbound.messages(), outbound.load());
+    let sending = batch::send(
+        connection,
+        outbound.topic(),
+        outbound.messages(),
+        outbound.load(),
+        outbound.confirmations(),
+    );
     tokio::time::timeout_at(outbound.deadline(), sending).await.unwrap_or_else(|_| {
         let text = format!(
             "Kafka at {} did not confirm in time, so the message may or may not be stored; check the broker",
@@ -22,5 +28,5 @@ pub(crate) async fn publish(connection: &Arc<Connection>, outbound: Outbound) ->
 
 /// Publishes for the adapter's own threads. It needs no runtime, and has no deadline but the client's.
 pub(crate) async fn send(connection: &Arc<Connection>, topic: &Topic, messages: &[QueueMessage]) -> Receipts {
-    batch::send(connection, topic, messages, messages.len()).await
+    batch::send(connection, topic, messages, messages.len(), &Confirmations::default()).await
 }

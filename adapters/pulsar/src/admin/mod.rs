@@ -5,10 +5,12 @@
 mod backlog;
 mod groups;
 mod marker;
+mod risks;
 mod topics;
 
 pub(crate) use backlog::backlog;
 pub(crate) use groups::{
     BUSY_WAIT, attach_existing, declare_group, declare_topic, prepare_group, remove_group,
 };
+pub(crate) use risks::cluster_risks;
 pub(crate) use topics::{topic_exists, usable_topic};

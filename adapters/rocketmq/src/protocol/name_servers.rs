@@ -42,6 +42,7 @@ pub(crate) struct NameServers {
     sockets: Arc<SocketPool>,
     /// At least one.
     addresses: Vec<CheetahString>,
+    cluster: Option<String>,
     timeout: Duration,
 }
 
@@ -52,20 +53,24 @@ impl NameServers {
         if addresses.len() > 1 {
             sockets.health().note_cluster();
         }
-        Self { sockets, addresses, timeout }
+        Self { sockets, addresses, cluster: config.cluster.clone(), timeout }
     }
 
     pub(crate) fn addresses(&self) -> &[CheetahString] {
         &self.addresses
     }
 
-    /// Every registered replica group, sorted.
+    /// Every registered replica group of the configured cluster, sorted.
     pub(crate) async fn replica_groups(&self) -> Result<Vec<ReplicaGroup>> {
         let mut groups = BTreeMap::new();
         for response in self.call_all(Request::new(RequestCode::GetBrokerClusterInfo)).await? {
             let cluster = ClusterInfo::decode(&response.body())
                 .map_err(|_| error::unreadable("the list of brokers"))?;
-            self.merge(&mut groups, cluster.broker_addr_table.iter().flat_map(HashMap::values));
+            let listed = cluster.broker_addr_table.iter().flat_map(HashMap::values);
+            self.merge(
+                &mut groups,
+                listed.filter(|data| self.cluster.as_ref().is_none_or(|ours| ours == data.cluster())),
+            );
         }
         Ok(groups.into_values().collect())
     }
@@ -76,7 +81,11 @@ impl NameServers {
             self.replica_groups().await?.into_iter().filter_map(|group| group.master).collect();
         if masters.is_empty() {
             let addresses: Vec<_> = self.addresses.iter().map(CheetahString::as_str).collect();
-            return Err(error::unreachable(&addresses.join(","), "no master broker is registered"));
+            let mut cause = "no master broker is registered".to_owned();
+            if let Some(cluster) = &self.cluster {
+                cause += &format!(" in {cluster:?}, which `backends.rocketmq.cluster` names");
+            }
+            return Err(error::unreachable(&addresses.join(","), &cause));
         }
         Ok(masters)
     }

@@ -148,7 +148,9 @@ impl Publisher {
                     Err(outage) => Err(outage.clone()),
                 };
             }
-            if outcome.as_ref().is_err_and(Error::may_be_stored) {
+            if outcome.is_ok() {
+                chunk.iter().for_each(|(index, _)| batch.confirmations().insert(*index));
+            } else if outcome.as_ref().is_err_and(Error::may_be_stored) {
                 chunk.iter().for_each(|(index, record)| self.unique_keys.remember(batch, *index, record));
             }
             results.extend(chunk.iter().map(|(index, _)| (*index, outcome.clone())));

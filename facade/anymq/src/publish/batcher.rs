@@ -3,6 +3,9 @@
 //! A publish to an idle topic is sent at once, by its own task. Publishes that come while that is in flight wait in the
 //! topic's queue, and background tasks take them from there in batches. Both kinds of task are the topic's *senders*.
 //!
+//! A partition that fails over must not stop the others. So the publishers in a slow batch are answered one by one, and
+//! the batch stops counting as a sender. While nothing at all is confirmed, only a few batches may do that.
+//!
 //! # Invariants
 //!
 //! They hold whenever the lock is free.
@@ -16,14 +19,22 @@
 //!   left out.
 //! - Every waiting publish holds an operation of the connection, so a shutdown waits for it.
 
-use std::{collections::VecDeque, sync::Arc};
+use std::{
+    collections::VecDeque,
+    pin::pin,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
+    time::Duration,
+};
 
-use anymq_core::{Outbound, QueueMessage, Result, Topic};
+use anymq_core::{Outbound, QueueMessage, Receipts, Result, Topic};
 use foldhash::HashMap;
 use parking_lot::Mutex;
 use tokio::{
     sync::oneshot,
-    time::{Instant, timeout_at},
+    time::{Instant, timeout, timeout_at},
 };
 
 use super::send::{GRACE, send_with_retries, unconfirmed};
@@ -35,9 +46,17 @@ const MAX_IN_FLIGHT: usize = 1024;
 /// A batch is full once its payloads have this many bytes.
 const MAX_BATCH_BYTES: usize = 1 << 20;
 
+/// From when a batch is slow, and how often it is looked at from then on.
+const SLOW_AFTER: Duration = Duration::from_millis(250);
+
+/// How many slow batches may leave the window without a confirmation in between, for each of its places but the first.
+const SLOW_BATCHES_PER_PLACE: usize = 4;
+
 pub(super) struct Batcher {
     connection: Arc<Connection>,
     queues: Mutex<Queues>,
+    /// How many slow batches have left the window since the last confirmation.
+    slow_batches: AtomicUsize,
 }
 
 /// The topics that have a sender.
@@ -67,7 +86,7 @@ enum Dispatch<'a> {
 
 impl Batcher {
     pub(super) fn new(connection: Arc<Connection>) -> Self {
-        Self { connection, queues: Mutex::default() }
+        Self { connection, queues: Mutex::default(), slow_batches: AtomicUsize::new(0) }
     }
 
     /// Sends one message, and waits for its receipt.
@@ -79,10 +98,10 @@ impl Batcher {
         passes_cap: bool,
     ) -> Result<()> {
         let receipt = match self.enqueue(topic, message, deadline, passes_cap) {
-            Dispatch::Direct(message, _sender) => {
+            Dispatch::Direct(message, mut sender) => {
                 let batch = Outbound::new(topic.clone(), vec![message], deadline).with_passes_cap(passes_cap);
                 // The box keeps the future of every publish small.
-                Box::pin(send_with_retries(&self.connection, batch)).await.pop()
+                Box::pin(self.send_batch(batch, &mut sender, &mut [])).await.pop()
             }
             Dispatch::Queued(receipt) => match timeout_at(deadline + 2 * GRACE, receipt).await {
                 Ok(Ok(receipt)) => Some(receipt),
@@ -136,20 +155,56 @@ impl Batcher {
             let batch = self.take_batch(&topic);
             let Some(deadline) = batch.iter().map(|waiting| waiting.deadline).max() else { return };
             let passes_cap = batch.iter().any(|waiting| waiting.passes_cap);
-            let (messages, publishers): (_, Vec<_>) =
-                batch.into_iter().map(|waiting| (waiting.message, waiting.receipt)).unzip();
+            let (messages, mut publishers): (_, Vec<_>) =
+                batch.into_iter().map(|waiting| (waiting.message, Some(waiting.receipt))).unzip();
             let batch = Outbound::new(topic.clone(), messages, deadline).with_passes_cap(passes_cap);
-            let sender = SenderGuard { batcher: &self, topic: &topic };
-            let receipts = send_with_retries(&self.connection, batch).await;
-            // The backend did not panic, so this sender goes on.
+            let mut sender = Some(SenderGuard { batcher: &self, topic: &topic });
+            let receipts = self.send_batch(batch, &mut sender, &mut publishers).await;
+            // The backend did not panic, so this sender goes on, unless its batch has left the window.
+            let goes_on = sender.is_some();
             std::mem::forget(sender);
 
             // This comes first, so that a publisher who is woken and publishes again starts no further sender.
-            if let Some(queue) = self.queues.lock().get_mut(&topic) {
+            if goes_on && let Some(queue) = self.queues.lock().get_mut(&topic) {
                 queue.ready_senders += 1;
             }
             for (publisher, receipt) in publishers.into_iter().zip(receipts) {
-                _ = publisher.send(receipt);
+                if let Some(publisher) = publisher {
+                    _ = publisher.send(receipt);
+                }
+            }
+            if !goes_on {
+                return;
+            }
+        }
+    }
+
+    /// Sends a batch. If it is slow, this answers and takes the `publishers` whose messages are confirmed, and may end `sender`.
+    async fn send_batch(
+        &self,
+        batch: Outbound,
+        sender: &mut Option<SenderGuard<'_>>,
+        publishers: &mut [Option<oneshot::Sender<Result<()>>>],
+    ) -> Receipts {
+        let confirmations = batch.confirmations().clone();
+        let mut sending = pin!(send_with_retries(&self.connection, batch));
+        let Some(window) = self.connection.capabilities.publish_window() else { return sending.await };
+        loop {
+            if let Ok(receipts) = timeout(SLOW_AFTER, &mut sending).await {
+                if receipts.iter().any(Result::is_ok) {
+                    self.slow_batches.store(0, Relaxed);
+                }
+                return receipts;
+            }
+            for (index, publisher) in publishers.iter_mut().enumerate() {
+                if let Some(publisher) = publisher.take_if(|_| confirmations.contains(index)) {
+                    _ = publisher.send(Ok(()));
+                    self.slow_batches.store(0, Relaxed);
+                }
+            }
+            if sender.is_some() && self.slow_batches.load(Relaxed) < SLOW_BATCHES_PER_PLACE * (window - 1) {
+                self.slow_batches.fetch_add(1, Relaxed);
+                *sender = None;
             }
         }
     }

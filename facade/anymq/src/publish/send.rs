@@ -24,6 +24,9 @@ pub(super) async fn send_with_retries(connection: &Connection, batch: Outbound) 
         if failed.is_empty() || Instant::now() >= batch.deadline() {
             return receipts;
         }
+        for index in (0..receipts.len()).filter(|&index| receipts[index].is_ok()) {
+            batch.confirmations().insert(index);
+        }
         if failed.iter().any(|&index| receipts[index].as_ref().is_err_and(Error::is_stored_in_part)) {
             partial_tries += 1;
             if partial_tries == MAX_PARTIAL_TRIES {
@@ -68,13 +71,21 @@ fn is_outage(receipt: &Result<()>) -> bool {
 async fn send_once(connection: &Connection, batch: Outbound) -> Receipts {
     let topic = batch.topic().clone();
     let count = batch.messages().len();
-    let error = match timeout_at(batch.deadline() + GRACE, connection.backend.publish(batch)).await {
-        Ok(receipts) if receipts.len() == count => return receipts,
-        Ok(_) => Error::new(ErrorKind::Backend, "the backend did not give one receipt per message")
-            .with_may_be_stored(),
-        Err(_) => unconfirmed(&topic),
+    let confirmations = batch.confirmations().clone();
+    let mut receipts = match timeout_at(batch.deadline() + GRACE, connection.backend.publish(batch)).await {
+        Ok(receipts) if receipts.len() == count => receipts,
+        Ok(_) => {
+            let error = Error::new(ErrorKind::Backend, "the backend did not give one receipt per message");
+            vec![Err(error.with_may_be_stored()); count]
+        }
+        Err(_) => vec![Err(unconfirmed(&topic)); count],
     };
-    vec![Err(error); count]
+    for (index, receipt) in receipts.iter_mut().enumerate() {
+        if receipt.is_err() && confirmations.contains(index) {
+            *receipt = Ok(());
+        }
+    }
+    receipts
 }
 
 pub(super) fn unconfirmed(topic: &Topic) -> Error {

@@ -180,3 +180,48 @@ async fn a_panic_of_the_backend_fails_its_batch_and_no_later_one() {
     setup.backend.script().panics = false;
     setup.mq.publish("t", message(2)).await.unwrap();
 }
+
+#[tokio::test(start_paused = true)]
+async fn messages_for_a_partition_that_is_down_hold_up_no_others() {
+    let setup = Setup::failing(4, |id, _| id.is_multiple_of(4).then(outage)).await;
+    let mut healthy = Vec::new();
+    for id in 0..400 {
+        let (publish, began) = (setup.spawn("t", id), Instant::now());
+        if !id.is_multiple_of(4) {
+            healthy.push(tokio::spawn(async move { publish.await.unwrap().map(|_| began.elapsed()) }));
+        }
+        sleep(LATENCY / 5).await;
+    }
+    let longest = join_all(healthy).await.into_iter().map(|task| task.unwrap().unwrap()).max().unwrap();
+    assert!(longest <= 6 * LATENCY, "{longest:?}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn what_a_backend_has_confirmed_is_answered_while_its_batch_hangs() {
+    let setup = Setup::new(1).await;
+    let first = setup.spawn("t", 0);
+    sleep(LATENCY / 4).await;
+    setup.backend.script().latency = Duration::from_secs(3600);
+    setup.backend.on_publish(|batch| {
+        batch.confirmations().insert(1);
+        None
+    });
+    let (began, stuck, confirmed) = (Instant::now(), setup.spawn("t", 1), setup.spawn("t", 2));
+    assert!(first.await.unwrap().is_ok() && confirmed.await.unwrap().is_ok());
+    assert!(began.elapsed() <= 4 * LATENCY);
+    assert_eq!(stuck.await.unwrap().unwrap_err().kind(), ErrorKind::Timeout);
+
+    let results = setup.mq.publish_all("t", [message(3), message(4)]).await;
+    assert_eq!(results.into_iter().map(|result| result.is_ok()).collect::<Vec<_>>(), [false, true]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn few_batches_are_in_flight_while_nothing_is_confirmed() {
+    let setup = Setup::new(4).await;
+    setup.backend.script().latency = Duration::from_secs(3600);
+    for id in 0..200 {
+        setup.spawn("t", id);
+        sleep(LATENCY).await;
+    }
+    assert_eq!(setup.sent().len(), 16);
+}

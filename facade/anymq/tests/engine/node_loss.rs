@@ -8,7 +8,7 @@ use std::{
     time::Duration,
 };
 
-use anymq::{Error, ErrorKind, Mq, Request};
+use anymq::{Error, ErrorKind, HandlerError, Mq, Request};
 use tokio::time::{Instant, sleep};
 
 use crate::scripted::{Scripted, outage};
@@ -36,6 +36,27 @@ async fn a_message_that_is_stored_in_part_is_sent_three_times_at_most() {
     assert_eq!((tries, error.is_stored_in_part(), error.may_be_stored()), (3, true, true));
     assert!(began.elapsed() > 15 * SECOND, "the last try came before a broker would give a replica up");
     assert!(matches!(publish_after_partial_tries(2).await, (Ok(()), 3)));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_dead_letter_that_is_stored_in_part_is_copied_ever_more_rarely() {
+    let backend = Scripted::default();
+    let mq = backend.connect().await;
+    let refuse = async |_| Err(HandlerError::permanent("no"));
+    let _subscription = mq.subscribe("t", "g").start(refuse).await.unwrap();
+    let copies = Arc::new(AtomicU32::new(0));
+    let counter = copies.clone();
+    backend.on_publish(move |batch| {
+        counter.fetch_add(1, Ordering::Relaxed);
+        Some(batch.fail(&outage().with_stored_in_part()))
+    });
+    backend.connect_directly().await.publish("t", "x").await.unwrap();
+    sleep(3600 * SECOND).await;
+    assert!((3..=30).contains(&copies.load(Ordering::Relaxed)), "{copies:?}");
+    assert!(health(&mq).await.contains("a dead letter cannot be written"));
+    backend.script().on_publish = None;
+    sleep(1810 * SECOND).await;
+    assert_eq!(mq.status("t", "g").await.unwrap().dead_letters(), 1);
 }
 
 /// Cuts the consumers off, and has their next subscribes refused.

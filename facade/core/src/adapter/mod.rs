@@ -14,12 +14,15 @@
 //! | Try again, or finish a request that the engine gave up | [`Backoff`], [`run_to_completion`] |
 //! | Treat a missing topic or group as `None` | [`OptionalExt`] |
 //! | Turn a RocketMQ delay level into a duration | [`delay_of_level`] |
+//! | Ask a broker's HTTP API at its `admin_url` | `AdminApi`, with the Cargo feature `admin-api` |
 //! | Read what other producers compressed | `compression`, with the Cargo feature of that name |
 //! | Turn the `tls` table into a client's settings | `rustls_config`, with the Cargo feature `rustls-0-23` |
 //!
 //! [`Settings::may_create`](crate::Settings::may_create) says whether a missing topic may be created, and
 //! [`wire`](crate::wire) carries what a broker has no field for.
 
+#[cfg(feature = "admin-api")]
+mod admin_api;
 mod backoff;
 mod batch_results;
 mod committer;
@@ -39,6 +42,8 @@ mod task;
 mod topic_cache;
 mod window_fallback;
 
+#[cfg(feature = "admin-api")]
+pub use admin_api::AdminApi;
 pub use backoff::Backoff;
 pub use batch_results::BatchResults;
 pub use committer::{CommitThrottle, Committer};

@@ -187,6 +187,8 @@ impl Capabilities {
 
     /// How many batches the engine keeps in flight. Busy topics share them, and each has at least one. Publishes that
     /// come meanwhile are gathered into the next batch. Without a window, each publish is a batch of its own.
+    ///
+    /// A window above 1 is exceeded while some batches are stuck and others are confirmed.
     pub fn publish_window(&self) -> Option<usize> {
         self.publish_window
     }

@@ -15,7 +15,7 @@ use async_trait::async_trait;
 pub use capabilities::{Capabilities, Feature, Support};
 pub use consumer::{Consumer, Inbound};
 pub use lease::{AttemptGuard, Lease, Token};
-pub use outbound::{Outbound, Receipts};
+pub use outbound::{Confirmations, Outbound, Receipts};
 pub use spec::{GroupSpec, Resource, Start};
 use tokio::runtime::Handle;
 
@@ -56,6 +56,7 @@ pub trait MessageQueue: Send + Sync + 'static {
     ///   with [`Error::with_may_be_stored`](crate::Error::with_may_be_stored).
     /// - One that only some groups or replicas have taken fails as `Unavailable`, marked with
     ///   [`Error::with_stored_in_part`](crate::Error::with_stored_in_part).
+    /// - Where one partition can be slow while others answer, note each confirmation in [`Outbound::confirmations`].
     async fn publish(&self, batch: Outbound) -> Receipts;
 
     /// A short cut for a backend that can store and confirm a message without waiting. `false` means that it has done

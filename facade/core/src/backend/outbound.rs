@@ -1,5 +1,10 @@
 //! The sending side of a backend.
 
+use std::sync::{
+    Arc,
+    atomic::{AtomicBool, Ordering},
+};
+
 use tokio::time::Instant;
 
 use crate::{
@@ -19,12 +24,14 @@ pub struct Outbound {
     deadline: Instant,
     passes_cap: bool,
     load: usize,
+    confirmations: Confirmations,
 }
 
 impl Outbound {
     /// A batch that is of no use after `deadline`.
     pub fn new(topic: Topic, messages: Vec<QueueMessage>, deadline: Instant) -> Self {
-        Self { topic, messages, deadline, passes_cap: false, load: 0 }
+        let confirmations = Confirmations::new(messages.len());
+        Self { topic, messages, deadline, passes_cap: false, load: 0, confirmations }
     }
 
     /// Sets [`passes_cap`](Self::passes_cap).
@@ -73,8 +80,41 @@ impl Outbound {
         self.load.max(self.messages.len())
     }
 
+    /// Where a backend with partitions notes each confirmation as it comes. Clones of the batch share it.
+    pub fn confirmations(&self) -> &Confirmations {
+        &self.confirmations
+    }
+
     /// The receipts for a batch that failed as a whole.
     pub fn fail(&self, error: &Error) -> Receipts {
         vec![Err(error.clone()); self.messages.len()]
+    }
+}
+
+/// The messages of a batch that the broker has confirmed so far. Their publishers then need not wait for a partition that is
+/// failing over. The default notes nothing.
+#[derive(Clone, Debug, Default)]
+pub struct Confirmations(Option<Arc<[AtomicBool]>>);
+
+impl Confirmations {
+    fn new(messages: usize) -> Self {
+        // A lone message waits for no other.
+        Self((messages > 1).then(|| (0..messages).map(|_| AtomicBool::new(false)).collect()))
+    }
+
+    /// Notes that the broker has the message at this index. That is final, whatever its receipt says.
+    pub fn insert(&self, index: usize) {
+        if let Some(flag) = self.flag(index) {
+            flag.store(true, Ordering::Release);
+        }
+    }
+
+    /// Whether that was noted.
+    pub fn contains(&self, index: usize) -> bool {
+        self.flag(index).is_some_and(|flag| flag.load(Ordering::Acquire))
+    }
+
+    fn flag(&self, index: usize) -> Option<&AtomicBool> {
+        self.0.as_ref()?.get(index)
     }
 }

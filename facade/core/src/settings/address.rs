@@ -53,6 +53,15 @@ impl Schemes {
 }
 
 impl Url {
+    /// Each address, as it was written.
+    pub(crate) fn parts(&self) -> impl Iterator<Item = &str> {
+        let texts = match &self.0 {
+            Written::One(text) => std::slice::from_ref(text),
+            Written::Many(texts) => texts,
+        };
+        texts.iter().flat_map(|text| split_hosts(text))
+    }
+
     /// Reads the addresses, whose scheme and port may be left out.
     ///
     /// The secure scheme turns TLS on, and so does the backend's `tls` table, whose files are checked here.
@@ -62,10 +71,6 @@ impl Url {
             secure.ok_or_else(|| section.error("tls", "cannot be used, as this backend has no TLS"))?;
             tls.check(section)?;
         }
-        let texts = match &self.0 {
-            Written::One(text) => std::slice::from_ref(text),
-            Written::Many(texts) => texts,
-        };
         // No error here repeats the text, which may hold a password.
         let fault = |problem: &str| {
             section.error(
@@ -76,7 +81,7 @@ impl Url {
         let mut address = Address { endpoints: Vec::new(), tls, credentials: None, path: None, query: None };
         let mut hosts = Vec::new();
         let mut says_plain = false;
-        for part in texts.iter().flat_map(|text| split_hosts(text)) {
+        for part in self.parts() {
             let (scheme, rest) = part.split_once("://").unwrap_or(("", part));
             if secure.is_some_and(|secure| scheme.eq_ignore_ascii_case(secure.0)) {
                 address.tls.get_or_insert_default();

@@ -1,0 +1,108 @@
+//! Leader epochs, which show whether a log was cut and written anew below a committed position.
+//!
+//! That happens after an unclean election. librdkafka checks a position against its epoch in a seek, but not when it starts to
+//! fetch. So if a partition's first record is not of the committed epoch, its records are dropped until the reader has sought.
+
+/// What Kafka gives where there is no epoch.
+const UNKNOWN: i32 = -1;
+
+/// An offset, and the epoch of the leader under which the log had reached it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Position {
+    pub(super) offset: u64,
+    pub(super) epoch: i32,
+}
+
+/// By the number of the partition.
+#[derive(Default)]
+pub(super) struct Epochs(Vec<Partition>);
+
+#[derive(Default)]
+struct Partition {
+    /// The first record that was seen of each epoch, in order.
+    starts: Vec<Position>,
+    /// The committed position, until the log is known to lead there.
+    unchecked: Option<Position>,
+    needs_seek: bool,
+}
+
+impl Epochs {
+    fn partition(&mut self, partition: i32) -> &mut Partition {
+        let index = partition as usize;
+        if index >= self.0.len() {
+            self.0.resize_with(index + 1, Partition::default);
+        }
+        &mut self.0[index]
+    }
+
+    /// Starts over with a partition. `committed` is where the client will begin to fetch, if that is to be checked.
+    pub(super) fn reset(&mut self, partition: i32, committed: Option<Position>) {
+        let unchecked = committed.filter(|committed| committed.epoch != UNKNOWN);
+        *self.partition(partition) = Partition { unchecked, ..Partition::default() };
+    }
+
+    /// Notes a record, and says whether it may be handed out.
+    pub(super) fn admit(&mut self, partition: i32, record: Position) -> bool {
+        let partition = self.partition(partition);
+        if let Some(committed) = partition.unchecked {
+            partition.needs_seek |= record.epoch != committed.epoch || record.offset < committed.offset;
+            if partition.needs_seek {
+                return false;
+            }
+            partition.unchecked = None;
+        }
+        if partition.starts.last().is_none_or(|last| last.epoch != record.epoch) {
+            partition.starts.retain(|start| start.offset < record.offset);
+            partition.starts.push(record);
+        }
+        true
+    }
+
+    /// Where a partition must seek to, if it must. [`reset`](Self::reset) it afterwards.
+    pub(super) fn wanted_seek(&self, partition: i32) -> Option<Position> {
+        self.0.get(partition as usize).filter(|partition| partition.needs_seek)?.unchecked
+    }
+
+    /// The epoch to commit with a position: that of the record before it, or else of the first that was seen.
+    pub(super) fn at(&self, partition: i32, offset: u64) -> i32 {
+        let Some(Partition { starts, unchecked, .. }) = self.0.get(partition as usize) else {
+            return UNKNOWN;
+        };
+        let before = starts.iter().rev().find(|start| start.offset < offset);
+        before.or(starts.first()).or(unchecked.as_ref()).map_or(UNKNOWN, |position| position.epoch)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn at(offset: u64, epoch: i32) -> Position {
+        Position { offset, epoch }
+    }
+
+    #[test]
+    fn a_position_has_the_epoch_of_the_record_before_it() {
+        let mut epochs = Epochs::default();
+        assert_eq!(epochs.at(2, 5), UNKNOWN);
+        assert!([at(5, 1), at(6, 1), at(7, 3)].into_iter().all(|record| epochs.admit(2, record)));
+        assert_eq!([5, 6, 7, 8].map(|offset| epochs.at(2, offset)), [1, 1, 1, 3]);
+        epochs.admit(2, at(6, 4));
+        assert_eq!([6, 7, 8].map(|offset| epochs.at(2, offset)), [1, 4, 4]);
+    }
+
+    #[test]
+    fn records_that_may_not_follow_the_committed_position_wait_for_a_seek() {
+        for (committed, first, follows) in [
+            (at(10, 1), at(10, 1), true),
+            (at(10, UNKNOWN), at(10, 2), true),
+            (at(10, 1), at(10, 2), false),
+            (at(10, 1), at(0, 1), false),
+        ] {
+            let mut epochs = Epochs::default();
+            epochs.reset(0, Some(committed));
+            assert_eq!([epochs.admit(0, first), epochs.admit(0, at(11, 1))], [follows; 2]);
+            assert_eq!(epochs.wanted_seek(0), (!follows).then_some(committed));
+        }
+    }
+}

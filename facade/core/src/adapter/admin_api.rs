@@ -1,0 +1,176 @@
+//! A client for the HTTP API that a backend's `admin_url` names.
+
+use std::time::Duration;
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use bytes::Bytes;
+use http_body_util::{BodyExt, Empty, Limited};
+use hyper::{Request, StatusCode, header::AUTHORIZATION};
+use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
+use hyper_util::{
+    client::legacy::{Client, connect::HttpConnector},
+    rt::TokioExecutor,
+};
+use serde::de::DeserializeOwned;
+
+use super::rustls_config::rustls_config;
+use crate::{
+    error::{Error, ErrorKind, Result},
+    settings::{Secret, Settings, Tls, Url},
+};
+
+const MAX_ANSWER_BYTES: usize = 64 << 20;
+
+type Failure = Box<dyn std::error::Error + Send + Sync>;
+
+/// Asks a broker's HTTP API what its binary protocol cannot tell. It keeps no connection open, and follows no redirect.
+#[derive(Debug)]
+pub struct AdminApi {
+    /// At least one.
+    addresses: Vec<url::Url>,
+    authorization: Option<Secret>,
+    time_per_address: Duration,
+    client: Client<HttpsConnector<HttpConnector>, Empty<Bytes>>,
+}
+
+impl AdminApi {
+    /// Reads the value of the key `admin_url`. An `https://` address uses the backend's `tls` table, or else the system's roots.
+    pub fn new(admin_url: &Url, tls: Option<&Tls>, settings: &Settings) -> Result<Self> {
+        let section = settings.backend();
+        // No error here repeats the text, which may hold a password.
+        let fault = |problem: &str| section.error("admin_url", problem);
+        let mut addresses = Vec::new();
+        for part in admin_url.parts() {
+            let address =
+                url::Url::parse(part).ok().filter(|address| matches!(address.scheme(), "http" | "https"));
+            let address = address
+                .ok_or_else(|| fault("must be written like \"http://host:port\" or \"https://host:port\""))?;
+            if part.contains(['@', '?', '#']) {
+                return Err(fault(
+                    "takes only a host, a port and a path; the backend's own credentials are used",
+                ));
+            }
+            addresses.push(address);
+        }
+        if addresses.is_empty() {
+            return Err(fault("is empty; give an address, or leave the key out"));
+        }
+        let tls = rustls_config(tls.unwrap_or(&Tls::default()), section)?;
+        let connector = HttpsConnectorBuilder::new()
+            .with_tls_config((*tls).clone())
+            .https_or_http()
+            .enable_http1()
+            .build();
+        Ok(Self {
+            time_per_address: settings.connect_timeout() / addresses.len() as u32,
+            addresses,
+            authorization: None,
+            client: Client::builder(TokioExecutor::new()).pool_max_idle_per_host(0).build(connector),
+        })
+    }
+
+    /// Logs in with a user and a password.
+    #[must_use]
+    pub fn with_password(self, user: &str, password: &Secret) -> Self {
+        let encoded = BASE64_STANDARD.encode(format!("{user}:{}", password.expose()));
+        Self { authorization: Some(format!("Basic {encoded}").into()), ..self }
+    }
+
+    /// Logs in with a bearer token.
+    #[must_use]
+    pub fn with_token(self, token: &Secret) -> Self {
+        Self { authorization: Some(format!("Bearer {}", token.expose()).into()), ..self }
+    }
+
+    /// The JSON at a path, from the first address that answers. Each segment is escaped, and an empty answer reads as `null`.
+    pub async fn get<T: DeserializeOwned>(&self, path: &[&str], query: Option<&str>) -> Result<T> {
+        let mut outages = Vec::new();
+        for address in &self.addresses {
+            let mut url = address.clone();
+            if let Ok(mut segments) = url.path_segments_mut() {
+                segments.pop_if_empty().extend(path);
+            }
+            url.set_query(query);
+            let cause = match tokio::time::timeout(self.time_per_address, self.fetch(&url)).await {
+                Ok(Ok((status, _))) if status.is_server_error() => status.to_string(),
+                Ok(Ok((status, body))) => return read(&url, status, &body),
+                Ok(Err(failure)) => root_cause(&*failure),
+                Err(_) => "no answer".into(),
+            };
+            outages.push(format!("{address} ({cause})"));
+        }
+        let text =
+            format!("cannot reach the admin API at {}; start it, or check `admin_url`", outages.join(" or "));
+        Err(Error::new(ErrorKind::Unavailable, text))
+    }
+
+    async fn fetch(&self, url: &url::Url) -> Result<(StatusCode, Bytes), Failure> {
+        let mut request = Request::get(url.as_str());
+        if let Some(authorization) = &self.authorization {
+            request = request.header(AUTHORIZATION, authorization.expose());
+        }
+        let (head, body) = self.client.request(request.body(Empty::new())?).await?.into_parts();
+        Ok((head.status, Limited::new(body, MAX_ANSWER_BYTES).collect().await?.to_bytes()))
+    }
+}
+
+fn read<T: DeserializeOwned>(url: &url::Url, status: StatusCode, body: &[u8]) -> Result<T> {
+    let (kind, advice) = match status {
+        StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => {
+            (ErrorKind::Auth, "let the backend's user read it, or leave `admin_url` out")
+        }
+        StatusCode::NOT_FOUND => (ErrorKind::NotFound, "check `admin_url`, and the names in that path"),
+        _ if !status.is_success() => (ErrorKind::Backend, "check `admin_url`"),
+        _ => match serde_json::from_slice(if body.is_empty() { b"null" } else { body }) {
+            Ok(answer) => return Ok(answer),
+            Err(_) => (ErrorKind::Backend, "that is no answer of this broker's API, so check `admin_url`"),
+        },
+    };
+    Err(Error::new(kind, format!("{url} answers {status}; {advice}")))
+}
+
+fn root_cause(mut error: &dyn std::error::Error) -> String {
+    while let Some(source) = error.source() {
+        error = source;
+    }
+    error.to_string()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::settings::Section;
+
+    fn api(text: &str) -> Result<AdminApi> {
+        AdminApi::new(&text.into(), None, &Settings::new(Section::new(serde_json::json!({}))))
+    }
+
+    #[test]
+    fn several_addresses_may_be_given_and_the_password_is_never_shown() {
+        let api = api(" http://a:1/, HTTPS://b/rabbit ").unwrap();
+        assert_eq!(
+            api.addresses.iter().map(url::Url::as_str).collect::<Vec<_>>(),
+            ["http://a:1/", "https://b/rabbit"]
+        );
+        assert!(!format!("{:?}", api.with_token(&String::from("s3cret").into())).contains("s3cret"));
+    }
+
+    #[test]
+    fn a_bad_address_is_refused_without_repeating_it() {
+        for text in [
+            "",
+            "a:15672",
+            "amqp://a",
+            "http://",
+            "http://me:s3cret@a",
+            "http://me:1/s3cret@a",
+            "http://a?s3cret",
+        ] {
+            let error = api(text).unwrap_err().to_string();
+            assert!(
+                error.starts_with("mq.toml: `admin_url` ") && !error.contains("s3cret"),
+                "{text}: {error}"
+            );
+        }
+    }
+}
