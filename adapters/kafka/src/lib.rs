@@ -125,7 +125,7 @@ impl MessageQueue for KafkaQueue {
     }
 
     async fn cluster_risks(&self) -> Result<Vec<String>> {
-        Ok(admin::replication::cluster_risks(&self.connection.cluster, self.connection.config.replication))
+        self.connection.run((), |connection, ()| admin::replication::cluster_risks(connection)).await
     }
 
     async fn ping(&self) -> Result<()> {

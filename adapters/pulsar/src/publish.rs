@@ -1,6 +1,7 @@
 //! Publishing. Sends are pipelined, and none waits for another to share its entry.
 //!
-//! A publish runs on its caller's task. It queues all its entries in order, and only then waits for their receipts.
+//! A publish runs on its caller's task. For all partitions at once, it queues their entries in order, and only then waits for
+//! the receipts.
 //! One task in the background drops the producers that are idle or outdated. A publish holds its own reference to its
 //! producer, so that stays open until the publish has ended.
 
@@ -10,7 +11,7 @@ use anymq_core::{
     Error, ErrorKind, Outbound, Receipts, Result, Topic, TopicKind,
     adapter::{BatchResults, TopicCache},
 };
-use futures::{StreamExt, stream};
+use futures::future::join_all;
 use parking_lot::Mutex;
 use tokio::{
     sync::OnceCell,
@@ -21,7 +22,7 @@ use tokio_util::task::AbortOnDropHandle;
 use crate::{
     admin,
     connection::{Cluster, TopicProducer},
-    protocol::{batch, connection::PendingReceipt, producer::PartitionProducer},
+    protocol::batch,
 };
 
 /// An open producer keeps the broker from deleting its topic, such as the inbox of a caller that has gone.
@@ -70,28 +71,13 @@ impl Publisher {
 
         let messages = batch.messages();
         let entries = batch::plan(batch.topic(), messages, batch.load());
-        // Each partition is looked at once, so that no entry overtakes one that was put off.
-        let mut open = BTreeMap::new();
-        let mut put_off: BTreeMap<usize, Vec<&[usize]>> = BTreeMap::new();
-        let mut routed = Vec::with_capacity(entries.len());
+        let mut by_partition: BTreeMap<usize, Vec<&[usize]>> = BTreeMap::new();
         for indexes in &entries {
-            let partition = producer.route(&messages[indexes[0]]);
-            match open.entry(partition).or_insert_with(|| producer.if_open(partition)) {
-                Some(open) => routed.push((partition, open.clone(), &indexes[..])),
-                None => put_off.entry(partition).or_default().push(indexes),
-            }
+            by_partition.entry(producer.route(&messages[indexes[0]])).or_default().push(indexes);
         }
-        send_entries(routed, batch, results).await;
-        for (partition, entries) in put_off {
-            match producer.wait_for(partition).await {
-                Ok(open) => {
-                    let routed =
-                        entries.into_iter().map(|indexes| (partition, open.clone(), indexes)).collect();
-                    send_entries(routed, batch, results).await;
-                }
-                Err(error) => record_entry(results, &entries.concat(), &Err(error)),
-            }
-        }
+        let results = Mutex::new(results);
+        let send = |(partition, entries)| send_entries(producer, partition, entries, batch, &results);
+        join_all(by_partition.into_iter().map(send)).await;
         Ok(())
     }
 
@@ -123,48 +109,48 @@ impl Publisher {
     }
 }
 
-/// Sends entries, each given by its partition, its producer and the indexes of its messages, and records their results.
+/// Sends one partition's entries, each given by the indexes of its messages, and records their results.
 async fn send_entries(
-    entries: Vec<(usize, Arc<PartitionProducer>, &[usize])>,
+    producer: &TopicProducer,
+    partition: usize,
+    entries: Vec<&[usize]>,
     batch: &Outbound,
-    results: &mut BatchResults<'_>,
+    results: &Mutex<&mut BatchResults<'_>>,
 ) {
+    let record = |indexes: &[usize], result: Result<()>| {
+        let mut results = results.lock();
+        for &index in indexes {
+            if result.is_ok() {
+                batch.confirmations().insert(index);
+            }
+            results.record(index, result.clone());
+        }
+    };
+    let open = match producer.if_open(partition) {
+        Some(open) => Ok(open),
+        None => Box::pin(producer.wait_for(partition)).await,
+    };
+    let open = match open {
+        Ok(open) => open,
+        Err(error) => return record(&entries.concat(), Err(error)),
+    };
     let messages = batch.messages();
-    let mut in_flight: BTreeMap<usize, Vec<_>> = BTreeMap::new();
-    for (partition, producer, indexes) in &entries {
-        let first = &messages[indexes[0]];
+    let mut in_flight = Vec::with_capacity(entries.len());
+    for indexes in entries {
         let others: Vec<_> = indexes[1..].iter().map(|&index| &messages[index]).collect();
         // An entry is sent whole or not at all, and one for an inbox may hold several keys.
-        let sent = match indexes.iter().find_map(|&index| results.blocked_by(index)) {
+        let blocked = indexes.iter().find_map(|&index| results.lock().blocked_by(index));
+        let sent = match blocked {
             Some(blocked) => Err(blocked),
-            None => producer.send(first, &others).await,
+            None => open.send(&messages[indexes[0]], &others).await,
         };
         match sent {
-            Ok(receipt) => in_flight.entry(*partition).or_default().push((*indexes, receipt)),
-            Err(error) => record_entry(results, indexes, &Err(error)),
+            Ok(receipt) => in_flight.push((indexes, receipt)),
+            Err(error) => record(indexes, Err(error)),
         }
     }
-    // A partition answers in order, and one that is silent must not hide the answers of the others.
-    let mut partitions = stream::SelectAll::new();
-    for receipts in in_flight.into_values() {
-        partitions.push(Box::pin(stream::iter(receipts).then(wait_for_entry)));
-    }
-    while let Some((indexes, result)) = partitions.next().await {
-        if result.is_ok() {
-            indexes.iter().for_each(|&index| batch.confirmations().insert(index));
-        }
-        record_entry(results, indexes, &result);
-    }
-}
-
-async fn wait_for_entry((indexes, receipt): (&[usize], PendingReceipt)) -> (&[usize], Result<()>) {
-    (indexes, receipt.wait().await)
-}
-
-/// Gives every message of an entry the entry's result.
-fn record_entry(results: &mut BatchResults<'_>, indexes: &[usize], result: &Result<()>) {
-    for &index in indexes {
-        results.record(index, result.clone());
+    for (indexes, receipt) in in_flight {
+        record(indexes, receipt.wait().await);
     }
 }
 

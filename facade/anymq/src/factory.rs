@@ -106,7 +106,7 @@ impl MessageQueueFactory {
 /// The answer may need a node that is down, so the start waits for it only briefly.
 async fn warn_of_cluster_risks(connection: &Connection) {
     let backend = connection.backend.clone();
-    let limit = connection.config.timeouts().connect.get();
+    let limit = connection.config.timeouts().admin.get();
     let operations = connection.operations();
     let warning = connection.runtime.spawn(async move {
         match tokio::time::timeout(limit, backend.cluster_risks()).await {

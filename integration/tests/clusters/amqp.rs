@@ -19,7 +19,8 @@ async fn work_goes_on_while_nodes_are_down_and_a_queue_without_a_leader_is_not_t
     assert!(classic.cluster_risks().await.unwrap().concat().contains("`backends.amqp.queue_type"));
 
     classic.declare("legacy", "g").await.unwrap();
-    eventually(async || mq.cluster_risks().await.unwrap().concat().contains(r#"move "legacy..g""#)).await;
+    eventually(async || mq.cluster_risks().await.unwrap().concat().contains(r#"groups of "legacy..g""#))
+        .await;
 
     // Both connect to the first node, which so gets the inbox, the broadcast and the leaders of the ladder.
     let _server = serve_echo(&mq).await;

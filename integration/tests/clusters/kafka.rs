@@ -28,7 +28,8 @@ async fn derived_topics_are_as_durable_as_theirs_and_a_partition_without_a_leade
     let delayed = [1, 2, 5]
         .map(|seconds| QueueMessage::text(format!("in {seconds}")).with_delay(Duration::from_secs(seconds)));
     mq.publish_all("orders", delayed).await.into_result().unwrap();
-    mq.declare("fragile", "readers").await.unwrap();
+    mq.subscribe("fragile", "readers").start(async |_| Ok(())).await.unwrap().close().await.unwrap();
+    assert!(careful.cluster_risks().await.unwrap().concat().contains("'fragile' has one replica"));
 
     mq.publish_all("keyed", numbers(32)).await.into_result().unwrap();
 

@@ -41,7 +41,7 @@ pub(crate) async fn cluster_risks(client: &Client) -> Result<Vec<String>> {
 }
 
 fn queue_type_risk(config: &Config) -> Option<String> {
-    let mend = "set `backends.amqp.queue_type = \"quorum\"` for new groups, and move the others with `anymq migrate`";
+    let mend = "set `backends.amqp.queue_type = \"quorum\"` with a new virtual host, and `anymq migrate` each group there";
     (config.queue_type == QueueType::Classic).then(|| format!("{CLASSIC_RISK}; {mend}"))
 }
 
@@ -56,8 +56,11 @@ fn risks_in(config: &Config, nodes: usize, mut queues: Vec<Queue>) -> Vec<String
     // The classic ladder of an earlier version only has to run empty.
     let classic = name_some(&queues, |queue| queue.kind == "classic" && !queue.name.starts_with("anymq.."));
     let small = name_some(&queues, |queue| queue.members.as_ref().is_some_and(|members| members.len() < 3));
-    let classic =
-        classic.map(|names| format!("{CLASSIC_RISK}; move {names} to quorum queues with `anymq migrate`"));
+    let classic = classic.map(|names| {
+        format!(
+            "{CLASSIC_RISK}; `anymq migrate` the groups of {names} to quorum queues in a new virtual host"
+        )
+    });
     let small = small.map(|names| {
         format!(
             "a quorum queue on fewer than three RabbitMQ nodes stops when one does; give {names} more with \
@@ -104,7 +107,7 @@ mod tests {
         ]);
         let risks = risks_in(&config, 3, serde_json::from_value(queues).unwrap());
         assert!(
-            risks[0].contains(r#"move "t..old", "joined" to"#)
+            risks[0].contains(r#"groups of "t..old", "joined" to"#)
                 && risks[1].contains(r#"give "t..small" more"#),
             "{risks:?}"
         );

@@ -1,11 +1,13 @@
 //! How many replicas a new topic gets, and what in a cluster has too few.
 
+use std::collections::HashSet;
+
 use anymq_core::Result;
 use rdkafka::admin::ResourceSpecifier;
 
 use super::request;
 use crate::{
-    connection::{Cluster, Connection, Partitions},
+    connection::{Cluster, Connection, Partitions, ProducerKind},
     names::Serves,
 };
 
@@ -16,6 +18,8 @@ const BROKERS_DEFAULT: i32 = -1;
 
 /// What survives the loss of a broker, with two replicas in sync.
 const ENOUGH_REPLICAS: usize = 3;
+
+const UNREPLICATED: &str = "so it stops with its Kafka broker, and is lost with that one's disk; give it three with kafka-reassign-partitions";
 
 pub(super) struct Replication {
     pub(super) factor: i32,
@@ -61,10 +65,7 @@ pub(super) fn warn_if_unreplicated(connection: &Connection, topic: &str, partiti
         && new_replicas(cluster, connection.config.replication) != Some(1)
         && connection.unreplicated.lock().insert(topic.into())
     {
-        tracing::warn!(
-            "topic '{topic}' has one replica, so it stops with its Kafka broker, and is lost with that one's disk; give it \
-             three with kafka-reassign-partitions"
-        );
+        tracing::warn!("topic '{topic}' has one replica, {UNREPLICATED}");
     }
 }
 
@@ -73,7 +74,33 @@ fn new_replicas(cluster: &Cluster, configured: i32) -> Option<usize> {
     configured.try_into().ok().or(cluster.default_replicas)
 }
 
-pub(crate) fn cluster_risks(cluster: &Cluster, configured: i32) -> Vec<String> {
+/// The risks in the settings, or else in the topics that were made before those were mended. This blocks.
+pub(crate) fn cluster_risks(connection: &Connection) -> Result<Vec<String>> {
+    let risks = risks_in(&connection.cluster, connection.config.replication);
+    if !risks.is_empty() || !connection.cluster.has_several_brokers() {
+        return Ok(risks);
+    }
+    let metadata = connection.producer(ProducerKind::Messages)?.metadata(&connection.config, None)?;
+    // A topic is known to be ours by those that are derived from it.
+    let ours: HashSet<_> =
+        metadata.topics().iter().filter_map(|topic| Some(topic.name().split_once("..")?.0)).collect();
+    let mut names = Vec::new();
+    for topic in metadata.topics() {
+        let base = topic.name().split("..").next().unwrap_or_default();
+        let has_one_replica = topic.partitions().iter().any(|partition| partition.replicas().len() == 1);
+        if has_one_replica && ours.contains(base) && !topic.name().contains("..inbox.") {
+            names.push(topic.name());
+        }
+    }
+    names.sort();
+    connection.unreplicated.lock().extend(names.iter().map(|&name| name.into()));
+    let Some(first) = names.first() else { return Ok(risks) };
+    let others =
+        if names.len() > 1 { format!(" (and so have {} more)", names.len() - 1) } else { String::new() };
+    Ok(vec![format!("topic '{first}' has one replica{others}, {UNREPLICATED}")])
+}
+
+fn risks_in(cluster: &Cluster, configured: i32) -> Vec<String> {
     if !cluster.has_several_brokers() {
         return Vec::new();
     }
@@ -110,11 +137,8 @@ mod tests {
     fn only_a_cluster_with_too_few_replicas_has_a_risk() {
         let risks = |brokers, default_replicas, min_in_sync, configured| {
             let (default_replicas, min_in_sync) = (Some(default_replicas), Some(min_in_sync));
-            cluster_risks(
-                &Cluster { brokers, default_replicas, min_in_sync, ..Cluster::default() },
-                configured,
-            )
-            .concat()
+            risks_in(&Cluster { brokers, default_replicas, min_in_sync, ..Cluster::default() }, configured)
+                .concat()
         };
         assert_eq!(
             [risks(1, 1, 1, BROKERS_DEFAULT), risks(3, 3, 2, BROKERS_DEFAULT), risks(3, 1, 2, 3)],

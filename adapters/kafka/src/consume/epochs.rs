@@ -24,6 +24,8 @@ struct Partition {
     /// The committed position, until the log is known to lead there.
     unchecked: Option<Position>,
     needs_seek: bool,
+    /// The epoch of the committed position.
+    inherited: Option<i32>,
 }
 
 impl Epochs {
@@ -38,14 +40,16 @@ impl Epochs {
     /// Starts over with a partition. `committed` is where the client will begin to fetch, if that is to be checked.
     pub(super) fn reset(&mut self, partition: i32, committed: Option<Position>) {
         let unchecked = committed.filter(|committed| committed.epoch != UNKNOWN);
-        *self.partition(partition) = Partition { unchecked, ..Partition::default() };
+        *self.partition(partition) =
+            Partition { unchecked, inherited: unchecked.map(|at| at.epoch), ..Partition::default() };
     }
 
     /// Notes a record, and says whether it may be handed out.
     pub(super) fn admit(&mut self, partition: i32, record: Position) -> bool {
         let partition = self.partition(partition);
         if let Some(committed) = partition.unchecked {
-            partition.needs_seek |= record.epoch != committed.epoch || record.offset < committed.offset;
+            // Below the position, the client has already gone back to the log's start.
+            partition.needs_seek |= record.epoch != committed.epoch && record.offset >= committed.offset;
             if partition.needs_seek {
                 return false;
             }
@@ -58,7 +62,17 @@ impl Epochs {
         true
     }
 
-    /// Where a partition must seek to, if it must. [`reset`](Self::reset) it afterwards.
+    /// Whether a record may have replaced one that the last owner had finished. It says so once.
+    pub(super) fn ends_inherited(&mut self, partition: i32, record: Position) -> bool {
+        self.partition(partition).inherited.take_if(|epoch| *epoch != record.epoch).is_some()
+    }
+
+    pub(super) fn note_seek(&mut self, partition: i32) {
+        let partition = self.partition(partition);
+        (partition.unchecked, partition.needs_seek) = (None, false);
+    }
+
+    /// Where a partition must seek to, if it must.
     pub(super) fn wanted_seek(&self, partition: i32) -> Option<Position> {
         self.0.get(partition as usize).filter(|partition| partition.needs_seek)?.unchecked
     }
@@ -92,12 +106,23 @@ mod tests {
     }
 
     #[test]
+    fn what_the_last_owner_finished_holds_only_within_its_epoch() {
+        let mut epochs = Epochs::default();
+        epochs.reset(0, Some(at(10, 1)));
+        epochs.note_seek(0);
+        assert_eq!(
+            [at(10, 1), at(50, 2), at(51, 2)].map(|record| epochs.ends_inherited(0, record)),
+            [false, true, false]
+        );
+    }
+
+    #[test]
     fn records_that_may_not_follow_the_committed_position_wait_for_a_seek() {
         for (committed, first, follows) in [
             (at(10, 1), at(10, 1), true),
             (at(10, UNKNOWN), at(10, 2), true),
             (at(10, 1), at(10, 2), false),
-            (at(10, 1), at(0, 1), false),
+            (at(10, 1), at(0, 2), true),
         ] {
             let mut epochs = Epochs::default();
             epochs.reset(0, Some(committed));

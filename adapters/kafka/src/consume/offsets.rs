@@ -60,8 +60,12 @@ impl OffsetState {
     pub(super) fn deliver(&mut self, record: &BorrowedMessage<'_>) -> Option<Token> {
         let partition = record.partition();
         let offset = record.offset() as u64;
-        if !self.epochs.admit(partition, Position { offset, epoch: ffi::leader_epoch(record) }) {
+        let position = Position { offset, epoch: ffi::leader_epoch(record) };
+        if !self.epochs.admit(partition, position) {
             return None;
+        }
+        if self.epochs.ends_inherited(partition, position) {
+            self.tracker.forget_inherited(&partition);
         }
         // An offset comes twice only when the log was truncated or made anew. It is then another message, so tracking
         // starts over.

@@ -128,7 +128,7 @@ impl MemberContext {
             let mut list = self.names.position_list(&[(partition, offset)])?;
             ffi::set_listed_epoch(&mut list, 0, epoch);
             client.seek_partitions(list, self.request_timeout)?.elements()[0].error()?;
-            self.offsets.lock().epochs.reset(partition, None);
+            self.offsets.lock().epochs.note_seek(partition);
         }
         self.offsets.lock().is_rebalancing = false;
         self.note_callback();

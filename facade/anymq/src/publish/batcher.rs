@@ -4,7 +4,7 @@
 //! topic's queue, and background tasks take them from there in batches. Both kinds of task are the topic's *senders*.
 //!
 //! A partition that fails over must not stop the others. So the publishers in a slow batch are answered one by one, and
-//! the batch stops counting as a sender. While nothing at all is confirmed, only a few batches may do that.
+//! the batch stops counting as a sender. While nothing at all is confirmed, only a few batches do that at once.
 //!
 //! # Invariants
 //!
@@ -49,8 +49,11 @@ const MAX_BATCH_BYTES: usize = 1 << 20;
 /// From when a batch is slow, and how often it is looked at from then on.
 const SLOW_AFTER: Duration = Duration::from_millis(250);
 
-/// How many slow batches may leave the window without a confirmation in between, for each of its places but the first.
+/// How many slow batches may leave the window without a confirmation in between, for each of its places.
 const SLOW_BATCHES_PER_PLACE: usize = 4;
+
+/// After this many looks a slow batch leaves the window all the same, since only a new one can show that other partitions work.
+const MOST_LOOKS: usize = 8;
 
 pub(super) struct Batcher {
     connection: Arc<Connection>,
@@ -189,6 +192,7 @@ impl Batcher {
         let confirmations = batch.confirmations().clone();
         let mut sending = pin!(send_with_retries(&self.connection, batch));
         let Some(window) = self.connection.capabilities.publish_window() else { return sending.await };
+        let mut looks = 0;
         loop {
             if let Ok(receipts) = timeout(SLOW_AFTER, &mut sending).await {
                 if receipts.iter().any(Result::is_ok) {
@@ -202,7 +206,10 @@ impl Batcher {
                     self.slow_batches.store(0, Relaxed);
                 }
             }
-            if sender.is_some() && self.slow_batches.load(Relaxed) < SLOW_BATCHES_PER_PLACE * (window - 1) {
+            looks += 1;
+            let may_leave =
+                looks >= MOST_LOOKS || self.slow_batches.load(Relaxed) < SLOW_BATCHES_PER_PLACE * window;
+            if sender.is_some() && window > 1 && may_leave {
                 self.slow_batches.fetch_add(1, Relaxed);
                 *sender = None;
             }

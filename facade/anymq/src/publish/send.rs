@@ -39,9 +39,7 @@ pub(super) async fn send_with_retries(connection: &Connection, batch: Outbound) 
         {
             return receipts;
         }
-        let messages = failed.iter().map(|&index| batch.messages()[index].clone()).collect();
-        let again = Outbound::new(batch.topic().clone(), messages, batch.deadline())
-            .with_passes_cap(batch.passes_cap());
+        let again = batch.part(&failed);
         for (index, receipt) in failed.into_iter().zip(send_once(connection, again).await) {
             match receipt {
                 Err(error) if error.is_stored_in_part() => receipts[index] = Err(error),

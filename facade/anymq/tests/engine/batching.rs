@@ -223,5 +223,24 @@ async fn few_batches_are_in_flight_while_nothing_is_confirmed() {
         setup.spawn("t", id);
         sleep(LATENCY).await;
     }
-    assert_eq!(setup.sent().len(), 16);
+    assert!(setup.sent().len() < 60, "{}", setup.sent().len());
+    setup.backend.script().latency = LATENCY;
+    let began = Instant::now();
+    setup.mq.publish("t", message(200)).await.unwrap();
+    assert!(began.elapsed() <= 21 * LATENCY);
+}
+
+#[tokio::test(start_paused = true)]
+async fn what_is_confirmed_in_a_second_try_is_answered_while_that_hangs() {
+    let setup = Setup::failing(1, |id, _| (id > 1).then(outage)).await;
+    let tasks = [0, 1, 2, 3].map(|id| setup.spawn("t", id));
+    sleep(3 * LATENCY / 2).await;
+    setup.backend.script().latency = Duration::from_secs(3600);
+    setup.backend.on_publish(|batch| {
+        batch.confirmations().insert(1);
+        None
+    });
+    let (began, [.., stuck, confirmed]) = (Instant::now(), tasks);
+    assert!(confirmed.await.unwrap().is_ok() && began.elapsed() < 10 * LATENCY);
+    assert!(stuck.await.unwrap().is_err());
 }

@@ -1,6 +1,9 @@
 //! A client for the HTTP API that a backend's `admin_url` names.
 
-use std::time::Duration;
+use std::{
+    sync::atomic::{AtomicUsize, Ordering::Relaxed},
+    time::Duration,
+};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use bytes::Bytes;
@@ -28,6 +31,8 @@ type Failure = Box<dyn std::error::Error + Send + Sync>;
 pub struct AdminApi {
     /// At least one.
     addresses: Vec<url::Url>,
+    /// The index of the address that answered last.
+    preferred: AtomicUsize,
     authorization: Option<Secret>,
     time_per_address: Duration,
     client: Client<HttpsConnector<HttpConnector>, Empty<Bytes>>,
@@ -62,8 +67,9 @@ impl AdminApi {
             .enable_http1()
             .build();
         Ok(Self {
-            time_per_address: settings.connect_timeout() / addresses.len() as u32,
+            time_per_address: settings.connect_timeout(),
             addresses,
+            preferred: AtomicUsize::new(0),
             authorization: None,
             client: Client::builder(TokioExecutor::new()).pool_max_idle_per_host(0).build(connector),
         })
@@ -85,7 +91,9 @@ impl AdminApi {
     /// The JSON at a path, from the first address that answers. Each segment is escaped, and an empty answer reads as `null`.
     pub async fn get<T: DeserializeOwned>(&self, path: &[&str], query: Option<&str>) -> Result<T> {
         let mut outages = Vec::new();
-        for address in &self.addresses {
+        let first = self.preferred.load(Relaxed);
+        for index in (first..self.addresses.len()).chain(0..first) {
+            let address = &self.addresses[index];
             let mut url = address.clone();
             if let Ok(mut segments) = url.path_segments_mut() {
                 segments.pop_if_empty().extend(path);
@@ -93,7 +101,10 @@ impl AdminApi {
             url.set_query(query);
             let cause = match tokio::time::timeout(self.time_per_address, self.fetch(&url)).await {
                 Ok(Ok((status, _))) if status.is_server_error() => status.to_string(),
-                Ok(Ok((status, body))) => return read(&url, status, &body),
+                Ok(Ok((status, body))) => {
+                    self.preferred.store(index, Relaxed);
+                    return read(&url, status, &body);
+                }
                 Ok(Err(failure)) => root_cause(&*failure),
                 Err(_) => "no answer".into(),
             };
@@ -119,7 +130,10 @@ fn read<T: DeserializeOwned>(url: &url::Url, status: StatusCode, body: &[u8]) ->
         StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => {
             (ErrorKind::Auth, "let the backend's user read it, or leave `admin_url` out")
         }
-        StatusCode::NOT_FOUND => (ErrorKind::NotFound, "check `admin_url`, and the names in that path"),
+        StatusCode::NOT_FOUND => (
+            ErrorKind::NotFound,
+            "check the names in that path, and that `admin_url` does not repeat its start",
+        ),
         _ if !status.is_success() => (ErrorKind::Backend, "check `admin_url`"),
         _ => match serde_json::from_slice(if body.is_empty() { b"null" } else { body }) {
             Ok(answer) => return Ok(answer),

@@ -99,6 +99,13 @@ impl<P: Clone + Eq + Hash> OffsetTracker<P> {
         }
     }
 
+    /// Delivers from here on what an earlier owner has finished, as when other messages may have taken those offsets.
+    pub fn forget_inherited(&mut self, name: &P) {
+        if let Some(partition) = self.partition(name) {
+            partition.inherited.clear();
+        }
+    }
+
     /// Asks for a partition's messages back, as [`Lease::recall`] does. Acks still count.
     pub fn recall(&self, name: &P) {
         if let Some(partition) = self.get(name) {

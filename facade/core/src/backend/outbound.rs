@@ -85,6 +85,19 @@ impl Outbound {
         &self.confirmations
     }
 
+    /// The messages at these indexes, as a batch whose confirmations also count for this one. It panics on a wrong index.
+    #[must_use]
+    pub fn part(&self, indexes: &[usize]) -> Self {
+        let places = indexes.iter().map(|&index| self.confirmations.place(index)).collect();
+        Self {
+            topic: self.topic.clone(),
+            messages: indexes.iter().map(|&index| self.messages[index].clone()).collect(),
+            confirmations: Confirmations { flags: self.confirmations.flags.clone(), places: Some(places) },
+            load: 0,
+            ..*self
+        }
+    }
+
     /// The receipts for a batch that failed as a whole.
     pub fn fail(&self, error: &Error) -> Receipts {
         vec![Err(error.clone()); self.messages.len()]
@@ -94,12 +107,17 @@ impl Outbound {
 /// The messages of a batch that the broker has confirmed so far. Their publishers then need not wait for a partition that is
 /// failing over. The default notes nothing.
 #[derive(Clone, Debug, Default)]
-pub struct Confirmations(Option<Arc<[AtomicBool]>>);
+pub struct Confirmations {
+    flags: Option<Arc<[AtomicBool]>>,
+    /// For a part of a batch, where each of its messages has its flag.
+    places: Option<Arc<[usize]>>,
+}
 
 impl Confirmations {
     fn new(messages: usize) -> Self {
         // A lone message waits for no other.
-        Self((messages > 1).then(|| (0..messages).map(|_| AtomicBool::new(false)).collect()))
+        let flags = (messages > 1).then(|| (0..messages).map(|_| AtomicBool::new(false)).collect());
+        Self { flags, places: None }
     }
 
     /// Notes that the broker has the message at this index. That is final, whatever its receipt says.
@@ -115,6 +133,10 @@ impl Confirmations {
     }
 
     fn flag(&self, index: usize) -> Option<&AtomicBool> {
-        self.0.as_ref()?.get(index)
+        self.flags.as_ref()?.get(self.place(index))
+    }
+
+    fn place(&self, index: usize) -> usize {
+        self.places.as_ref().map_or(index, |places| places.get(index).copied().unwrap_or(usize::MAX))
     }
 }
