@@ -2,7 +2,7 @@
 # RabbitMQ, for ../instance.
 
 VERSION=4.2.5
-PORTS=(5672 25672 25673 15672) # clients, Erlang distribution, its own port mapper, the management API
+PORTS=(5672 15672 25672 25673) # clients, the management API, Erlang distribution, its own port mapper
 PROCESSES=(rabbitmq epmd)
 
 CONDA=$DOWNLOAD/env
@@ -45,7 +45,7 @@ has_management() { [[ -z ${ANYMQ_INSTANCE_QUICK:-} ]]; }
 
 configure() {
     echo "distribution.listener.interface = 127.0.0.1"
-    ! has_management || printf 'management.tcp.ip = 127.0.0.1\nmanagement.tcp.port = %s\n' "${PORTS[3]}"
+    ! has_management || printf 'management.tcp.ip = 127.0.0.1\nmanagement.tcp.port = %s\n' "${PORTS[1]}"
     if [[ -z $SECURITY ]]; then
         echo "listeners.tcp.1 = 127.0.0.1:${PORTS[0]}"
         return
@@ -70,8 +70,8 @@ enter() {
     else
         PATH=$(printf %s: "$DEBIAN"/usr/lib/{rabbitmq/lib/*/sbin,erlang/bin,erlang/erts-*/bin})$PATH
     fi
-    export HOME=$DIR LC_ALL=C.UTF-8 ERL_EPMD_ADDRESS=127.0.0.1 ERL_EPMD_PORT=${PORTS[2]}
-    export RABBITMQ_NODENAME=rabbit@localhost RABBITMQ_DIST_PORT=${PORTS[1]} RABBITMQ_CONFIG_FILE=$DIR/broker.conf
+    export HOME=$DIR LC_ALL=C.UTF-8 ERL_EPMD_ADDRESS=127.0.0.1 ERL_EPMD_PORT=${PORTS[3]}
+    export RABBITMQ_NODENAME=rabbit@localhost RABBITMQ_DIST_PORT=${PORTS[2]} RABBITMQ_CONFIG_FILE=$DIR/broker.conf
     export RABBITMQ_MNESIA_BASE=$DIR/data RABBITMQ_LOG_BASE=$DIR/log RABBITMQ_ENABLED_PLUGINS_FILE=$DIR/plugins
     export RABBITMQ_CONF_ENV_FILE=$DIR/none RABBITMQ_ADVANCED_CONFIG_FILE=$DIR/none.config
     # No busy waiting: the cores are shared with the tests.
@@ -88,7 +88,7 @@ start() {
     enter
     if has_management; then echo '[rabbitmq_management].'; else echo '[].'; fi >plugins
     spawn epmd epmd
-    await epmd served "${PORTS[2]}"
+    await epmd served "${PORTS[3]}"
     # With this variable the script becomes the Erlang VM instead of its parent.
     spawn rabbitmq env RUNNING_UNDER_SYSTEMD=true rabbitmq-server
     await rabbitmq grep -q 'Server startup complete' rabbitmq.log

@@ -114,9 +114,10 @@ start_node() { # NODE
 
 # Has the controllers make this broker its group's master. They refuse if it is that already.
 elect() { # NODE
-    local cluster group id
+    local cluster group id answer
     IFS='#' read -r cluster group id <<<"$(<"$1/store/brokerIdentity")"
-    ctl electMaster -a 127.0.0.1:19881 -c "$cluster" -n "$group" -b "$id" 2>&1 | grep -E 'NewMasterAddr|still alive'
+    answer=$(ctl electMaster -a 127.0.0.1:19881 -c "$cluster" -n "$group" -b "$id" 2>&1) || true
+    grep -qE 'BrokerMasterAddr|still alive' <<<"$answer" || fail "rocketmq: $1 did not become master: $answer"
     await_in_sync "${group#broker-}"{1,2}
 }
 

@@ -42,7 +42,7 @@ fn images_have_the_native_versions() {
     for broker in Broker::ALL {
         for service in services(broker) {
             let (image, tag) = service["image"].as_str().unwrap().split_once(':').unwrap();
-            assert_eq!(tag, native(broker, "VERSION"), "{image}");
+            assert_eq!(tag.trim_end_matches("-management"), native(broker, "VERSION"), "{image}");
         }
     }
 }
@@ -51,7 +51,7 @@ fn images_have_the_native_versions() {
 fn the_native_client_ports_are_published_on_loopback_under_the_same_numbers() {
     // Each broker's list of ports begins with those that clients use.
     for (broker, for_clients) in
-        [(Broker::Pulsar, 2), (Broker::Amqp, 1), (Broker::RocketMq, 3), (Broker::Kafka, 1)]
+        [(Broker::Pulsar, 2), (Broker::Amqp, 2), (Broker::RocketMq, 3), (Broker::Kafka, 1)]
     {
         let ports = native(broker, "PORTS");
         let expected: Vec<_> =
