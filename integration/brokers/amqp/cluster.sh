@@ -66,9 +66,14 @@ start_all() {
 }
 
 # Whether each of the node's replicas of quorum queues has applied what its leader had committed a moment ago.
+# A queue that was made while the node was frozen has no running replica there. RabbitMQ would start it only when the
+# node restarts, so this does.
 has_caught_up() {
     local lagging='Index = fun(Key, Replica) -> maps:get(Key, ra:key_metrics(Replica), -1) end,
-        Names = [element(1, amqqueue:get_pid(Q)) || Q <- rabbit_amqqueue:list_local_quorum_queues()],
+        Process = fun(Queue) -> element(1, amqqueue:get_pid(Queue)) end,
+        Queues = rabbit_amqqueue:list_local_quorum_queues(),
+        rabbit_quorum_queue:recover(<<"/">>, [Queue || Queue <- Queues, whereis(Process(Queue)) == undefined]),
+        Names = lists:map(Process, Queues),
         Wanted = [{Name, Index(commit_index, ra_leaderboard:lookup_leader(Name))} || Name <- Names],
         timer:sleep(500),
         length([Name || {Name, Committed} <- Wanted, Index(last_applied, {Name, node()}) < Committed]).'

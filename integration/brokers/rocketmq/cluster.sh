@@ -22,6 +22,7 @@ configure_controller() { # NODE
     cat <<CONF
 bindAddress=127.0.0.1
 listenPort=1987${1: -1}
+scanAvailableNameSrv=false
 enableControllerInNamesrv=true
 controllerDLegerGroup=controllers
 controllerDLegerPeers=n1-127.0.0.1:19881;n2-127.0.0.1:19882;n3-127.0.0.1:19883
@@ -115,8 +116,9 @@ start_node() { # NODE
 # Has the controllers make this broker its group's master. They refuse if it is that already.
 elect() { # NODE
     local cluster group id answer
+    prepare_rocketmq_jvm
     IFS='#' read -r cluster group id <<<"$(<"$1/store/brokerIdentity")"
-    answer=$(ctl electMaster -a 127.0.0.1:19881 -c "$cluster" -n "$group" -b "$id" 2>&1) || true
+    answer=$(ctl electMaster -a 127.0.0.1:19881 -c "$cluster" -bn "$group" -b "$id" 2>&1) || true
     grep -qE 'BrokerMasterAddr|still alive' <<<"$answer" || fail "rocketmq: $1 did not become master: $answer"
     await_in_sync "${group#broker-}"{1,2}
 }

@@ -65,7 +65,8 @@ start() {
         configure_tls >tls.conf
         JAVA+=(-Dtls.enable=true -Dtls.server.mode=enforcing "-Dtls.config.file=$DIR/tls.conf")
     fi
-    printf 'bindAddress=127.0.0.1\nlistenPort=%s\n' "${PORTS[0]}" >namesrv.conf
+    # With the scan, a name server keeps dialling itself at the machine's outside address.
+    printf 'bindAddress=127.0.0.1\nlistenPort=%s\nscanAvailableNameSrv=false\n' "${PORTS[0]}" >namesrv.conf
     # Its own class list: the broker's is the one to share.
     spawn namesrv "${JAVA[@]/=classes.list/=namesrv.list}" -Xmx256m \
         -Drmq.logback.configurationFile=rmq.namesrv.logback.xml org.apache.rocketmq.namesrv.NamesrvStartup \

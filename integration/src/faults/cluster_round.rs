@@ -18,6 +18,9 @@ use crate::{Broker, private::Cluster};
 /// The default of `timeouts.publish`.
 const PUBLISH_TIMEOUT: Duration = Duration::from_secs(30);
 
+/// The pause after each batch and between calls. All nodes share one machine, and each of them works for every request.
+const PAUSE: Duration = Duration::from_millis(300);
+
 /// Longer than the nodes of any cluster take to give one of theirs up.
 const LEAST_DOWNTIME: Duration = Duration::from_secs(12);
 
@@ -69,7 +72,8 @@ impl ClusterRound {
         let toml = cluster.toml().await;
         let needs_every_node = self.classic_queues && self.broker == Broker::Amqp;
         let toml = if needs_every_node { toml.replace("quorum", "classic") } else { toml };
-        let workload = Workload::start(MessageQueueFactory::new(), toml, self.seed, self.rate).await;
+        let workload =
+            Workload::start_with_pause(MessageQueueFactory::new(), toml, self.seed, self.rate, PAUSE).await;
         let extras = Extras::start(workload.client()).await;
         let nodes = cluster.nodes().await;
         let mut scene = Scene { broker: self.broker, nodes, needs_every_node, cluster, workload, extras };

@@ -34,8 +34,8 @@ const KEYS_EACH: u32 = 16;
 /// Enough keys to reach every partition.
 pub(super) const PROBE_KEYS: Range<u32> = FIRST_PROBE_KEY..FIRST_PROBE_KEY + 32;
 
-/// The pause after each batch and between calls.
-const PACE: Duration = Duration::from_millis(100);
+/// The pause after each batch and between calls, on a single node.
+const PAUSE: Duration = Duration::from_millis(100);
 
 /// The load, and its record.
 #[derive(Debug)]
@@ -58,6 +58,17 @@ impl Workload {
     /// Connects, and starts to publish up to `rate` messages and make ten calls a second. The seed picks the keys, the
     /// sizes of the batches and the messages that fail once.
     pub async fn start(factory: MessageQueueFactory, config: String, seed: u64, rate: u32) -> Self {
+        Self::start_with_pause(factory, config, seed, rate, PAUSE).await
+    }
+
+    /// The same, with this pause after each batch and between calls. A longer one gives larger batches.
+    pub(super) async fn start_with_pause(
+        factory: MessageQueueFactory,
+        config: String,
+        seed: u64,
+        rate: u32,
+        pause: Duration,
+    ) -> Self {
         let journal = NamedTempFile::with_prefix("anymq-journal-").expect("a temporary file");
         let resident =
             Member { config, number: 0, seed, journal: journal.path().into(), dies_of_poison: false };
@@ -70,7 +81,7 @@ impl Workload {
         let mut load = JoinSet::new();
         let running = watch::Sender::new(true);
         let mut random = fastrand::Rng::with_seed(seed);
-        let mean_batch = (PACE.as_secs_f64() * f64::from(rate / PUBLISHERS)).ceil() as u32;
+        let mean_batch = (pause.as_secs_f64() * f64::from(rate / PUBLISHERS)).ceil() as u32;
         for publisher in 0..PUBLISHERS {
             let client = client.clone();
             let running = running.subscribe();
@@ -80,11 +91,11 @@ impl Workload {
                     let size = random.u32(1..2 * mean_batch);
                     let keys = (0..size).map(|_| publisher * KEYS_EACH + random.u32(..KEYS_EACH));
                     client.publish(Vec::from_iter(keys), None).await;
-                    sleep(PACE).await;
+                    sleep(pause).await;
                 }
             });
         }
-        load.spawn(keep_calling(client.clone(), running.subscribe()));
+        load.spawn(keep_calling(client.clone(), running.subscribe(), pause));
         Self {
             factory,
             client,
@@ -235,14 +246,14 @@ async fn connect(factory: &MessageQueueFactory, member: &Member) -> Mq {
 }
 
 /// No call waits for the one before, so one that is lost in a fault does not add to the time to recover.
-async fn keep_calling(client: Arc<Client>, running: watch::Receiver<bool>) {
+async fn keep_calling(client: Arc<Client>, running: watch::Receiver<bool>, pause: Duration) {
     let mut calls = JoinSet::new();
     for argument in (0..).take_while(|_| *running.borrow()) {
         calls.spawn(client.clone().call(argument));
         while let Some(ended) = calls.try_join_next() {
             ended.expect("a call does not panic");
         }
-        sleep(PACE).await;
+        sleep(pause).await;
     }
     calls.join_all().await;
 }

@@ -7,7 +7,7 @@ use cheetah_string::CheetahString;
 use rocketmq_protocol::code::request_code::RequestCode;
 use serde::Deserialize;
 use serde_json::json;
-use tokio::time::{Instant, sleep};
+use tokio::time::{sleep, timeout};
 
 use super::{pool::SocketPool, request::Request};
 
@@ -115,15 +115,7 @@ impl Broker {
     /// Waits until the queues show every message that the broker has confirmed, which takes some milliseconds. It does
     /// not wait if the user may not read the broker's statistics.
     pub(crate) async fn wait_until_indexed(&self, sockets: &SocketPool) {
-        let deadline = Instant::now() + INDEX_TIMEOUT;
-        let mut written_at_start = None;
-        while Instant::now() < deadline {
-            let Some(log) = self.log_positions(sockets).await else { return };
-            if log.indexed >= *written_at_start.get_or_insert(log.written) {
-                return;
-            }
-            sleep(INDEX_POLL_INTERVAL).await;
-        }
+        poll_until_indexed(|| self.log_positions(sockets)).await;
     }
 
     async fn log_positions(&self, sockets: &SocketPool) -> Option<LogPositions> {
@@ -137,5 +129,51 @@ impl Broker {
         let number = |name| table.get(name)?.parse::<i64>().ok();
         let written = number("commitLogMaxOffset")?;
         Some(LogPositions { written, indexed: written - number("dispatchBehindBytes")? })
+    }
+}
+
+/// A busy broker can take many seconds over its statistics, since it scans its whole timer wheel for them. So the request
+/// is abandoned here. If it timed out by itself, it would fail its socket, and every publish on that.
+async fn poll_until_indexed<F: Future<Output = Option<LogPositions>>>(log_positions: impl Fn() -> F) {
+    let polling = async {
+        let mut written_at_start = None;
+        while let Some(log) = log_positions().await {
+            if log.indexed >= *written_at_start.get_or_insert(log.written) {
+                return;
+            }
+            sleep(INDEX_POLL_INTERVAL).await;
+        }
+    };
+    _ = timeout(INDEX_TIMEOUT, polling).await;
+}
+
+#[cfg(test)]
+mod tests {
+    use std::{cell::Cell, future};
+
+    use tokio::time::Instant;
+
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn the_wait_for_the_index_ends_with_what_was_written_at_its_start() {
+        let polls = Cell::new(0);
+        poll_until_indexed(|| {
+            let indexed = polls.replace(polls.get() + 1);
+            future::ready(Some(LogPositions { written: indexed + 3, indexed }))
+        })
+        .await;
+        assert_eq!(polls.get(), 4);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn slow_statistics_do_not_lengthen_the_wait_for_the_index() {
+        let began = Instant::now();
+        poll_until_indexed(|| async {
+            sleep(10 * INDEX_TIMEOUT).await;
+            None
+        })
+        .await;
+        assert_eq!(began.elapsed(), INDEX_TIMEOUT);
     }
 }
