@@ -78,14 +78,12 @@ await_node() { await "$1" grep -qE '^registered with|Controller.*boot success' "
 
 # In a session of its own, a tool gets as large a share of a busy machine as each broker.
 admin_tool() { # CLASS ARG...
+    prepare_rocketmq_jvm
     NAMESRV_ADDR=$NAME_SERVERS setsid --wait timeout 120 "${JAVA[@]}" -XX:TieredStopAtLevel=1 "-Drocketmq.home.dir=$DIR" "-Duser.home=$DIR" \
         -Drmq.logback.configurationFile=rmq.tools.logback.xml "$@"
 }
 
-ctl() {
-    prepare_rocketmq_jvm
-    admin_tool org.apache.rocketmq.tools.command.MQAdminStartup "$@"
-}
+ctl() { admin_tool org.apache.rocketmq.tools.command.MQAdminStartup "$@"; }
 
 await_in_sync() { # NODE...
     local controller node ports=()
@@ -116,7 +114,6 @@ start_node() { # NODE
 # Has the controllers make this broker its group's master. They refuse if it is that already.
 elect() { # NODE
     local cluster group id answer
-    prepare_rocketmq_jvm
     IFS='#' read -r cluster group id <<<"$(<"$1/store/brokerIdentity")"
     answer=$(ctl electMaster -a 127.0.0.1:19881 -c "$cluster" -bn "$group" -b "$id" 2>&1) || true
     grep -qE 'BrokerMasterAddr|still alive' <<<"$answer" || fail "rocketmq: $1 did not become master: $answer"
