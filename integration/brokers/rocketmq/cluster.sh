@@ -104,11 +104,16 @@ start_all() {
     await_in_sync "${NODES[@]}"
 }
 
+# The node may have become the master, and then it is its peer that must catch up.
 start_node() { # NODE
+    local node running=()
     prepare_rocketmq_jvm
     spawn_node "$1"
     await_node "$1"
-    [[ $1 != [ab]? ]] || await_in_sync "$1"
+    for node in "${NODES[@]}"; do
+        ! alive "$node" || is_frozen "$node" || running+=("$node")
+    done
+    [[ $1 != [ab]? ]] || await_in_sync "${running[@]}"
 }
 
 # Has the controllers make this broker its group's master. They refuse if it is that already.
