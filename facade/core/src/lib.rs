@@ -11,6 +11,7 @@ mod backend;
 #[doc(hidden)]
 pub mod engine;
 mod error;
+mod excerpt;
 mod json_text;
 mod message;
 mod names;
@@ -20,7 +21,7 @@ pub mod wire;
 pub use adapter::OffsetTracker;
 pub use async_trait::async_trait;
 pub use backend::{
-    AttemptGuard, Backend, Capabilities, Confirmations, Consumer, Feature, GroupSpec, Inbound, Lease,
+    Access, AttemptGuard, Backend, Capabilities, Confirmations, Consumer, Feature, GroupSpec, Inbound, Lease,
     MessageQueue, Outbound, Receipts, Resource, Start, Support, Token, now_ms,
 };
 pub use bytes::Bytes;

@@ -10,6 +10,7 @@ use crate::error::{Error, ErrorKind, Result};
 
 const MAX_TOPIC: usize = 200;
 const MAX_GROUP: usize = 32;
+const MAX_NATIVE_ADDRESS: usize = 255;
 const INBOX: &str = "anymq..inbox.";
 const DEAD_LETTERS: &str = "dlq";
 const RETRIES: &str = "retry";
@@ -65,6 +66,19 @@ impl Topic {
             None => Self::new(name)?,
         };
         Ok(Self { name: name.into(), kind: TopicKind::Inbox })
+    }
+
+    /// A reply address in a broker's own terms, for a backend that [takes those](crate::Capabilities::native_reply_addresses).
+    pub fn native_reply_to(address: &str) -> Result<Self> {
+        if address.is_empty() || address.len() > MAX_NATIVE_ADDRESS || address.contains('\0') {
+            return Err(invalid(
+                "reply",
+                address,
+                "it is empty, too long or holds a NUL",
+                "correct the caller",
+            ));
+        }
+        Ok(Self { name: address.into(), kind: TopicKind::Inbox })
     }
 
     /// Whether this is the name of an inbox made by anymq.
@@ -134,6 +148,11 @@ impl Topic {
     /// Whether it holds one group's scheduled retries.
     pub fn is_retries(&self) -> bool {
         self.kind == TopicKind::Plain && self.is_derived()
+    }
+
+    /// Whether it holds one group's dead letters. A crash log has the same kind.
+    pub fn is_dead_letters(&self) -> bool {
+        self.kind == TopicKind::DeadLetters && self.name.ends_with(DEAD_LETTERS)
     }
 
     /// Whether a user has named it, to publish to or to serve.

@@ -7,35 +7,26 @@ use std::{
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use bytes::Bytes;
-use http_body_util::{BodyExt, Empty, Limited};
 use hyper::{Request, StatusCode, header::AUTHORIZATION};
-use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
-use hyper_util::{
-    client::legacy::{Client, connect::HttpConnector},
-    rt::TokioExecutor,
-};
 use serde::de::DeserializeOwned;
 
-use super::rustls_config::rustls_config;
+use super::{http, rustls_config::rustls_config};
 use crate::{
     error::{Error, ErrorKind, Result},
-    settings::{Secret, Settings, Tls, Url},
+    settings::{CredentialSource, Section, Settings, Tls, Url},
 };
 
-const MAX_ANSWER_BYTES: usize = 64 << 20;
-
-type Failure = Box<dyn std::error::Error + Send + Sync>;
-
-/// Asks a broker's HTTP API what its binary protocol cannot tell. It keeps no connection open, and follows no redirect.
+/// Asks a broker's HTTP API what its binary protocol cannot tell.
 #[derive(Debug)]
 pub struct AdminApi {
     /// At least one.
     addresses: Vec<url::Url>,
     /// The index of the address that answered last.
     preferred: AtomicUsize,
-    authorization: Option<Secret>,
+    credentials: Option<CredentialSource>,
     time_per_address: Duration,
-    client: Client<HttpsConnector<HttpConnector>, Empty<Bytes>>,
+    tls: Tls,
+    section: Section,
 }
 
 impl AdminApi {
@@ -46,9 +37,7 @@ impl AdminApi {
         let fault = |problem: &str| section.error("admin_url", problem);
         let mut addresses = Vec::new();
         for part in admin_url.parts() {
-            let address =
-                url::Url::parse(part).ok().filter(|address| matches!(address.scheme(), "http" | "https"));
-            let address = address
+            let address = http::parse_url(part)
                 .ok_or_else(|| fault("must be written like \"http://host:port\" or \"https://host:port\""))?;
             if part.contains(['@', '?', '#']) {
                 return Err(fault(
@@ -60,36 +49,25 @@ impl AdminApi {
         if addresses.is_empty() {
             return Err(fault("is empty; give an address, or leave the key out"));
         }
-        let tls = rustls_config(tls.unwrap_or(&Tls::default()), section)?;
-        let connector = HttpsConnectorBuilder::new()
-            .with_tls_config((*tls).clone())
-            .https_or_http()
-            .enable_http1()
-            .build();
         Ok(Self {
             time_per_address: settings.connect_timeout(),
             addresses,
             preferred: AtomicUsize::new(0),
-            authorization: None,
-            client: Client::builder(TokioExecutor::new()).pool_max_idle_per_host(0).build(connector),
+            credentials: None,
+            tls: tls.cloned().unwrap_or_default(),
+            section: section.clone(),
         })
     }
 
-    /// Logs in with a user and a password.
+    /// Logs in with what this gives for each request: a user and a password, or a bearer token.
     #[must_use]
-    pub fn with_password(self, user: &str, password: &Secret) -> Self {
-        let encoded = BASE64_STANDARD.encode(format!("{user}:{}", password.expose()));
-        Self { authorization: Some(format!("Basic {encoded}").into()), ..self }
-    }
-
-    /// Logs in with a bearer token.
-    #[must_use]
-    pub fn with_token(self, token: &Secret) -> Self {
-        Self { authorization: Some(format!("Bearer {}", token.expose()).into()), ..self }
+    pub fn with_credentials(self, credentials: Option<CredentialSource>) -> Self {
+        Self { credentials, ..self }
     }
 
     /// The JSON at a path, from the first address that answers. Each segment is escaped, and an empty answer reads as `null`.
     pub async fn get<T: DeserializeOwned>(&self, path: &[&str], query: Option<&str>) -> Result<T> {
+        let (authorization, tls) = (self.authorization().await?, rustls_config(&self.tls, &self.section)?);
         let mut outages = Vec::new();
         let first = self.preferred.load(Relaxed);
         for index in (first..self.addresses.len()).chain(0..first) {
@@ -99,14 +77,16 @@ impl AdminApi {
                 segments.pop_if_empty().extend(path);
             }
             url.set_query(query);
-            let cause = match tokio::time::timeout(self.time_per_address, self.fetch(&url)).await {
-                Ok(Ok((status, _))) if status.is_server_error() => status.to_string(),
-                Ok(Ok((status, body))) => {
+            let mut request = Request::get(url.as_str());
+            if let Some(authorization) = &authorization {
+                request = request.header(AUTHORIZATION, authorization);
+            }
+            let cause = match http::exchange(request, Bytes::new(), &tls, self.time_per_address).await {
+                Ok((status, body)) => {
                     self.preferred.store(index, Relaxed);
                     return read(&url, status, &body);
                 }
-                Ok(Err(failure)) => root_cause(&*failure),
-                Err(_) => "no answer".into(),
+                Err(cause) => cause,
             };
             outages.push(format!("{address} ({cause})"));
         }
@@ -115,13 +95,14 @@ impl AdminApi {
         Err(Error::new(ErrorKind::Unavailable, text))
     }
 
-    async fn fetch(&self, url: &url::Url) -> Result<(StatusCode, Bytes), Failure> {
-        let mut request = Request::get(url.as_str());
-        if let Some(authorization) = &self.authorization {
-            request = request.header(AUTHORIZATION, authorization.expose());
-        }
-        let (head, body) = self.client.request(request.body(Empty::new())?).await?.into_parts();
-        Ok((head.status, Limited::new(body, MAX_ANSWER_BYTES).collect().await?.to_bytes()))
+    async fn authorization(&self) -> Result<Option<String>> {
+        let Some(source) = &self.credentials else { return Ok(None) };
+        let credentials = source.get().await?;
+        let secret = credentials.secret().expose();
+        Ok(Some(match credentials.username() {
+            Some(user) => format!("Basic {}", BASE64_STANDARD.encode(format!("{user}:{secret}"))),
+            None => format!("Bearer {secret}"),
+        }))
     }
 }
 
@@ -143,17 +124,9 @@ fn read<T: DeserializeOwned>(url: &url::Url, status: StatusCode, body: &[u8]) ->
     Err(Error::new(kind, format!("{url} answers {status}; {advice}")))
 }
 
-fn root_cause(mut error: &dyn std::error::Error) -> String {
-    while let Some(source) = error.source() {
-        error = source;
-    }
-    error.to_string()
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::settings::Section;
 
     fn api(text: &str) -> Result<AdminApi> {
         AdminApi::new(&text.into(), None, &Settings::new(Section::new(serde_json::json!({}))))
@@ -166,7 +139,13 @@ mod tests {
             api.addresses.iter().map(url::Url::as_str).collect::<Vec<_>>(),
             ["http://a:1/", "https://b/rabbit"]
         );
-        assert!(!format!("{:?}", api.with_token(&String::from("s3cret").into())).contains("s3cret"));
+        assert!(
+            !format!(
+                "{:?}",
+                api.with_credentials(Some(CredentialSource::configured(None, String::from("s3cret").into())))
+            )
+            .contains("s3cret")
+        );
     }
 
     #[test]

@@ -14,7 +14,9 @@
 //! | Try again, or finish a request that the engine gave up | [`Backoff`], [`run_to_completion`] |
 //! | Treat a missing topic or group as `None` | [`OptionalExt`] |
 //! | Turn a RocketMQ delay level into a duration | [`delay_of_level`] |
+//! | Name a broker that is older than those tested | [`Version`] |
 //! | Ask a broker's HTTP API at its `admin_url` | `AdminApi`, with the Cargo feature `admin-api` |
+//! | Get tokens as the `oauth2` table says | `OAuth2`, with the Cargo feature `oauth2` |
 //! | Read what other producers compressed | `compression`, with the Cargo feature of that name |
 //! | Turn the `tls` table into a client's settings | `rustls_config`, with the Cargo feature `rustls-0-23` |
 //!
@@ -29,8 +31,12 @@ mod committer;
 #[cfg(feature = "compression")]
 pub mod compression;
 pub mod heartbeat;
+#[cfg(feature = "admin-api")]
+mod http;
 mod io_thread;
 mod java;
+#[cfg(feature = "oauth2")]
+mod oauth2;
 mod offsets;
 mod optional;
 pub mod process_limits;
@@ -40,6 +46,7 @@ mod round_robin;
 mod rustls_config;
 mod task;
 mod topic_cache;
+mod version;
 mod window_fallback;
 
 #[cfg(feature = "admin-api")]
@@ -49,6 +56,8 @@ pub use batch_results::BatchResults;
 pub use committer::{CommitThrottle, Committer};
 pub use io_thread::IoThread;
 pub use java::java_string_hash;
+#[cfg(feature = "oauth2")]
+pub use oauth2::OAuth2;
 pub use offsets::OffsetTracker;
 pub use optional::OptionalExt;
 pub use progress::Progress;
@@ -57,6 +66,7 @@ pub use round_robin::RoundRobin;
 pub use rustls_config::rustls_config;
 pub use task::run_to_completion;
 pub use topic_cache::TopicCache;
+pub use version::Version;
 pub use window_fallback::WindowFallback;
 
 pub use crate::message::lifecycle::delay_of_level;

@@ -102,9 +102,12 @@ impl fmt::Display for Support {
 pub struct Capabilities {
     support: [Support; FEATURES.len()],
     max_hold: Option<Duration>,
+    renewal_interval: Option<Duration>,
     sparse_acks: bool,
     clean_hand_overs: bool,
     delayed_in_backlog: bool,
+    delay_levels: bool,
+    native_reply_addresses: bool,
     publish_window: Option<usize>,
 }
 
@@ -113,9 +116,12 @@ impl Default for Capabilities {
         Self {
             support: FEATURES.map(|(.., support)| support),
             max_hold: None,
+            renewal_interval: None,
             sparse_acks: false,
             clean_hand_overs: false,
             delayed_in_backlog: false,
+            delay_levels: false,
+            native_reply_addresses: false,
             publish_window: None,
         }
     }
@@ -148,6 +154,17 @@ impl Capabilities {
     #[must_use]
     pub fn with_max_hold(self, max_hold: Duration) -> Self {
         Self { max_hold: Some(max_hold), ..self }
+    }
+
+    /// How often a paused member declares its group again, if the broker can drop a group that has no member, or cut it off.
+    pub fn renewal_interval(&self) -> Option<Duration> {
+        self.renewal_interval
+    }
+
+    /// Sets [`renewal_interval`](Self::renewal_interval).
+    #[must_use]
+    pub fn with_renewal_interval(self, interval: Duration) -> Self {
+        Self { renewal_interval: Some(interval), ..self }
     }
 
     /// Whether the broker remembers an ack while an earlier message is unacked. One that stores offsets does not.
@@ -183,6 +200,29 @@ impl Capabilities {
     #[must_use]
     pub fn with_delayed_in_backlog(self, delayed_in_backlog: bool) -> Self {
         Self { delayed_in_backlog, ..self }
+    }
+
+    /// Whether a message can be delayed by a [level](crate::QueueMessage::with_delay_level). That comes with
+    /// [`Feature::Delay`].
+    pub fn delay_levels(&self) -> bool {
+        self.delay_levels || self.has(Feature::Delay)
+    }
+
+    /// Sets [`delay_levels`](Self::delay_levels), for a backend that has no other delays.
+    #[must_use]
+    pub fn with_delay_levels(self, delay_levels: bool) -> Self {
+        Self { delay_levels, ..self }
+    }
+
+    /// Whether an answer can go to any address that the broker's own clients give, and not only to a valid topic name.
+    pub fn native_reply_addresses(&self) -> bool {
+        self.native_reply_addresses
+    }
+
+    /// Sets [`native_reply_addresses`](Self::native_reply_addresses).
+    #[must_use]
+    pub fn with_native_reply_addresses(self, native_reply_addresses: bool) -> Self {
+        Self { native_reply_addresses, ..self }
     }
 
     /// How many batches the engine keeps in flight. Busy topics share them, and each has at least one. Publishes that

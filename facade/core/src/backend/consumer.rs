@@ -18,8 +18,9 @@ pub trait Consumer: Send + Sync + 'static {
     /// its membership, keeps sending acks, and buffers a bounded amount. A message that cannot be fully mapped is still
     /// delivered.
     ///
-    /// After an error the engine closes this consumer. If the error is temporary, it subscribes again. A group that
-    /// was removed meanwhile gives `Unavailable`, and so is made anew.
+    /// After an error the engine closes this consumer. If the error is temporary or `Auth`, it subscribes again. A group
+    /// that was removed meanwhile gives `Unavailable`, and so is made anew. What the broker has dropped unread goes to
+    /// [`GroupSpec::report_loss`](crate::GroupSpec::report_loss).
     ///
     /// `Overloaded` asks for a fresh start. It is for a member of a group whose broker has pushed more than
     /// [`buffer_bytes`](crate::GroupSpec::buffer_bytes), so that it had to drop the rest unacked, or whose buffered

@@ -1,5 +1,6 @@
 //! What a backend must do. Retry, dead letters, expiry, order, filters and calls are built on this, in `anymq`.
 
+mod access;
 mod capabilities;
 mod consumer;
 mod lease;
@@ -11,6 +12,7 @@ use std::{
     time::{SystemTime, UNIX_EPOCH},
 };
 
+pub use access::Access;
 use async_trait::async_trait;
 pub use capabilities::{Capabilities, Feature, Support};
 pub use consumer::{Consumer, Inbound};
@@ -123,10 +125,18 @@ pub trait MessageQueue: Send + Sync + 'static {
         Ok(Vec::new())
     }
 
-    /// How this set-up could lose confirmed messages, or stop, when one node of a cluster is lost: one sentence for each way,
-    /// with its mend. A single node has none, and neither has a cluster that the backend cannot see into.
+    /// How this set-up could lose confirmed messages, or stop, by the loss of one node, by a policy or by its version: one
+    /// sentence for each way, with its mend. A broker that the backend cannot see into has none.
     async fn cluster_risks(&self) -> Result<Vec<String>> {
         Ok(Vec::new())
+    }
+
+    /// Finds out whether the user may do this. Nothing is created, stored or taken, and no member is disturbed.
+    ///
+    /// It fails with `Auth` for a right that is lacking, with `NotFound` for what is not declared, and with
+    /// [`Access::cannot_be_tried`].
+    async fn check_access(&self, access: &Access) -> Result<()> {
+        Err(access.cannot_be_tried())
     }
 
     /// Makes a round trip to the broker.

@@ -1,5 +1,7 @@
 //! Descriptions of what a backend subscribes to, creates and removes.
 
+use std::{panic::AssertUnwindSafe, sync::Arc};
+
 use crate::{
     error::{Error, ErrorKind},
     names::{Group, Topic},
@@ -28,6 +30,19 @@ pub struct GroupSpec {
     buffer_bytes: Option<usize>,
     tags: Vec<String>,
     dead_letter_expired: bool,
+    rejoining: bool,
+    loss_listener: Option<LossListener>,
+}
+
+type Listen = dyn Fn(Option<u64>, &str) + Send + Sync;
+
+#[derive(Clone)]
+struct LossListener(Arc<AssertUnwindSafe<Box<Listen>>>);
+
+impl std::fmt::Debug for LossListener {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("..")
+    }
 }
 
 impl GroupSpec {
@@ -48,6 +63,8 @@ impl GroupSpec {
             buffer_bytes: None,
             tags: Vec::new(),
             dead_letter_expired: false,
+            rejoining: false,
+            loss_listener: None,
         }
     }
 
@@ -157,6 +174,37 @@ impl GroupSpec {
     #[must_use]
     pub fn with_dead_letter_expired(self, dead_letter_expired: bool) -> Self {
         Self { dead_letter_expired, ..self }
+    }
+
+    /// Whether this member has been in the group before, and comes back after an outage or a pause. If the group is missing
+    /// then, [report that](Self::report_deleted) and create it.
+    pub fn rejoining(&self) -> bool {
+        self.rejoining
+    }
+
+    /// Sets [`rejoining`](Self::rejoining).
+    #[must_use]
+    pub fn with_rejoining(self, rejoining: bool) -> Self {
+        Self { rejoining, ..self }
+    }
+
+    /// Says that the broker has dropped messages which this subscriber had not received, or may have, and how many if that is
+    /// known. The engine warns and counts. It does not block, and any thread may call it.
+    pub fn report_loss(&self, messages: Option<u64>, cause: &str) {
+        if let Some(LossListener(listener)) = &self.loss_listener {
+            (listener.0)(messages, cause);
+        }
+    }
+
+    /// Reports the loss of the group itself.
+    pub fn report_deleted(&self) {
+        self.report_loss(None, "the group was deleted or has expired on the broker, and is made again");
+    }
+
+    /// Sets who hears of [`report_loss`](Self::report_loss).
+    #[must_use]
+    pub fn with_loss_listener(self, listener: impl Fn(Option<u64>, &str) + Send + Sync + 'static) -> Self {
+        Self { loss_listener: Some(LossListener(Arc::new(AssertUnwindSafe(Box::new(listener))))), ..self }
     }
 
     /// The error for a group that exists with the other value of [`ordered`](Self::ordered).

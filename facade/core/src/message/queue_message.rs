@@ -12,6 +12,7 @@ use super::{
 };
 use crate::{
     error::{Error, ErrorKind, Result},
+    excerpt::excerpt,
     json_text::to_json,
 };
 
@@ -66,8 +67,9 @@ impl QueueMessage {
 
     /// Reads the payload as JSON, whatever the content type says. In a handler this failure is permanent.
     pub fn decode_json<'a, T: Deserialize<'a>>(&'a self) -> Result<T> {
-        serde_json::from_slice(self.present_payload()?)
-            .map_err(|error| self.undecodable(format_args!("its payload is not the expected JSON: {error}")))
+        serde_json::from_slice(self.present_payload()?).map_err(|error| {
+            self.undecodable(format_args!("its payload is not the expected JSON: {}", excerpt(error)))
+        })
     }
 
     /// Reads the payload as UTF-8 text. In a handler this failure is permanent.

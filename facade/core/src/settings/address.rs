@@ -8,6 +8,9 @@ use serde::Deserialize;
 use super::{secret::Secret, section::Section, tls::Tls};
 use crate::error::Result;
 
+/// Far more than any cluster needs to be found.
+const MAX_HOSTS: usize = 1000;
+
 /// The `url` key as people write it: one address, several joined by commas, or a list. `Debug` hides it.
 #[derive(Clone, Deserialize)]
 #[serde(transparent)]
@@ -37,18 +40,25 @@ impl From<&str> for Url {
 pub struct Schemes {
     plain: (&'static str, u16),
     secure: Option<(&'static str, u16)>,
+    aliases: [&'static [&'static str]; 2],
 }
 
 impl Schemes {
     /// The scheme and the port without TLS.
     pub const fn new(scheme: &'static str, port: u16) -> Self {
-        Self { plain: (scheme, port), secure: None }
+        Self { plain: (scheme, port), secure: None, aliases: [&[], &[]] }
     }
 
     /// The scheme and the port with TLS. Without them, asking for TLS is an error.
     #[must_use]
     pub const fn with_tls(self, scheme: &'static str, port: u16) -> Self {
         Self { secure: Some((scheme, port)), ..self }
+    }
+
+    /// Further schemes, without and with TLS, by which the broker's own clients and consoles write an address.
+    #[must_use]
+    pub const fn with_aliases(self, plain: &'static [&'static str], secure: &'static [&'static str]) -> Self {
+        Self { aliases: [plain, secure], ..self }
     }
 }
 
@@ -66,7 +76,7 @@ impl Url {
     ///
     /// The secure scheme turns TLS on, and so does the backend's `tls` table, whose files are checked here.
     pub fn resolve(&self, section: &Section, schemes: Schemes, tls: Option<Tls>) -> Result<Address> {
-        let Schemes { plain, secure } = schemes;
+        let Schemes { plain, secure, aliases: [plain_aliases, secure_aliases] } = schemes;
         if let Some(tls) = &tls {
             secure.ok_or_else(|| section.error("tls", "cannot be used, as this backend has no TLS"))?;
             tls.check(section)?;
@@ -78,14 +88,30 @@ impl Url {
                 format_args!("{problem}; write it like \"{}://127.0.0.1:{}\"", plain.0, plain.1),
             )
         };
+        if self.parts().count() > MAX_HOSTS {
+            return Err(fault(&format!("has over {MAX_HOSTS} hosts")));
+        }
+        // Where a password has an `@` and then a separator, its pieces look like addresses with credentials of their own.
+        let mut logins: Vec<_> =
+            self.parts().filter_map(|part| Some(split_scheme(part).1.rsplit_once('@')?.0)).collect();
+        logins.dedup();
+        if logins.len() > 1 {
+            return Err(fault(
+                "has an `@` in its password, which belongs in the `password` key, or other credentials for each host",
+            ));
+        }
         let mut address = Address { endpoints: Vec::new(), tls, credentials: None, path: None, query: None };
         let mut hosts = Vec::new();
         let mut says_plain = false;
         for part in self.parts() {
-            let (scheme, rest) = part.split_once("://").unwrap_or(("", part));
-            if secure.is_some_and(|secure| scheme.eq_ignore_ascii_case(secure.0)) {
+            let (scheme, rest) = split_scheme(part);
+            let is_one_of = |usual: &str, aliases: &[&str]| {
+                scheme.eq_ignore_ascii_case(usual)
+                    || aliases.iter().any(|alias| scheme.eq_ignore_ascii_case(alias))
+            };
+            if secure.is_some_and(|secure| is_one_of(secure.0, secure_aliases)) {
                 address.tls.get_or_insert_default();
-            } else if scheme.eq_ignore_ascii_case(plain.0) {
+            } else if is_one_of(plain.0, plain_aliases) {
                 says_plain = true;
             } else if !scheme.is_empty() {
                 let or_secure = secure.map(|secure| format!(" or {}://", secure.0)).unwrap_or_default();
@@ -127,18 +153,22 @@ impl Url {
     }
 }
 
+/// The scheme, which may be empty, and the rest.
+fn split_scheme(address: &str) -> (&str, &str) {
+    address.split_once("://").unwrap_or(("", address))
+}
+
 /// Splits at commas, semicolons and spaces, except inside credentials.
 fn split_hosts(text: &str) -> Vec<&str> {
     let mut parts: Vec<&str> = Vec::new();
     let mut rest = text.trim();
-    while !rest.is_empty() {
+    while !rest.is_empty() && parts.len() <= MAX_HOSTS {
         let has_one_scheme = |head: &str| head.matches("://").count() <= 1;
         let credentials = rest.find('@').filter(|&at| has_one_scheme(&rest[..at])).unwrap_or(0);
         let end = rest[credentials..].find([',', ';', ' ']).map_or(rest.len(), |at| credentials + at);
-        parts.push(&rest[..end]);
+        parts.extend(Some(&rest[..end]).filter(|part| !part.is_empty()));
         rest = rest[end..].trim_start_matches([',', ';', ' ']);
     }
-    parts.retain(|part| !part.is_empty());
     parts
 }
 
@@ -203,6 +233,11 @@ impl Address {
         self.query.as_deref()
     }
 
+    /// The names and values in the [`query`](Self::query), decoded.
+    pub fn options(&self) -> impl Iterator<Item = (String, String)> {
+        url::form_urlencoded::parse(self.query().unwrap_or_default().as_bytes()).into_owned()
+    }
+
     /// Refuses credentials, a path and a query, for a broker whose addresses have none.
     pub fn hosts_only(self, section: &Section) -> Result<Self> {
         if self.credentials.is_some() || self.path.is_some() || self.query.is_some() {
@@ -249,7 +284,9 @@ mod tests {
                 "{text}"
             );
         }
-        for text in ["amqps://a,b:1,[::1]", "amqps://a, amqps://b:1; amqps://[::1]/"] {
+        for text in
+            ["amqps://a,b:1,[::1]", "amqps://a, amqps://b:1; amqps://[::1]/", "amqps://u:p@a,u:p@b:1,[::1]"]
+        {
             assert_eq!(resolve(text).unwrap().to_string(), "a:5671,b:1,[::1]:5671");
         }
     }
@@ -274,6 +311,10 @@ mod tests {
             "amqp://me:1/s3@a",
             "amqp://me:s3@",
             "amqp://a,amqps://b",
+            "amqp://me:p@s3;word@a",
+            "amqp://me:p@s3,w:1@a",
+            "amqp://me:p@s3 @a",
+            "me:p@s3/x;y@a/v",
         ] {
             let error = resolve(text).unwrap_err().to_string();
             assert!(error.starts_with("mq.toml: `url` ") && !error.contains("s3"), "{error}");

@@ -2,7 +2,7 @@
 
 use std::{collections::HashMap, time::Duration};
 
-use super::section::Section;
+use super::{credentials::CredentialSource, section::Section};
 use crate::{
     error::{Error, ErrorKind, Result},
     names::{Topic, TopicKind},
@@ -14,6 +14,7 @@ pub struct Settings {
     backend: Section,
     topics: HashMap<String, Section>,
     client_name: String,
+    credentials: Option<CredentialSource>,
     create_topics: bool,
     connect_timeout: Duration,
     publish_timeout: Duration,
@@ -27,6 +28,7 @@ impl Settings {
             backend,
             topics: HashMap::new(),
             client_name: "anymq".into(),
+            credentials: None,
             create_topics: true,
             connect_timeout: Duration::from_secs(10),
             publish_timeout: Duration::from_secs(30),
@@ -62,6 +64,18 @@ impl Settings {
     pub fn with_client_name(self, name: &str) -> Self {
         let plain = |c: char| if c.is_ascii_alphanumeric() || "._-".contains(c) { c } else { '_' };
         Self { client_name: name.chars().take(100).map(plain).collect(), ..self }
+    }
+
+    /// The program's own source of credentials, which takes the place of those in the table. A backend must ask it as it
+    /// connects; the engine refuses one that does not.
+    pub fn credentials(&self) -> Option<&CredentialSource> {
+        self.credentials.as_ref()
+    }
+
+    /// Sets [`credentials`](Self::credentials).
+    #[must_use]
+    pub fn with_credentials(self, credentials: CredentialSource) -> Self {
+        Self { credentials: Some(credentials), ..self }
     }
 
     /// Whether a user's missing topic may be created. Dead-letter, control, delay and inbox topics always may.

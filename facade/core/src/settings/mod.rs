@@ -2,6 +2,8 @@
 
 mod address;
 mod backend_settings;
+mod credentials;
+pub(crate) mod file;
 mod secret;
 pub(crate) mod section;
 mod tls;
@@ -9,6 +11,7 @@ mod units;
 
 pub use address::{Address, Endpoint, Schemes, Url};
 pub use backend_settings::Settings;
+pub use credentials::{CredentialSource, Credentials};
 pub use secret::Secret;
 pub use section::Section;
 pub use tls::Tls;

@@ -6,7 +6,10 @@ use figment::{Figment, error::Kind, providers::Serialized};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use crate::error::{Error, ErrorKind, Result};
+use crate::{
+    error::{Error, ErrorKind, Result},
+    excerpt::excerpt,
+};
 
 /// Where the keys of a configuration came from.
 #[derive(Clone, Debug)]
@@ -89,14 +92,14 @@ impl Section {
                     format!("is not a known key; {}", suggest(key, valid))
                 }
                 Kind::UnknownVariant(value, valid) => {
-                    format!("cannot be {value:?}; {}", suggest(value, valid))
+                    format!("cannot be {}; {}", excerpt(format!("{value:?}")), suggest(value, valid))
                 }
                 // The value is left out, as it may be a secret.
                 Kind::InvalidType(_, wanted) | Kind::InvalidValue(_, wanted) => {
                     format!("must be {}", plainly(wanted))
                 }
-                Kind::Message(text) => text.clone(),
-                other => format!("is not valid: {other}"),
+                Kind::Message(text) => excerpt(text),
+                other => format!("is not valid: {}", excerpt(other)),
             };
             self.fault(&path, problem)
         })
@@ -114,7 +117,10 @@ impl Section {
         };
         let keys: Vec<_> =
             path.iter().map(|key| if bare(key) { key.clone() } else { format!("{key:?}") }).collect();
-        Error::new(ErrorKind::Config, format!("{}: `{}` {problem}", self.sources.of(&path), keys.join(".")))
+        Error::new(
+            ErrorKind::Config,
+            format!("{}: `{}` {problem}", excerpt(self.sources.of(&path)), excerpt(keys.join("."))),
+        )
     }
 }
 
@@ -126,7 +132,8 @@ impl fmt::Debug for Section {
 
 /// The candidate that `word` is most likely a slip for, if any is close.
 pub fn nearest<'a>(word: &str, candidates: &[&'a str]) -> Option<&'a str> {
-    let word = word.to_lowercase();
+    // No name is longer, and scoring takes time by the length.
+    let word = word[..word.floor_char_boundary(100)].to_lowercase();
     let scored = candidates.iter().map(|&candidate| (strsim::jaro_winkler(&word, candidate), candidate));
     scored
         .filter(|(score, _)| *score > 0.7)

@@ -7,7 +7,7 @@ use std::{
 
 use serde::Deserialize;
 
-use super::section::Section;
+use super::{file::read_file, section::Section};
 use crate::error::Result;
 
 /// The `tls` table of a backend. The broker's certificate and host name are always verified.
@@ -20,6 +20,12 @@ pub struct Tls {
 }
 
 impl Tls {
+    /// For a server that is no broker, and wants no client certificate.
+    #[cfg(feature = "oauth2")]
+    pub(crate) fn trusting(ca_file: Option<PathBuf>) -> Self {
+        Self { ca_file, ..Self::default() }
+    }
+
     /// Checks that the files can be read, and that a client certificate comes with its key.
     pub(super) fn check(&self, section: &Section) -> Result<()> {
         if self.cert_file.is_some() != self.key_file.is_some() {
@@ -34,7 +40,7 @@ impl Tls {
             let fault =
                 |why: &dyn fmt::Display| section.error(key, format_args!("names the file {path:?}, {why}"));
             let bytes =
-                std::fs::read(path).map_err(|error| fault(&format_args!("which cannot be read: {error}")))?;
+                read_file(path).map_err(|error| fault(&format_args!("which cannot be read: {error}")))?;
             if !String::from_utf8_lossy(&bytes).contains("-----BEGIN ") {
                 return Err(fault(&"which is not in PEM format"));
             }
