@@ -21,8 +21,8 @@ mod publish;
 use std::{fmt, sync::Arc};
 
 use anymq_core::{
-    Backend, Capabilities, Consumer, Feature, GroupSpec, MessageQueue, Outbound, QueueMessage, Receipts,
-    Resource, Result, Settings, Support, Topic, async_trait,
+    Access, Backend, Capabilities, Consumer, Feature, GroupSpec, MessageQueue, Outbound, QueueMessage,
+    Receipts, Resource, Result, Settings, Support, Topic, async_trait,
 };
 
 use crate::{
@@ -47,6 +47,10 @@ impl Backend for MemoryBackend {
     }
 
     async fn connect(&self, settings: &Settings) -> Result<Arc<dyn MessageQueue>> {
+        // There is no login. Asking shows a test that its callback fails, as a broker would.
+        if let Some(credentials) = settings.credentials() {
+            credentials.get().await?;
+        }
         let connection = Connection::new(self.0.clone(), Config::read(settings)?);
         Ok(Arc::new(MemoryQueue { connection }))
     }
@@ -96,6 +100,11 @@ impl MessageQueue for MemoryQueue {
 
     async fn count_delayed(&self, topic: &Topic) -> Result<Option<u64>> {
         Ok(Some(admin::count_delayed(&self.connection, topic)))
+    }
+
+    /// There are no users, and so no rights to lack.
+    async fn check_access(&self, _: &Access) -> Result<()> {
+        Ok(())
     }
 
     async fn ping(&self) -> Result<()> {

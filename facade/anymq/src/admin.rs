@@ -2,7 +2,9 @@
 
 use std::{fmt, sync::Arc};
 
-use anymq_core::{Consumer, Error, ErrorKind, GroupSpec, Resource, Result, Topic, adapter::OptionalExt};
+use anymq_core::{
+    Access, Consumer, Error, ErrorKind, GroupSpec, Resource, Result, Topic, adapter::OptionalExt,
+};
 use tokio::time::timeout_at;
 
 use crate::{
@@ -57,6 +59,10 @@ impl Admin {
         let delayed =
             self.with_retries(doing, || self.connection.backend.count_delayed(retries.topic())).await?;
         Ok(delayed.map(|delayed| due + delayed))
+    }
+
+    pub(crate) async fn check_access(&self, access: &Access) -> Result<()> {
+        self.with_retries(format!("try to {access}"), || self.connection.backend.check_access(access)).await
     }
 
     pub(crate) async fn cluster_risks(&self) -> Result<Vec<String>> {

@@ -1,5 +1,7 @@
 //! One pass over what a group holds.
 
+use std::time::Duration;
+
 use anymq_core::{Consumer, Error, ErrorKind, GroupSpec, Inbound, QueueMessage, Result, Token, Topic};
 use tokio::time::timeout;
 use tokio_util::task::task_tracker::TaskTrackerToken;
@@ -9,6 +11,9 @@ use crate::context::Context;
 /// A page is full at either of these.
 const PAGE_MESSAGES: usize = 200;
 const PAGE_BYTES: usize = 8 << 20;
+
+/// How long a page that has begun waits for more. A broker may send no more until those are acked.
+const FILL_WAIT: Duration = Duration::from_millis(50);
 
 pub(crate) struct Browser<'a> {
     cx: &'a Context,
@@ -39,7 +44,12 @@ impl<'a> Browser<'a> {
         let mut page = Vec::new();
         let mut bytes = 0;
         while page.len() < PAGE_MESSAGES && bytes < PAGE_BYTES {
-            let batch = self.with_timeout(self.consumer.receive(PAGE_MESSAGES - page.len())).await?;
+            let receiving = self.consumer.receive(PAGE_MESSAGES - page.len());
+            let batch = if page.is_empty() {
+                self.with_timeout(receiving).await?
+            } else {
+                timeout(FILL_WAIT, receiving).await.unwrap_or(Ok(Vec::new()))?
+            };
             if batch.is_empty() {
                 break;
             }

@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use anymq_core::{Capabilities, Error, ErrorKind, Feature, GroupSpec, MessageQueue, Result, Start};
+use anymq_core::{
+    Capabilities, Error, ErrorKind, Feature, GroupSpec, MessageQueue, QueueMessage, Result, Start,
+};
 use tokio::runtime::Handle;
 use tokio_util::task::{TaskTracker, task_tracker::TaskTrackerToken};
 
@@ -43,6 +45,18 @@ impl Connection {
         let text = format!(
             "the {backend} backend has no `{feature}`; do without it, or choose a backend that has it"
         );
+        Err(Error::new(ErrorKind::Unsupported, text))
+    }
+
+    /// Refuses a delayed message that the backend cannot hold.
+    pub(crate) fn require_for_delay(&self, message: &QueueMessage) -> Result<()> {
+        if !self.capabilities.delay_levels() {
+            return self.require(Feature::Delay);
+        }
+        if message.delay_level().is_some() || self.capabilities.has(Feature::Delay) {
+            return Ok(());
+        }
+        let text = "this broker has no free `delay`, only 18 levels from 1s to 2h; give the message a delay level, or upgrade the broker";
         Err(Error::new(ErrorKind::Unsupported, text))
     }
 

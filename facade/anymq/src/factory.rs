@@ -2,13 +2,19 @@
 
 use std::{fmt, sync::Arc, time::Duration};
 
-use anymq_core::{Backend, Error, ErrorKind, Result, engine::nearest};
+use anymq_core::{
+    Backend, Error, ErrorKind, Result,
+    engine::{excerpt, nearest},
+    settings::Credentials,
+};
+use futures::FutureExt;
 
 use crate::{
     built_in,
     config::MessageQueueConfig,
     connection::Connection,
     context::Context,
+    credentials::{Callback, Supplied},
     middleware::{Middleware, Stack},
     mq::Mq,
     publish::Identity,
@@ -24,12 +30,13 @@ use crate::{
 pub struct MessageQueueFactory {
     backends: Vec<Arc<dyn Backend>>,
     middleware: Stack,
+    credentials: Option<Callback>,
 }
 
 impl MessageQueueFactory {
     /// A factory with the backends that were compiled in.
     pub fn new() -> Self {
-        Self { backends: built_in::compiled(), middleware: Stack::default() }
+        Self { backends: built_in::compiled(), middleware: Stack::default(), credentials: None }
     }
 
     /// Adds a backend, in place of any that has the same name.
@@ -48,13 +55,36 @@ impl MessageQueueFactory {
         self
     }
 
+    /// Has every `Mq` that is created from now on log in with what this gives, in place of the configured credentials.
+    ///
+    /// It is called for each new connection, and when a broker wants a fresh token, so let it keep what is costly to get. A
+    /// failure counts as an outage.
+    ///
+    /// ```
+    /// # async fn read_from_vault() -> std::io::Result<String> { Ok(String::new()) }
+    /// let factory = anymq::MessageQueueFactory::new()
+    ///     .credentials(async || Ok(anymq::Credentials::password("orders", read_from_vault().await?)));
+    /// ```
+    #[must_use]
+    pub fn credentials<F>(mut self, callback: impl Fn() -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = Result<Credentials, Box<dyn std::error::Error + Send + Sync>>> + Send + 'static,
+    {
+        self.credentials = Some(Arc::new(move || callback().boxed()));
+        self
+    }
+
     /// Connects. A broker that is down is an error; there is no falling back to memory.
     pub async fn create(&self, config: &MessageQueueConfig) -> Result<Mq> {
         let name = config.backend();
         let backend = self.find(name)?;
         let identity = Identity::new(config.app_id());
-        let settings = config.settings(&format!("{}-{}", identity.app_id, identity.instance))?;
+        let mut settings = config.settings(&format!("{}-{}", identity.app_id, identity.instance))?;
         let limit = settings.connect_timeout();
+        let supplied = self.credentials.clone().map(|callback| Supplied::new(callback, limit));
+        if let Some(supplied) = &supplied {
+            settings = settings.with_credentials(supplied.source.clone());
+        }
         // The backend has the same limit and a better error, so it gets a head start.
         let connected =
             tokio::time::timeout(limit + Duration::from_millis(500), backend.connect(&settings)).await;
@@ -66,11 +96,11 @@ impl MessageQueueFactory {
             Err(Error::new(ErrorKind::Unavailable, text))
         })?;
         let connection = Connection::new(queue, config.clone());
-        for &feature in config.required() {
-            if let Err(error) = connection.require(feature) {
-                _ = tokio::time::timeout(config.timeouts().shutdown.get(), connection.close()).await;
-                return Err(error.context("`require` in the configuration is not met"));
-            }
+        let required = config.required().iter().try_for_each(|&feature| connection.require(feature));
+        let required = required.map_err(|error| error.context("`require` in the configuration is not met"));
+        if let Err(error) = required.and(supplied.map_or(Ok(()), |supplied| supplied.check_asked(name))) {
+            _ = tokio::time::timeout(config.timeouts().shutdown.get(), connection.close()).await;
+            return Err(error);
         }
         warn_of_cluster_risks(&connection).await;
         let telemetry = Telemetry::new(name, built_in::messaging_system(name));
@@ -93,7 +123,7 @@ impl MessageQueueFactory {
         let text = if name.chars().all(|c| c.is_alphanumeric() || matches!(c, '-' | '_' | ' ')) {
             let guess = nearest(name, &[&known[..], &built_in::ALIASES.map(|(alias, _)| alias)].concat());
             let guess = guess.map(|near| format!(" (did you mean `{near}`?)")).unwrap_or_default();
-            format!("unknown backend {name:?}{guess}; set `backend` to one of {known_names}")
+            format!("unknown backend {:?}{guess}; set `backend` to one of {known_names}", excerpt(name))
         } else {
             format!(
                 "`backend` is not a name; set it to one of {known_names}, and put an address in `backends.<name>.url`"

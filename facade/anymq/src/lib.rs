@@ -32,8 +32,8 @@
 //!
 //! # Cargo features
 //!
-//! `pulsar` (default), `amqp`, `rocketmq` and `kafka` each add a backend; memory is always in. `kafka-tls` adds TLS and
-//! SCRAM for Kafka. `bundled-protoc` (default) builds the Pulsar backend without an installed protoc. `full` is all
+//! `pulsar` (default), `amqp`, `rocketmq` and `kafka` each add a backend; memory is always in. `kafka-tls` adds TLS,
+//! SCRAM and OAuth 2 for Kafka. `bundled-protoc` (default) builds the Pulsar backend without an installed protoc. `full` is all
 //! of these. `opentelemetry-0-33` carries W3C trace context in headers.
 
 mod admin;
@@ -44,15 +44,18 @@ mod config;
 mod connection;
 mod consumer;
 mod context;
+mod credentials;
 mod delivery;
 mod error;
 mod factory;
 mod groups;
 mod handler;
+mod loss;
 mod middleware;
 mod mq;
 mod openjiuwen;
 mod publish;
+mod roles;
 mod service;
 mod sharing;
 mod shutdown;
@@ -62,7 +65,7 @@ mod time;
 
 pub use anymq_core::{
     Backend, Bytes, Capabilities, Error, ErrorKind, Feature, HeaderValue, Headers, MAX_DELAY, MessageQueue,
-    Origin, QueueMessage, Result, Start, Support, codes,
+    Origin, QueueMessage, Result, Start, Support, codes, settings::Credentials,
 };
 pub use async_trait::async_trait;
 pub use calls::{Chunks, DmqKind, DmqMessage, Invoke, MqRemoteClient, OpenStream, Request, Serve, Server};
@@ -77,4 +80,5 @@ pub use middleware::{Middleware, Route};
 pub use mq::Mq;
 pub use openjiuwen::{Agent, InvokeQueueMessage, StreamQueueMessage};
 pub use publish::{Publish, PublishAll, Published, Receipt};
+pub use roles::{Need, Role};
 pub use shutdown::Shutdown;

@@ -13,6 +13,7 @@ use crate::{
     error::shut_down,
     groups::{DeadLetters, Declare, GroupStatus, Migrate, remove},
     publish::{Publish, PublishAll},
+    roles::{self, Need, Role},
     shutdown::Shutdown,
 };
 
@@ -49,6 +50,24 @@ impl Mq {
     ) -> PublishAll {
         let messages = messages.into_iter().map(Into::into).collect();
         PublishAll::new(self.0.cx.publisher.clone(), self.config().topic(topic), messages)
+    }
+
+    /// Publishes the answer to a message that has a [`reply_to`](QueueMessage::reply_to), such as that of a native RabbitMQ
+    /// caller. The answer gets the request's correlation id, or else its message id.
+    ///
+    /// The address is taken as it is, without the prefix, and is never created. Whoever may publish the request chooses it.
+    pub fn reply(&self, request: &QueueMessage, answer: impl Into<QueueMessage>) -> Publish {
+        let address = match request.reply_to() {
+            Some(address) if self.capabilities().native_reply_addresses() => Topic::native_reply_to(address),
+            Some(address) => Topic::reply_to(address),
+            None => Err(Error::new(
+                ErrorKind::InvalidMessage,
+                "the request has no `reply_to`; have its caller set one",
+            )),
+        };
+        let answer =
+            answer.into().with_correlation_id(request.correlation_id().unwrap_or(request.message_id()));
+        Publish::new(self.0.cx.publisher.clone(), address, answer)
     }
 
     /// Joins a durable group, which is created if it is new. Each group gets every message; its members share them.
@@ -174,7 +193,7 @@ impl Mq {
     /// For a readiness probe: `Ok` when the broker answers within two seconds, every subscription, server and inbox
     /// is connected, none is stalled, and no shutdown has begun. A subscription is stalled while its prefetch is full of messages
     /// that wait for a retry, while it cannot write a dead letter or a scheduled retry, or while it cannot join its group or
-    /// store its position.
+    /// store its position, or while the broker refuses it.
     ///
     /// A subscription or server that has ended with an error, or by a
     /// handler's [release](crate::HandlerError::release), counts against it until its handle is dropped.
@@ -198,10 +217,16 @@ impl Mq {
         }
     }
 
-    /// How this set-up could lose confirmed messages, or stop, when one node of a cluster is lost: one sentence for each way,
-    /// with its mend. Each was logged as a warning when this connected. A single node has none.
+    /// How this set-up could lose confirmed messages, or stop, by the loss of one node, by a policy or by its version: one
+    /// sentence for each way, with its mend. Each was logged as a warning when this connected.
     pub async fn cluster_risks(&self) -> Result<Vec<String>> {
         self.0.cx.admin.cluster_risks().await
+    }
+
+    /// Tries each thing that a service of this role needs of a topic, as the configured user. Nothing is created, published or
+    /// consumed, so it is safe beside running services.
+    pub async fn check_role(&self, topic: &str, role: Role<'_>) -> Result<Vec<Need>> {
+        roles::check(&self.0.cx, topic, role).await
     }
 
     /// Drains every subscription and server, ends pending calls, flushes, and disconnects.

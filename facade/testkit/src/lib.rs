@@ -26,6 +26,7 @@ pub use target::{Report, Target};
 #[doc = include_str!("../../../docs/adapters.md")]
 #[doc = include_str!("../../../docs/calls.md")]
 #[doc = include_str!("../../../docs/delivery.md")]
+#[doc = include_str!("../../../docs/security.md")]
 #[doc = include_str!("../../../docs/telemetry.md")]
 struct Samples;
 

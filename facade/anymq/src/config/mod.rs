@@ -157,9 +157,10 @@ impl MessageQueueConfig {
         Ok(spec.with_prefetch(self.limits().prefetch()))
     }
 
-    /// The name from which [`topic`](Self::topic) made this topic.
+    /// The name from which [`topic`](Self::topic) made this topic. A reply address may lack the prefix.
     pub(crate) fn unprefixed<'a>(&self, topic: &'a Topic) -> &'a str {
-        &topic.as_str()[self.prefix().map_or(0, |prefix| prefix.len() + 1)..]
+        let name = topic.as_str();
+        self.prefix().and_then(|prefix| name.strip_prefix(prefix)?.strip_prefix('.')).unwrap_or(name)
     }
 
     /// The chosen backend's share of the configuration.

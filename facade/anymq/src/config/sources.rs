@@ -2,14 +2,22 @@
 
 use std::path::Path;
 
-use anymq_core::{Result, engine::Sources, settings::Section};
+use anymq_core::{
+    Result,
+    engine::{MAX_FILE_BYTES, Sources, excerpt, read_file},
+    settings::Section,
+};
 use figment::{
     Figment,
     providers::{Format, Serialized, Toml},
 };
 use serde_json::{Value, json};
+use toml_parser::{Source, lexer::TokenKind};
 
 use crate::{built_in::canonical, error::bad_option};
+
+/// How deep tables, lists and the parts of a key may nest. Reading them recurses.
+const MAX_DEPTH: usize = 32;
 
 pub(super) fn file(path: &Path, variables: Vec<(String, String)>) -> Result<Section> {
     let name = path.display().to_string();
@@ -19,7 +27,7 @@ pub(super) fn file(path: &Path, variables: Vec<(String, String)>) -> Result<Sect
 /// UTF-8, or what a byte-order mark says.
 fn read_text(path: &Path) -> Result<String> {
     let name = path.display();
-    let bytes = std::fs::read(path)
+    let bytes = read_file(path)
         .map_err(|error| bad_option(format!("cannot read {name}: {error}; check the path")))?;
     let (text, _, malformed) = encoding_rs::UTF_8.decode(&bytes);
     match text.find(|c| c == '\0' || (malformed && c == char::REPLACEMENT_CHARACTER)) {
@@ -32,14 +40,46 @@ fn read_text(path: &Path) -> Result<String> {
 }
 
 pub(super) fn parse_toml(text: &str, name: &str) -> Result<Value> {
+    check_limits(text, name)?;
     // The parser's own report quotes the line, which may hold a password.
     Toml::from_str(text).map_err(|error| {
         let line = line_of(text, error.span().map_or(0, |span| span.start));
-        let why = error.message().trim().replace('\n', ", ");
+        let why = excerpt(error.message().trim().replace('\n', ", "));
         bad_option(format!(
             "{name}, line {line}: this is not valid TOML ({why}); lines look like `key = \"text\"`"
         ))
     })
+}
+
+fn check_limits(text: &str, name: &str) -> Result<()> {
+    if text.len() > MAX_FILE_BYTES {
+        return Err(bad_option(format!(
+            "{name} is over the limit of {} MiB; shorten it",
+            MAX_FILE_BYTES >> 20
+        )));
+    }
+    let mut depth = 0;
+    // For each open bracket, the depth at which its entries begin.
+    let mut open = Vec::new();
+    for token in Source::new(text).lex() {
+        match token.kind() {
+            TokenKind::Dot => depth += 1,
+            TokenKind::LeftCurlyBracket | TokenKind::LeftSquareBracket => {
+                depth += 1;
+                open.push(depth);
+            }
+            TokenKind::RightCurlyBracket | TokenKind::RightSquareBracket => _ = open.pop(),
+            TokenKind::Comma | TokenKind::Newline => depth = open.last().copied().unwrap_or(0),
+            _ => {}
+        }
+        if depth > MAX_DEPTH {
+            let line = line_of(text, token.span().start());
+            return Err(bad_option(format!(
+                "{name}, line {line}: this is nested over {MAX_DEPTH} deep; no key needs that"
+            )));
+        }
+    }
+    Ok(())
 }
 
 fn line_of(text: &str, at: usize) -> usize {
@@ -70,6 +110,12 @@ pub(super) fn layer(file: Value, name: &str, variables: Vec<(String, String)>) -
     for (variable, value) in variables {
         let mut path: Vec<_> =
             variable.trim_start_matches("ANYMQ_").split("__").map(str::to_lowercase).collect();
+        if path.len() > MAX_DEPTH {
+            let variable = excerpt(variable);
+            return Err(bad_option(format!(
+                "the variable {variable} is nested over {MAX_DEPTH} deep; no key needs that"
+            )));
+        }
         // The file may know a backend by another of its names.
         if let [table, backend, ..] = &mut path[..]
             && let Some(tables) = layers[0]["backends"].as_object().filter(|_| table == "backends")
@@ -119,6 +165,29 @@ mod tests {
         let config = load(toml, &[("ANYMQ_BACKENDS__AMQP__URL", "b")]).unwrap();
         let table: Value = config.settings("test").unwrap().backend().parse().unwrap();
         assert_eq!(table, json!({"url": "b", "username": "u"}));
+    }
+
+    #[test]
+    fn input_beyond_the_limits_is_refused_in_one_short_line() {
+        let key = ["a"; 70].join(".");
+        let deep = format!("{}1{}", format!("{key} = {{ ").repeat(70) + "a = ", " }".repeat(70));
+        let long = "x".repeat(1 << 20);
+        let variable = format!("ANYMQ_{}", ["A"; 5000].join("__"));
+        for (outcome, says) in [
+            (load(&deep, &[]), "line 1: this is nested over 32 deep"),
+            (load("", &[(&variable, "1")]), "nested over 32 deep"),
+            (load(&"#".repeat(9 << 20), &[]), "limit of 8 MiB"),
+            (MessageQueueConfig::from_file("/dev/zero"), "limit of 8 MiB"),
+            (load(&format!("\"{long}\\n\" = 1"), &[]), "not a known key"),
+            (load(&format!("require = ['{long}']"), &[]), "cannot be"),
+            (load(&format!("timeouts.call = '{long}'"), &[]), "`timeouts.call`"),
+            (load(&format!("{long} = 1\n{long} = 2"), &[]), "line 2"),
+        ] {
+            let text = outcome.unwrap_err().to_string();
+            assert!(text.contains(says) && text.len() < 700 && !text.contains('\n'), "{text:.700}");
+        }
+        let wide = format!("require = [{}]\n# {deep}\napp_id = '{deep}'", "'delay', ".repeat(100));
+        assert!(load(&wide, &[]).is_ok());
     }
 
     #[test]

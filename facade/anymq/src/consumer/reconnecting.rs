@@ -1,12 +1,14 @@
 //! Receiving from the backend's consumer, and replacing it when it fails or asks for a fresh start.
 
 use std::{
+    convert::Infallible,
     sync::{Arc, atomic::Ordering},
     time::Duration,
 };
 
 use anymq_core::{
-    Consumer, Error, ErrorKind, Feature, GroupSpec, Lease, QueueMessage, Resource, Result, adapter::Backoff,
+    Consumer, Error, ErrorKind, Feature, GroupSpec, Inbound, Lease, QueueMessage, Resource, Result, Start,
+    adapter::Backoff,
 };
 use futures::{
     FutureExt,
@@ -31,10 +33,12 @@ pub(crate) const URGENT_REFRESH_WAIT: Duration = Duration::from_secs(5);
 /// The time between two offers of an [optional](Refresh::Optional) refresh.
 const GROWTH_INTERVAL: Duration = Duration::from_secs(30);
 
-/// For how long a broker that has served a consumer may refuse it before that is final, and the pause between the tries. A
-/// node whose metadata store or login service is in trouble refuses as it would a wrong password.
-const REFUSAL_PATIENCE: Duration = Duration::from_secs(10 * 60);
+/// The pause between tries while a broker that has served a consumer refuses it. That is never final: a secret may be in the
+/// middle of a rotation, and a node whose login service is in trouble refuses as it would a wrong password.
 const REFUSAL_PAUSE: Duration = Duration::from_secs(2);
+
+/// A broker may take a consumer back, and then refuse it the messages again. A refusal is over once none has come for this long.
+const PROBATION: Duration = Duration::from_secs(3);
 
 type Batch = Vec<(QueueMessage, AckHandle)>;
 
@@ -73,8 +77,8 @@ pub(crate) struct ReconnectingConsumer {
     closing: Option<Shared<BoxFuture<'static, Result<()>>>>,
     /// It lasts until a message is received, so that a consumer which fails at once does not reconnect in a tight loop.
     backoff: Option<Backoff>,
-    /// Since when the broker has refused to subscribe again.
-    refused: Option<(Instant, Stall)>,
+    /// It lasts while the broker refuses this consumer.
+    refused: Option<Stall>,
 }
 
 impl ReconnectingConsumer {
@@ -85,7 +89,7 @@ impl ReconnectingConsumer {
             cx: cx.clone(),
             full_prefetch: spec.prefetch(),
             next_growth: Instant::now(),
-            spec,
+            spec: spec.with_rejoining(true),
             weight: RecentWeight::default(),
             dead_letters: None,
             current,
@@ -96,11 +100,32 @@ impl ReconnectingConsumer {
         })
     }
 
-    /// Also declares the dead letters, now and at each reconnect: a broker that has lost the group has lost them too.
-    pub(crate) async fn open_with_dead_letters(cx: &Arc<Context>, spec: GroupSpec) -> Result<Self> {
-        cx.admin.declare_dead_letters(&spec).await?;
-        let dead_letters = spec.dead_letters().map(Resource::Group);
-        Ok(Self { dead_letters, ..Self::open(cx, spec).await? })
+    /// Also declares the dead letters, now and at each reconnect: a broker that has lost the group has lost them too. Such a
+    /// group is made again at the oldest message that is left, so that it skips none.
+    ///
+    /// The group comes first, so that a backend can take its dead letters for proof that it has existed.
+    pub(crate) async fn open_for_handlers(cx: &Arc<Context>, spec: GroupSpec) -> Result<Self> {
+        if spec.dead_letter_expired() {
+            cx.admin.declare(&spec.clone().with_dead_letter_expired(false)).await?;
+            cx.admin.declare_dead_letters(&spec).await?;
+        }
+        let mut consumer = Self::open(cx, spec.clone()).await?;
+        match cx.admin.declare_dead_letters(&spec).await {
+            Ok(()) => consumer.dead_letters = spec.dead_letters().map(Resource::Group),
+            Err(refusal) if refusal.kind() == ErrorKind::Auth => tracing::warn!(
+                source = %spec,
+                %refusal,
+                "this user may not keep dead letters, so a message that fails for good will stay unacked, and `health` will fail"
+            ),
+            Err(error) => {
+                _ = consumer.close().await;
+                return Err(error);
+            }
+        }
+        if spec.group().is_some() && cx.connection.capabilities.has(Feature::Replay) {
+            consumer.spec = consumer.spec.clone().with_start(Start::Earliest);
+        }
+        Ok(consumer)
     }
 
     /// The most unacked messages that the backend lets this consumer have at present.
@@ -154,7 +179,7 @@ impl ReconnectingConsumer {
             return Ok(Received::Refresh(Refresh::Optional));
         }
         let received = loop {
-            match self.current.consumer.receive(max).await {
+            match self.receive_once(max).await {
                 Ok(received) => break received,
                 Err(error) if error.kind() == ErrorKind::Overloaded => {
                     tracing::debug!(source = %self.spec, cause = %error, "the consumer needs a fresh start");
@@ -166,6 +191,10 @@ impl ReconnectingConsumer {
                     }));
                 }
                 Err(error) if error.is_temporary() => self.reconnect(&error).await?,
+                Err(error) if error.kind() == ErrorKind::Auth => {
+                    self.wait_out(&error).await?;
+                    self.reconnect(&error).await?;
+                }
                 Err(error) => return Err(error.context(format_args!("cannot receive for {}", self.spec))),
             }
         };
@@ -178,6 +207,21 @@ impl ReconnectingConsumer {
             batch.push((message, AckHandle::received(self.current.clone(), token)));
         }
         Ok(Received::Messages(batch))
+    }
+
+    async fn receive_once(&mut self, max: usize) -> Result<Vec<Inbound>> {
+        let mut receiving = self.current.consumer.receive(max);
+        if self.refused.is_none() {
+            return receiving.await;
+        }
+        let early = timeout(PROBATION, &mut receiving).await;
+        if !matches!(early, Ok(Err(_))) {
+            self.refused = None;
+        }
+        match early {
+            Ok(received) => received,
+            Err(_) => receiving.await,
+        }
     }
 
     fn note_lease(&mut self, lease: &Lease) {
@@ -248,9 +292,28 @@ impl ReconnectingConsumer {
     /// Gives back what is not acked, and is no member until [`rejoin`](Self::rejoin). A running attempt loses its message.
     pub(crate) async fn leave(&mut self) {
         tracing::info!(source = %self.spec, "giving back the messages that are not acked");
+        self.refused = None;
         self.begin_drain();
         if let Err(error) = self.close_current().await {
             tracing::warn!(source = %self.spec, %error, "the last acks are unconfirmed, so their messages may come again");
+        }
+    }
+
+    /// Looks after the group while this is no member.
+    pub(crate) async fn keep_declared(&mut self) -> Infallible {
+        let Some(interval) =
+            self.cx.connection.capabilities.renewal_interval().filter(|_| self.spec.group().is_some())
+        else {
+            return std::future::pending().await;
+        };
+        loop {
+            sleep(interval).await;
+            for what in [Some(Resource::Group(self.spec.clone())), self.dead_letters.clone()].iter().flatten()
+            {
+                if let Err(error) = self.cx.connection.backend.declare(what).await {
+                    tracing::debug!(source = %self.spec, %error, "could not renew a paused member's group");
+                }
+            }
         }
     }
 
@@ -295,10 +358,13 @@ impl ReconnectingConsumer {
                     Generation::new(consumer, self.spec.window(), self.current.missed_an_ack.clone());
                 self.stall_watch = watch_for_stalls(&self.cx, &self.spec, &self.current);
                 self.closing = None;
-                self.refused = None;
+                if self.spec.group().is_none() {
+                    self.spec
+                        .report_loss(None, "a broadcast misses what is published while it is not subscribed");
+                }
                 return Ok(true);
             }
-            Ok(Err(error)) if !error.is_temporary() => self.wait_out(error).await?,
+            Ok(Err(error)) if !error.is_temporary() => self.wait_out(&error).await?,
             Ok(Err(error)) => tracing::debug!(source = %self.spec, %error, "the broker is still away"),
             Err(_) => tracing::debug!(source = %self.spec, "the broker is still silent"),
         }
@@ -306,19 +372,16 @@ impl ReconnectingConsumer {
     }
 
     /// Pauses after a refusal that may pass, and gives back any other.
-    async fn wait_out(&mut self, refusal: Error) -> Result<()> {
-        if matches!(refusal.kind(), ErrorKind::Auth | ErrorKind::Backend) {
-            let (since, _) = self.refused.get_or_insert_with(|| {
-                let cause = format!("the broker refuses to take it back: {refusal}");
-                (Instant::now(), self.cx.stalls.begin(&self.spec, cause))
-            });
-            if since.elapsed() < REFUSAL_PATIENCE {
-                sleep(REFUSAL_PAUSE).await;
-                return Ok(());
-            }
+    async fn wait_out(&mut self, refusal: &Error) -> Result<()> {
+        if !matches!(refusal.kind(), ErrorKind::Auth | ErrorKind::Backend | ErrorKind::Config) {
+            self.refused = None;
+            return Err(refusal.clone().context(format_args!("cannot subscribe to {} again", self.spec)));
         }
-        self.refused = None;
-        Err(refusal.context(format_args!("cannot subscribe to {} again", self.spec)))
+        self.refused.get_or_insert_with(|| {
+            self.cx.stalls.begin(&self.spec, format!("the broker refuses it: {refusal}"))
+        });
+        sleep(REFUSAL_PAUSE).await;
+        Ok(())
     }
 
     async fn subscribe_again(&self) -> Result<Box<dyn Consumer>> {

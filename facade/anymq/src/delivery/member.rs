@@ -50,6 +50,7 @@ impl Member {
         options: Options,
         plan: Plan,
         crash_guard: Option<CrashGuard>,
+        counters: Arc<Counters>,
         stop: CancellationToken,
     ) -> Self {
         let Plan { spec, bounds, .. } = plan;
@@ -72,7 +73,7 @@ impl Member {
             crash_guard,
             drained: CancellationToken::new(),
             release_reason: OnceLock::new(),
-            counters: Arc::default(),
+            counters,
             copy_stall: Mutex::default(),
         }
     }

@@ -2,7 +2,7 @@
 
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
-use anymq_core::{QueueMessage, Result, engine::Lifecycle};
+use anymq_core::{GroupSpec, QueueMessage, Result, engine::Lifecycle};
 use futures::future::{join_all, try_join_all};
 use tokio::time::Instant;
 
@@ -10,16 +10,18 @@ use super::{member::Member, options::Plan, scheduler::Job};
 use crate::{
     consumer::{AckHandle, Received, ReconnectingConsumer},
     context::Context,
+    loss::Losses,
 };
 
 /// A member's consumer of its group, and then that of its scheduled retries if it has a schedule.
 pub(super) struct Consumers(Vec<ReconnectingConsumer>);
 
 impl Consumers {
-    pub(super) async fn open(cx: &Arc<Context>, plan: &Plan) -> Result<Self> {
-        let mut consumers = vec![ReconnectingConsumer::open_with_dead_letters(cx, plan.spec.clone()).await?];
+    pub(super) async fn open(cx: &Arc<Context>, plan: &Plan, losses: &Arc<Losses>) -> Result<Self> {
+        let listened = |spec: &GroupSpec| losses.listen(&cx.telemetry, spec.clone());
+        let mut consumers = vec![ReconnectingConsumer::open_for_handlers(cx, listened(&plan.spec)).await?];
         if let Some(retries) = &plan.retries {
-            consumers.push(ReconnectingConsumer::open(cx, retries.clone()).await?);
+            consumers.push(ReconnectingConsumer::open(cx, listened(retries)).await?);
         }
         Ok(Self(consumers))
     }
@@ -50,7 +52,11 @@ pub(super) async fn keep_receiving(
             () = member.dispatcher.wait_until_leaving(is_in_group) => {}
         }
         join_all(consumers.iter_mut().map(ReconnectingConsumer::leave)).await;
-        member.dispatcher.wait_until_open().await;
+        tokio::select! {
+            biased;
+            () = member.dispatcher.wait_until_open() => {}
+            _ = join_all(consumers.iter_mut().map(ReconnectingConsumer::keep_declared)) => {}
+        }
         try_join_all(consumers.iter_mut().map(ReconnectingConsumer::rejoin)).await?;
         member.dispatcher.set_prefetch(consumers[0].prefetch());
     }

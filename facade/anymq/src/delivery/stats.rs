@@ -3,7 +3,10 @@
 use std::{
     convert::Infallible,
     future::pending,
-    sync::atomic::{AtomicU64, Ordering},
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering},
+    },
     time::Duration,
 };
 
@@ -11,7 +14,7 @@ use anymq_core::GroupSpec;
 use tokio::time::sleep;
 
 use super::dispatcher::Snapshot;
-use crate::{context::Context, telemetry::Event};
+use crate::{context::Context, loss::Losses, telemetry::Event};
 
 /// How often the broker is asked for the number of waiting retries.
 const RETRY_COUNT_INTERVAL: Duration = Duration::from_secs(15);
@@ -24,6 +27,8 @@ pub struct SubscriptionStats {
     retried: u64,
     dead_lettered: u64,
     expired: u64,
+    losses: u64,
+    lost_messages: u64,
 }
 
 impl SubscriptionStats {
@@ -62,6 +67,17 @@ impl SubscriptionStats {
     pub fn expired(&self) -> u64 {
         self.expired
     }
+
+    /// How often the broker has dropped messages before this member got them, or may have: by its retention, or because the
+    /// group or its topic was deleted. For a broadcast, each reconnect counts too. The log has the cause.
+    pub fn losses(&self) -> u64 {
+        self.losses
+    }
+
+    /// The messages of those losses, where the broker tells how many.
+    pub fn lost_messages(&self) -> u64 {
+        self.lost_messages
+    }
 }
 
 /// They outlive the subscription's tasks.
@@ -73,6 +89,7 @@ pub(super) struct Counters {
     retried: AtomicU64,
     dead_lettered: AtomicU64,
     expired: AtomicU64,
+    pub(super) losses: Arc<Losses>,
 }
 
 impl Counters {
@@ -103,6 +120,8 @@ impl Counters {
             retried: self.retried.load(Ordering::Relaxed),
             dead_lettered: self.dead_lettered.load(Ordering::Relaxed),
             expired: self.expired.load(Ordering::Relaxed),
+            losses: self.losses.reports(),
+            lost_messages: self.losses.messages(),
         }
     }
 }

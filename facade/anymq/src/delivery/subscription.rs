@@ -35,13 +35,14 @@ impl Joined {
     pub(super) async fn join(cx: Arc<Context>, options: Options, batch_size: usize) -> Result<Self> {
         let plan = options.plan(&cx, batch_size)?;
         let registration = cx.services.register(&options.source.topic, &plan.spec).await?;
-        let consumers = Consumers::open(&cx, &plan).await?;
+        let counters = Arc::<Counters>::default();
+        let consumers = Consumers::open(&cx, &plan, &counters.losses).await?;
         let crash_guard = match options.crash_limit {
             Some(limit) => Some(CrashGuard::open(&cx, &plan.spec, limit).await?),
             None => None,
         };
         let drain_timeout = options.drain_timeout;
-        let member = Member::new(cx, options, plan, crash_guard, registration.stop_token());
+        let member = Member::new(cx, options, plan, crash_guard, counters, registration.stop_token());
         Ok(Self { member: Arc::new(member), registration, consumers, drain_timeout })
     }
 

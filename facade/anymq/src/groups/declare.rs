@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use anymq_core::{GroupSpec, Result, Start};
+use anymq_core::{Group, GroupSpec, Result, Start};
 use futures::future::BoxFuture;
 
 use crate::context::Context;
@@ -41,6 +41,10 @@ impl IntoFuture for Declare {
             let _operation = self.cx.connection.begin_operation()?;
             self.cx.connection.require_for_group(&spec)?;
             self.cx.admin.declare(&spec).await?;
+            // Servers and callers may lack the right to create it.
+            if spec.group() == Some(&Group::servers()) {
+                self.cx.admin.declare(&GroupSpec::broadcast(spec.topic().control())).await?;
+            }
             self.cx.admin.declare_dead_letters(&spec).await
         })
     }

@@ -3,7 +3,7 @@
 use std::{fmt, sync::Arc, time::Duration};
 
 use anymq_core::{
-    Error, ErrorKind, Feature, Group, Outbound, QueueMessage, Receipts, Result, Topic, engine::Lifecycle,
+    Error, ErrorKind, Group, Outbound, QueueMessage, Receipts, Result, Topic, engine::Lifecycle,
 };
 
 use super::{
@@ -119,7 +119,7 @@ impl Publisher {
             return Err(too_large("headers", message.header_bytes(), config.max_headers(), hint));
         }
         if message.deliver_at_ms().is_some_and(|due| due > now_ms) {
-            self.connection.require(Feature::Delay)?;
+            self.connection.require_for_delay(&message)?;
         }
         Ok(message)
     }

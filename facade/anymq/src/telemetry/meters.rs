@@ -17,6 +17,8 @@ const OTHER: &str = "(other)";
 const RECONNECTS: &str = "anymq_reconnects_total";
 const RECONNECTING: &str = "anymq_reconnecting";
 const STALLED: &str = "anymq_stalled";
+const LOSSES: &str = "anymq_losses_total";
+const LOST_MESSAGES: &str = "anymq_lost_messages_total";
 const WAITING_RETRIES: &str = "anymq_waiting_retries";
 
 /// What can happen to a message of a subscription, beside an attempt.
@@ -153,6 +155,14 @@ fn describe() {
         metrics::describe_counter!(name, meaning);
     }
     metrics::describe_counter!(RECONNECTS, "Times that a consumer lost the broker");
+    metrics::describe_counter!(
+        LOSSES,
+        "Times that a broker dropped messages before a subscription got them, or may have"
+    );
+    metrics::describe_counter!(
+        LOST_MESSAGES,
+        "The messages of those losses, where the broker tells how many"
+    );
     metrics::describe_gauge!(RECONNECTING, "Consumers that are without the broker");
     metrics::describe_gauge!(STALLED, "Causes for which a subscription cannot advance");
     metrics::describe_gauge!(
@@ -169,6 +179,8 @@ pub(super) struct Meter {
     seconds: Histogram,
     in_flight: Gauge,
     events: [Counter; 3],
+    losses: Counter,
+    lost_messages: Counter,
     stalled: Gauge,
     labels: Vec<Label>,
 }
@@ -178,17 +190,19 @@ impl Meter {
         let [total, seconds, in_flight, _] = operation.series();
         let [ok, error, cancelled] = ["ok", "error", "cancelled"]
             .map(|outcome| counter!(total, [&labels[..], &[Label::new("outcome", outcome)]].concat()));
-        let events = EVENTS.map(|(name, _)| match operation {
+        let of_subscriptions = |name: &'static str| match operation {
             Operation::Handle => counter!(name, labels.clone()),
             _ => Counter::noop(),
-        });
+        };
+        let events = EVENTS.map(|(name, _)| of_subscriptions(name));
+        let [losses, lost_messages] = [LOSSES, LOST_MESSAGES].map(of_subscriptions);
         let stalled = match operation {
             Operation::Handle => gauge!(STALLED, labels.clone()),
             _ => Gauge::noop(),
         };
         let seconds = histogram!(seconds, labels.clone());
         let in_flight = gauge!(in_flight, labels.clone());
-        Self { ok, error, cancelled, seconds, in_flight, events, stalled, labels }
+        Self { ok, error, cancelled, seconds, in_flight, events, losses, lost_messages, stalled, labels }
     }
 
     pub(super) fn begin_stall(&self) -> Raised {
@@ -202,6 +216,11 @@ impl Meter {
 
     pub(super) fn count(&self, event: Event) {
         self.events[event as usize].increment(1);
+    }
+
+    pub(super) fn count_loss(&self, messages: u64) {
+        self.losses.increment(1);
+        self.lost_messages.increment(messages);
     }
 
     pub(super) fn start(self: Arc<Self>, count: usize) -> Timing {

@@ -1,6 +1,6 @@
 //! Starts the span of each operation, and counts what happens beside them.
 
-use anymq_core::{Group, GroupSpec, QueueMessage, Topic};
+use anymq_core::{Group, GroupSpec, QueueMessage, Topic, TopicKind};
 use tracing::{Span, field::Empty};
 
 use super::{
@@ -8,6 +8,9 @@ use super::{
     propagation,
     span::{OTEL, OperationSpan},
 };
+
+/// The one label of all reply addresses, of which callers make ever new ones.
+const REPLIES: &str = "(reply)";
 
 /// A span with the attributes of OpenTelemetry's messaging conventions.
 macro_rules! span {
@@ -99,6 +102,12 @@ impl Telemetry {
         }
     }
 
+    pub(crate) fn count_loss(&self, spec: &GroupSpec, messages: u64) {
+        if let Some(meters) = &self.meters {
+            meters.of_group(spec).count_loss(messages);
+        }
+    }
+
     pub(crate) fn has_metrics(&self) -> bool {
         self.meters.is_some()
     }
@@ -127,8 +136,8 @@ impl Telemetry {
         group: &str,
         count: usize,
     ) -> OperationSpan {
-        let timing =
-            self.meters.as_ref().map(|meters| meters.of(operation, topic.as_str(), group).start(count));
+        let label = if topic.kind() == TopicKind::Inbox { REPLIES } else { topic.as_str() };
+        let timing = self.meters.as_ref().map(|meters| meters.of(operation, label, group).start(count));
         OperationSpan::new(span, timing, count)
     }
 }

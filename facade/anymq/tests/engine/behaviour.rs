@@ -337,3 +337,19 @@ async fn json_that_no_receiver_could_decode_is_refused_before_it_is_sent() {
     let foreign = QueueMessage::text(deep.get()).with_content_type("application/json");
     assert_eq!(serde_json::from_value::<QueueMessage>(json!(foreign)).unwrap(), foreign);
 }
+
+#[tokio::test]
+async fn a_reply_goes_to_its_address_without_the_prefix_and_names_its_request() {
+    use futures::StreamExt;
+
+    let factory = anymq::MessageQueueFactory::new();
+    let config = anymq::MessageQueueConfig::memory();
+    let caller = factory.create(&config).await.unwrap();
+    let server = factory.create(&config.with_prefix("a-long-prefix")).await.unwrap();
+    let mut answers = caller.subscribe("r", "g").start_stream().await.unwrap();
+
+    let request = QueueMessage::text("?").with_message_id("m-1");
+    assert_eq!(server.reply(&request, "!").await.unwrap_err().kind(), ErrorKind::InvalidMessage);
+    server.reply(&request.with_reply_to("r"), "!").await.unwrap();
+    assert_eq!(answers.next().await.unwrap().unwrap().message().correlation_id(), Some("m-1"));
+}

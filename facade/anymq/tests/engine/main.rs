@@ -5,6 +5,7 @@ mod behaviour;
 mod capabilities;
 mod config;
 mod crashes;
+mod credentials;
 mod envelope;
 mod failures;
 mod formats;

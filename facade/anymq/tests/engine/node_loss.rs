@@ -72,16 +72,16 @@ async fn health(mq: &Mq) -> String {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_subscription_outlasts_a_refusal_of_minutes_and_health_names_it() {
-    for kind in [ErrorKind::Auth, ErrorKind::Backend] {
+async fn a_subscription_outlasts_a_refusal_of_hours_and_health_names_it() {
+    for kind in [ErrorKind::Auth, ErrorKind::Backend, ErrorKind::Config] {
         let backend = Scripted::default();
         let mq = backend.connect().await;
         let subscription = mq.subscribe("t", "g").limit(1).start(async |_| Ok(())).await.unwrap();
         refuse_after_an_outage(&backend, kind).await;
-        sleep(300 * SECOND).await;
+        sleep(7200 * SECOND).await;
         assert!(health(&mq).await.contains("the script refuses"));
         backend.script().refusal = None;
-        sleep(5 * SECOND).await;
+        sleep(10 * SECOND).await;
         assert_eq!(health(&mq).await, "ok");
         mq.publish("t", "x").await.unwrap();
         subscription.closed().await.unwrap();
@@ -89,15 +89,15 @@ async fn a_subscription_outlasts_a_refusal_of_minutes_and_health_names_it() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_refusal_that_lasts_ends_the_subscription() {
-    for (kind, after) in [(ErrorKind::Auth, 600..610), (ErrorKind::Conflict, 0..5)] {
+async fn a_group_that_has_gone_for_good_or_conflicts_ends_the_subscription() {
+    for kind in [ErrorKind::NotFound, ErrorKind::Conflict] {
         let backend = Scripted::default();
         let mq = backend.connect().await;
         let subscription = mq.subscribe("t", "g").start(async |_| Ok(())).await.unwrap();
         refuse_after_an_outage(&backend, kind).await;
         let began = Instant::now();
         assert_eq!(subscription.closed().await.unwrap_err().kind(), kind);
-        assert!(after.contains(&began.elapsed().as_secs()), "{kind:?} after {:?}", began.elapsed());
+        assert!(began.elapsed() < 5 * SECOND, "{kind:?} after {:?}", began.elapsed());
     }
 }
 

@@ -221,3 +221,16 @@ async fn a_stream_whose_reader_has_died_does_not_run_again_for_ever() {
     sleep(120 * SECOND).await;
     assert_eq!(muted.unacked().await, 0);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_broadcast_counts_a_reconnect_as_a_loss_and_a_group_does_not() {
+    let backend = Scripted::default();
+    let mq = backend.connect().await;
+    let member = mq.subscribe("t", "g").start(async |_| Ok(())).await.unwrap();
+    let listener = mq.broadcast("t").start(async |_| Ok(())).await.unwrap();
+    for is_cut_off in [true, false] {
+        backend.cut_off_consumers(is_cut_off);
+        tokio::time::sleep(std::time::Duration::from_secs(5)).await;
+    }
+    assert_eq!([member, listener].map(|subscription| subscription.stats().losses()), [0, 1]);
+}

@@ -124,6 +124,7 @@ macro_rules! with_cases {
             }
             timing [] {
                 a_delayed_message_is_never_early [Order, Broadcast],
+                a_delay_level_is_held_or_refused [],
                 long_delays_wait_on_the_broker_and_block_nothing [Order],
                 a_delayed_message_outlives_its_publisher_and_its_consumer,
                 an_expired_message_reaches_no_handler,

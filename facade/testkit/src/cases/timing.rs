@@ -22,6 +22,22 @@ async fn with_delays(kit: &Kit) -> Option<Mq> {
     None
 }
 
+pub(super) async fn a_delay_level_is_held_or_refused(kit: Kit) {
+    let (mq, tap) = kit.tapped().await;
+    let topic = kit.topic();
+    let (_subscription, seen) = listen(mq.subscribe(&topic, "g")).await;
+    let delayed = [named("late").with_delay_level(18), named("soon").with_delay_level(1)];
+    if !mq.capabilities().delay_levels() {
+        refused(mq.publish(&topic, delayed[1].clone()).await, ErrorKind::Unsupported, "delay");
+        return;
+    }
+    let start = Instant::now();
+    send(&mq, &topic, delayed).await;
+    assert_eq!(seen.at_least(1).await, ["soon"]);
+    assert!(start.elapsed() >= SECOND, "it came after {:?}", start.elapsed());
+    assert_eq!(tap.received.now().len(), 1, "the other must not reach the consumer");
+}
+
 pub(super) async fn a_delayed_message_is_never_early(kit: Kit) {
     let Some(mq) = with_delays(&kit).await else { return };
     let topic = kit.topic();

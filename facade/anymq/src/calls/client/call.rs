@@ -237,7 +237,8 @@ impl Call {
             )
         } else {
             format!(
-                "no server of '{topic}' answered within {waited}; check the name, and that a server is running and not saturated"
+                "no server of '{topic}' answered within {waited}; check the name, that a server is running and not saturated, \
+                 and that its clock agrees with this one"
             )
         };
         let error = replies.gap().unwrap_or_else(|| Error::new(ErrorKind::Timeout, text));

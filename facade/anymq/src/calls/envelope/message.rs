@@ -182,7 +182,11 @@ impl DmqMessage {
 
 /// Reads a payload. `what` names it in an error, as "request", "reply" or "chunk" does.
 pub(crate) fn from_json<'a, T: Deserialize<'a>>(what: &str, json: &'a [u8]) -> Result<T> {
-    let unexpected =
-        |error| Error::new(ErrorKind::Decode, format!("the {what} is not the expected JSON: {error}"));
+    let unexpected = |error| {
+        Error::new(
+            ErrorKind::Decode,
+            format!("the {what} is not the expected JSON: {}", anymq_core::engine::excerpt(error)),
+        )
+    };
     serde_json::from_slice(if json.is_empty() { b"null" } else { json }).map_err(unexpected)
 }

@@ -18,6 +18,8 @@ use crate::{
     time::{after, outage_backoff},
 };
 
+const OVERDUE_WARNING_INTERVAL: Duration = Duration::from_secs(60);
+
 pub(super) async fn execute(server: &ServerState, request: Waiting) {
     let Waiting { incoming, mut unacked } = request;
     let id = incoming.request.message_id.clone();
@@ -27,6 +29,7 @@ pub(super) async fn execute(server: &ServerState, request: Waiting) {
         }
         let now_ms = server.cx.now_ms();
         if is_overdue(server, &incoming, now_ms) {
+            warn_of_overdue(server, &incoming, now_ms);
             return unacked.ack();
         }
         match server.calls.begin(&id, incoming.request.enable_stream) {
@@ -114,6 +117,20 @@ async fn run_once(
 /// When the caller stops waiting for the whole call, if ever.
 fn end_by_ms(request: &DmqMessage) -> Option<u64> {
     request.expire_at.filter(|&seconds| seconds > 0.0).map(|seconds| (seconds * 1000.0).round() as u64)
+}
+
+fn warn_of_overdue(server: &ServerState, incoming: &Incoming, now_ms: u64) {
+    let mut last = server.overdue_warning.lock();
+    if last.is_some_and(|at| at.elapsed() < OVERDUE_WARNING_INTERVAL) {
+        return;
+    }
+    *last = Some(Instant::now());
+    tracing::warn!(
+        topic = %server.topic,
+        caller = incoming.message.producer(),
+        age_ms = incoming.message.timestamp_ms().map(|sent_ms| now_ms.saturating_sub(sent_ms)),
+        "dropping requests that are past their deadline; unless they have waited that long, the caller's clock is behind this one"
+    );
 }
 
 pub(super) fn is_overdue(server: &ServerState, incoming: &Incoming, now_ms: u64) -> bool {

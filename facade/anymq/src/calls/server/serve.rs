@@ -16,6 +16,7 @@ use crate::{
     consumer::ReconnectingConsumer,
     error::bad_option,
     handler::HandlerResult,
+    loss::Losses,
     service::ServiceHandle,
 };
 
@@ -125,6 +126,7 @@ impl Serve {
             server: Arc::new(ServerState::new(cx.clone(), topic, options, &registration)),
             caller,
         };
+        let spec = Arc::<Losses>::default().listen(&cx.telemetry, spec);
         let requests = ReconnectingConsumer::open(&cx, spec).await?;
         Ok(Server(registration.spawn(|registration| receiver.run(registration, requests, control))))
     }

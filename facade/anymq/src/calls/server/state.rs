@@ -5,6 +5,8 @@ use std::{sync::Arc, time::Duration};
 use anymq_core::Topic;
 use bytes::Bytes;
 use futures::{future::BoxFuture, stream::BoxStream};
+use parking_lot::Mutex;
+use tokio::time::Instant;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use super::{admission::Admission, request::Request, table::CallTable, unacked::Capacity};
@@ -48,6 +50,8 @@ pub(super) struct ServerState {
     /// The part of that which streams may take while they wait beside plain calls.
     pub(super) waiting_streams: Capacity,
     pub(super) calls: CallTable,
+    /// When an overdue request was last warned of.
+    pub(super) overdue_warning: Mutex<Option<Instant>>,
     /// One task for each request from the topic itself that is not settled, and a token for each that is lent.
     pub(super) tasks: TaskTracker,
     /// One task for each request from the control topic.
@@ -80,6 +84,7 @@ impl ServerState {
             topic,
             options,
             calls: CallTable::default(),
+            overdue_warning: Mutex::default(),
             tasks: TaskTracker::new(),
             nested_tasks: TaskTracker::new(),
             stop: registration.stop_token(),
