@@ -14,6 +14,9 @@ use crate::{
     progress,
 };
 
+/// How much of each end of a long text an error quotes.
+const KEPT_BYTES: usize = 80;
+
 static STDOUT_IS_TERMINAL: LazyLock<bool> = LazyLock::new(|| io::stdout().is_terminal());
 static STDERR_IS_TERMINAL: LazyLock<bool> = LazyLock::new(|| io::stderr().is_terminal());
 
@@ -88,6 +91,16 @@ pub(crate) fn count(number: u64, noun: &str) -> String {
         _ => "s",
     };
     format!("{number} {noun}{ending}")
+}
+
+/// Text that quotes input, on one line and without its middle if it is long.
+pub(crate) fn abbreviate(text: &str) -> String {
+    let (head, tail) = (
+        text.floor_char_boundary(KEPT_BYTES),
+        text.ceil_char_boundary(text.len().saturating_sub(KEPT_BYTES)),
+    );
+    let short = if head < tail { format!("{}...{}", &text[..head], &text[tail..]) } else { text.into() };
+    escape(short.as_bytes(), |_| false)
 }
 
 fn is_layout(c: char) -> bool {

@@ -67,3 +67,17 @@ fn a_payload_may_be_as_large_as_the_limit_and_no_larger() {
     folder.run(&["publish", "t", "12345"]).ends(1, &["limits.payload"]);
     folder.pipe(&["publish", "t"], &b"1234\n"[..]).ends(1, &["limits.payload"]);
 }
+
+#[test]
+fn an_error_names_the_line_and_the_field_and_quotes_little_on_one_line() {
+    let huge = format!("{{\"priority\": \"{}\"}}", "x".repeat(4000));
+    for (line, field) in [(huge.as_str(), "`priority`"), (r#"{"a\nerror: forged": 1}"#, "unknown field")] {
+        let ended = Folder::memory().pipe(&["publish", "t", "--jsonl"], format!("{GOOD}{line}").as_bytes());
+        let stderr = ended.stderr.clone();
+        ended.ends(1, &["line 2", field]);
+        assert!(
+            stderr.len() < 700 && stderr.lines().all(|line| !line.starts_with("error: forged")),
+            "{stderr}"
+        );
+    }
+}

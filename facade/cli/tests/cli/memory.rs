@@ -28,6 +28,19 @@ fn check_gives_timings_and_features_as_json() {
 }
 
 #[test]
+fn check_lists_the_needs_of_a_role_and_wants_a_group_only_for_a_consumer() {
+    let check = |more: &[&str]| Folder::memory().run(&[&["check", "--topic", "t", "--role"], more].concat());
+    let needs = check(&["caller", "--json"]).json()["needs"].take();
+    assert_eq!(
+        [&needs[0]["action"], &needs[0]["result"], &needs[2]["result"]],
+        ["publish to topic 't'", "ok", "not tried"]
+    );
+    assert!(check(&["consumer", "--group", "g"]).ends(0, &[]).stdout.contains("read group 'g' of topic 't'"));
+    check(&["consumer"]).ends(2, &["--group"]);
+    check(&["server", "--group", "g"]).ends(2, &["leave --group out"]);
+}
+
+#[test]
 fn bench_gives_every_figure() {
     let figures = Folder::memory().run(&["bench", "--duration", "100ms", "--json"]).json();
     for key in ["publish_per_s", "consume_per_s", "call_p50_us", "call_p99_us", "calls_per_s", "chunks_per_s"]

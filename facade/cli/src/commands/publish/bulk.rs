@@ -44,12 +44,25 @@ fn json_form(line: &[u8]) -> Result<Option<QueueMessage>, String> {
         return Ok(None);
     }
     serde_json::from_str(text).map(Some).map_err(|error| {
-        let why = error.to_string().replace(" at line 1 column ", " at column ");
+        let mut why = output::abbreviate(&error.to_string().replace(" at line 1 column ", " at column "));
+        if let Some(field) = faulty_field(text) {
+            why = format!("in `{}`, {why}", output::abbreviate(&field));
+        }
         format!(
             "it is not a message: {why}; write one such as {{\"payload\": ...}} on each line, \
              or use --lines to publish the lines themselves"
         )
     })
+}
+
+/// Where in a line that is no message the reading stops, if that is inside a field.
+fn faulty_field(line: &str) -> Option<String> {
+    let error =
+        serde_path_to_error::deserialize::<_, QueueMessage>(&mut serde_json::Deserializer::from_str(line))
+            .err()?;
+    let path = error.path().to_string();
+    (error.inner().is_data() && path != "." && !error.inner().to_string().starts_with("unknown field"))
+        .then_some(path)
 }
 
 pub(super) async fn publish(

@@ -1,5 +1,7 @@
 //! `anymq check`
 
+mod role;
+
 use std::time::{Duration, Instant};
 
 use anstyle::AnsiColor;
@@ -20,20 +22,27 @@ const STEP_TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(clap::Args)]
 #[command(after_help = "\
-It uses two temporary topics, and removes them. On a cluster, it also names what would not survive the loss of a node.
+It uses two temporary topics, and removes them. It also names what would not survive the loss of a node, or a policy.
+With --role it creates nothing, and tries the rights that a service needs on a topic that is declared.
 
 Examples:
   anymq check
   anymq check --backend kafka
-  anymq check --config staging.toml --json")]
+  anymq check --config staging.toml --json
+  anymq check --role consumer --topic order.created --group billing")]
 pub(crate) struct Args {
     /// Print one line of JSON
     #[arg(long)]
     json: bool,
+    #[command(flatten)]
+    role: role::Args,
 }
 
 impl Args {
     pub(crate) async fn run(self, global: &GlobalOptions) -> Outcome {
+        if let Some((topic, role)) = self.role.chosen()? {
+            return role::check(&global.session()?, topic, role, self.json).await;
+        }
         let session = global.session()?;
         let backend = session.config.backend();
         let spinner = progress::spinner(format!("checking {backend}"));
@@ -146,7 +155,7 @@ impl Report<'_> {
         }
         let mut text = format!("backend: {}\n\n{steps}\n{features}", self.backend);
         if !self.risks.is_empty() {
-            let mut risks = Table::new(["IF A NODE IS LOST"]);
+            let mut risks = Table::new(["RISK"]);
             for risk in &self.risks {
                 risks.push([Cell::styled(risk, AnsiColor::Yellow.on_default())]);
             }
