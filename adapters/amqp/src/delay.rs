@@ -6,7 +6,7 @@
 //! - If the message has a tier's header, the tier's queue takes it, and dead-letters it to the tier below when its time
 //!   is up. If not, the tier's exchange passes it there at once.
 //! - Below the lowest tier is the exit. It sends the message to its topic's own queue of due messages, which passes it on at
-//!   once, to the exchange or queue that a header names. The message keeps its routing key all the way.
+//!   once, to the exchange or queue that a header names. It also restores the routing key, which a policy may have replaced.
 //!
 //! All these are quorum queues, which keep a message until every next queue has confirmed it. One that has 32 unconfirmed
 //! passes on no more. That is why each topic has a last queue of its own: a group that is full or down holds up only that.
@@ -58,10 +58,10 @@ impl Tiers {
         (steps > 0).then(|| Self(steps.min((1 << TIER_COUNT) - 1)))
     }
 
-    /// The headers that take a message through these tiers, its topic's queue of due messages, and then along `route`.
-    pub(crate) fn headers(self, topic: &Topic, route: &Route) -> FieldTable {
+    /// The headers that take a message through these tiers, the queue of due messages with this name, and then along `route`.
+    pub(crate) fn headers(self, due_name: &str, route: &Route) -> FieldTable {
         let mut headers = route_header(route);
-        headers.insert(header("topic"), text(topic.as_str()));
+        headers.insert(header("topic"), text(due_name));
         for tier in 0..TIER_COUNT {
             if self.0 & (1 << tier) != 0 {
                 headers.insert(header(STEP_MS << tier), true.into());
@@ -133,10 +133,16 @@ impl Ladder {
 }
 
 /// Declares a topic's queue of due messages, behind the exit.
-pub(crate) async fn declare_due_queue(admin: &mut AdminChannel<'_>, topic: &Topic) -> Result<()> {
-    let name = names::due_queue(topic)?;
-    declare_queue(admin, name.clone(), passing_on(1, DUE)).await?;
-    bind_queue(admin, name, EXIT.into(), table(header("topic"), text(topic.as_str()))).await
+pub(crate) async fn declare_due_queue(
+    admin: &mut AdminChannel<'_>,
+    topic: &Topic,
+    route: &Route,
+) -> Result<()> {
+    let name = names::due_queue(topic, route)?;
+    let mut arguments = passing_on(1, DUE);
+    arguments.insert("x-dead-letter-routing-key".into(), text(route.key.as_str()));
+    declare_queue(admin, name.clone(), arguments).await?;
+    bind_queue(admin, name, EXIT.into(), table(header("topic"), text(&names::due_name(topic, route)))).await
 }
 
 /// Has due messages go on along `route`.
@@ -239,7 +245,7 @@ mod tests {
         let route = Route { exchange: "anymq".into(), key: "k".into(), kind: None };
         let tiers = Tiers::until(Some(700), 0).unwrap();
         let topic = Topic::new("t").unwrap();
-        let headers = tiers.headers(&topic, &route);
+        let headers = tiers.headers("t", &route);
         let names: Vec<_> = headers.inner().keys().map(ShortString::as_str).collect();
         assert_eq!(names, ["anymq-tier-128", "anymq-tier-512", "anymq-tier-exchange", "anymq-tier-topic"]);
         assert!(names.into_iter().all(is_delay_header));
@@ -249,7 +255,9 @@ mod tests {
             Ladder { priority: 7 }.entry_exchange(longest).as_str(),
             "anymq..delay.priority7.134217728"
         );
-        assert_eq!(names::due_queue(&topic).unwrap().as_str(), "anymq..delay..t");
+        let unmapped = Route { key: "t".into(), ..route.clone() };
+        assert_eq!(names::due_queue(&topic, &unmapped).unwrap().as_str(), "anymq..delay..t");
+        assert_eq!(names::due_queue(&topic, &route).unwrap().as_str(), "anymq..delay..t..key.0000006b");
         assert_eq!(
             route_header(&Route { exchange: "".into(), ..route }),
             table("anymq-tier-queue", text("k"))

@@ -4,7 +4,7 @@ use std::io;
 
 use anymq_core::{Error, ErrorKind, adapter::process_limits, settings::Endpoint};
 
-use crate::config::Config;
+use crate::config::{Config, QueueType};
 
 const ACCESS_REFUSED: u16 = 403;
 const NOT_FOUND: u16 = 404;
@@ -13,14 +13,17 @@ const PRECONDITION_FAILED: u16 = 406;
 const NOT_ALLOWED: u16 = 530;
 const NOT_IMPLEMENTED: u16 = 540;
 
+/// How the broker says that a queue exists and cannot be reached. It has the same code for that as for one that is missing.
+const QUEUE_IS_AWAY: [&str; 4] =
+    ["down or inaccessible", "is stopped by supervisor", "has crashed", "due to timeout"];
+
 /// The error of any operation on an open connection.
 pub(crate) fn failed(error: lapin::Error) -> Error {
     let Some((code, text)) = reply(&error) else { return client_failed(error) };
     let (kind, hint) = match code {
         ACCESS_REFUSED if text.contains("exclusive use") => (ErrorKind::Unavailable, ""),
-        ACCESS_REFUSED => (ErrorKind::Auth, "; check the user's permissions on the virtual host"),
-        // A queue whose node is down has the same code as one that does not exist.
-        NOT_FOUND if text.contains("- no ") => (ErrorKind::NotFound, ""),
+        ACCESS_REFUSED => (ErrorKind::Auth, "; grant that in the user's permissions on the virtual host"),
+        NOT_FOUND if !QUEUE_IS_AWAY.iter().any(|words| text.contains(words)) => (ErrorKind::NotFound, ""),
         PRECONDITION_FAILED if text.contains("timed out") => (
             ErrorKind::Unavailable,
             "; handle messages sooner, or raise `consumer_timeout` on the broker and in `[backends.amqp]`",
@@ -90,9 +93,30 @@ pub(crate) fn inequivalent_arguments(error: &lapin::Error) -> Option<&str> {
     }
 }
 
+/// What a queue is, by the broker's refusal of a consumer that names a stream's offset and has no prefetch. A stream wants the
+/// prefetch, and any other queue refuses the offset.
+pub(crate) enum Probed {
+    Queue(QueueType),
+    Stream,
+}
+
+impl Probed {
+    pub(crate) fn of(error: &lapin::Error) -> Option<Self> {
+        match reply(error)? {
+            (PRECONDITION_FAILED, why) if why.contains("prefetch count is not set") => Some(Self::Stream),
+            (PRECONDITION_FAILED, why) if why.ends_with("rabbit_quorum_queue") => {
+                Some(Self::Queue(QueueType::Quorum))
+            }
+            (PRECONDITION_FAILED, why) if why.ends_with("rabbit_classic_queue") => {
+                Some(Self::Queue(QueueType::Classic))
+            }
+            _ => None,
+        }
+    }
+}
+
 /// The error of a try to connect to one host.
-pub(crate) fn not_connected(config: &Config, host: &Endpoint, error: lapin::Error) -> Error {
-    let user = &config.username;
+pub(crate) fn not_connected(config: &Config, host: &Endpoint, user: &str, error: lapin::Error) -> Error {
     let vhost = &config.vhost;
     let io_error = match error.kind() {
         lapin::ErrorKind::IOError(error) => Some(&**error),

@@ -31,8 +31,8 @@ mod publish;
 use std::sync::Arc;
 
 use anymq_core::{
-    Backend, Capabilities, Consumer, Feature, GroupSpec, MessageQueue, Outbound, Receipts, Resource, Result,
-    Settings, Support, async_trait,
+    Access, Backend, Capabilities, Consumer, Feature, GroupSpec, MessageQueue, Outbound, Receipts, Resource,
+    Result, Settings, Support, async_trait,
 };
 use tokio::runtime::Handle;
 
@@ -78,6 +78,8 @@ impl MessageQueue for AmqpQueue {
             .with(Feature::Priority, priority)
             .with(Feature::WorkSharing, Support::Supplied)
             .with_sparse_acks(true)
+            .with_renewal_interval(connection::exchanges::CHECK_INTERVAL)
+            .with_native_reply_addresses(true)
             .with_max_hold(self.client.config.consumer_timeout)
             .with_publish_window(8)
     }
@@ -115,6 +117,10 @@ impl MessageQueue for AmqpQueue {
 
     async fn cluster_risks(&self) -> Result<Vec<String>> {
         admin::cluster_risks(&self.client).await
+    }
+
+    async fn check_access(&self, access: &Access) -> Result<()> {
+        admin::check_access(&self.client, access).await
     }
 
     async fn ping(&self) -> Result<()> {

@@ -26,6 +26,16 @@ const MAX_EXPIRATION_MS: u64 = u32::MAX as u64;
 const COMMAND_HEADERS: [&str; 5] =
     ["CC", "BCC", "x-delay", "x-deduplication-header", "x-stream-filter-value"];
 
+/// The headers that stand for what a message has no property for.
+const CONTENT_ENCODING: &str = "amqp-content-encoding";
+const TYPE: &str = "amqp-type";
+const CLUSTER_ID: &str = "amqp-cluster-id";
+/// A priority above [`MAX_PRIORITY`].
+const HIGH_PRIORITY: &str = "amqp-priority";
+/// It stays a header, since the broker refuses the property from any other user.
+const USER_ID: &str = "amqp-user-id";
+const ROUTING_KEY: &str = "amqp-routing-key";
+
 /// Whether the broker writes a header of this name for itself.
 fn is_written_by_broker(name: &str) -> bool {
     let Some(name) = name.strip_prefix("x-") else { return name == "timestamp_in_ms" };
@@ -103,24 +113,66 @@ pub(crate) fn to_native(
     let mut headers = delay_headers.unwrap_or_default();
     let mut bytes = 0;
     wire::encode(message, native, is_sendable_header, |name, value| {
+        if let Some(restored) = with_native_header(&properties, name, value) {
+            return properties = restored;
+        }
         bytes += 1 + name.len() + values::wire_bytes(value).unwrap_or_default();
         headers.insert(name.into(), values::write(value));
     });
     (properties.with_headers(headers), bytes)
 }
 
+/// The properties with the one that a header stands for, if it stands for one.
+fn with_native_header(
+    properties: &BasicProperties,
+    name: &str,
+    value: &HeaderValue,
+) -> Option<BasicProperties> {
+    let text = value.as_str().filter(|text| name.starts_with("amqp-") && is_sendable_short_string(text))?;
+    match name {
+        CONTENT_ENCODING => Some(properties.clone().with_content_encoding(text.into())),
+        TYPE => Some(properties.clone().with_type(text.into())),
+        CLUSTER_ID => Some(properties.clone().with_cluster_id(text.into())),
+        HIGH_PRIORITY if *properties.priority() == Some(MAX_PRIORITY) => {
+            let priority = text.parse::<u8>().ok().filter(|&priority| priority > MAX_PRIORITY)?;
+            Some(properties.clone().with_priority(priority))
+        }
+        _ => None,
+    }
+}
+
+/// Shows the key with which a message was first published, if that is not its topic's `usual` one.
+pub(crate) fn with_routing_key(
+    message: QueueMessage,
+    key: &ShortString,
+    usual: &ShortString,
+) -> QueueMessage {
+    // A message for one group has come by the name of that group's queue.
+    if key == usual || message.only_group().is_some() || message.headers().get(ROUTING_KEY).is_some() {
+        return message;
+    }
+    message.with_header(ROUTING_KEY, key.as_str())
+}
+
+/// How often a quorum queue has had a message given back.
+pub(crate) fn delivery_count(properties: &BasicProperties) -> u64 {
+    let count = properties.headers().as_ref().and_then(|headers| headers.inner().get("x-delivery-count"));
+    count.and_then(|count| values::read(count).as_str()?.parse().ok()).unwrap_or(0)
+}
+
 /// The message that a delivery carries. One without an id gets a fresh one.
 pub(crate) fn from_native(properties: &BasicProperties, body: Vec<u8>, now_ms: u64) -> QueueMessage {
     type Setter<'a> = fn(QueueMessage, &'a str) -> QueueMessage;
-    let texts: [(_, Setter<'_>); 7] = [
+    let texts: [(_, Setter<'_>); 9] = [
         (properties.message_id(), QueueMessage::with_message_id),
         (properties.content_type(), QueueMessage::with_content_type),
         (properties.correlation_id(), QueueMessage::with_correlation_id),
         (properties.reply_to(), QueueMessage::with_reply_to),
         (properties.app_id(), QueueMessage::with_app_id),
-        // The message has no property for these two, and a handler may need them to read the payload.
-        (properties.content_encoding(), |message, text| message.with_header("amqp-content-encoding", text)),
-        (properties.kind(), |message, text| message.with_header("amqp-type", text)),
+        (properties.content_encoding(), |message, text| message.with_header(CONTENT_ENCODING, text)),
+        (properties.kind(), |message, text| message.with_header(TYPE, text)),
+        (properties.cluster_id(), |message, text| message.with_header(CLUSTER_ID, text)),
+        (properties.user_id(), |message, text| message.with_header(USER_ID, text)),
     ];
     let mut message = QueueMessage::new(body)
         .with_persistent(*properties.delivery_mode() == Some(PERSISTENT))
@@ -129,6 +181,9 @@ pub(crate) fn from_native(properties: &BasicProperties, body: Vec<u8>, now_ms: u
         if let Some(text) = text {
             message = set(message, text.as_str());
         }
+    }
+    if let Some(priority) = properties.priority().filter(|&priority| priority > MAX_PRIORITY) {
+        message = message.with_header(HIGH_PRIORITY, priority.to_string());
     }
     if let Some(at) = *properties.timestamp() {
         message =
@@ -206,7 +261,8 @@ mod tests {
             (message.priority(), message.timestamp_ms(), message.expires_at_ms()),
             (9, Some(NOW), None)
         );
-        assert_eq!((message.headers().len(), message.header("ratio")), (1, Some("0.1")));
+        assert_eq!((message.headers().len(), message.header("ratio")), (2, Some("0.1")));
+        assert_eq!(classic(&message).priority(), &Some(200));
         assert!(!message.persistent() && !message.message_id().is_empty());
     }
 

@@ -1,12 +1,16 @@
 //! What topics and groups are called on the broker. These names are a stored format.
 
-use anymq_core::{Error, ErrorKind, Group, Result, Topic, TopicKind};
+use anymq_core::{Error, ErrorKind, Group, Result, Topic, TopicKind, adapter::java_string_hash};
 use lapin::{ExchangeKind, types::ShortString};
 
 use crate::config::{Config, ExchangeType, TopicTable};
 
 /// The exchange of every topic that is not mapped to another.
 pub(crate) const EXCHANGE: &str = "anymq";
+
+/// The exchanges that show whether [`EXCHANGE`] has been deleted. `admin::witnesses` explains them.
+pub(crate) const INTACT: &str = "anymq..intact";
+pub(crate) const MADE: &str = "anymq..made";
 
 /// The start of the headers that route a message through the delay ladder. `delay` explains them.
 pub(crate) const TIER_HEADER_PREFIX: &str = "anymq-tier-";
@@ -97,8 +101,21 @@ pub(crate) fn broadcast_queue(topic: &Topic) -> Result<ShortString> {
 }
 
 /// The queue through which a topic's delayed messages pass once they are due.
-pub(crate) fn due_queue(topic: &Topic) -> Result<ShortString> {
-    short_string(format!("anymq..delay..{topic}"))
+pub(crate) fn due_queue(topic: &Topic, route: &Route) -> Result<ShortString> {
+    short_string(format!("anymq..delay..{}", due_name(topic, route)))
+}
+
+/// What the messages for that queue call it. The queue gives them their routing key, so each key has its own.
+pub(crate) fn due_name(topic: &Topic, route: &Route) -> String {
+    match route.key.as_str() {
+        key if key == topic.as_str() => key.into(),
+        key => format!("{topic}..key.{:08x}", java_string_hash(key)),
+    }
+}
+
+/// Whether the address is that of a caller's channel. The broker returns a mandatory message to one even if it has delivered it.
+pub(crate) fn is_direct_reply(address: &Topic) -> bool {
+    address.as_str().starts_with("amq.rabbitmq.reply-to.")
 }
 
 pub(crate) fn is_delay_header(name: &str) -> bool {
@@ -171,7 +188,11 @@ mod tests {
         assert!(browse_lock(&topic.dead_letters(&group), &Group::holding(), 1).is_ok());
         assert!(browse_lock(&topic.crash_log(&group), &Group::holding(), 1).is_ok());
         assert!(expired_key(&topic.retries(&group), &Group::holding()).is_ok());
-        assert!(due_queue(&topic.retries(&group)).is_ok());
+        let keyed = |key: &str| Route { exchange: EXCHANGE.into(), key: key.into(), kind: None };
+        let retries = topic.retries(&group);
+        assert!(
+            due_queue(&retries, &keyed(retries.as_str())).is_ok() && due_queue(&topic, &keyed("k")).is_ok()
+        );
         assert!(expired_key(&topic, &group).is_ok() && broadcast_queue(&topic.control()).is_ok());
         assert_eq!(short_string("x".repeat(256)).unwrap_err().kind(), ErrorKind::InvalidName);
     }

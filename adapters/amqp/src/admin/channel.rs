@@ -2,7 +2,10 @@
 
 use std::{sync::Arc, time::Duration};
 
-use anymq_core::{GroupSpec, Result, adapter::OptionalExt};
+use anymq_core::{
+    Error, ErrorKind, GroupSpec, Result,
+    adapter::{OptionalExt, run_to_completion},
+};
 use lapin::{
     Channel, ExchangeKind, Queue,
     options::{ExchangeDeclareOptions, QueueDeclareOptions},
@@ -13,8 +16,9 @@ use lapin::{
 use crate::{
     config::{Config, QueueType},
     connection::{Client, Connection},
-    error,
+    error::{self, Probed},
     names::{self, Route},
+    protocol::values::{table, text},
 };
 
 /// How long the publishing connection gets to repeat a bind. It is silent if the broker has just begun to block it.
@@ -22,7 +26,7 @@ const REPEAT_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// A channel for a few requests. Nothing else uses it, since the broker closes the channel of a request that it refuses.
 pub(crate) struct AdminChannel<'a> {
-    client: &'a Client,
+    pub(super) client: &'a Client,
     pub(super) config: &'a Config,
     pub(crate) connection: Arc<Connection>,
     channel: Channel,
@@ -98,15 +102,36 @@ impl<'a> AdminChannel<'a> {
         found.map_err(error::failed).optional()
     }
 
-    pub(super) async fn has_exchange(&mut self, name: &ShortString) -> Result<bool> {
-        // A passive declaration ignores the type.
-        let options = ExchangeDeclareOptions { passive: true, ..Default::default() };
-        let channel = self.channel().await?;
-        let found = channel
-            .exchange_declare(name.clone(), ExchangeKind::Direct, options, FieldTable::default())
-            .await;
-        Ok(found.map_err(error::failed).optional()?.is_some())
+    /// The type of a queue that the configuration names, if the broker tells it. A stream is refused.
+    pub(crate) async fn named_queue_type(&mut self, name: &ShortString) -> Result<Option<QueueType>> {
+        let channel = self.connection.open_channel().await?;
+        let (queue, offset) = (name.clone(), table("x-stream-offset", text("next")));
+        // lapin keeps a consumer for ever if nobody awaits the answer.
+        let probe = async move {
+            Ok(channel.basic_consume(queue, "anymq-probe".into(), Default::default(), offset).await)
+        };
+        match run_to_completion(probe).await?.err().as_ref().and_then(Probed::of) {
+            Some(Probed::Queue(queue_type)) => Ok(Some(queue_type)),
+            Some(Probed::Stream) => {
+                let text = format!(
+                    "the queue {:?} is a stream, which remembers no acks; bind a classic or quorum queue to its exchange, \
+                     and name that in `queues`",
+                    name.as_str()
+                );
+                Err(Error::new(ErrorKind::Unsupported, text))
+            }
+            None => Ok(None),
+        }
     }
+}
+
+/// The broker closes the channel if it does not.
+pub(crate) async fn exchange_exists(channel: &Channel, name: &ShortString) -> Result<bool> {
+    // A passive declaration ignores the type.
+    let options = ExchangeDeclareOptions { passive: true, ..Default::default() };
+    let found =
+        channel.exchange_declare(name.clone(), ExchangeKind::Direct, options, FieldTable::default()).await;
+    Ok(found.map_err(error::failed).optional()?.is_some())
 }
 
 /// Fails unless a quorum queue's leader answers a fetch. The broker closes the whole connection if it does not.

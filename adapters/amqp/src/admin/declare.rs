@@ -8,9 +8,13 @@ use lapin::{
     types::{FieldTable, ShortString},
 };
 
-use super::{arguments::group_arguments, channel::AdminChannel};
+use super::{
+    arguments::group_arguments,
+    channel::{AdminChannel, exchange_exists},
+    witnesses,
+};
 use crate::{
-    config::Config,
+    config::{Config, QueueType},
     connection::Client,
     error,
     names::{self, EXCHANGE, Route},
@@ -20,24 +24,52 @@ pub(crate) async fn declare(client: &Client, what: &Resource) -> Result<()> {
     let mut admin = AdminChannel::open(client).await?;
     match what {
         Resource::Topic(topic) => declare_topic(&mut admin, topic).await,
-        Resource::Group(spec) => declare_group(&mut admin, spec).await,
+        Resource::Group(spec) => declare_group(&mut admin, spec).await.map(drop),
         _ => Err(what.unsupported()),
     }
 }
 
-/// Makes sure that the topic's exchange exists. One that does is not declared again, so it may have any type.
+/// Makes sure that the topic's exchange exists.
 pub(crate) async fn declare_topic(admin: &mut AdminChannel<'_>, topic: &Topic) -> Result<()> {
+    let is_own = names::route(admin.config, topic)?.exchange.as_str() == EXCHANGE;
+    let needs_witnesses = is_own && witnesses::are_missing(admin).await?;
+    declare_exchange(admin, topic).await?;
+    if needs_witnesses {
+        witnesses::declare(admin).await?;
+    }
+    Ok(())
+}
+
+/// One that exists is not declared again, so it may have any type.
+async fn declare_exchange(admin: &mut AdminChannel<'_>, topic: &Topic) -> Result<()> {
     let Route { exchange, kind, .. } = names::route(admin.config, topic)?;
-    if exchange.is_empty() || admin.has_exchange(&exchange).await? {
+    if exchange.is_empty() {
         return Ok(());
     }
+    match exchange_exists(admin.channel().await?, &exchange).await {
+        Ok(true) => {
+            admin.connection.seen_exchanges.insert(&exchange);
+            return Ok(());
+        }
+        Ok(false) => {}
+        // Some versions want a right even for the question. Using the exchange will show whether it exists.
+        Err(refusal) if refusal.kind() == ErrorKind::Auth => return Ok(()),
+        Err(error) => return Err(error),
+    }
+    if admin.connection.seen_exchanges.remove(&exchange) {
+        admin.client.deleted_exchanges.insert(&exchange);
+    }
+    admin.client.deleted_exchanges.check_may_create(&exchange)?;
     let may_create = admin.config.settings.may_create(topic);
     let hint = match kind {
         Some(kind) if may_create => {
             let options = ExchangeDeclareOptions { durable: true, ..Default::default() };
             let channel = admin.channel().await?;
-            let declared = channel.exchange_declare(exchange, kind, options, FieldTable::default()).await;
-            return declared.map_err(error::failed);
+            let declared =
+                channel.exchange_declare(exchange.clone(), kind, options, FieldTable::default()).await;
+            declared.map_err(error::failed)?;
+            admin.connection.seen_exchanges.insert(&exchange);
+            return Ok(());
         }
         Some(_) => "set `create_topics = true`",
         None if may_create => "give its `exchange_type`",
@@ -50,10 +82,13 @@ pub(crate) async fn declare_topic(admin: &mut AdminChannel<'_>, topic: &Topic) -
     Err(Error::new(ErrorKind::NotFound, text))
 }
 
-pub(crate) async fn declare_group(admin: &mut AdminChannel<'_>, spec: &GroupSpec) -> Result<()> {
+/// Gives the type of the group's queue.
+pub(crate) async fn declare_group(admin: &mut AdminChannel<'_>, spec: &GroupSpec) -> Result<QueueType> {
     let config = admin.config;
     let topic = spec.topic();
-    let Some(group) = spec.group() else { return declare_topic(admin, topic).await };
+    let Some(group) = spec.group() else {
+        return declare_topic(admin, topic).await.map(|()| config.queue_type);
+    };
     let route = names::route(config, topic)?;
     let queue = names::queue(config, topic, group)?;
     if queue.foreign && spec.dead_letter_expired() {
@@ -63,15 +98,22 @@ pub(crate) async fn declare_group(admin: &mut AdminChannel<'_>, spec: &GroupSpec
         );
         return Err(Error::new(ErrorKind::Unsupported, text));
     }
-    if queue.foreign && admin.find_queue(&queue.name).await?.is_some() {
-        return Ok(());
-    }
     // On anymq's exchange a topic is nothing but its queues, so a new queue would be a new topic.
     let must_exist =
         !config.settings.may_create(topic) && (queue.foreign || route.exchange.as_str() == EXCHANGE);
-    if must_exist && admin.find_queue(&queue.name).await?.is_none() {
-        let missing = Settings::missing_topic(topic.as_str());
-        return Err(missing.context(format_args!("there is no queue {:?}", queue.name.as_str())));
+    let mut was_deleted = false;
+    if queue.foreign || must_exist || spec.rejoining() {
+        match admin.find_queue(&queue.name).await? {
+            Some(_) if queue.foreign => {
+                return Ok(admin.named_queue_type(&queue.name).await?.unwrap_or(config.queue_type));
+            }
+            Some(_) => {}
+            None if must_exist => {
+                let missing = Settings::missing_topic(topic.as_str());
+                return Err(missing.context(format_args!("there is no queue {:?}", queue.name.as_str())));
+            }
+            None => was_deleted = spec.rejoining(),
+        }
     }
     // The default exchange reaches a queue by its name, without a binding.
     let needs_binding = !route.exchange.is_empty() || route.key != queue.name;
@@ -79,7 +121,15 @@ pub(crate) async fn declare_group(admin: &mut AdminChannel<'_>, spec: &GroupSpec
         check_bindable(topic, &route)?;
     }
     declare_topic(admin, topic).await?;
-    declare_queue(admin, spec, group, &queue.name).await?;
+    match declare_queue(admin, spec, group, &queue.name).await {
+        Err(refusal) if refusal.kind() == ErrorKind::Auth => {
+            return use_as_declared(admin, spec, &queue.name, refusal).await;
+        }
+        declared => declared?,
+    }
+    if was_deleted {
+        spec.report_deleted();
+    }
     if needs_binding {
         admin.bind(queue.name.clone(), route.exchange.clone(), route.key.clone()).await?;
         admin.repeat_bind(queue.name, route).await;
@@ -88,7 +138,23 @@ pub(crate) async fn declare_group(admin: &mut AdminChannel<'_>, spec: &GroupSpec
         let key = names::expired_key(topic, group)?;
         admin.bind(dead_letter_queue(config, topic, group)?, EXCHANGE.into(), key).await?;
     }
-    Ok(())
+    Ok(config.queue_type)
+}
+
+/// Lets a user who may not configure a queue use the one that an administrator has declared and bound.
+async fn use_as_declared(
+    admin: &mut AdminChannel<'_>,
+    spec: &GroupSpec,
+    queue: &ShortString,
+    refusal: Error,
+) -> Result<QueueType> {
+    if spec.dead_letter_expired() || admin.find_queue(queue).await?.is_none() {
+        return Err(refusal);
+    }
+    if spec.ordered() && spec.topic().is_users() {
+        tracing::warn!(%queue, "this user may not check the queue; order holds only if the group was declared as ordered");
+    }
+    Ok(admin.config.queue_type)
 }
 
 /// Has the broker drop a group's expired messages again, in case an earlier member asked to keep them as dead letters.
@@ -97,7 +163,11 @@ pub(crate) async fn unbind_expired(admin: &mut AdminChannel<'_>, topic: &Topic, 
     let key = names::expired_key(topic, group)?;
     let unbound =
         admin.channel().await?.queue_unbind(queue, EXCHANGE.into(), key, FieldTable::default()).await;
-    unbound.map_err(error::failed).optional().map(drop)
+    match unbound.map_err(error::failed).optional() {
+        // That leaves the choice to whoever may.
+        Err(refusal) if refusal.kind() == ErrorKind::Auth => Ok(()),
+        outcome => outcome.map(drop),
+    }
 }
 
 /// Refuses a topic on the default exchange, to which no queue can be bound.
@@ -141,6 +211,6 @@ async fn declare_queue(
     Err(Error::new(ErrorKind::Conflict, text))
 }
 
-fn dead_letter_queue(config: &Config, topic: &Topic, group: &Group) -> Result<ShortString> {
+pub(crate) fn dead_letter_queue(config: &Config, topic: &Topic, group: &Group) -> Result<ShortString> {
     Ok(names::queue(config, &topic.dead_letters(group), &Group::holding())?.name)
 }

@@ -1,17 +1,21 @@
 //! Finding, creating and deleting exchanges, queues and bindings.
 
+mod access;
 mod arguments;
 mod channel;
 mod declare;
+mod policies;
 mod remove;
 mod risks;
+mod witnesses;
 
 use anymq_core::{GroupSpec, Result};
 
 pub(crate) use self::{
+    access::check_access,
     arguments::queue_arguments,
-    channel::AdminChannel,
-    declare::{check_bindable, declare, declare_group, declare_topic, unbind_expired},
+    channel::{AdminChannel, exchange_exists},
+    declare::{check_bindable, dead_letter_queue, declare, declare_group, declare_topic, unbind_expired},
     remove::remove,
     risks::cluster_risks,
 };

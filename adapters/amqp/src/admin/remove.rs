@@ -37,7 +37,7 @@ async fn remove_group(client: &Client, spec: &GroupSpec) -> Result<()> {
 
 /// Looking first spares a user who never delayed anything the right to delete it.
 async fn delete_due_queue(client: &Client, topic: &Topic) -> Result<()> {
-    let name = names::due_queue(topic)?;
+    let name = names::due_queue(topic, &names::route(&client.config, topic)?)?;
     match AdminChannel::open(client).await?.find_queue(&name).await? {
         Some(_) => delete_queue(client, name).await,
         None => Ok(()),

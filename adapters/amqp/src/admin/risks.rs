@@ -1,8 +1,10 @@
-//! What in a cluster's set-up would not survive the loss of a node.
+//! What in a cluster's set-up would not survive the loss of a node, and which policies would lose messages.
 
-use anymq_core::Result;
+use anymq_core::{Result, adapter::Version};
 use serde::{Deserialize, de::IgnoredAny};
+use serde_json::Value;
 
+use super::policies;
 use crate::{
     config::{Config, QueueType},
     connection::Client,
@@ -10,6 +12,8 @@ use crate::{
 
 const CLASSIC_RISK: &str = "a classic queue lives on one RabbitMQ node, so its group stops while that is down, and publishes to \
                             its topic fail";
+
+const OLDEST_TESTED: Version = Version(3, 10);
 
 /// How many queues a risk names.
 const MOST_NAMED: usize = 3;
@@ -23,21 +27,27 @@ struct Queue {
     exclusive: bool,
     /// The nodes of a quorum queue.
     members: Option<Vec<IgnoredAny>>,
+    #[serde(default, rename = "effective_policy_definition")]
+    policy: Value,
 }
 
 pub(crate) async fn cluster_risks(client: &Client) -> Result<Vec<String>> {
     let config = &client.config;
+    let version = client.consuming.if_open().and_then(|connection| connection.version);
+    let mut risks = Vec::from_iter(version.and_then(|version| version.risk("RabbitMQ", OLDEST_TESTED)));
     let Some(api) = &config.admin_api else {
         // Several hosts in the URL are taken for a cluster.
-        return Ok(Vec::from_iter(queue_type_risk(config).filter(|_| config.may_be_cluster())));
+        risks.extend(queue_type_risk(config).filter(|_| config.may_be_cluster()));
+        return Ok(risks);
     };
     let nodes: Vec<IgnoredAny> = api.get(&["api", "nodes"], Some("columns=name")).await?;
-    if nodes.len() == 1 {
-        return Ok(Vec::new());
+    let columns = "disable_stats=true&columns=name,type,exclusive,members,effective_policy_definition";
+    let queues: Vec<Queue> = api.get(&["api", "queues", &config.vhost], Some(columns)).await?;
+    risks.extend(policies::risks(queues.iter().map(|queue| (queue.name.as_str(), &queue.policy))));
+    if nodes.len() > 1 {
+        risks.extend(risks_in(config, nodes.len(), queues));
     }
-    let columns = "disable_stats=true&columns=name,type,exclusive,members";
-    let queues = api.get(&["api", "queues", &config.vhost], Some(columns)).await?;
-    Ok(risks_in(config, nodes.len(), queues))
+    Ok(risks)
 }
 
 fn queue_type_risk(config: &Config) -> Option<String> {

@@ -2,6 +2,7 @@
 //!
 //! They share one I/O thread, which ends when the client is closed or dropped and the last connection has ended.
 
+pub(crate) mod exchanges;
 mod inbox;
 
 use std::{
@@ -12,7 +13,10 @@ use std::{
     time::Duration,
 };
 
-use anymq_core::{Error, ErrorKind, Result, adapter::IoThread};
+use anymq_core::{
+    Error, ErrorKind, Result,
+    adapter::{IoThread, Version, rustls_config},
+};
 use lapin::{
     Channel, ConnectionProperties,
     protocol::constants::REPLY_SUCCESS,
@@ -21,7 +25,10 @@ use lapin::{
 use tokio::{runtime::Handle, sync::Mutex, time::timeout};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use self::inbox::InboxHome;
+use self::{
+    exchanges::{DeletedExchanges, SeenExchanges},
+    inbox::InboxHome,
+};
 use crate::{config::Config, error, mapping::MAX_PRIORITY, protocol::socket};
 
 /// How long the broker gets to answer `connection.close`. Nothing depends on the answer.
@@ -37,6 +44,7 @@ pub(crate) struct Client {
     /// For requests that the broker may answer by closing the connection.
     pub(crate) probing: Connector,
     pub(crate) inbox: InboxHome,
+    pub(crate) deleted_exchanges: DeletedExchanges,
     pub(crate) io: Handle,
 }
 
@@ -50,7 +58,15 @@ impl Client {
             .map(|role| Connector::new(config.clone(), role, io.clone(), Arc::clone(&preferred_host)));
         consuming.connection().await?;
         let inbox = InboxHome::new(&config);
-        Ok(Self { config, publishing, consuming, probing, inbox, io: io.handle().clone() })
+        Ok(Self {
+            config,
+            publishing,
+            consuming,
+            probing,
+            inbox,
+            deleted_exchanges: DeletedExchanges::default(),
+            io: io.handle().clone(),
+        })
     }
 
     /// AMQP has no ping, but opening a channel is a round trip.
@@ -159,28 +175,43 @@ impl Connector {
     async fn connect_to(&self, index: usize, io: Arc<IoThread>) -> Result<Connection> {
         let config = &*self.config;
         let host = &config.address.endpoints()[index];
+        let credentials = config.credentials.get().await?;
+        let (username, password) = credentials.as_password("RabbitMQ")?;
+        let tls =
+            config.address.tls().map(|tls| rustls_config(tls, config.settings.backend())).transpose()?;
         let uri = AMQPUri {
             // Our socket adds TLS. With `AMQPS`, lapin would trust the system's authorities beside `ca_file`, and
             // would install a rustls provider for the whole process.
             scheme: AMQPScheme::AMQP,
             authority: AMQPAuthority {
-                userinfo: AMQPUserInfo {
-                    username: config.username.clone(),
-                    password: config.password.expose().into(),
-                },
+                userinfo: AMQPUserInfo { username: username.into(), password: password.expose().into() },
                 host: host.host().trim_matches(['[', ']']).into(),
                 port: host.port(),
             },
             vhost: config.vhost.clone(),
-            query: AMQPQueryString { heartbeat: Some(config.heartbeat_seconds), ..Default::default() },
+            query: AMQPQueryString {
+                heartbeat: Some(config.heartbeat_seconds),
+                channel_max: config.url_options.channel_max,
+                frame_max: config.url_options.frame_max,
+                ..Default::default()
+            },
         };
         let name = format!("{} ({})", config.settings.client_name(), self.role);
         let properties = ConnectionProperties::default().with_connection_name(name.into());
         let abort = self.closed.child_token().drop_guard();
-        let inner = socket::connect(uri, config.tls.clone(), properties, abort.token().clone(), io.clone())
+        let version = socket::BrokerVersion::default();
+        let inner = socket::connect(uri, tls, properties, abort.token().clone(), io.clone(), version.clone())
             .await
-            .map_err(|error| error::not_connected(config, host, error))?;
-        Ok(Connection { inner, host: index, declared_delay_tiers: Default::default(), abort, io })
+            .map_err(|error| error::not_connected(config, host, username, error))?;
+        Ok(Connection {
+            inner,
+            host: index,
+            version: version.get().copied().flatten(),
+            declared_delay_tiers: Default::default(),
+            seen_exchanges: SeenExchanges::default(),
+            abort,
+            io,
+        })
     }
 }
 
@@ -189,9 +220,11 @@ pub(crate) struct Connection {
     inner: lapin::Connection,
     /// The index of its host in the URL.
     host: usize,
+    pub(crate) version: Option<Version>,
     /// By priority, how many tiers of the delay ladder are known to exist. A new connection starts at none, since it may have
     /// reached a broker without them.
     pub(crate) declared_delay_tiers: Mutex<[u32; MAX_PRIORITY as usize + 1]>,
+    pub(crate) seen_exchanges: SeenExchanges,
     abort: DropGuard,
     io: Arc<IoThread>,
 }

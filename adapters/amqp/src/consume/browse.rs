@@ -18,7 +18,8 @@ use super::{
     fetched::{Fetched, READ_AHEAD},
     intake::Intake,
     own_queue::{Lifetime, OwnQueue},
-    pushed::basic_consume,
+    pushed::{Pushed, basic_consume},
+    returned::Returned,
     source::{Feed, Source},
 };
 use crate::{
@@ -35,7 +36,11 @@ pub(crate) async fn browse(client: &Client, spec: &GroupSpec) -> Result<AmqpCons
     let group = spec.group().ok_or_else(|| spec.not_found())?;
     let mut admin = AdminChannel::open(client).await?;
     // A missing group fails here, before a lock is made for it.
-    admin.group_queue(spec).await?;
+    let name = admin.group_queue(spec).await?.name().clone();
+    let mut queue_type = client.config.queue_type;
+    if names::queue(&client.config, spec.topic(), group)?.foreign {
+        queue_type = admin.named_queue_type(&name).await?.unwrap_or(queue_type);
+    }
     let connection = admin.connection.clone();
     let (lock_queue, lock_holder) = take_lock(client, &connection, spec, group).await?;
     // The counts are read under the lock, when no other browser holds any messages.
@@ -44,14 +49,26 @@ pub(crate) async fn browse(client: &Client, spec: &GroupSpec) -> Result<AmqpCons
         return Err(spec.busy());
     }
     let channel = admin.channel().await?.clone();
+    let is_quorum = queue_type == QueueType::Quorum;
+    // A quorum queue with a single active consumer refuses fetches. Its reader gets no further than its acks allow.
+    let feed = if is_quorum && spec.ordered() && spec.topic().is_users() {
+        let pushed =
+            Pushed::start(&channel, queue.name(), spec, READ_AHEAD, Some(Returned::new(READ_AHEAD))).await?;
+        Feed::Backlog(Box::new(pushed), queue.message_count())
+    } else {
+        Feed::Fetched(Box::new(Fetched::new(channel.clone(), &queue)))
+    };
     let source = Source {
         connection,
-        feed: Feed::Fetched(Box::new(Fetched::new(channel.clone(), &queue, lock_holder))),
+        feed,
         channel,
         own_queue: Some(lock_queue),
-        quorum_queue: (client.config.queue_type == QueueType::Quorum).then(|| queue.name().clone()),
+        lock_holder: Some(lock_holder),
+        quorum_queue: is_quorum.then(|| queue.name().clone()),
     };
-    Ok(AmqpConsumer::start(source, Intake::new(READ_AHEAD, Limits::default(), None)))
+    let route = names::route(&client.config, spec.topic())?;
+    let intake = Intake::new(READ_AHEAD, Limits::default(), None).showing_keys(spec.topic(), route);
+    Ok(AmqpConsumer::start(source, intake, None))
 }
 
 /// A lock whose node has died stays until that node is back, so the next name is used meanwhile.

@@ -7,11 +7,11 @@
 use std::{pin::pin, sync::Arc};
 
 use anymq_core::{Consumer, Error, ErrorKind, Inbound, Result, Token, async_trait};
-use futures::future::{Either, select};
+use futures::future::{Either, OptionFuture, select};
 use parking_lot::Mutex;
 use tokio::{sync::oneshot, task::JoinHandle};
 
-use super::{intake::Intake, source::Source};
+use super::{intake::Intake, source::Source, upkeep::Upkeep};
 
 pub(crate) struct AmqpConsumer {
     intake: Arc<Intake>,
@@ -26,11 +26,11 @@ struct TaskHandle {
 }
 
 impl AmqpConsumer {
-    pub(super) fn start(source: Source, intake: Intake) -> Self {
+    pub(super) fn start(source: Source, intake: Intake, upkeep: Option<Upkeep>) -> Self {
         let intake = Arc::new(intake);
         let (stop, stopped) = oneshot::channel();
         let io = source.connection.io().clone();
-        let join = io.spawn(run(source, intake.clone(), stopped));
+        let join = io.spawn(run(source, intake.clone(), upkeep, stopped));
         Self { intake, task: Some(TaskHandle { stop, join }).into() }
     }
 }
@@ -62,8 +62,17 @@ impl Consumer for AmqpConsumer {
     }
 }
 
-async fn run(mut source: Source, intake: Arc<Intake>, stopped: oneshot::Receiver<()>) -> Result<()> {
-    let outcome = forward_and_ack(&mut source, &intake, stopped).await;
+async fn run(
+    mut source: Source,
+    intake: Arc<Intake>,
+    upkeep: Option<Upkeep>,
+    stopped: oneshot::Receiver<()>,
+) -> Result<()> {
+    let outcome = tokio::select! {
+        biased;
+        outcome = forward_and_ack(&mut source, &intake, stopped) => outcome,
+        Some(Err(error)) = OptionFuture::from(upkeep.map(Upkeep::run)) => Err(error),
+    };
     intake.lease.revoke();
     if let Err(error) = outcome {
         intake.buffer.fail(error.clone());

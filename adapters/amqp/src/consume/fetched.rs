@@ -14,21 +14,16 @@ const READ_AHEAD_BYTES: usize = 8 << 20;
 pub(super) struct Fetched {
     /// The messages that the queue had when it was counted, and no later ones.
     deliveries: BoxStream<'static, Result<Delivery>>,
-    /// Dropping this cancels the consumer that holds the browser's lock.
-    _lock_holder: lapin::Consumer,
 }
 
 impl Fetched {
-    pub(super) fn new(channel: Channel, queue: &Queue, lock_holder: lapin::Consumer) -> Self {
+    pub(super) fn new(channel: Channel, queue: &Queue) -> Self {
         let deliveries = stream::try_unfold((channel, queue.name().clone()), |(channel, name)| async {
             let next =
                 channel.basic_get(name.clone(), Default::default()).await.map_err(error::interrupted)?;
             Ok(next.map(|next| (next.delivery, (channel, name))))
         });
-        Self {
-            deliveries: deliveries.take(queue.message_count() as usize).fuse().boxed(),
-            _lock_holder: lock_holder,
-        }
+        Self { deliveries: deliveries.take(queue.message_count() as usize).fuse().boxed() }
     }
 
     /// Passes deliveries on until there are no more. Dropping this future loses none.

@@ -17,5 +17,6 @@ mod quorum;
 mod returned;
 mod source;
 mod subscribe;
+mod upkeep;
 
 pub(crate) use self::{browse::browse, subscribe::subscribe};

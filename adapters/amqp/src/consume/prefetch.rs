@@ -19,32 +19,65 @@ const SHRINK_DELAY: Duration = Duration::from_secs(1);
 const LEAP_INTERVAL: Duration = Duration::from_millis(500);
 const LEAP: usize = 8;
 
+/// From this many returns on, a message is taken alone. RabbitMQ 4 drops it after 20 by default.
+const MANY_RETURNS: u64 = 10;
+
 /// Any thread may call [`set_window`](Self::set_window). The consumer's task calls the rest.
 pub(super) struct Prefetch {
     pub(super) fallback: WindowFallback,
     sizing: Mutex<Sizing>,
     /// Notified when a change becomes due, now or at a later time.
     changed: Notify,
+    /// Whether the queue may drop a message that is given back too often, though no handler has seen it.
+    has_delivery_limit: bool,
 }
 
 impl Prefetch {
-    /// It starts at the window of `spec`.
-    pub(super) fn new(spec: &GroupSpec) -> Self {
-        Self { fallback: WindowFallback::new(spec), sizing: Sizing::new(spec).into(), changed: Notify::new() }
+    /// It starts at the window of `spec`, or under a delivery limit at one message.
+    pub(super) fn new(spec: &GroupSpec, has_delivery_limit: bool) -> Self {
+        let mut sizing = Sizing::new(spec);
+        if has_delivery_limit {
+            sizing = Sizing { is_one_by_one: true, window: 1, prefetch: 1, ..sizing };
+        }
+        Self {
+            fallback: WindowFallback::new(spec),
+            sizing: sizing.into(),
+            changed: Notify::new(),
+            has_delivery_limit,
+        }
+    }
+
+    pub(super) fn current(&self) -> usize {
+        self.sizing.lock().prefetch
     }
 
     pub(super) fn set_window(&self, window: usize) {
         self.fallback.note_window();
         let mut sizing = self.sizing.lock();
-        if sizing.window != window && sizing.set_window(window, Instant::now()) {
+        if sizing.asked != window && sizing.set_window(window, Instant::now()) {
             self.changed.notify_one();
         }
     }
 
-    /// Notes the size of a delivery.
-    pub(super) fn note_message(&self, bytes: usize) {
+    /// Notes the size of a delivery, and how often it was given back.
+    pub(super) fn note_message(&self, bytes: usize, returns: impl FnOnce() -> u64) {
         let mut sizing = self.sizing.lock();
         sizing.message_bytes = bytes.max(sizing.message_bytes - sizing.message_bytes / 16);
+        if !self.has_delivery_limit {
+            return;
+        }
+        let returns = returns();
+        sizing.is_one_by_one = returns >= MANY_RETURNS;
+        if sizing.is_one_by_one {
+            tracing::warn!(
+                returns,
+                "a message nears its quorum queue's delivery limit; set `delivery-limit` to -1 by a policy"
+            );
+        }
+        let asked = sizing.asked;
+        if sizing.set_window(asked, Instant::now()) {
+            self.changed.notify_one();
+        }
     }
 
     /// Waits until the present prefetch no longer suits the window.
@@ -70,7 +103,10 @@ struct Sizing {
     buffer_bytes: usize,
     /// About the largest of the recent messages.
     message_bytes: usize,
+    /// The engine's window, and what is followed of it.
+    asked: usize,
     window: usize,
+    is_one_by_one: bool,
     prefetch: usize,
     grown_at: Option<Instant>,
     too_high_since: Option<Instant>,
@@ -82,7 +118,9 @@ impl Sizing {
             max: spec.prefetch(),
             buffer_bytes: spec.buffer_bytes().unwrap_or(usize::MAX),
             message_bytes: 0,
+            asked: spec.window(),
             window: spec.window(),
+            is_one_by_one: false,
             prefetch: spec.window(),
             grown_at: None,
             too_high_since: None,
@@ -92,7 +130,8 @@ impl Sizing {
     /// Says whether that has brought a change nearer.
     fn set_window(&mut self, window: usize, now: Instant) -> bool {
         let before = self.change_due(now);
-        self.window = window.min(self.max);
+        self.asked = window;
+        self.window = window.min(if self.is_one_by_one { 1 } else { self.max });
         let is_too_high = self.prefetch > 2 * self.window;
         self.too_high_since = is_too_high.then(|| self.too_high_since.unwrap_or(now));
         self.change_due(now).is_some_and(|due| before.is_none_or(|before| due < before))

@@ -12,12 +12,16 @@ use anymq_core::{Error, ErrorKind, GroupSpec, Result, adapter::run_to_completion
 use futures::StreamExt;
 use lapin::{
     Channel,
+    message::Delivery,
     options::{BasicConsumeOptions, BasicRejectOptions},
     types::{FieldTable, ShortString},
 };
-use tokio::time::{Instant, interval_at, sleep};
+use tokio::time::{Instant, interval_at, sleep, timeout};
 
-use super::{intake::Intake, own_queue::UNUSED_FOR, prefetch::Prefetch, returned::Returned};
+use super::{
+    buffer::Level, intake::Intake, own_queue::UNUSED_FOR, prefetch::Prefetch, quorum::ready_messages,
+    returned::Returned,
+};
 use crate::error;
 
 /// How often a channel without a consumer is checked. Nothing else would tell of its loss.
@@ -62,6 +66,36 @@ impl Pushed {
         Err(self.queue_gone())
     }
 
+    /// Passes on the first `count` deliveries, or fewer if the queue runs empty, as when messages expire.
+    pub(super) async fn forward_backlog(&mut self, intake: &Intake, mut count: u32) -> Result<()> {
+        let mut was_empty = false;
+        while count > 0 {
+            match timeout(CHANNEL_CHECK_INTERVAL, self.consumer.next()).await {
+                Ok(Some(delivery)) => {
+                    self.accept(intake, delivery.map_err(error::interrupted)?);
+                    count -= 1;
+                    was_empty = false;
+                }
+                Ok(None) => return Err(self.queue_gone()),
+                // It waits once more, since the last messages may have been on their way.
+                Err(_) if was_empty => break,
+                Err(_) => {
+                    let ready = ready_messages(&self.channel, &self.consumer.queue()).await;
+                    was_empty = ready.map_err(error::interrupted)? == 0;
+                }
+            }
+        }
+        intake.buffer.finish();
+        Ok(())
+    }
+
+    fn accept(&mut self, intake: &Intake, delivery: Delivery) -> Option<Level> {
+        if let Some(returned) = &mut self.returned {
+            returned.note(&delivery);
+        }
+        intake.accept(delivery)
+    }
+
     /// Reads, and changes the prefetch as needed. It returns when a member is overloaded, with the least prefetch.
     async fn follow_window(&mut self, intake: &Intake, prefetch: &Prefetch) -> Result<()> {
         loop {
@@ -89,10 +123,8 @@ impl Pushed {
         let max_bytes = self.spec.buffer_bytes().unwrap_or(usize::MAX);
         while let Some(delivery) = self.consumer.next().await {
             let delivery = delivery.map_err(error::interrupted)?;
-            if let Some(returned) = &mut self.returned {
-                returned.note(&delivery);
-            }
-            if intake.accept(delivery).is_none_or(|level| level.messages > 1 && level.bytes > max_bytes) {
+            if self.accept(intake, delivery).is_none_or(|level| level.messages > 1 && level.bytes > max_bytes)
+            {
                 return Ok(Stop::Full);
             }
         }
@@ -174,7 +206,11 @@ impl Pushed {
 
     /// lapin's stream simply ends when the broker cancels the consumer.
     fn queue_gone(&self) -> Error {
-        Error::new(ErrorKind::Unavailable, format!("the queue of {} was deleted, or has moved", self.spec))
+        let text = format!(
+            "the queue of {} was deleted or has moved, or a message was held beyond `consumer_timeout`",
+            self.spec
+        );
+        Error::new(ErrorKind::Unavailable, text)
     }
 }
 

@@ -15,6 +15,8 @@ pub(super) struct Source {
     pub(super) channel: Channel,
     pub(super) feed: Feed,
     pub(super) own_queue: Option<OwnQueue>,
+    /// Dropping this cancels the consumer that holds a browser's lock.
+    pub(super) lock_holder: Option<lapin::Consumer>,
     /// The name of the queue, if it is a quorum queue.
     pub(super) quorum_queue: Option<ShortString>,
 }
@@ -22,6 +24,8 @@ pub(super) struct Source {
 pub(super) enum Feed {
     Pushed(Box<Pushed>),
     Fetched(Box<Fetched>),
+    /// For a browser whose queue refuses fetches: so many messages are pushed.
+    Backlog(Box<Pushed>, u32),
 }
 
 impl Source {
@@ -30,6 +34,7 @@ impl Source {
         match &mut self.feed {
             Feed::Pushed(pushed) => pushed.forward(intake).await.map(drop),
             Feed::Fetched(fetched) => fetched.forward(intake).await,
+            Feed::Backlog(pushed, count) => pushed.forward_backlog(intake, *count).await,
         }
     }
 
@@ -44,7 +49,7 @@ impl Source {
     async fn flush(&mut self, unacked: Vec<u64>) -> Result<Option<lapin::Consumer>> {
         let Some(queue) = &self.quorum_queue else { return Ok(None) };
         match &mut self.feed {
-            Feed::Pushed(pushed) => {
+            Feed::Pushed(pushed) | Feed::Backlog(pushed, _) => {
                 let joined = pushed.discard_during(quorum::join_again(&self.channel, queue)).await;
                 let joined = joined.map_err(error::interrupted)?;
                 pushed.keep_order(&unacked).await?;
@@ -59,13 +64,14 @@ impl Source {
     pub(super) async fn close(mut self) -> Result<()> {
         let close = self.channel.close(REPLY_SUCCESS, "OK".into());
         let closed = match &mut self.feed {
-            Feed::Pushed(pushed) => pushed.discard_during(close).await,
+            Feed::Pushed(pushed) | Feed::Backlog(pushed, _) => pushed.discard_during(close).await,
             Feed::Fetched(_) => close.await,
         };
         if let Some(queue) = self.own_queue {
             queue.delete().await;
         }
         drop(self.feed);
+        drop(self.lock_holder);
         drop(self.connection);
         closed.map_err(error::interrupted)
     }

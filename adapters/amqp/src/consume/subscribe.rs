@@ -14,6 +14,7 @@ use super::{
     pushed::Pushed,
     returned::Returned,
     source::{Feed, Source},
+    upkeep::Upkeep,
 };
 use crate::{
     admin::{self, AdminChannel},
@@ -26,7 +27,7 @@ use crate::{
 pub(crate) async fn subscribe(client: &Client, spec: &GroupSpec) -> Result<AmqpConsumer> {
     let config = &client.config;
     let mut admin = AdminChannel::open(client).await?;
-    admin::declare_group(&mut admin, spec).await?;
+    let queue_type = admin::declare_group(&mut admin, spec).await?;
     let connection = admin.connection.clone();
     let route = names::route(config, spec.topic())?;
     let queue = choose_queue(config, &mut admin, spec, &route).await?;
@@ -42,7 +43,8 @@ pub(crate) async fn subscribe(client: &Client, spec: &GroupSpec) -> Result<AmqpC
 
     // Deliveries come as soon as the consumer starts, so that must happen where no handler can hold it up. If this future
     // is dropped meanwhile, the consumer is dropped once it has started, which undoes everything.
-    let starting = start(config.clone(), connection.clone(), spec.clone(), queue.clone(), own_queue);
+    let starting =
+        start(config.clone(), connection.clone(), spec.clone(), (queue.clone(), queue_type), own_queue);
     let stopped = |error| Error::new(ErrorKind::Closed, "the consumer was stopped").with_source(error);
     let started = connection.io().spawn(starting).await.map_err(stopped)?;
     let member = match spec.topic().kind() {
@@ -61,35 +63,54 @@ async fn start(
     config: Arc<Config>,
     connection: Arc<Connection>,
     spec: GroupSpec,
-    queue: ShortString,
+    (queue, queue_type): (ShortString, QueueType),
     mut own_queue: Option<OwnQueue>,
 ) -> Result<AmqpConsumer> {
-    let follows_window = can_follow_window(&config, &spec)?;
-    let prefetch = if follows_window { spec.window() } else { spec.prefetch() };
+    let topic = spec.topic();
+    let route = names::route(&config, topic)?;
+    let is_named = match spec.group() {
+        Some(group) => names::queue(&config, topic, group)?.foreign,
+        None => false,
+    };
+    // anymq lifts the limit only on its own queues.
+    let has_delivery_limit = is_named && queue_type == QueueType::Quorum;
+    // A change of the prefetch cancels the consumer. Another member of an ordered group would overtake it then, and a named
+    // classic queue may delete itself.
+    let follows_window = match spec.group() {
+        Some(_) => !spec.ordered() && (!is_named || has_delivery_limit),
+        None => topic.kind() == TopicKind::Plain,
+    };
+    let changing = follows_window.then(|| Prefetch::new(&spec, has_delivery_limit));
+    let prefetch = match &changing {
+        Some(changing) => changing.current(),
+        None if has_delivery_limit => spec.window(),
+        None => spec.prefetch(),
+    };
     let channel = connection.open_channel().await?;
     let mut quorum_queue = None;
     let mut limits = Limits::default();
     if spec.group().is_some() {
         limits = Limits { bytes: spec.buffer_bytes(), wait: Some(config.consumer_timeout / 2) };
-        quorum_queue = (config.queue_type == QueueType::Quorum).then(|| queue.clone());
+        quorum_queue = (queue_type == QueueType::Quorum).then(|| queue.clone());
     } else if own_queue.is_none() {
         let lifetime = if follows_window { Lifetime::Connection } else { Lifetime::Consumer };
         own_queue = Some(OwnQueue::declare(&connection, queue.clone(), lifetime).await?);
     }
+    let dead_letters = spec.group().filter(|_| topic.is_users());
+    let upkeep = Upkeep {
+        spec: spec.clone(),
+        connection: connection.clone(),
+        binding: (!is_named && !route.exchange.is_empty()).then(|| (queue.clone(), route.clone())),
+        witness: connection.seen_exchanges.witness_of(&route.exchange),
+        dead_letters: dead_letters
+            .map(|group| admin::dead_letter_queue(&config, topic, group))
+            .transpose()?,
+    };
     let returned = (quorum_queue.is_some() && spec.ordered()).then(|| Returned::new(prefetch));
     let feed = Feed::Pushed(Box::new(Pushed::start(&channel, &queue, &spec, prefetch, returned).await?));
-    let source = Source { connection, channel, feed, own_queue, quorum_queue };
-    let intake = Intake::new(prefetch, limits, follows_window.then(|| Prefetch::new(&spec)));
-    Ok(AmqpConsumer::start(source, intake))
-}
-
-/// Whether the consumer may be cancelled to change its prefetch. On a queue with a single active consumer, another member
-/// would overtake it, and a queue that the configuration names may be such a one, or may delete itself.
-fn can_follow_window(config: &Config, spec: &GroupSpec) -> Result<bool> {
-    Ok(match spec.group() {
-        Some(group) => !spec.ordered() && !names::queue(config, spec.topic(), group)?.foreign,
-        None => spec.topic().kind() == TopicKind::Plain,
-    })
+    let source = Source { connection, channel, feed, own_queue, lock_holder: None, quorum_queue };
+    let intake = Intake::new(prefetch, limits, changing).showing_keys(topic, route);
+    Ok(AmqpConsumer::start(source, intake, Some(upkeep)))
 }
 
 /// The name of the queue to read. For a group, this also applies the member's choice about expired messages.

@@ -5,6 +5,8 @@
 //! for good. So such bytes become `?`, and a table that is nested too deeply becomes a byte array. No length changes.
 
 use Field::{Fixed, Short, Table};
+use anymq_core::adapter::Version;
+use lapin::protocol::{AMQPClass, connection::AMQPMethod, parse_class};
 
 // The types of frame.
 const METHOD: u8 = 1;
@@ -44,6 +46,19 @@ const PROPERTIES: [Field; 14] = [
     Short,
     Short,
 ];
+
+/// The version that RabbitMQ gives in the `connection.start` at the start of `bytes`.
+pub(super) fn rabbitmq_version(bytes: &[u8]) -> Option<Version> {
+    const FRAME_HEAD_BYTES: usize = 7;
+    let (_, AMQPClass::Connection(AMQPMethod::Start(start))) =
+        parse_class(bytes.get(FRAME_HEAD_BYTES..)?).ok()?
+    else {
+        return None;
+    };
+    let property = |name| Some(start.server_properties.inner().get(name)?.as_long_string()?.to_string());
+    Version::find(&property("version")?)
+        .filter(|_| property("product").is_some_and(|product| product == "RabbitMQ"))
+}
 
 /// Sanitizes the whole frames at the start of `bytes`, and says where they end.
 pub(super) fn sanitize(bytes: &mut [u8]) -> usize {

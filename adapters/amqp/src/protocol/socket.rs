@@ -7,12 +7,12 @@ use std::{
     io::{self, Read},
     net::SocketAddr,
     pin::Pin,
-    sync::Arc,
+    sync::{Arc, OnceLock},
     task::{Context, Poll, ready},
     time::{Duration, Instant},
 };
 
-use anymq_core::adapter::IoThread;
+use anymq_core::adapter::{IoThread, Version};
 use async_rs::{Runtime, Tokio, traits::Reactor, util::RuntimeParts};
 use futures::{AsyncRead, AsyncWrite, Stream};
 use lapin::{
@@ -27,13 +27,17 @@ use super::frames;
 
 const READ_BYTES: usize = 64 * 1024;
 
-/// Opens a connection whose socket fails as soon as `abort` is cancelled.
+/// Set by the broker's first frame, which lapin keeps to itself. It is `None` for another product than RabbitMQ.
+pub(crate) type BrokerVersion = Arc<OnceLock<Option<Version>>>;
+
+/// Opens a connection whose socket fails as soon as `abort` is cancelled. The broker's version goes into `version`.
 pub(crate) async fn connect(
     uri: AMQPUri,
     tls: Option<Arc<ClientConfig>>,
     properties: ConnectionProperties,
     abort: CancellationToken,
     io: Arc<IoThread>,
+    version: BrokerVersion,
 ) -> lapin::Result<Connection> {
     let on_io = Tokio::default().with_handle(io.handle().clone());
     let runtime = Runtime::new(RuntimeParts::new(on_io.clone(), SocketReactor(on_io)));
@@ -45,7 +49,7 @@ pub(crate) async fn connect(
             // A connector that is made from a whole `ClientConfig` installs no rustls provider for the process.
             stream = stream.into_rustls(&tls.clone().into(), &uri.authority.host).await?;
         }
-        Ok(AsyncTcpStream::Plain(Socket::new(stream, abort.clone())))
+        Ok(AsyncTcpStream::Plain(Socket { version: version.clone(), ..Socket::new(stream, abort.clone()) }))
     };
     Connection::connector(uri, runtime, open_socket, properties).await
 }
@@ -61,12 +65,21 @@ struct Socket {
     consumed: usize,
     sanitized: usize,
     filled: usize,
+    version: BrokerVersion,
 }
 
 impl Socket {
     fn new(transport: Transport, abort: CancellationToken) -> Self {
         let abort = Box::pin(abort.cancelled_owned());
-        Self { transport, abort, buffer: Vec::new(), consumed: 0, sanitized: 0, filled: 0 }
+        Self {
+            transport,
+            abort,
+            buffer: Vec::new(),
+            consumed: 0,
+            sanitized: 0,
+            filled: 0,
+            version: BrokerVersion::default(),
+        }
     }
 
     /// An error if the socket is aborted. If not, the task is woken when it is.
@@ -95,6 +108,7 @@ impl AsyncRead for Socket {
             }
             this.sanitized = frames::sanitize(&mut this.buffer[..this.filled]);
         }
+        this.version.get_or_init(|| frames::rabbitmq_version(&this.buffer[..this.sanitized]));
         let count = (&this.buffer[this.consumed..this.sanitized]).read(out)?;
         this.consumed += count;
         Poll::Ready(Ok(count))

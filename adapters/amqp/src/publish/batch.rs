@@ -18,6 +18,7 @@ use tokio::time::timeout;
 use super::channels::PublishChannel;
 use crate::{
     config::Config,
+    connection::exchanges,
     delay::{Ladder, Tiers},
     error, mapping,
     names::{self, Route},
@@ -29,6 +30,18 @@ const FRAME_RESERVE: usize = 16 * 1024;
 /// How long the last confirmation of a batch is awaited before the earlier ones are looked at.
 const LAST_CONFIRMATION_WAIT: Duration = Duration::from_millis(50);
 
+/// What becomes of a message for all groups that no queue takes.
+#[derive(Clone, Copy)]
+pub(super) enum IfReturned {
+    Fail,
+    /// It fails, and the error says that its exchange was deleted.
+    BlameDeletion,
+    /// It fails for now, since queues may be bound again in a moment.
+    Wait,
+    /// Its topic has no groups.
+    Confirm,
+}
+
 pub(super) struct Batch<'a> {
     pub(super) outbound: &'a Outbound,
     config: &'a Config,
@@ -38,6 +51,10 @@ pub(super) struct Batch<'a> {
     group_routes: BTreeMap<usize, Route>,
     /// The indexes of the messages that were taken for returned, in either round.
     returned: Vec<usize>,
+    /// `None` if the broker is not asked to return them.
+    pub(super) if_returned: Option<IfReturned>,
+    /// Whether queues took those that went straight to the topic's exchange, if any did.
+    pub(super) was_routed: Option<bool>,
 }
 
 /// A message that was handed to lapin.
@@ -59,7 +76,15 @@ impl<'a> Batch<'a> {
                 }
             }
         }
-        Self { outbound, config, results, group_routes, returned: Vec::new() }
+        Self {
+            outbound,
+            config,
+            results,
+            group_routes,
+            returned: Vec::new(),
+            if_returned: None,
+            was_routed: None,
+        }
     }
 
     /// The ladders on which messages must wait from `now_ms` on, each with the longest of those waits.
@@ -123,7 +148,8 @@ impl<'a> Batch<'a> {
             let group_route = self.group_routes.get(&index);
             let route = group_route.unwrap_or(&target.route);
             let tiers = Tiers::until(message.deliver_at_ms(), now.max(delays_from_ms));
-            let delay_headers = tiers.map(|tiers| tiers.headers(self.outbound.topic(), route));
+            let delay_headers = tiers
+                .map(|tiers| tiers.headers(&names::due_name(self.outbound.topic(), &target.route), route));
             let (properties, header_bytes) = mapping::to_native(message, queue_type, now, delay_headers);
             // lapin would drop the whole connection over this.
             if header_bytes > max_header_bytes {
@@ -177,15 +203,35 @@ impl<'a> Batch<'a> {
             if let Some(returned) = confirmation.take_message() {
                 returned_ids.insert(returned.properties.message_id().clone());
             }
-            if !returned_ids.is_empty() && returned_ids.contains(&mapping::native_id(message).map(Into::into))
-            {
-                self.results.fail(index, self.unroutable(index));
+            let is_returned = !returned_ids.is_empty()
+                && returned_ids.contains(&mapping::native_id(message).map(Into::into));
+            if !self.group_routes.contains_key(&index) && (is_returned || message.deliver_at_ms().is_none()) {
+                self.was_routed = Some(!is_returned && self.was_routed != Some(false));
+            }
+            if is_returned {
+                self.results.record(index, self.outcome_of_return(index));
                 self.returned.push(index);
             } else if is_ack {
                 self.results.confirm(index);
             } else {
                 self.results.record(index, self.outcome_of_nack(index));
             }
+        }
+    }
+
+    fn outcome_of_return(&self, index: usize) -> Result<()> {
+        let exchange = names::route(self.config, self.outbound.topic())?.exchange;
+        match self.if_returned.filter(|_| !self.group_routes.contains_key(&index)) {
+            Some(IfReturned::Confirm) => Ok(()),
+            Some(IfReturned::Wait) => Err(exchanges::unbound(&exchange)),
+            Some(IfReturned::BlameDeletion) => {
+                let text = format!(
+                    "no queue takes the message since the exchange {:?} was deleted; declare the topic's groups again",
+                    exchange.as_str()
+                );
+                Err(Error::new(ErrorKind::NotFound, text))
+            }
+            Some(IfReturned::Fail) | None => Err(self.unroutable(index)),
         }
     }
 

@@ -3,7 +3,11 @@
 use std::{sync::Arc, time::Duration};
 
 use anymq_core::{ErrorKind, Result, Topic, adapter::TopicCache};
-use lapin::Channel;
+use lapin::{
+    Channel, ExchangeKind,
+    options::ExchangeDeclareOptions,
+    types::{FieldTable, ShortString},
+};
 use tokio::{sync::Mutex, time::Instant};
 
 use crate::{
@@ -23,6 +27,9 @@ const MAX_IDLE: Duration = Duration::from_secs(60);
 /// Removing a topic or its exchange silently cuts it off from the delay ladder, so its way out is renewed this often.
 const EXIT_RENEWAL_INTERVAL: Duration = Duration::from_secs(1);
 
+/// It takes longer than this to delete an exchange and make it again.
+const WITNESS_INTERVAL: Duration = Duration::from_millis(20);
+
 /// A topic's channel, if one is open. A batch holds a clone of the `Arc` while it waits for the channel or uses it.
 type Slot = Arc<Mutex<Option<PublishChannel>>>;
 
@@ -41,8 +48,11 @@ impl PublishChannels {
     /// Declares the topic, and opens a channel for its slot.
     pub(super) async fn open(&self, client: &Client, topic: &Topic) -> Result<PublishChannel> {
         let route = names::route(&client.config, topic)?;
+        let mut witness = None;
         if !route.exchange.is_empty() {
-            admin::declare_topic(&mut AdminChannel::open(client).await?, topic).await?;
+            let mut admin = AdminChannel::open(client).await?;
+            admin::declare_topic(&mut admin, topic).await?;
+            witness = admin.connection.seen_exchanges.witness_of(&route.exchange);
         }
         let connection = client.publishing.connection().await?;
         if connection.is_blocked() {
@@ -51,7 +61,16 @@ impl PublishChannels {
         self.evict(connection.channel_max());
         let channel = connection.open_channel().await?;
         channel.confirm_select(Default::default()).await.map_err(error::failed)?;
-        Ok(PublishChannel { connection, channel, route, opened: Instant::now(), exit_declared: None })
+        Ok(PublishChannel {
+            connection,
+            channel,
+            route,
+            opened: Instant::now(),
+            exit_declared: None,
+            routing: Routing::Unknown,
+            witness,
+            witnessed: Instant::now(),
+        })
     }
 
     pub(crate) fn forget(&self, topic: &Topic) {
@@ -78,11 +97,38 @@ pub(super) struct PublishChannel {
     pub(super) opened: Instant,
     /// When the way from the delay ladder to this topic was last declared.
     exit_declared: Option<Instant>,
+    pub(super) routing: Routing,
+    /// The exchange that goes when the topic's is deleted, and when it was last asked for.
+    witness: Option<ShortString>,
+    witnessed: Instant,
+}
+
+/// What became of the last messages to a joined exchange that may have no queues. If queues took them and now none does, its
+/// owner may have deleted it and made it again.
+#[derive(Clone, Copy)]
+pub(super) enum Routing {
+    Unknown,
+    Routed,
+    CutOff(Instant),
 }
 
 impl PublishChannel {
     pub(super) fn is_open(&self) -> bool {
         self.channel.status().connected()
+    }
+
+    /// Has the broker close the channel before it takes the next message, if the exchange has lost its bindings. No answer is
+    /// awaited.
+    pub(super) async fn demand_witness(&mut self) -> Result<()> {
+        let Some(witness) = self.witness.clone().filter(|_| self.witnessed.elapsed() >= WITNESS_INTERVAL)
+        else {
+            return Ok(());
+        };
+        self.witnessed = Instant::now();
+        let options = ExchangeDeclareOptions { passive: true, nowait: true, ..Default::default() };
+        let asked =
+            self.channel.exchange_declare(witness, ExchangeKind::Fanout, options, FieldTable::default());
+        asked.await.map_err(error::closed_by_others)
     }
 
     /// Makes sure that each of `ladders` has these tiers, and that they lead to the topic and along `group_routes`.
@@ -130,7 +176,7 @@ impl PublishChannel {
         // The retries of a group that was removed must leave nothing behind.
         if !topic.is_retries() || missing.is_empty() {
             admin::declare_topic(&mut admin, topic).await?;
-            delay::declare_due_queue(&mut admin, topic).await?;
+            delay::declare_due_queue(&mut admin, topic, &self.route).await?;
             delay::bind_route(&mut admin, &self.route).await?;
             self.exit_declared = Some(Instant::now());
         }

@@ -18,12 +18,15 @@ use anymq_core::{Error, ErrorKind, Group, GroupSpec, Outbound, Receipts, Result,
 use tokio::time::{Instant, sleep, timeout_at};
 
 pub(crate) use self::channels::PublishChannels;
-use self::{batch::Batch, channels::PublishChannel};
+use self::{
+    batch::{Batch, IfReturned},
+    channels::{PublishChannel, Routing},
+};
 use crate::{
     admin::{self, AdminChannel},
-    config::Config,
-    connection::Client,
-    error, names,
+    connection::{Client, exchanges},
+    error,
+    names::{self, EXCHANGE},
 };
 
 /// A node of a cluster may not yet know an inbox that another has just made. For this long after the first reply to an inbox, one
@@ -41,6 +44,15 @@ pub(crate) async fn publish(client: &Client, channels: &PublishChannels, outboun
 /// Sends the batch. Dead letters and replies that no queue took are sent a second time.
 async fn send_and_reroute(client: &Client, channels: &PublishChannels, batch: &mut Batch<'_>) -> Result<()> {
     let topic = batch.outbound.topic();
+    // An alternate exchange would take dead letters whose queue was deleted, and the broker would return none.
+    if topic.is_dead_letters() {
+        let queue = names::queue(&client.config, topic, &Group::holding())?.name;
+        match AdminChannel::open(client).await?.find_queue(&queue).await {
+            Ok(None) => declare_holding_group(client, topic).await?,
+            Err(error) if error.kind() != ErrorKind::Auth => return Err(error),
+            _ => {}
+        }
+    }
     send(client, channels, topic, batch).await?;
     while topic.is_anymq_inbox() && batch.retry_returned() {
         sleep(NEW_INBOX_KNOWN_AFTER / 20).await;
@@ -51,13 +63,17 @@ async fn send_and_reroute(client: &Client, channels: &PublishChannels, batch: &m
     }
     if topic.kind() == TopicKind::DeadLetters {
         // Their queue was deleted.
-        let holding = GroupSpec::durable(topic.clone(), Group::holding()).with_ordered(true);
-        admin::declare_group(&mut AdminChannel::open(client).await?, &holding).await?;
+        declare_holding_group(client, topic).await?;
         send(client, channels, topic, batch).await
     } else {
         // A foreign reply address that is no queue may be a topic, as it is on the other backends.
-        send(client, channels, &Topic::new(topic.as_str())?, batch).await
+        send(client, channels, &Topic::new(topic.as_str()).map_err(|_| topic.gone())?, batch).await
     }
+}
+
+async fn declare_holding_group(client: &Client, topic: &Topic) -> Result<()> {
+    let holding = GroupSpec::durable(topic.clone(), Group::holding()).with_ordered(true);
+    admin::declare_group(&mut AdminChannel::open(client).await?, &holding).await.map(drop)
 }
 
 /// Sends the batch's pending messages to `topic`, and records the broker's answers. An error means that none was sent.
@@ -74,6 +90,10 @@ async fn send(
         _ => locked.insert(channels.open(client, topic).await?),
     };
     check_unblocked(channel)?;
+    client.deleted_exchanges.check_may_publish(&channel.route.exchange)?;
+    if matches!(channel.routing, Routing::CutOff(since) if since.elapsed() < exchanges::NOTICED_AFTER) {
+        return Err(exchanges::unbound(&channel.route.exchange));
+    }
     // Nothing is delayed on its way to an inbox.
     let delays_from_ms = if topic.kind() == TopicKind::Inbox { u64::MAX } else { now_ms() };
     let ladders = batch.ladders(delays_from_ms);
@@ -82,12 +102,14 @@ async fn send(
             batch.fail_group_route(&missing);
         }
     }
-    let mandatory = is_mandatory(&client.config, topic, channel);
+    batch.if_returned = if_returned(client, topic, channel);
+    let mandatory = batch.if_returned.is_some();
     let may_be_returned = mandatory || batch.has_group_routes();
     if may_be_returned {
         channel.channel.wait_for_confirms().await.map_err(error::closed_by_others)?;
         check_unblocked(channel)?;
     }
+    channel.demand_witness().await?;
     if Instant::now() >= batch.outbound.deadline() {
         return Ok(());
     }
@@ -97,6 +119,9 @@ async fn send(
         let channel = locked.take();
         batch.await_confirmations(unconfirmed).await;
         *locked = channel;
+        if let Some(channel) = &mut *locked {
+            note_routing(channel, batch);
+        }
     } else {
         drop(locked);
         batch.await_confirmations(unconfirmed).await;
@@ -109,16 +134,38 @@ fn check_unblocked(channel: &PublishChannel) -> Result<()> {
     if channel.connection.is_blocked() { Err(error::blocked(ErrorKind::Unavailable)) } else { Ok(()) }
 }
 
-/// Whether the broker must return a message that no queue takes, instead of dropping it.
-fn is_mandatory(config: &Config, topic: &Topic, channel: &PublishChannel) -> bool {
+/// What becomes of a message that no queue takes. `None` lets the broker drop it.
+fn if_returned(client: &Client, topic: &Topic, channel: &PublishChannel) -> Option<IfReturned> {
+    let config = &client.config;
+    let exchange = &channel.route.exchange;
     match topic.kind() {
-        TopicKind::DeadLetters => true,
-        TopicKind::Inbox if topic.is_anymq_inbox() => {
-            config.may_be_cluster() && channel.opened.elapsed() < NEW_INBOX_KNOWN_AFTER
+        TopicKind::Inbox if topic.is_anymq_inbox() => (config.may_be_cluster()
+            && channel.opened.elapsed() < NEW_INBOX_KNOWN_AFTER)
+            .then_some(IfReturned::Fail),
+        TopicKind::Inbox if names::is_direct_reply(topic) => None,
+        TopicKind::Inbox | TopicKind::DeadLetters => Some(IfReturned::Fail),
+        _ if !topic.is_users() => None,
+        _ if client.deleted_exchanges.contains(exchange) => Some(IfReturned::BlameDeletion),
+        _ if !config.settings.may_create(topic) || names::has_foreign_queues(config, topic) => {
+            Some(IfReturned::Fail)
         }
-        TopicKind::Inbox => true,
-        _ => !config.settings.may_create(topic) || names::has_foreign_queues(config, topic),
+        _ if exchange.is_empty() || exchange.as_str() == EXCHANGE => None,
+        _ if matches!(channel.routing, Routing::Routed) => Some(IfReturned::Wait),
+        _ => Some(IfReturned::Confirm),
     }
+}
+
+fn note_routing(channel: &mut PublishChannel, batch: &Batch<'_>) {
+    channel.routing = match (batch.if_returned, batch.was_routed, channel.routing) {
+        (Some(IfReturned::Wait), Some(false), _) => Routing::CutOff(Instant::now()),
+        (Some(IfReturned::Confirm), Some(false), Routing::CutOff(_)) => {
+            let (topic, exchange) = (batch.outbound.topic(), &channel.route.exchange);
+            tracing::warn!(%topic, %exchange, "no queue is bound for a topic any more, so its messages are dropped");
+            Routing::Unknown
+        }
+        (Some(IfReturned::Confirm), Some(true), _) => Routing::Routed,
+        (.., unchanged) => unchanged,
+    };
 }
 
 fn timed_out(client: &Client) -> Error {

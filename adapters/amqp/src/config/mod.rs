@@ -1,15 +1,18 @@
 //! `[backends.amqp]` and `[topics."<topic>".amqp]`.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+mod url_options;
+
+use std::{collections::HashMap, time::Duration};
 
 use anymq_core::{
     Error, ErrorKind, Group, Result, Settings,
     adapter::{AdminApi, rustls_config},
-    settings::{Address, Schemes, Secret, Section, Span, Tls, Url},
+    settings::{Address, CredentialSource, Schemes, Secret, Section, Span, Tls, Url},
 };
 use lapin::types::{ShortString, is_sendable_short_string};
-use rustls::ClientConfig;
 use serde::{Deserialize, Deserializer, de::Error as _};
+
+use self::url_options::UrlOptions;
 
 const SCHEMES: Schemes = Schemes::new("amqp", 5672).with_tls("amqps", 5671);
 
@@ -78,9 +81,8 @@ pub(crate) struct Config {
     pub(crate) address: Address,
     pub(crate) admin_api: Option<AdminApi>,
     pub(crate) vhost: String,
-    pub(crate) username: String,
-    pub(crate) password: Secret,
-    pub(crate) tls: Option<Arc<ClientConfig>>,
+    pub(crate) credentials: CredentialSource,
+    pub(crate) url_options: UrlOptions,
     pub(crate) heartbeat_seconds: u16,
     pub(crate) queue_type: QueueType,
     pub(crate) consumer_timeout: Duration,
@@ -92,12 +94,8 @@ impl Config {
         let section = settings.backend();
         let table: BackendTable = section.parse()?;
         let url = table.url.unwrap_or_else(|| "127.0.0.1".into());
-        let address = url.resolve(section, SCHEMES, table.tls)?;
-        if address.query().is_some() {
-            return Err(
-                section.error("url", "takes no `?` options; `heartbeat` and `tls` are keys of their own")
-            );
-        }
+        let url_options = UrlOptions::read(&url.resolve(section, SCHEMES, None)?, section)?;
+        let address = url.resolve(section, SCHEMES, table.tls.or(url_options.tls()?))?;
         let vhost = address.path().unwrap_or("/").to_owned();
         if !is_sendable_short_string(&vhost) {
             return Err(section.error("url", format_args!("names a virtual host, which {SHORT_STRING_RULE}")));
@@ -106,20 +104,28 @@ impl Config {
             let text = "RabbitMQ carries no message above 512 MiB; lower the limit on the payload's size";
             return Err(Error::new(ErrorKind::Config, text));
         }
-        let heartbeat = table.heartbeat.map_or(10, |span| span.get().as_secs());
+        let heartbeat =
+            table.heartbeat.map(|span| span.get().as_secs()).or(url_options.heartbeat_seconds).unwrap_or(10);
         let heartbeat_seconds = u16::try_from(heartbeat).ok().filter(|&seconds| seconds > 0);
         let (username, password) = address.credentials().unzip();
         let username = table.username.unwrap_or_else(|| username.unwrap_or("guest").into());
         let password = table.password.or(password.cloned()).unwrap_or_else(|| String::from("guest").into());
+        let credentials = settings
+            .credentials()
+            .cloned()
+            .unwrap_or_else(|| CredentialSource::configured(Some(username), password));
+        if let Some(tls) = address.tls() {
+            // Each connection reads the files again.
+            rustls_config(tls, section)?;
+        }
         let admin_api =
             table.admin_url.map(|url| AdminApi::new(&url, address.tls(), settings)).transpose()?;
         Ok(Self {
             settings: settings.clone(),
-            admin_api: admin_api.map(|api| api.with_password(&username, &password)),
+            admin_api: admin_api.map(|api| api.with_credentials(Some(credentials.clone()))),
             vhost,
-            username,
-            password,
-            tls: address.tls().map(|tls| rustls_config(tls, section)).transpose()?,
+            credentials,
+            url_options,
             heartbeat_seconds: heartbeat_seconds
                 .ok_or_else(|| section.error("heartbeat", "must be from \"1s\" to \"18h\""))?,
             queue_type: table.queue_type,
@@ -158,15 +164,20 @@ pub(crate) fn from_tables(backend: serde_json::Value, mapped: serde_json::Value)
 
 #[cfg(test)]
 mod tests {
+    use anymq_core::settings::Credentials;
     use serde_json::json;
 
     use super::*;
+
+    fn login(config: &Config) -> Credentials {
+        futures::executor::block_on(config.credentials.get()).unwrap()
+    }
 
     #[test]
     fn the_default_is_the_local_broker_as_guest() {
         let config = from_tables(json!({}), json!({})).unwrap();
         assert_eq!((config.address.to_string().as_str(), config.vhost.as_str()), ("127.0.0.1:5672", "/"));
-        assert_eq!((config.username.as_str(), config.password.expose()), ("guest", "guest"));
+        assert_eq!(login(&config), Credentials::password("guest", "guest"));
         assert_eq!((config.queue_type, config.consumer_timeout.as_secs()), (QueueType::Classic, 1800));
     }
 
@@ -181,7 +192,21 @@ mod tests {
     #[test]
     fn the_credential_keys_win_over_the_url() {
         let config = from_tables(json!({ "url": "amqp://me:old@h", "password": "new" }), json!({})).unwrap();
-        assert_eq!((config.username.as_str(), config.password.expose()), ("me", "new"));
+        assert_eq!(login(&config), Credentials::password("me", "new"));
+    }
+
+    #[test]
+    fn the_options_of_a_url_count_unless_a_key_says_otherwise() {
+        let url = "amqp://h/%2F?heartbeat=30&channel_max=7&connection_attempts=3";
+        let config = from_tables(json!({ "url": url }), json!({})).unwrap();
+        assert_eq!(
+            (config.vhost.as_str(), config.heartbeat_seconds, config.url_options.channel_max),
+            ("/", 30, Some(7))
+        );
+        assert_eq!(
+            from_tables(json!({ "url": url, "heartbeat": "5s" }), json!({})).unwrap().heartbeat_seconds,
+            5
+        );
     }
 
     #[test]
@@ -191,7 +216,10 @@ mod tests {
             (json!({ "queue_typ": "quorum" }), none(), "did you mean `queue_type`"),
             (json!({ "queue_type": "stream" }), none(), "`queue_type` cannot be"),
             (json!({ "heartbeat": "10ms" }), none(), "`heartbeat` must be"),
-            (json!({ "url": "amqp://me:s3cret@h?heartbeat=5" }), none(), "`url` takes no"),
+            (json!({ "url": "amqp://h?password=s3cret" }), none(), "option that anymq lacks"),
+            (json!({ "url": "amqps://h?verify=verify_none" }), none(), "option that anymq lacks"),
+            (json!({ "url": "amqp://h?heartbeat=soon" }), none(), "`heartbeat` that is no whole number"),
+            (json!({ "url": "amqps://h?cacertfile=/no/such/file" }), none(), "cannot be read"),
             (json!({ "url": format!("h/{}", "v".repeat(256)) }), none(), "virtual host"),
             (json!({ "tls": { "ca_file": "/no/such/file" } }), none(), "`tls.ca_file`"),
             (none(), json!({ "exchange": "x".repeat(256) }), "`exchange` must have at most 255"),
