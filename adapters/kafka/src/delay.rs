@@ -19,6 +19,9 @@ use crate::{
 pub(crate) const TIERS: [u64; DELAY_PARTITIONS] =
     [1, 2, 5, 10, 30, 60, 120, 300, 600, 1800, 3600, 7200, 21_600, 43_200, 86_400];
 
+/// The tier in which a message that its topic refuses waits for the next try. In it, that holds up no commit.
+pub(crate) const PARKING_TIER: usize = 5;
+
 /// How much ahead of its time a message reaches the topic, in milliseconds. The engine waits out the rest.
 const LEAD_MS: u64 = 500;
 
@@ -30,7 +33,10 @@ pub(crate) fn tier(message: &QueueMessage, now_ms: u64) -> Option<i32> {
 
 /// When a message leaves the tier that it entered at `entered_ms`.
 pub(crate) fn release_ms(message: &QueueMessage, tier: usize, entered_ms: u64) -> u64 {
-    (entered_ms + TIERS[tier] * 1000).min(message.deliver_at_ms().unwrap_or(0).saturating_sub(LEAD_MS))
+    let due_ms = message.deliver_at_ms().unwrap_or(0).saturating_sub(LEAD_MS);
+    let end_ms = entered_ms + TIERS[tier] * 1000;
+    let is_parked = tier == PARKING_TIER && due_ms < entered_ms;
+    if is_parked { end_ms } else { end_ms.min(due_ms) }
 }
 
 /// Creates the delay topic unless it exists, and gives its name.

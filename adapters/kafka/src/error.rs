@@ -24,7 +24,20 @@ pub(crate) fn is_destination_gone(code: Code) -> bool {
 /// The client sends a record again when it gets no answer, and reports only how the last try ended. So a record is
 /// known not to be stored only if it was refused for its content, as every earlier try would have been.
 pub(crate) fn may_be_stored(code: Code) -> bool {
-    !matches!(code, Code::MessageSizeTooLarge | Code::MessageBatchTooLarge | Code::InvalidRecord)
+    !is_too_large(code) && code != Code::InvalidRecord
+}
+
+pub(crate) fn is_too_large(code: Code) -> bool {
+    matches!(code, Code::MessageSizeTooLarge | Code::MessageBatchTooLarge)
+}
+
+/// The partition and the offset, if a line of the client's log says that the broker's log lacks that offset.
+pub(crate) fn out_of_range(facility: &str, line: &str) -> Option<(i32, i64)> {
+    if facility != "OFFSET" || !line.ends_with("Offset out of range") {
+        return None;
+    }
+    let (place, rest) = line.split_once("]: offset reset (at offset ")?;
+    Some((place.rsplit_once('[')?.1.parse().ok()?, rest.split(' ').next()?.parse().ok()?))
 }
 
 pub(crate) fn code_of(error: &KafkaError) -> Code {
@@ -109,11 +122,31 @@ impl Config {
     /// The error for a failed login or TLS handshake.
     pub(crate) fn refused(&self, why: impl std::fmt::Display) -> Error {
         let text = format!(
-            "cannot log in to Kafka at {}: {why}; check `username`, `password`, `sasl_mechanism` and `tls` in \
+            "cannot log in to Kafka at {}: {why}; check `username`, `password`, `sasl_mechanism`, `oauth2` and `tls` in \
              `backends.kafka`",
             self.address
         );
         Error::new(ErrorKind::Auth, text)
+    }
+
+    /// The error for a right that the ACLs do not grant. `kind` is "topic" or "group".
+    pub(crate) fn denied(&self, right: &str, kind: &str, name: &str) -> Error {
+        let text = format!(
+            "Kafka at {} denies this user {right} on {kind} '{name}'; grant that in the ACLs",
+            self.address
+        );
+        Error::new(ErrorKind::Auth, text)
+    }
+
+    /// The error for a request that needs this right on a topic.
+    pub(crate) fn explain_for_topic(&self, code: Code, right: &str, topic: &str) -> Error {
+        // An idempotent producer whose user may write nowhere is refused as a whole.
+        match code {
+            Code::TopicAuthorizationFailed | Code::ClusterAuthorizationFailed => {
+                self.denied(right, "topic", topic)
+            }
+            _ => self.explain_code(code),
+        }
     }
 
     /// A failure of the client in anymq's terms, with a hint at what to change.

@@ -32,8 +32,8 @@ mod publish;
 use std::sync::Arc;
 
 use anymq_core::{
-    Backend, Capabilities, Consumer, Feature, GroupSpec, MessageQueue, Outbound, Receipts, Resource, Result,
-    Settings, Support, Topic, adapter::IoThread, async_trait,
+    Access, Backend, Capabilities, Consumer, Feature, GroupSpec, MessageQueue, Outbound, Receipts, Resource,
+    Result, Settings, Support, Topic, adapter::IoThread, async_trait,
 };
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
@@ -128,6 +128,10 @@ impl MessageQueue for KafkaQueue {
         self.connection.run((), |connection, ()| admin::replication::cluster_risks(connection)).await
     }
 
+    async fn check_access(&self, access: &Access) -> Result<()> {
+        self.connection.run(access.clone(), admin::access::check).await
+    }
+
     async fn ping(&self) -> Result<()> {
         self.connection.run((), |connection, ()| connection.ping().map(drop)).await
     }
@@ -177,7 +181,7 @@ mod tests {
 
     #[tokio::test]
     async fn a_message_that_is_refused_for_its_size_is_not_stored() {
-        let error = publish_against(&[RDKafkaRespErr::RD_KAFKA_RESP_ERR_MSG_SIZE_TOO_LARGE]).await;
+        let error = publish_against(&[RDKafkaRespErr::RD_KAFKA_RESP_ERR_MSG_SIZE_TOO_LARGE; 2]).await;
         assert_eq!((error.kind(), error.may_be_stored()), (ErrorKind::TooLarge, false), "{error}");
     }
 }

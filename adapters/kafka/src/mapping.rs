@@ -17,40 +17,72 @@ use crate::protocol::ffi;
 /// A heartbeat is a record without a value that has this id. A stored format.
 const HEARTBEAT_ID: &str = "anymq..heartbeat";
 
+/// The header with the bytes of a key that is not UTF-8.
+const BINARY_KEY: &str = "kafka-key";
+
+/// What a header's name had in its record, if that was more than one value, or a null.
+struct AllValues(Vec<Option<Vec<u8>>>);
+
 /// The record for a message. Its time is the time of sending, since retention acts on it.
 pub(crate) fn to_record<'a, D: IntoOpaque>(
     topic: &'a str,
     partition: Option<i32>,
     message: &'a QueueMessage,
     delivery_opaque: D,
-) -> BaseRecord<'a, str, [u8], D> {
+) -> BaseRecord<'a, [u8], [u8], D> {
     let native = Native::of(&[Property::Key, Property::AbsentPayload, Property::EmptyPayload]);
     let mut headers = Some(OwnedHeaders::new_with_capacity(message.headers().len() + 5));
+    let mut put = |key: &str, value: Option<&[u8]>| {
+        headers = headers.take().map(|headers| headers.insert(Header { key, value }));
+    };
+    let binary_key = binary_key(message);
     // librdkafka hands names back as C strings.
     let is_native_header = |name: &str, _: &HeaderValue| !name.is_empty() && !name.contains('\0');
-    wire::encode(message, native, is_native_header, |key, value| {
-        headers = headers.take().map(|headers| headers.insert(Header { key, value: Some(value.as_bytes()) }));
+    wire::encode(message, native, is_native_header, |name, value| match value.native() {
+        _ if name == BINARY_KEY && binary_key.is_some() => {}
+        Some(AllValues(values)) => values.iter().for_each(|value| put(name, value.as_deref())),
+        None => put(name, Some(value.as_bytes())),
     });
+    let key = binary_key.or(message.key().map(str::as_bytes));
     let payload = message.payload().map(|payload| &payload[..]);
-    BaseRecord { topic, partition, key: message.key(), payload, headers, timestamp: None, delivery_opaque }
+    BaseRecord { topic, partition, key, payload, headers, timestamp: None, delivery_opaque }
+}
+
+/// The bytes of the key that a record came with, unless the program has given the message another.
+fn binary_key(message: &QueueMessage) -> Option<&[u8]> {
+    let value = message.headers().get(BINARY_KEY).filter(|value| value.as_str().is_none())?;
+    Some(value.as_bytes()).filter(|bytes| message.key() == Some(&bytes.escape_ascii().to_string()))
 }
 
 pub(crate) fn from_record(record: &BorrowedMessage<'_>) -> QueueMessage {
     read(record, ffi::headers(record))
 }
 
-fn read<'a>(record: &impl Message, headers: impl Iterator<Item = (Cow<'a, str>, &'a [u8])>) -> QueueMessage {
+fn read<'a>(
+    record: &impl Message,
+    headers: impl Iterator<Item = (Cow<'a, str>, Option<&'a [u8]>)>,
+) -> QueueMessage {
     let payload = record.payload().map(Bytes::copy_from_slice);
     let mut message = payload.map_or_else(QueueMessage::default, QueueMessage::new);
     if let Some(key) = record.key() {
-        // Escaping keeps different binary keys apart, which replacement characters would not.
-        let text = str::from_utf8(key).map_or_else(|_| key.escape_ascii().to_string().into(), Cow::from);
-        message = message.with_key(text);
+        message = match str::from_utf8(key) {
+            Ok(text) => message.with_key(text),
+            // Escaping keeps different binary keys apart, which replacement characters would not.
+            Err(_) => message.with_key(key.escape_ascii().to_string()).with_header(BINARY_KEY, key),
+        };
     }
     if let Some(time) = record.timestamp().to_millis().and_then(|time| time.try_into().ok()) {
         message = message.with_timestamp_ms(time);
     }
-    let message = wire::decode(message, headers.map(|(name, value)| (name, value.into())));
+    let mut others = Vec::new();
+    let headers = headers.map(|(name, value)| {
+        if !name.starts_with("anymq-") {
+            others.push((name.clone(), value));
+        }
+        (name, value.unwrap_or_default().into())
+    });
+    let message = wire::decode(message, headers);
+    let message = with_all_values(message, others);
     if message.message_id().is_empty() {
         return message.with_message_id(format!(
             "{}-{}-{}",
@@ -62,6 +94,22 @@ fn read<'a>(record: &impl Message, headers: impl Iterator<Item = (Cow<'a, str>, 
     message
 }
 
+/// A handler sees the last value of a name, and a null as empty. This remembers the rest, for when the message is sent again.
+fn with_all_values(
+    mut message: QueueMessage,
+    mut headers: Vec<(Cow<'_, str>, Option<&[u8]>)>,
+) -> QueueMessage {
+    headers.sort_by(|a, b| a.0.cmp(&b.0));
+    for same_name in headers.chunk_by(|a, b| a.0 == b.0) {
+        if let [(_, None)] | [_, _, ..] = same_name {
+            let (name, last) = &same_name[same_name.len() - 1];
+            let all = AllValues(same_name.iter().map(|(_, value)| value.map(Vec::from)).collect());
+            message = message.with_header(name, HeaderValue::from(last.unwrap_or_default()).with_native(all));
+        }
+    }
+    message
+}
+
 /// What the owner of an inbox writes into it to show that it is alive.
 pub(crate) fn heartbeat() -> QueueMessage {
     QueueMessage::default().with_message_id(HEARTBEAT_ID)
@@ -69,7 +117,8 @@ pub(crate) fn heartbeat() -> QueueMessage {
 
 pub(crate) fn is_heartbeat(record: &BorrowedMessage<'_>) -> bool {
     record.payload().is_none()
-        && ffi::headers(record).any(|(name, value)| name == "anymq-id" && value == HEARTBEAT_ID.as_bytes())
+        && ffi::headers(record)
+            .any(|(name, value)| name == "anymq-id" && value == Some(HEARTBEAT_ID.as_bytes()))
 }
 
 #[cfg(test)]
@@ -88,7 +137,7 @@ mod tests {
         let payload = payload.map(Vec::from);
         let record = OwnedMessage::new(payload, key, "a.b".into(), Timestamp::CreateTime(77), 2, 41, headers);
         let headers = record.headers().into_iter().flat_map(Headers::iter);
-        read(&record, headers.map(|header| (header.key.into(), header.value.unwrap_or_default())))
+        read(&record, headers.map(|header| (header.key.into(), header.value)))
     }
 
     #[test]
@@ -96,6 +145,8 @@ mod tests {
         let message = stored(Some(b"\xff\x00k"), None, None);
         assert_eq!((message.message_id(), message.timestamp_ms()), ("a.b-2-41", Some(77)));
         assert_eq!((message.key(), message.payload()), (Some(r"\xff\x00k"), None));
+        assert_eq!(to_record("t", None, &message, ()).key, Some(&b"\xff\x00k"[..]));
+        assert_eq!(to_record("t", None, &message.with_key("other"), ()).key, Some(&b"other"[..]));
     }
 
     #[test]
@@ -107,7 +158,7 @@ mod tests {
             headers.iter().map(|header| header.key).collect::<Vec<_>>(),
             ["anymq-timestamp", "trace_id"]
         );
-        assert_eq!((record.key, record.payload, record.timestamp), (Some("k"), Some(&b"x"[..]), None));
+        assert_eq!((record.key, record.payload, record.timestamp), (Some(&b"k"[..]), Some(&b"x"[..]), None));
     }
 
     proptest! {
@@ -116,7 +167,7 @@ mod tests {
         #[test]
         fn any_message_survives_the_mapping(message in arbitrary::message()) {
             let record = to_record("a.b", None, &message, ());
-            prop_assert_eq!(&stored(record.key.map(str::as_bytes), record.payload, record.headers), &message);
+            prop_assert_eq!(&stored(record.key, record.payload, record.headers), &message);
         }
     }
 }

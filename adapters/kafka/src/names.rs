@@ -70,6 +70,20 @@ pub(crate) struct Layout {
     pub(crate) serves: Serves,
 }
 
+impl Layout {
+    pub(crate) fn keeps_forever(&self) -> bool {
+        self.settings == KEPT_FOREVER
+    }
+
+    pub(crate) fn is_short_lived(&self) -> bool {
+        self.settings == SHORT_LIVED
+    }
+
+    pub(crate) fn is_delay(&self) -> bool {
+        self.name.ends_with(DELAY_SUFFIX)
+    }
+}
+
 /// What a topic is for, which decides how many replicas it gets.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Serves {
@@ -98,6 +112,17 @@ impl Names {
     fn on_broker<'a>(&'a self, topic: &'a str) -> &'a str {
         let renamed = self.topics.get(topic).and_then(|table| table.topic.as_ref());
         renamed.map_or(topic, |name| &name.0)
+    }
+
+    /// The names on the broker of the topics that have a table.
+    pub(crate) fn joined_topics(&self) -> impl Iterator<Item = &str> {
+        self.topics.keys().map(|topic| self.on_broker(topic))
+    }
+
+    /// Whether the configuration gives the group's name on the broker.
+    pub(crate) fn is_joined(&self, spec: &GroupSpec) -> bool {
+        let table = self.topics.get(spec.topic().as_str());
+        table.zip(spec.group()).is_some_and(|(table, group)| table.groups.contains_key(group))
     }
 
     fn serves_base(&self, topic: &Topic) -> Serves {

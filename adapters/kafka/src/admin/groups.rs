@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use anymq_core::{GroupSpec, Result, Start, Topic, TopicKind, adapter::Progress};
+use anymq_core::{Error, ErrorKind, GroupSpec, Result, Start, Topic, TopicKind, adapter::Progress};
 use rdkafka::{
     Offset, TopicPartitionList,
     consumer::{CommitMode, Consumer, ConsumerContext},
@@ -30,6 +30,7 @@ pub(crate) fn is_holding(spec: &GroupSpec) -> bool {
 
 /// Commits the start of a new group, and checks the `ordered` setting of one that exists.
 pub(crate) fn ensure(
+    connection: &Connection,
     client: &GroupClient<'_, impl ConsumerContext>,
     spec: &GroupSpec,
     partitions: i32,
@@ -42,7 +43,8 @@ pub(crate) fn ensure(
     if exists()? {
         return Ok(());
     }
-    let from_earliest = spec.start() == Start::Earliest || is_holding(spec);
+    let has_lost_its_commits = has_dead_letter_topic(connection, spec)?;
+    let from_earliest = spec.start() == Start::Earliest || is_holding(spec) || has_lost_its_commits;
     // The commits are read again after the start. Should another process declare the group at the same moment, this start
     // then lies before anything that was published after its call returned.
     let starts = watermarks(client, partitions, if from_earliest { Offset::Beginning } else { Offset::End })?;
@@ -55,9 +57,56 @@ pub(crate) fn ensure(
         match client.consumer.commit(&starts, CommitMode::Sync) {
             // The group has members, so it is not new. A partition without a commit is read from its start.
             Err(KafkaError::ConsumerCommit(Code::UnknownMemberId)) => Ok(()),
+            Ok(()) if spec.rejoining() && !is_holding(spec) => {
+                spec.report_deleted();
+                Ok(())
+            }
+            Ok(()) if has_lost_its_commits => {
+                tracing::warn!(
+                    "{spec} has no commits, as after a week without members, so it starts at the oldest record"
+                );
+                Ok(())
+            }
             outcome => client.explain(outcome),
         }
     })
+}
+
+/// That topic is made after a group's first commit, and outlives its last.
+fn has_dead_letter_topic(connection: &Connection, spec: &GroupSpec) -> Result<bool> {
+    let Some(letters) = spec.dead_letters().filter(|_| spec.topic().is_users()) else { return Ok(false) };
+    match topics::exists(connection, letters.topic()) {
+        Err(refusal) if refusal.kind() == ErrorKind::Auth => Ok(false),
+        answer => answer,
+    }
+}
+
+/// Deleting a group drops its commits in every topic.
+pub(super) fn check_has_no_other_topic(connection: &Connection, spec: &GroupSpec) -> Result<()> {
+    let config = &connection.config;
+    let client = GroupClient::for_queries(config, TopicGroup::of(config, spec))?;
+    let mut others = TopicPartitionList::new();
+    for topic in connection.asker()?.metadata(config, None)?.topics() {
+        if topic.name() != client.names.topic {
+            topic
+                .partitions()
+                .iter()
+                .for_each(|partition| _ = others.add_partition(topic.name(), partition.id()));
+        }
+    }
+    if others.count() == 0 {
+        return Ok(());
+    }
+    let commits = client.explain(client.consumer.committed_offsets(others, config.timeout))?;
+    let Some(other) = commits.elements().into_iter().find(|entry| entry.offset() != Offset::Invalid) else {
+        return Ok(());
+    };
+    let text = format!(
+        "{spec} is the Kafka group {:?}, which also reads '{}'; delete its offsets with `kafka-consumer-groups --delete-offsets`",
+        client.names.group,
+        other.topic()
+    );
+    Err(Error::new(ErrorKind::Unsupported, text))
 }
 
 /// Deletes a group. While the broker refuses, as it does for a group with members, this tries again until `timeout`.
@@ -79,7 +128,7 @@ pub(super) fn delete(connection: &Connection, name: &str, timeout: Duration) -> 
 pub(crate) fn backlog(connection: &Connection, spec: &GroupSpec) -> Result<u64> {
     let config = &connection.config;
     let partitions = partitions(connection, spec)?;
-    let client = GroupClient::for_queries(config, TopicGroup::of(config, spec))?;
+    let client = GroupClient::for_counting(config, TopicGroup::of(config, spec))?;
     Ok(unread(&client, spec, partitions)?.iter().map(Unread::count).sum())
 }
 
@@ -130,12 +179,33 @@ pub(crate) fn unread(
 pub(crate) fn check_no_members(
     client: &GroupClient<'_, impl ConsumerContext>,
     spec: &GroupSpec,
+    partitions: i32,
 ) -> Result<()> {
     let groups = client.consumer.fetch_group_list(Some(&client.names.group), client.config.timeout);
     if client.explain(groups)?.groups().iter().any(|group| !group.members().is_empty()) {
         return Err(spec.busy());
     }
+    // That list lacks the members that use the consumer protocol of Kafka 4.
+    if !is_holding(spec) && has_members(client, spec, partitions)? {
+        return Err(spec.busy());
+    }
     Ok(())
+}
+
+/// Finds that out by repeating the group's commits, which takes the rights of a member.
+pub(super) fn has_members(
+    client: &GroupClient<'_, impl ConsumerContext>,
+    spec: &GroupSpec,
+    partitions: i32,
+) -> Result<bool> {
+    let question = client.names.offset_list((0..partitions).map(|partition| (partition, Offset::Invalid)));
+    let commits = client
+        .explain(client.consumer.committed_offsets(client.explain(question)?, client.config.timeout))?;
+    match client.consumer.commit(&commits, CommitMode::Sync) {
+        Err(KafkaError::ConsumerCommit(Code::UnknownMemberId)) => Ok(true),
+        Err(KafkaError::ConsumerCommit(Code::NoOffset)) => Err(spec.not_found()),
+        outcome => client.explain(outcome).map(|()| false),
+    }
 }
 
 /// For each partition, its first offset if `which` is [`Offset::Beginning`], or its next one if [`Offset::End`].

@@ -1,9 +1,11 @@
 //! Declaring, removing and inspecting topics and groups. Everything here blocks.
 
+pub(crate) mod access;
 pub(crate) mod groups;
 pub(crate) mod inboxes;
 pub(crate) mod replication;
 mod request;
+pub(crate) mod settings;
 pub(crate) mod topics;
 
 use std::time::Duration;
@@ -21,7 +23,7 @@ pub(crate) fn declare(connection: &Connection, what: &Resource) -> Result<()> {
         Resource::Group(spec) if spec.group().is_some() => {
             let partitions = topics::ensure(connection, spec.topic())?.count;
             let client = GroupClient::for_queries(config, TopicGroup::of(config, spec))?;
-            groups::ensure(&client, spec, partitions)
+            groups::ensure(connection, &client, spec, partitions)
         }
         Resource::Group(spec) => topics::ensure(connection, spec.topic()).map(drop),
         Resource::Topic(topic) => topics::ensure(connection, topic).map(drop),
@@ -52,6 +54,9 @@ fn remove_topic(connection: &Connection, topic: &Topic) -> Result<()> {
 fn remove_group(connection: &Connection, spec: &GroupSpec) -> Result<()> {
     let names = &connection.config.names;
     connection.ping()?;
+    if names.is_joined(spec) {
+        groups::check_has_no_other_topic(connection, spec)?;
+    }
     groups::delete(connection, &names.group(spec), LEAVE_TIMEOUT).map_err(|error| match error.kind() {
         ErrorKind::Conflict => spec.busy().with_source(error),
         _ => error.context(format_args!("removing {spec}")),

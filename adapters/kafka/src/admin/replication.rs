@@ -2,12 +2,12 @@
 
 use std::collections::HashSet;
 
-use anymq_core::Result;
+use anymq_core::{Result, adapter::Version};
 use rdkafka::admin::ResourceSpecifier;
 
 use super::request;
 use crate::{
-    connection::{Cluster, Connection, Partitions, ProducerKind},
+    connection::{Cluster, Connection, Partitions},
     names::Serves,
 };
 
@@ -18,6 +18,8 @@ const BROKERS_DEFAULT: i32 = -1;
 
 /// What survives the loss of a broker, with two replicas in sync.
 const ENOUGH_REPLICAS: usize = 3;
+
+const OLDEST_TESTED: Version = Version(3, 9);
 
 const UNREPLICATED: &str = "so it stops with its Kafka broker, and is lost with that one's disk; give it three with kafka-reassign-partitions";
 
@@ -74,13 +76,20 @@ fn new_replicas(cluster: &Cluster, configured: i32) -> Option<usize> {
     configured.try_into().ok().or(cluster.default_replicas)
 }
 
-/// The risks in the settings, or else in the topics that were made before those were mended. This blocks.
+/// This blocks.
 pub(crate) fn cluster_risks(connection: &Connection) -> Result<Vec<String>> {
+    let mut risks = replication_risks(connection)?;
+    risks.extend(connection.cluster.version.and_then(|version| version.risk("Kafka", OLDEST_TESTED)));
+    Ok(risks)
+}
+
+/// The risks in the settings, or else in the topics that were made before those were mended.
+fn replication_risks(connection: &Connection) -> Result<Vec<String>> {
     let risks = risks_in(&connection.cluster, connection.config.replication);
     if !risks.is_empty() || !connection.cluster.has_several_brokers() {
         return Ok(risks);
     }
-    let metadata = connection.producer(ProducerKind::Messages)?.metadata(&connection.config, None)?;
+    let metadata = connection.asker()?.metadata(&connection.config, None)?;
     // A topic is known to be ours by those that are derived from it.
     let ours: HashSet<_> =
         metadata.topics().iter().filter_map(|topic| Some(topic.name().split_once("..")?.0)).collect();

@@ -11,10 +11,10 @@ use rdkafka::{
 
 use super::{
     replication::{self, MIN_IN_SYNC, Replication},
-    request,
+    request, settings,
 };
 use crate::{
-    connection::{Connection, Partitions, ProducerKind},
+    connection::{Connection, Partitions},
     error::is_gone,
     names::Layout,
     protocol::threads::retry,
@@ -34,7 +34,7 @@ pub(crate) fn exists(connection: &Connection, topic: &Topic) -> Result<bool> {
 
 /// The name of every topic on the broker.
 pub(super) fn list(connection: &Connection) -> Result<Vec<String>> {
-    let metadata = connection.producer(ProducerKind::Messages)?.metadata(&connection.config, None)?;
+    let metadata = connection.asker()?.metadata(&connection.config, None)?;
     Ok(metadata.topics().iter().map(|topic| topic.name().to_owned()).collect())
 }
 
@@ -61,7 +61,7 @@ pub(crate) fn ensure(connection: &Connection, topic: &Topic) -> Result<Partition
 /// A topic's partitions. It is created with this layout if it is missing.
 pub(crate) fn ensure_layout(connection: &Connection, layout: &Layout) -> Result<Partitions> {
     match connection.partitions(&layout.name)? {
-        Some(partitions) => Ok(partitions),
+        Some(partitions) => settings::check_keeps_messages(connection, layout).map(|()| partitions),
         None => create(connection, layout),
     }
 }
@@ -77,9 +77,15 @@ fn create(connection: &Connection, layout: &Layout) -> Result<Partitions> {
     if let Some(min_in_sync) = &min_in_sync {
         new = new.set(MIN_IN_SYNC, min_in_sync);
     }
+    let max_bytes = config.max_batch_bytes.to_string();
+    if connection.cluster.max_message_bytes.is_some_and(|usual| usual < config.max_batch_bytes) {
+        new = new.set("max.message.bytes", &max_bytes);
+    }
     let options = request::options(config.timeout);
     let answer = connection.admin_request(async |admin| admin.create_topics([&new], &options).await)?;
-    match request::error_code(answer) {
+    let refusal = request::error_code(answer);
+    let was_created = refusal.is_none();
+    match refusal {
         None | Some(Code::TopicAlreadyExists) => {}
         // Names were checked before, so a collision is the one way left for a name to be invalid.
         Some(Code::InvalidTopic) => return Err(collision(connection, name)),
@@ -90,7 +96,27 @@ fn create(connection: &Connection, layout: &Layout) -> Result<Partitions> {
             );
             return Err(Error::new(ErrorKind::Unavailable, text));
         }
-        Some(code) => return Err(config.explain_code(code).context(format_args!("creating topic '{name}'"))),
+        // These settings only save space.
+        Some(Code::PolicyViolation | Code::InvalidConfig) if layout.is_short_lived() => {
+            return create(connection, &Layout { settings: &[], ..layout.clone() });
+        }
+        Some(code @ (Code::PolicyViolation | Code::InvalidConfig)) => {
+            let wanted: Vec<_> = new.config.iter().map(|(key, value)| format!("{key}={value}")).collect();
+            let text = format!(
+                "Kafka refuses ({code}) to create topic '{name}' with {} partitions and the settings [{}]; create it yourself",
+                layout.partitions,
+                wanted.join(", ")
+            );
+            return Err(Error::new(ErrorKind::Backend, text));
+        }
+        Some(code) => {
+            return Err(config
+                .explain_for_topic(code, "Create", name)
+                .context(format_args!("creating topic '{name}'")));
+        }
+    }
+    if layout.keeps_forever() && was_created {
+        connection.keeping.lock().insert(name.into());
     }
     retry(config.timeout, |_| {
         connection.partitions(name)?.ok_or_else(|| config.explain_code(Code::UnknownTopicOrPartition))
@@ -125,7 +151,11 @@ pub(super) fn delete(connection: &Connection, name: &str) -> Result<bool> {
         None => {}
         Some(_) if !is_listed => return Ok(false),
         Some(code) if is_gone(code) => {}
-        Some(code) => return Err(config.explain_code(code).context(format_args!("removing topic '{name}'"))),
+        Some(code) => {
+            return Err(config
+                .explain_for_topic(code, "Delete", name)
+                .context(format_args!("removing topic '{name}'")));
+        }
     }
     // Wait until the broker stops listing it. If it never does, someone has made the topic again.
     _ = retry(DELETION_TIMEOUT, |_| match look_up(connection, name)? {
@@ -136,13 +166,31 @@ pub(super) fn delete(connection: &Connection, name: &str) -> Result<bool> {
     Ok(true)
 }
 
-/// Deletes the records before these offsets, in a topic that retention leaves alone. A failure only costs space.
-pub(crate) fn trim(connection: &Connection, before: &TopicPartitionList) {
+/// Deletes the records before these offsets, in a topic that retention leaves alone. Kafka forgets an idle group's commits after
+/// a week, and then this is all that tells what is finished.
+pub(crate) fn trim(connection: &Connection, before: &TopicPartitionList) -> Result<()> {
     if before.count() == 0 {
-        return;
+        return Ok(());
     }
     let options = request::options(DELETION_TIMEOUT);
-    if let Err(error) = connection.admin_request(async |admin| admin.delete_records(before, &options).await) {
-        tracing::debug!(%error, "could not delete finished records");
+    let answer = connection.admin_request(async |admin| admin.delete_records(before, &options).await)?;
+    for entry in answer.elements() {
+        entry.error().map_err(|error| {
+            connection.config.explain(error).context(format_args!(
+                "finished records may come back after `offsets.retention.minutes`, since deleting them from '{}' (the \
+                 right Delete) failed",
+                entry.topic()
+            ))
+        })?;
+    }
+    Ok(())
+}
+
+/// The same for work that nobody waits for.
+pub(crate) fn trim_or_warn(connection: &Connection, before: &TopicPartitionList) {
+    match trim(connection, before) {
+        Err(error) if error.is_temporary() => tracing::debug!(%error, "could not delete finished records"),
+        Err(error) => tracing::warn!("{error}"),
+        Ok(()) => {}
     }
 }

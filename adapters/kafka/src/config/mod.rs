@@ -1,5 +1,6 @@
 //! Reads `[backends.kafka]`, and makes the settings of each kind of librdkafka client.
 
+mod login;
 mod options;
 mod security;
 mod table;
@@ -12,12 +13,15 @@ use anymq_core::{
     Error, ErrorKind, Result, Settings, Topic,
     settings::{Address, Schemes, Secret, Span},
 };
-use rdkafka::ClientConfig;
+use rdkafka::{ClientConfig, config::RDKafkaLogLevel};
 
+pub(crate) use self::login::{Login, Secrets};
 use self::table::Table;
 use crate::names::Names;
 
-const SCHEMES: Schemes = Schemes::new("kafka", 9092).with_tls("kafka+ssl", 9093);
+const SCHEMES: Schemes = Schemes::new("kafka", 9092)
+    .with_tls("kafka+ssl", 9093)
+    .with_aliases(&["plaintext", "sasl_plaintext"], &["ssl", "sasl_ssl"]);
 
 /// The most that a batch of one record needs beside the record's key, headers and value.
 const FRAMING_BYTES: usize = 256;
@@ -46,6 +50,7 @@ pub(crate) struct BufferSizes {
 
 pub(crate) struct Config {
     pub(crate) address: Address,
+    pub(crate) login: Login,
     pub(crate) names: Names,
     /// -1 leaves it to the broker.
     pub(crate) replication: i32,
@@ -57,7 +62,7 @@ pub(crate) struct Config {
     /// Once a broker has taken the login, another's refusal may be that one's own trouble.
     pub(crate) has_logged_in: bool,
     publish_timeout: Duration,
-    /// The address and the login, which every client gets.
+    /// The address and the kind of login, which every client gets.
     shared: Vec<(&'static str, Secret)>,
     /// The user's own settings for librdkafka.
     options: Vec<(String, Secret)>,
@@ -79,7 +84,7 @@ impl Config {
         if max_batch_bytes > CLIENT_MAX_BYTES {
             return Err(too_large(max_batch_bytes, CLIENT_MAX_BYTES, "the Kafka client", ""));
         }
-        let mut shared = security::settings(&table, &address, section)?;
+        let (mut shared, login) = security::read(&table, &address, settings)?;
         shared.push(("bootstrap.servers", address.to_string().into()));
         shared.push(("client.id", settings.client_name().to_owned().into()));
         Ok(Self {
@@ -90,6 +95,7 @@ impl Config {
             publish_timeout: settings.publish_timeout().min(Duration::from_secs(86_400)),
             options: table.options.check(section)?,
             address,
+            login,
             max_batch_bytes,
             session_timeout,
             has_logged_in: false,
@@ -124,6 +130,18 @@ impl Config {
     pub(crate) fn compressing_producer(&self) -> ClientConfig {
         let most = CLIENT_MAX_BYTES.to_string();
         self.producer_with(&[("compression.type", "gzip"), ("message.max.bytes", most.as_str())])
+    }
+
+    /// For a topic with a low limit, which the broker applies to a whole batch. A larger message travels alone.
+    pub(crate) fn small_batch_producer(&self) -> ClientConfig {
+        let mut settings = self.producer();
+        settings.set("batch.size", "16384");
+        settings
+    }
+
+    /// For questions about topics. An idempotent producer fails for good if its user may write nowhere.
+    pub(crate) fn asking_producer(&self) -> ClientConfig {
+        self.client(&[])
     }
 
     fn producer_with(&self, tuning: &[(&str, &str)]) -> ClientConfig {
@@ -173,7 +191,12 @@ impl Config {
             ("fetch.error.backoff.ms", "100"),
             ("topic.metadata.refresh.interval.ms", "30000"),
         ];
-        self.client(&[&defaults, tuning].concat())
+        let mut settings = self.client(&[&defaults, tuning].concat());
+        // A warning is all that tells of records which retention took unread.
+        if (settings.log_level as i32) < RDKafkaLogLevel::Warning as i32 {
+            settings.set_log_level(RDKafkaLogLevel::Warning);
+        }
+        settings
     }
 
     /// Of two settings with the same key, the later one counts.
@@ -255,7 +278,8 @@ mod tests {
     #[test]
     fn a_login_turns_sasl_on() {
         let table = json!({ "url": ["a", "b:1"], "username": "me", "password": "s3cret" });
-        let client = Config::read(&settings(table)).unwrap().producer();
+        let config = Config::read(&settings(table)).unwrap();
+        let client = config.login.read().unwrap().add_to(config.producer());
         let keys = ["bootstrap.servers", "security.protocol", "sasl.mechanism", "sasl.password"];
         assert_eq!(
             keys.map(|key| client.get(key).unwrap()),
@@ -266,7 +290,11 @@ mod tests {
     #[test]
     fn tls_and_scram_work_or_name_the_feature_that_they_need() {
         let scram = json!({ "username": "me", "password": "s3cret", "sasl_mechanism": "scram-sha-512" });
-        let cases = [(json!({ "tls": {} }), "ssl"), (json!({ "url": "kafka+ssl://a" }), "ssl")];
+        let cases = [
+            (json!({ "tls": {} }), "ssl"),
+            (json!({ "url": "kafka+ssl://a" }), "ssl"),
+            (json!({ "url": "SSL://a:1" }), "ssl"),
+        ];
         for (table, protocol) in cases.into_iter().chain([(scram, "sasl_plaintext")]) {
             if cfg!(feature = "tls") {
                 let client = Config::read(&settings(table)).unwrap().producer();

@@ -18,7 +18,7 @@ const REFUSED: &[(&[&str], &str)] = &[
     (&["message.max.bytes"], "use `limits.payload`"),
     (
         &["security.protocol", "sasl.mechanism", "sasl.mechanisms", "sasl.username", "sasl.password"],
-        "use `username`, `password`, `sasl_mechanism` and `tls`",
+        "use `username`, `password`, `sasl_mechanism`, `oauth2` and `tls`",
     ),
     (
         &["enable.ssl.certificate.verification", "ssl.endpoint.identification.algorithm"],
@@ -51,6 +51,12 @@ const REFUSED: &[(&[&str], &str)] = &[
 pub(super) struct Options(Map<String, Value>);
 
 impl Options {
+    pub(super) fn name_an_authority(&self) -> bool {
+        let mut flat = Vec::new();
+        flatten("", self.0.clone(), &mut flat);
+        flat.iter().any(|(key, _)| key.starts_with("ssl.ca."))
+    }
+
     /// The names and values, if librdkafka knows them all and none breaks a guarantee.
     pub(super) fn check(self, section: &Section) -> Result<Vec<(String, Secret)>> {
         let mut flat = Vec::new();

@@ -16,6 +16,10 @@ pub(super) struct Table {
     pub(super) username: Option<String>,
     pub(super) password: Option<Secret>,
     pub(super) sasl_mechanism: Option<String>,
+    #[cfg(feature = "tls")]
+    pub(super) oauth2: Option<anymq_core::adapter::OAuth2>,
+    #[cfg(not(feature = "tls"))]
+    pub(super) oauth2: Option<serde::de::IgnoredAny>,
     pub(super) tls: Option<Tls>,
     pub(super) session_timeout: Option<Span>,
     pub(super) options: Options,

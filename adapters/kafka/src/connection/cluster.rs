@@ -1,5 +1,7 @@
 //! What the brokers said of themselves when the connection was opened.
 
+use anymq_core::adapter::Version;
+
 /// A default is `None` if the broker did not tell it.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Cluster {
@@ -10,6 +12,8 @@ pub(crate) struct Cluster {
     pub(crate) min_in_sync: Option<usize>,
     /// The replicas of the topic that holds the groups' positions.
     pub(crate) position_replicas: Option<usize>,
+    /// The protocol between the brokers. Kafka 4 does not tell it.
+    pub(crate) version: Option<Version>,
 }
 
 impl Cluster {

@@ -4,15 +4,19 @@
 
 use std::{sync::Arc, thread, time::Duration};
 
-use anymq_core::{GroupSpec, Result, Topic};
+use anymq_core::{Error, GroupSpec, Result, Topic};
 use rdkafka::{
     ClientContext, Offset, TopicPartitionList,
     config::RDKafkaLogLevel,
-    consumer::{BaseConsumer, ConsumerContext},
-    error::{KafkaError, KafkaResult},
+    consumer::{BaseConsumer, Consumer, ConsumerContext},
+    error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code},
 };
 
-use crate::{config::Config, names, protocol::threads};
+use crate::{
+    config::{Config, Secrets},
+    names,
+    protocol::threads,
+};
 
 /// A topic and a group, by their names on the broker.
 #[derive(Clone)]
@@ -73,12 +77,18 @@ pub(crate) struct GroupClient<'a, C: ConsumerContext> {
     pub(crate) config: &'a Config,
     pub(crate) names: TopicGroup,
     pub(crate) consumer: Arc<BaseConsumer<C>>,
+    pub(crate) secrets: Secrets,
 }
 
 impl<'a> GroupClient<'a, LogOnly> {
     /// A client that only asks about a group, and never joins it.
     pub(crate) fn for_queries(config: &'a Config, names: TopicGroup) -> Result<Self> {
         Self::new(config, names, &new_instance_id(), &[], LogOnly)
+    }
+
+    /// The same, but its partitions end behind open transactions too. Java's consumers read and commit that far.
+    pub(crate) fn for_counting(config: &'a Config, names: TopicGroup) -> Result<Self> {
+        Self::new(config, names, &new_instance_id(), &[("isolation.level", "read_uncommitted")], LogOnly)
     }
 }
 
@@ -92,17 +102,29 @@ impl<'a, C: ConsumerContext> GroupClient<'a, C> {
         context: C,
     ) -> Result<Self> {
         threads::check_room_for_client()?;
+        let secrets = config.login.read()?;
         let settings =
             config.consumer(&names.group, &[tuning, &[("group.instance.id", instance_id)]].concat());
         let mut consumer: BaseConsumer<C> =
-            settings.create_with_context(context).map_err(|error| config.explain(error))?;
+            secrets.add_to(settings).create_with_context(context).map_err(|error| config.explain(error))?;
+        secrets.hand_to(consumer.client())?;
         let owner = thread::current();
         consumer.set_nonempty_callback(move || owner.unpark());
-        Ok(Self { config, names, consumer: Arc::new(consumer) })
+        Ok(Self { config, names, consumer: Arc::new(consumer), secrets })
     }
 
     pub(crate) fn explain<T>(&self, outcome: KafkaResult<T>) -> Result<T> {
-        outcome.map_err(|error| self.config.explain(error))
+        outcome.map_err(|error| match error.rdkafka_error_code() {
+            Some(code) => self.explain_code(code),
+            None => self.config.explain(error),
+        })
+    }
+
+    pub(crate) fn explain_code(&self, code: Code) -> Error {
+        match code {
+            Code::GroupAuthorizationFailed => self.config.denied("Read", "group", &self.names.group),
+            _ => self.config.explain_for_topic(code, "Read", &self.names.topic),
+        }
     }
 
     /// Serves the client's events, and drops its records, for as long as `condition` holds.

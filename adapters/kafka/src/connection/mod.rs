@@ -1,6 +1,6 @@
 //! The librdkafka clients.
 //!
-//! One `Mq` has one [`Connection`], which shares an admin client and up to four [`Producer`]s. Each consumer, and each
+//! One `Mq` has one [`Connection`], which shares an admin client and a few [`Producer`]s. Each consumer, and each
 //! question about a group, has a [`GroupClient`] of its own.
 
 mod cluster;
@@ -10,7 +10,9 @@ mod open;
 mod pending_batch;
 mod producer;
 mod producer_context;
+mod rules;
 mod shared;
+mod topic_settings;
 
 pub(crate) use self::{
     cluster::Cluster,
@@ -20,5 +22,7 @@ pub(crate) use self::{
     pending_batch::{Failure, PendingBatch, RecordRef},
     producer::Producer,
     producer_context::{KnownTopic, Partitions},
+    rules::Rules,
     shared::{Connection, ProducerKind, Shared},
+    topic_settings::TopicSettings,
 };

@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
-use anymq_core::{Result, Settings};
+use anymq_core::{Result, Settings, adapter::Version};
 use rdkafka::{
     admin::{AdminOptions, ConfigResource, ResourceSpecifier},
     metadata::Metadata,
 };
+use tokio::runtime::Handle;
 
 use super::{
     cluster::Cluster,
@@ -20,8 +21,14 @@ use crate::{
 
 pub(crate) async fn open(settings: &Settings) -> Result<Arc<Connection>> {
     let settings = settings.clone();
+    let runtime = Handle::try_current().ok();
     threads::run(move || {
-        let mut connection = Connection::new(Config::read(&settings)?)?;
+        // Tokens are fetched on the program's runtime.
+        let config = {
+            let _entered = runtime.as_ref().map(Handle::enter);
+            Config::read(&settings)?
+        };
+        let mut connection = Connection::new(config)?;
         check_consumer_options(&connection.config)?;
         connection.cluster = describe_cluster(&connection, &connection.ping()?);
         check_message_size(&connection)?;
@@ -40,11 +47,16 @@ fn check_consumer_options(config: &Config) -> Result<()> {
     Ok(())
 }
 
-/// Refuses limits that allow more than the broker takes. A broker that does not tell its limit passes.
+/// Refuses limits that allow more than the broker takes. A broker that does not tell its limit passes, and so does one whose
+/// joined topics all have a higher limit of their own.
 fn check_message_size(connection: &Connection) -> Result<()> {
     let needed = connection.config.max_batch_bytes;
+    let has_room = |topic: &&str| {
+        connection.topic_settings(topic).is_ok_and(|settings| settings.max_message_bytes() >= Some(needed))
+    };
+    let joined: Vec<_> = connection.config.names.joined_topics().collect();
     match connection.cluster.max_message_bytes {
-        Some(limit) if limit < needed => {
+        Some(limit) if limit < needed && (joined.is_empty() || !joined.iter().all(has_room)) => {
             Err(config::too_large(needed, limit, "the broker", ", or raise the broker's `message.max.bytes`"))
         }
         _ => Ok(()),
@@ -57,12 +69,14 @@ fn describe_cluster(connection: &Connection, metadata: &Metadata) -> Cluster {
     let answering =
         brokers.iter().find(|broker| broker.id() == metadata.orig_broker_id()).or(brokers.first());
     let settings = answering.and_then(|broker| broker_settings(connection, broker.id()));
-    let number = |key| settings.as_ref()?.get(key)?.value.as_ref()?.parse().ok();
+    let text = |key| settings.as_ref()?.get(key)?.value.as_deref();
+    let number = |key| text(key)?.parse().ok();
     Cluster {
         brokers: brokers.len(),
         max_message_bytes: number("message.max.bytes"),
         default_replicas: number("default.replication.factor"),
         min_in_sync: number("min.insync.replicas"),
+        version: text("inter.broker.protocol.version").and_then(Version::find),
         position_replicas: number("offsets.topic.replication.factor"),
     }
 }

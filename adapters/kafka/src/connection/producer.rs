@@ -1,7 +1,7 @@
 //! One producing client. It also answers questions about topics, and those calls block.
 
 use std::{
-    sync::atomic::{AtomicUsize, Ordering},
+    sync::atomic::{AtomicBool, AtomicUsize, Ordering},
     time::{Duration, Instant},
 };
 
@@ -17,7 +17,11 @@ use super::{
     pending_batch::RecordRef,
     producer_context::{Context, Health, KnownTopics, Partitions},
 };
-use crate::{config::Config, error, protocol::threads};
+use crate::{
+    config::{Config, Secrets},
+    error,
+    protocol::threads,
+};
 
 /// librdkafka never forgets a topic, so a client that has looked up this many inboxes is replaced.
 const MAX_INBOXES: usize = 1000;
@@ -25,13 +29,19 @@ const MAX_INBOXES: usize = 1000;
 pub(crate) struct Producer {
     client: ThreadedProducer<Context>,
     inboxes: AtomicUsize,
+    secrets: Secrets,
+    has_old_secrets: AtomicBool,
 }
 
 impl Producer {
-    pub(super) fn new(config: &Config, settings: &ClientConfig) -> Result<Self> {
+    pub(super) fn new(config: &Config, settings: ClientConfig) -> Result<Self> {
         threads::check_room_for_client()?;
-        let client = settings.create_with_context(Context::default());
-        Ok(Self { client: client.map_err(|error| config.explain(error))?, inboxes: AtomicUsize::new(0) })
+        let secrets = config.login.read()?;
+        let context = Context { login: config.login.clone(), ..Context::default() };
+        let client: ThreadedProducer<_> =
+            secrets.add_to(settings).create_with_context(context).map_err(|error| config.explain(error))?;
+        secrets.hand_to(client.client())?;
+        Ok(Self { client, inboxes: AtomicUsize::new(0), secrets, has_old_secrets: AtomicBool::new(false) })
     }
 
     fn context(&self) -> &Context {
@@ -43,7 +53,20 @@ impl Producer {
     }
 
     pub(super) fn needs_replacing(&self) -> bool {
-        self.inboxes.load(Ordering::Relaxed) >= MAX_INBOXES || self.client.client().fatal_error().is_some()
+        self.inboxes.load(Ordering::Relaxed) >= MAX_INBOXES
+            || self.has_old_secrets.load(Ordering::Relaxed)
+            || self.client.client().fatal_error().is_some()
+    }
+
+    pub(super) fn may_write_nowhere(&self) -> bool {
+        matches!(self.client.client().fatal_error(), Some((Code::ClusterAuthorizationFailed, _)))
+    }
+
+    /// Whether the broker has refused secrets that have been replaced since. This blocks.
+    pub(super) fn check_for_rotation(&self, config: &Config) -> bool {
+        let was_refused = self.context().health.lock().refusal.is_some();
+        let has_old_secrets = was_refused && config.login.has_changed_since(&self.secrets);
+        self.has_old_secrets.fetch_or(has_old_secrets, Ordering::Relaxed) || has_old_secrets
     }
 
     pub(crate) fn count_inbox(&self) {
@@ -51,7 +74,7 @@ impl Producer {
     }
 
     /// Queues a record without blocking. After an error, nothing of it was sent.
-    pub(crate) fn enqueue(&self, record: BaseRecord<'_, str, [u8], Box<RecordRef>>) -> Result<(), Code> {
+    pub(crate) fn enqueue(&self, record: BaseRecord<'_, [u8], [u8], Box<RecordRef>>) -> Result<(), Code> {
         self.client.send(record).map_err(|(error, _)| error::code_of(&error))
     }
 
@@ -100,6 +123,9 @@ impl Producer {
                 *self.context().health.lock() = Health::default();
                 return Ok(metadata);
             }
+            if self.check_for_rotation(config) {
+                return Err(config.unreachable("the secrets have changed"));
+            }
             let health = self.context().health.lock().clone();
             let stays_down = health.all_brokers_down && step >= Duration::from_millis(800);
             let gives_up = stays_down || Instant::now() >= deadline;
@@ -121,7 +147,9 @@ fn read_partitions(config: &Config, metadata: &Metadata) -> Result<Option<Partit
     let Some(topic) = metadata.topics().first() else { return Ok(None) };
     match topic.error().map(Code::from) {
         Some(code) if error::is_gone(code) => Ok(None),
-        Some(code) => Err(config.explain_code(code)),
+        Some(code) => {
+            Err(config.explain_for_topic(code, "Describe (a part of Read and of Write)", topic.name()))
+        }
         None if topic.partitions().is_empty() => Err(config.explain_code(Code::LeaderNotAvailable)),
         None => {
             let all = topic.partitions();

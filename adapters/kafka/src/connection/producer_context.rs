@@ -15,13 +15,17 @@ use anymq_core::adapter::{RoundRobin, TopicCache};
 use parking_lot::Mutex;
 use rdkafka::{
     ClientContext, Message,
+    client::OAuthToken,
     config::RDKafkaLogLevel,
     error::{KafkaError, RDKafkaErrorCode as Code},
     producer::{DeliveryResult, ProducerContext},
 };
 
 use super::pending_batch::RecordRef;
-use crate::error::{self, ConnectionProblem};
+use crate::{
+    config::Login,
+    error::{self, ConnectionProblem},
+};
 
 /// How long a count of partitions is trusted.
 const TRUSTED_FOR: Duration = Duration::from_secs(60);
@@ -129,9 +133,16 @@ pub(super) struct Health {
 pub(super) struct Context {
     pub(super) topics: KnownTopics,
     pub(super) health: Mutex<Health>,
+    pub(super) login: Login,
 }
 
 impl ClientContext for Context {
+    const ENABLE_REFRESH_OAUTH_TOKEN: bool = true;
+
+    fn generate_oauth_token(&self, _: Option<&str>) -> Result<OAuthToken, Box<dyn std::error::Error>> {
+        self.login.next_token()
+    }
+
     fn log(&self, _: RDKafkaLogLevel, facility: &str, text: &str) {
         tracing::debug!(facility, "{text}");
     }

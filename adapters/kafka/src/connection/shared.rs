@@ -3,7 +3,15 @@
 //! A client is made when it is first needed, and replaced when it is no longer fit for use. Making one blocks, so that
 //! happens outside the lock; of two that are made at once, the first to be stored is kept.
 
-use std::{collections::HashSet, sync::Arc, thread, time::Duration};
+use std::{
+    collections::HashSet,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    thread,
+    time::Duration,
+};
 
 use anymq_core::{Result, adapter::CommitThrottle};
 use futures::executor::block_on;
@@ -13,9 +21,11 @@ use rdkafka::{
     metadata::Metadata,
 };
 
-use super::{cluster::Cluster, fenced::FencedIds, producer::Producer, producer_context::Partitions};
+use super::{
+    cluster::Cluster, fenced::FencedIds, producer::Producer, producer_context::Partitions, rules::KnownRules,
+};
 use crate::{
-    config::Config,
+    config::{Config, Secrets},
     error,
     protocol::threads::{self, DropOnThread, Signal},
 };
@@ -29,7 +39,12 @@ const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
 /// A client that may be dropped on any thread, the runtime's too.
 pub(crate) type Shared<T> = Arc<DropOnThread<T>>;
 
-type Admin = AdminClient<DefaultClientContext>;
+type AdminRequests = AdminClient<DefaultClientContext>;
+
+struct Admin {
+    client: AdminRequests,
+    secrets: Secrets,
+}
 
 /// The producers of a connection.
 #[derive(Clone, Copy)]
@@ -42,10 +57,15 @@ pub(crate) enum ProducerKind {
     Bulk,
     /// For a message that is passed on, and may have fitted its topic only because its producer compressed it.
     Compressed,
+    /// For topics that would refuse a batch of the usual size.
+    SmallBatches,
+    /// For questions about topics, once the user has turned out to have no right to write.
+    Questions,
 }
 
 impl ProducerKind {
-    const ALL: [Self; 4] = [Self::Messages, Self::Replies, Self::Bulk, Self::Compressed];
+    const ALL: [Self; 6] =
+        [Self::Messages, Self::Replies, Self::Bulk, Self::Compressed, Self::SmallBatches, Self::Questions];
 }
 
 #[derive(Default)]
@@ -59,6 +79,10 @@ pub(crate) struct Connection {
     pub(crate) cluster: Cluster,
     /// The topics that were found to have one replica on a cluster. Each is warned of once.
     pub(crate) unreplicated: Mutex<HashSet<String>>,
+    /// The topics for dead letters and delayed messages whose settings have been checked.
+    pub(crate) keeping: Mutex<HashSet<String>>,
+    pub(crate) rules: KnownRules,
+    may_write_nowhere: AtomicBool,
     pub(crate) fenced_ids: FencedIds,
     pub(crate) commit_throttle: CommitThrottle,
     /// Raised when a publisher has made or found a delay topic, so that its relay starts without waiting.
@@ -76,6 +100,9 @@ impl Connection {
             config,
             cluster: Cluster::default(),
             unreplicated: Mutex::default(),
+            keeping: Mutex::default(),
+            rules: KnownRules::default(),
+            may_write_nowhere: AtomicBool::new(false),
             fenced_ids: FencedIds::default(),
             commit_throttle: CommitThrottle::default(),
             delay_topic_found: Signal::default(),
@@ -102,9 +129,12 @@ impl Connection {
 
     /// Makes one request of the admin client, and blocks for the answer. A client that gets none is not used again,
     /// since one that sat idle through an outage can go on waiting for the controller for good.
-    pub(crate) fn admin_request<T>(&self, request: impl AsyncFnOnce(&Admin) -> KafkaResult<T>) -> Result<T> {
+    pub(crate) fn admin_request<T>(
+        &self,
+        request: impl AsyncFnOnce(&AdminRequests) -> KafkaResult<T>,
+    ) -> Result<T> {
         let admin = self.admin()?;
-        let answer = block_on(request(&admin));
+        let answer = block_on(request(&admin.client));
         if answer.is_err()
             && let Ok(mut clients) = self.clients()
         {
@@ -114,13 +144,18 @@ impl Connection {
     }
 
     fn admin(&self) -> Result<Shared<Admin>> {
+        // Nothing polls this client, so it gets no second token.
+        self.clients()?.admin.take_if(|admin| admin.secrets.is_past_half_life());
         if let Some(admin) = &self.clients()?.admin {
             return Ok(admin.clone());
         }
+        let secrets = self.config.login.read()?;
         threads::check_room_for_client()?;
         // Nothing reads the admin client's log, so its lines would pile up.
-        let new = self.config.admin().set_log_level(RDKafkaLogLevel::Emerg).create();
-        let new = DropOnThread::new(new.map_err(|error| self.config.explain(error))?);
+        let client = secrets.add_to(self.config.admin()).set_log_level(RDKafkaLogLevel::Emerg).create();
+        let client: AdminRequests = client.map_err(|error| self.config.explain(error))?;
+        secrets.hand_to(client.inner())?;
+        let new = DropOnThread::new(Admin { client, secrets });
         Ok(self.clients()?.admin.get_or_insert(new).clone())
     }
 
@@ -132,23 +167,39 @@ impl Connection {
     /// The producer of this kind, made or replaced if need be. This blocks.
     pub(crate) fn producer(&self, kind: ProducerKind) -> Result<Shared<Producer>> {
         let existing = self.clients()?.producers[kind as usize].clone();
-        if let Some(producer) = existing.filter(|producer| !producer.needs_replacing()) {
+        if let Some(producer) = existing
+            .filter(|producer| !producer.check_for_rotation(&self.config) && !producer.needs_replacing())
+        {
             return Ok(producer);
         }
         let settings = match kind {
             ProducerKind::Compressed => self.config.compressing_producer(),
+            ProducerKind::SmallBatches => self.config.small_batch_producer(),
+            ProducerKind::Questions => self.config.asking_producer(),
             ProducerKind::Bulk => self.config.bulk_producer(),
             ProducerKind::Messages | ProducerKind::Replies => self.config.producer(),
         };
-        let new = DropOnThread::new(Producer::new(&self.config, &settings)?);
+        let new = DropOnThread::new(Producer::new(&self.config, settings)?);
         let mut clients = self.clients()?;
         let slot = &mut clients.producers[kind as usize];
         slot.take_if(|producer| producer.needs_replacing());
         Ok(slot.get_or_insert(new).clone())
     }
 
+    /// The producer to ask about topics.
+    pub(crate) fn asker(&self) -> Result<Shared<Producer>> {
+        if self.existing_producer(ProducerKind::Messages).is_some_and(|producer| producer.may_write_nowhere())
+        {
+            self.may_write_nowhere.store(true, Ordering::Relaxed);
+        }
+        let may_write = !self.may_write_nowhere.load(Ordering::Relaxed);
+        self.producer(if may_write { ProducerKind::Messages } else { ProducerKind::Questions })
+    }
+
     /// Makes every producer look the topic up before it next writes to it.
     pub(crate) fn forget_topic(&self, name: &str) {
+        self.rules.forget(name);
+        self.keeping.lock().remove(name);
         for kind in ProducerKind::ALL {
             if let Some(producer) = self.existing_producer(kind) {
                 producer.topics().forget(name);
@@ -158,12 +209,12 @@ impl Connection {
 
     /// A topic's partitions, if it exists.
     pub(crate) fn partitions(&self, topic: &str) -> Result<Option<Partitions>> {
-        self.producer(ProducerKind::Messages)?.look_up(&self.config, topic)
+        self.asker()?.look_up(&self.config, topic)
     }
 
     pub(crate) fn ping(&self) -> Result<Metadata> {
         // Any answer will do, and one about a single topic is small.
-        self.producer(ProducerKind::Messages)?.metadata(&self.config, Some("anymq..ping"))
+        self.asker()?.metadata(&self.config, Some("anymq..ping"))
     }
 
     pub(crate) async fn close(&self) {

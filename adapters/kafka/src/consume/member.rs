@@ -2,7 +2,7 @@
 
 use std::{
     convert::Infallible,
-    sync::Arc,
+    sync::{Arc, atomic::Ordering},
     time::{Duration, Instant},
 };
 
@@ -11,7 +11,7 @@ use anymq_core::{
     adapter::{CommitThrottle, Progress},
 };
 use rdkafka::{
-    Message, TopicPartitionList,
+    Message, Offset, TopicPartitionList,
     consumer::{Consumer, base_consumer::PartitionQueue},
     error::KafkaError,
 };
@@ -116,11 +116,36 @@ impl<'a> Member<'a> {
         client.explain(client.consumer.assign(&positions))
     }
 
+    /// Also reads, from their start, those of the first `count` partitions that it does not have.
+    pub(super) fn assign_new_partitions(&self, count: i32) -> Result<()> {
+        let client = &self.client;
+        let known = self.offsets().lock().tracker.assigned().count() as i32;
+        if count <= known {
+            return Ok(());
+        }
+        client.explain(client.consumer.fetch_metadata(Some(&client.names.topic), client.config.timeout))?;
+        (known..count).for_each(|partition| self.context().assign(&client.consumer, partition));
+        let added = client.explain(
+            client.names.offset_list((known..count).map(|partition| (partition, Offset::Beginning))),
+        )?;
+        client.explain(client.consumer.incremental_assign(&added))
+    }
+
+    pub(super) fn take_resets(&self) -> Vec<(i32, i64)> {
+        std::mem::take(&mut self.context().resets.lock())
+    }
+
     /// Serves one rebalance, error or other event, and says whether there was one.
     pub(super) fn poll(&self) -> Result<bool> {
         if let Err(error) = self.context().check_positions(&self.client.consumer) {
             let text = format!("cannot check the position in '{}': {error}", self.client.names.topic);
             return Err(Error::new(ErrorKind::Unavailable, text));
+        }
+        let config = self.client.config;
+        if self.context().was_refused.swap(false, Ordering::Relaxed)
+            && config.login.has_changed_since(&self.client.secrets)
+        {
+            return Err(config.unreachable("the secrets have changed"));
         }
         match self.client.consumer.poll(Duration::ZERO) {
             Some(Ok(record)) => match self.context().queues {
@@ -141,7 +166,7 @@ impl<'a> Member<'a> {
         {
             fenced_ids.insert(&names.group, &self.instance_id);
         }
-        let explained = self.client.config.explain_code(error::code_of(error));
+        let explained = self.client.explain_code(error::code_of(error));
         let explained = explained.context(format_args!("reading '{}'", names.topic));
         match Severity::of(error, &explained) {
             Severity::Transient => {}

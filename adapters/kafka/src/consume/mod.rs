@@ -5,7 +5,7 @@
 //! | Thread | Does | In |
 //! |---|---|---|
 //! | The engine's task | Takes fetched records and notes acks. It never blocks | `consumer`, `records`, `offsets` |
-//! | Reader, one per consumer | Owns the client: starts it, serves its errors and rebalances, lets running attempts end and commits before a partition is given up, commits at the end, and leaves the group | `reader`, `member`, `rebalance` |
+//! | Reader, one per consumer | Owns the client: starts it, serves its errors and rebalances, lets running attempts end and commits before a partition is given up, commits at the end, and leaves the group | `reader`, `member`, `rebalance`, `topic_watch` |
 //! | Committer, one per member or browser | Commits soon after each ack | `commit` |
 //! | Heartbeat, one per reply inbox | Writes a record every few seconds | `heartbeat` |
 //! | Watcher, one per connection | Starts a relay for each subscribed topic that has a delay topic | `relay::watcher` |
@@ -35,6 +35,7 @@ mod rebalance;
 mod records;
 mod relay;
 mod stall;
+mod topic_watch;
 
 use std::sync::Arc;
 

@@ -25,14 +25,33 @@ impl Offsets {
     }
 
     pub(super) fn ack(&self, token: &Token) {
-        self.lock().tracker.ack(token);
+        let mut state = self.lock();
+        state.tracker.ack(token);
+        state.has_acks = true;
+        drop(state);
         self.committer.request();
+    }
+
+    pub(super) fn has_acks(&self) -> bool {
+        self.lock().has_acks
     }
 
     /// The progress of every partition that has one.
     pub(super) fn progress(&self) -> Vec<(i32, Progress)> {
         let tracker = &self.lock().tracker;
         tracker.assigned().filter_map(|partition| Some((*partition, tracker.progress(partition)?))).collect()
+    }
+
+    /// Puts every partition back to its start, for the next commit, and lets no more records through.
+    pub(super) fn rewind(&self) {
+        let mut state = self.lock();
+        state.is_rewound = true;
+        for partition in state.tracker.assigned().copied().collect::<Vec<_>>() {
+            state.tracker.revoke(&partition);
+            state.tracker.assign(partition);
+            state.tracker.resume(&partition, &Progress::at(0));
+            state.epochs.reset(partition, None);
+        }
     }
 
     /// Stops tracking these partitions, and revokes their tokens. Gives their last progress.
@@ -53,6 +72,8 @@ pub(super) struct OffsetState {
     pub(super) epochs: Epochs,
     /// No record is taken from the client meanwhile, since it may belong to an assignment that is ending, or precede a seek.
     pub(super) is_rebalancing: bool,
+    is_rewound: bool,
+    has_acks: bool,
 }
 
 impl OffsetState {
@@ -61,7 +82,7 @@ impl OffsetState {
         let partition = record.partition();
         let offset = record.offset() as u64;
         let position = Position { offset, epoch: ffi::leader_epoch(record) };
-        if !self.epochs.admit(partition, position) {
+        if self.is_rewound || !self.epochs.admit(partition, position) {
             return None;
         }
         if self.epochs.ends_inherited(partition, position) {

@@ -22,11 +22,12 @@ use super::{
     rebalance::{MERGED_QUEUE, Queues},
     records::{BrowseEnds, Records},
     stall::Stalls,
+    topic_watch::TopicWatch,
 };
 use crate::{
     admin::{groups, topics},
     config,
-    connection::{Connection, TopicGroup},
+    connection::{Connection, GroupClient, TopicGroup},
     error,
     protocol::threads::{self, Stop},
 };
@@ -83,12 +84,17 @@ impl Reader {
         };
         match started {
             Ok(()) => {
+                let is_watched = self.mode != Mode::Browse && self.spec.topic().kind() == TopicKind::Plain;
+                let mut watch = is_watched.then(|| TopicWatch::start(&member, &self.spec));
                 _ = report_start.send(Ok((
                     records.clone(),
                     member.offsets().clone(),
                     member.stalls().clone(),
                 )));
-                self.serve_until_stopped(&member, &records, stop);
+                self.serve_until_stopped(&member, &records, watch.as_mut(), stop);
+                if let Some(watch) = watch.take().filter(|_| self.mode == Mode::Member) {
+                    watch.check_before_closing();
+                }
                 _ = report_last_commit.send(self.commit_at_close(&member));
             }
             Err(error) => _ = report_start.send(Err(error)),
@@ -135,7 +141,7 @@ impl Reader {
 
     fn start_member(&self, member: &Member<'_>, records: &Arc<Records>, stop: &Stop) -> Result<()> {
         let partitions = topics::ensure(&self.connection, self.spec.topic())?.count;
-        groups::ensure(&member.client, &self.spec, partitions)?;
+        groups::ensure(&self.connection, &member.client, &self.spec, partitions)?;
         open_queue(member, records, None)?;
         member.join()?;
         let deadline = Instant::now() + JOIN_WAIT;
@@ -159,8 +165,14 @@ impl Reader {
 
     fn start_browsing(&self, member: &Member<'_>, records: &Arc<Records>) -> Result<()> {
         let partitions = groups::partitions(&self.connection, &self.spec)?;
-        let unread = groups::unread(&member.client, &self.spec, partitions)?;
-        groups::check_no_members(&member.client, &self.spec)?;
+        let config = &self.connection.config;
+        let unread = if groups::is_holding(&self.spec) {
+            groups::unread(&member.client, &self.spec, partitions)?
+        } else {
+            let counter = GroupClient::for_counting(config, TopicGroup::of(config, &self.spec))?;
+            groups::unread(&counter, &self.spec, partitions)?
+        };
+        groups::check_no_members(&member.client, &self.spec, partitions)?;
         let mut starts = Vec::new();
         let mut ends = HashMap::new();
         for (partition, unread) in (0..).zip(unread) {
@@ -174,12 +186,18 @@ impl Reader {
     }
 
     /// Returns when the engine closes the consumer. Acks are committed until then, also after a failure.
-    fn serve_until_stopped(&self, member: &Member<'_>, records: &Records, stop: &Stop) {
+    fn serve_until_stopped(
+        &self,
+        member: &Member<'_>,
+        records: &Records,
+        watch: Option<&mut TopicWatch<'_>>,
+        stop: &Stop,
+    ) {
         thread::scope(|scope| {
             let (stop_background, background_stopped) = oneshot::channel();
             let outcome = self
                 .start_background(scope, member, records, background_stopped)
-                .and_then(|()| serve_events(member, records, stop));
+                .and_then(|()| serve_events(member, records, watch, stop));
             records.fail(outcome.err().unwrap_or_else(error::closed));
             while !stop.is_set() {
                 thread::park();
@@ -210,11 +228,14 @@ impl Reader {
     }
 
     fn commit_at_close(&self, member: &Member<'_>) -> Result<()> {
-        if self.mode != Mode::Broadcast {
-            member.commit_last()?;
-            if groups::is_holding(&self.spec) {
-                topics::trim(&self.connection, &member.positions()?);
-            }
+        if self.mode == Mode::Broadcast {
+            return Ok(());
+        }
+        member.commit_last()?;
+        if self.spec.topic().is_dead_letters() && member.offsets().has_acks() {
+            topics::trim(&self.connection, &member.positions()?)?;
+        } else if groups::is_holding(&self.spec) && member.offsets().has_acks() {
+            topics::trim_or_warn(&self.connection, &member.positions()?);
         }
         Ok(())
     }
@@ -233,8 +254,16 @@ fn open_queue(member: &Member<'_>, records: &Arc<Records>, browse_ends: Option<B
 }
 
 /// Polls the client until the reader is stopped or the client fails.
-fn serve_events(member: &Member<'_>, records: &Records, stop: &Stop) -> Result<()> {
+fn serve_events(
+    member: &Member<'_>,
+    records: &Records,
+    mut watch: Option<&mut TopicWatch<'_>>,
+    stop: &Stop,
+) -> Result<()> {
     while !stop.is_set() {
+        if let Some(watch) = &mut watch {
+            watch.check()?;
+        }
         for error in records.take_errors() {
             member.ignore_transient(&error)?;
         }

@@ -13,6 +13,7 @@ use anymq_core::adapter::Progress;
 use parking_lot::Mutex;
 use rdkafka::{
     ClientContext, Offset, TopicPartitionList,
+    client::OAuthToken,
     config::RDKafkaLogLevel,
     consumer::{BaseConsumer, Consumer, ConsumerContext, Rebalance},
     error::{KafkaError, KafkaResult},
@@ -20,8 +21,9 @@ use rdkafka::{
 
 use super::{commit::Commits, epochs::Position, offsets::Offsets, stall::Stalls};
 use crate::{
-    config::Config,
+    config::{Config, Login},
     connection::TopicGroup,
+    error::{self, ConnectionProblem},
     names,
     protocol::{ffi, threads::Stop},
 };
@@ -51,6 +53,11 @@ pub(super) struct MemberContext {
     pub(super) commits: Commits,
     pub(super) stalls: Arc<Stalls>,
     pub(super) queues: Queues,
+    /// The partitions whose logs lacked the client's offset, each with that offset.
+    pub(super) resets: Mutex<Vec<(i32, i64)>>,
+    /// Set when a broker refuses the login.
+    pub(super) was_refused: AtomicBool,
+    login: Login,
     names: TopicGroup,
     drain_limit: Duration,
     session_timeout: Duration,
@@ -78,6 +85,9 @@ impl MemberContext {
             offsets,
             stalls,
             queues,
+            resets: Mutex::default(),
+            was_refused: AtomicBool::new(false),
+            login: config.login.clone(),
             names: names.clone(),
             drain_limit,
             session_timeout: config.session_timeout,
@@ -226,9 +236,17 @@ fn numbers(partitions: &TopicPartitionList) -> Vec<i32> {
 }
 
 impl ClientContext for MemberContext {
+    const ENABLE_REFRESH_OAUTH_TOKEN: bool = true;
+
+    fn generate_oauth_token(&self, _: Option<&str>) -> Result<OAuthToken, Box<dyn std::error::Error>> {
+        self.note_callback();
+        self.login.next_token()
+    }
+
     fn log(&self, _: RDKafkaLogLevel, facility: &str, text: &str) {
         self.note_callback();
         tracing::debug!(facility, "{text}");
+        self.resets.lock().extend(error::out_of_range(facility, text));
     }
 
     fn stats_raw(&self, _: &[u8]) {
@@ -237,6 +255,9 @@ impl ClientContext for MemberContext {
 
     fn error(&self, error: KafkaError, reason: &str) {
         tracing::debug!(%error, "{reason}");
+        if let ConnectionProblem::Refused = ConnectionProblem::of(&error, reason) {
+            self.was_refused.store(true, Ordering::Relaxed);
+        }
     }
 }
 

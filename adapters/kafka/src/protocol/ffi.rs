@@ -3,19 +3,32 @@
 use std::{
     borrow::Cow,
     ffi::{CStr, CString},
+    marker::PhantomData,
     ptr::{null, null_mut},
+    time::Duration,
 };
 
+use anymq_core::{Error, ErrorKind, Result};
 use rdkafka::{
-    TopicPartitionList, bindings,
+    ClientContext, TopicPartitionList,
+    bindings::{
+        self,
+        rd_kafka_AclOperation_t::{
+            RD_KAFKA_ACL_OPERATION_READ as READ, RD_KAFKA_ACL_OPERATION_WRITE as WRITE,
+        },
+        rd_kafka_admin_op_t::RD_KAFKA_ADMIN_OP_DESCRIBETOPICS as DESCRIBE_TOPICS,
+    },
+    client::{Client, OAuthToken},
     consumer::{BaseConsumer, Consumer, ConsumerContext},
     message::BorrowedMessage,
     types::RDKafkaRespErr::RD_KAFKA_RESP_ERR_NO_ERROR as OK,
 };
 
-/// The headers of a record, with a null value as an empty one.
+/// The headers of a record. A value may be null.
 #[allow(unsafe_code, reason = "every safe accessor of rdkafka panics on a name that is not UTF-8")]
-pub(crate) fn headers<'a>(record: &'a BorrowedMessage<'_>) -> impl Iterator<Item = (Cow<'a, str>, &'a [u8])> {
+pub(crate) fn headers<'a>(
+    record: &'a BorrowedMessage<'_>,
+) -> impl Iterator<Item = (Cow<'a, str>, Option<&'a [u8]>)> {
     let mut list = null_mut();
     // SAFETY: the record is alive, and owns the list that is written to `list`.
     let has_headers = unsafe { bindings::rd_kafka_message_headers(record.ptr(), &mut list) } == OK;
@@ -29,8 +42,7 @@ pub(crate) fn headers<'a>(record: &'a BorrowedMessage<'_>) -> impl Iterator<Item
             let found = has_headers
                 && bindings::rd_kafka_header_get_all(list, index, &mut name, &mut value, &mut size) == OK;
             found.then(|| {
-                let bytes =
-                    if value.is_null() { &[][..] } else { std::slice::from_raw_parts(value.cast(), size) };
+                let bytes = (!value.is_null()).then(|| std::slice::from_raw_parts(value.cast(), size));
                 (CStr::from_ptr(name).to_string_lossy(), bytes)
             })
         }
@@ -90,4 +102,110 @@ pub(crate) fn set_listed_epoch(list: &mut TopicPartitionList, index: usize, epoc
     assert!(index < list.count());
     // SAFETY: the list is alive and ours alone, and has that entry.
     unsafe { bindings::rd_kafka_topic_partition_set_leader_epoch((*list.ptr()).elems.add(index), epoch) }
+}
+
+/// Gives a client the token for its next logins.
+#[allow(unsafe_code, reason = "rdkafka sets a token only from within a poll")]
+pub(crate) fn set_token(client: &Client<impl ClientContext>, token: &OAuthToken) -> Result<()> {
+    let refused =
+        || Error::new(ErrorKind::Auth, "the token for Kafka is malformed or has expired; check its source");
+    let text = CString::new(token.token.as_str()).map_err(|_| refused())?;
+    let principal = CString::new(token.principal_name.as_str()).map_err(|_| refused())?;
+    let mut why = [0; 256];
+    // SAFETY: the client is alive, both texts are C strings that it copies, and `why` has the size that is given.
+    let outcome = unsafe {
+        bindings::rd_kafka_oauthbearer_set_token(
+            client.native_ptr(),
+            text.as_ptr(),
+            token.lifetime_ms,
+            principal.as_ptr(),
+            null_mut(),
+            0,
+            why.as_mut_ptr(),
+            why.len(),
+        )
+    };
+    if outcome == OK { Ok(()) } else { Err(refused()) }
+}
+
+pub(crate) struct TopicDescription {
+    /// A topic that is made again gets another. Brokers before 2.8 give zero.
+    pub(crate) id: u128,
+    pub(crate) partitions: i32,
+    pub(crate) may_read: bool,
+    pub(crate) may_write: bool,
+}
+
+/// A request for a topic's description, whose answer comes to a queue of its own. The client must outlive it.
+pub(crate) struct TopicQuestion<'a>(*mut bindings::rd_kafka_queue_t, PhantomData<&'a ()>);
+
+#[allow(unsafe_code, reason = "rdkafka cannot describe a topic with its id")]
+impl<'a> TopicQuestion<'a> {
+    pub(crate) fn ask(client: &'a Client<impl ClientContext>, topic: &str) -> Option<Self> {
+        let topic = CString::new(topic).ok()?;
+        // SAFETY: the client is alive. The collection copies the name, and the request copies the collection and the options.
+        unsafe {
+            let queue = bindings::rd_kafka_queue_new(client.native_ptr());
+            let topics = bindings::rd_kafka_TopicCollection_of_topic_names(&mut topic.as_ptr(), 1);
+            let options = bindings::rd_kafka_AdminOptions_new(client.native_ptr(), DESCRIBE_TOPICS);
+            // It fails only for the options of another kind of request.
+            bindings::rd_kafka_AdminOptions_set_include_authorized_operations(options, 1);
+            bindings::rd_kafka_DescribeTopics(client.native_ptr(), topics, options, queue);
+            bindings::rd_kafka_AdminOptions_destroy(options);
+            bindings::rd_kafka_TopicCollection_destroy(topics);
+            Some(Self(queue, PhantomData))
+        }
+    }
+
+    /// `None` until the answer has come, which is itself `None` if the request has failed or the topic is missing.
+    pub(crate) fn answer(&self, wait: Duration) -> Option<Option<TopicDescription>> {
+        // SAFETY: the queue is ours, and so is the event that it gives.
+        unsafe {
+            let event = bindings::rd_kafka_queue_poll(self.0, wait.as_millis() as i32);
+            if event.is_null() {
+                return None;
+            }
+            let description = Self::read(event);
+            bindings::rd_kafka_event_destroy(event);
+            Some(description)
+        }
+    }
+
+    /// # Safety
+    ///
+    /// The event must be alive.
+    unsafe fn read(event: *mut bindings::rd_kafka_event_t) -> Option<TopicDescription> {
+        // SAFETY: all that is read belongs to the event, and each pointer is checked before its use.
+        unsafe {
+            let result = bindings::rd_kafka_event_DescribeTopics_result(event);
+            if result.is_null() || bindings::rd_kafka_event_error(event) != OK {
+                return None;
+            }
+            let (mut count, mut partitions) = (0, 0);
+            let topics = bindings::rd_kafka_DescribeTopics_result_topics(result, &mut count);
+            if count == 0 || !bindings::rd_kafka_TopicDescription_error(*topics).is_null() {
+                return None;
+            }
+            bindings::rd_kafka_TopicDescription_partitions(*topics, &mut partitions);
+            let id = bindings::rd_kafka_TopicDescription_topic_id(*topics);
+            let high = bindings::rd_kafka_Uuid_most_significant_bits(id) as u64;
+            let low = bindings::rd_kafka_Uuid_least_significant_bits(id) as u64;
+            let rights = bindings::rd_kafka_TopicDescription_authorized_operations(*topics, &mut count);
+            let has = |right| rights.is_null() || std::slice::from_raw_parts(rights, count).contains(&right);
+            Some(TopicDescription {
+                may_read: has(READ),
+                may_write: has(WRITE),
+                id: u128::from(high) << 64 | u128::from(low),
+                partitions: partitions as i32,
+            })
+        }
+    }
+}
+
+#[allow(unsafe_code, reason = "the queue is librdkafka's")]
+impl Drop for TopicQuestion<'_> {
+    fn drop(&mut self) {
+        // SAFETY: this is our one reference to the queue, and its client is alive.
+        unsafe { bindings::rd_kafka_queue_destroy(self.0) }
+    }
 }

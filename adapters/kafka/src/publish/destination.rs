@@ -9,9 +9,9 @@ use std::{
 use anymq_core::{QueueMessage, Result, Topic, TopicKind, now_ms};
 
 use crate::{
-    admin::topics,
+    admin::{settings, topics},
     config::Config,
-    connection::{Connection, KnownTopic, Partitions, Producer, ProducerKind, Shared},
+    connection::{Connection, KnownTopic, Partitions, Producer, ProducerKind, Rules, Shared},
     delay,
 };
 
@@ -29,6 +29,7 @@ pub(super) struct Destination {
     pub(super) topic: Arc<KnownTopic>,
     /// The name of the delay topic, if any message must wait there.
     pub(super) delay_topic: Option<String>,
+    pub(super) rules: Rules,
 }
 
 impl Destination {
@@ -38,21 +39,37 @@ impl Destination {
         topic: &Topic,
         messages: &[QueueMessage],
         load: usize,
+        is_parking: bool,
     ) -> Result<Self> {
         let names = &connection.config.names;
         let now = now_ms();
         let has_delays = topic.kind() == TopicKind::Plain
-            && messages.iter().any(|message| delay::tier(message, now).is_some());
+            && (is_parking || messages.iter().any(|message| delay::tier(message, now).is_some()));
         let delay_topic = has_delays.then(|| names.delay(topic).name);
         let kind = producer_kind(&connection.config, topic, messages, load);
 
-        if let Some(producer) = connection.existing_producer(kind)
+        if let Some(rules) = known_rules(connection, topic)
+            && let Some(producer) = connection.existing_producer(under_rules(kind, rules))
             && let Some(known) = producer.topics().get(names.topic(topic))
             && delay_topic.as_ref().is_none_or(|name| producer.topics().get(name).is_some())
         {
-            return Ok(Self { producer, topic: known, delay_topic });
+            return Ok(Self { producer, topic: known, delay_topic, rules });
         }
         connection.run(LookUp { topic: topic.clone(), kind, has_delays }, look_up).await
+    }
+}
+
+/// Only a user's topic is likely to have settings of its own.
+fn known_rules(connection: &Connection, topic: &Topic) -> Option<Rules> {
+    let usual = Rules { max_bytes: connection.cluster.max_message_bytes, ..Rules::default() };
+    connection.rules.get(connection.config.names.topic(topic)).or((!topic.is_users()).then_some(usual))
+}
+
+fn under_rules(kind: ProducerKind, rules: Rules) -> ProducerKind {
+    match kind {
+        ProducerKind::Compressed => kind,
+        _ if rules.needs_small_batches() => ProducerKind::SmallBatches,
+        _ => kind,
     }
 }
 
@@ -82,18 +99,20 @@ struct LookUp {
 /// Creates what is missing, except an inbox, which only its owner creates. This blocks.
 fn look_up(connection: &Connection, LookUp { topic, kind, has_delays }: &LookUp) -> Result<Destination> {
     let config = &connection.config;
-    let producer = connection.producer(*kind)?;
     let name = config.names.topic(topic);
-    let partitions = if topic.kind() == TopicKind::Inbox {
-        producer.count_inbox();
-        find_inbox(connection, &producer, name)?.ok_or_else(|| topic.gone())?
-    } else {
-        let partitions = topics::ensure(connection, topic)?;
+    let existing =
+        (topic.kind() != TopicKind::Inbox).then(|| topics::ensure(connection, topic)).transpose()?;
+    let rules = known_rules(connection, topic).unwrap_or_else(|| settings::rules(connection, name));
+    let producer = connection.producer(under_rules(*kind, rules))?;
+    let partitions = if let Some(partitions) = existing {
         if producer.topics().last_partitions(name).is_some_and(|before| before != partitions.count) {
             tracing::warn!(%topic, "the topic's partitions have changed, so a key's new messages may overtake its older ones");
         }
         producer.await_leaders(config, name, &partitions);
         partitions
+    } else {
+        producer.count_inbox();
+        find_inbox(connection, &producer, name)?.ok_or_else(|| topic.gone())?
     };
     let mut delay_topic = None;
     if *has_delays {
@@ -102,7 +121,7 @@ fn look_up(connection: &Connection, LookUp { topic, kind, has_delays }: &LookUp)
         producer.topics().insert(&name, partitions);
         delay_topic = Some(name);
     }
-    Ok(Destination { topic: producer.topics().insert(name, partitions), producer, delay_topic })
+    Ok(Destination { topic: producer.topics().insert(name, partitions), producer, delay_topic, rules })
 }
 
 /// Each broker of a cluster learns of a new topic by itself, so one may not yet know an inbox that another has just made.

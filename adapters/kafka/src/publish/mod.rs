@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use anymq_core::{Confirmations, Error, ErrorKind, Outbound, QueueMessage, Receipts, Topic};
 
-use crate::connection::Connection;
+use crate::{connection::Connection, delay::PARKING_TIER};
 
 pub(crate) async fn publish(connection: &Arc<Connection>, outbound: Outbound) -> Receipts {
     let sending = batch::send(
@@ -16,6 +16,7 @@ pub(crate) async fn publish(connection: &Arc<Connection>, outbound: Outbound) ->
         outbound.messages(),
         outbound.load(),
         outbound.confirmations(),
+        None,
     );
     tokio::time::timeout_at(outbound.deadline(), sending).await.unwrap_or_else(|_| {
         let text = format!(
@@ -28,5 +29,18 @@ pub(crate) async fn publish(connection: &Arc<Connection>, outbound: Outbound) ->
 
 /// Publishes for the adapter's own threads. It needs no runtime, and has no deadline but the client's.
 pub(crate) async fn send(connection: &Arc<Connection>, topic: &Topic, messages: &[QueueMessage]) -> Receipts {
-    batch::send(connection, topic, messages, messages.len(), &Confirmations::default()).await
+    batch::send(connection, topic, messages, messages.len(), &Confirmations::default(), None).await
+}
+
+/// Puts messages that their topic refuses back among the delayed ones.
+pub(crate) async fn park(connection: &Arc<Connection>, topic: &Topic, messages: &[QueueMessage]) -> Receipts {
+    batch::send(
+        connection,
+        topic,
+        messages,
+        messages.len(),
+        &Confirmations::default(),
+        Some(PARKING_TIER as i32),
+    )
+    .await
 }

@@ -1,12 +1,13 @@
 //! The relay thread of one topic. It polls, publishes what is due, and commits, all in one loop.
 
 use std::{
+    slice,
     sync::Arc,
     thread,
     time::{Duration, Instant},
 };
 
-use anymq_core::{Result, Topic, now_ms};
+use anymq_core::{ErrorKind, Result, Topic, now_ms};
 use futures::executor::block_on;
 
 use super::tier::{Delayed, Tier};
@@ -73,7 +74,7 @@ fn relay(connection: &Arc<Connection>, topic: &Topic, stop: &Stop) -> Result<()>
             // A commit that fails is repeated on the next pass.
             let is_committed = member.commit().is_ok();
             if is_committed && last_trim.elapsed() >= TRIM_INTERVAL {
-                topics::trim(connection, &member.positions()?);
+                topics::trim_or_warn(connection, &member.positions()?);
                 last_trim = Instant::now();
                 has_relayed_since_trim = false;
             }
@@ -83,7 +84,7 @@ fn relay(connection: &Arc<Connection>, topic: &Topic, stop: &Stop) -> Result<()>
         }
     }
     if has_relayed_since_trim && member.commit().is_ok() {
-        topics::trim(connection, &member.positions()?);
+        topics::trim_or_warn(connection, &member.positions()?);
     }
     Ok(())
 }
@@ -111,9 +112,17 @@ fn forward(
     tiers: &mut [Tier],
 ) {
     let messages: Vec<_> = due.iter().map(|delayed| delayed.message.clone()).collect();
-    let receipts = block_on(publish::send(connection, topic, &messages));
+    let mut receipts = block_on(publish::send(connection, topic, &messages));
     if let Some(Err(error)) = receipts.iter().find(|receipt| receipt.is_err()) {
-        tracing::warn!(%error, %topic, "a delayed message could not be moved on, and stays where it is");
+        tracing::warn!(%error, %topic, "a delayed message could not be moved on, and will be tried again");
+    }
+    for (message, receipt) in messages.iter().zip(&mut receipts) {
+        if receipt
+            .as_ref()
+            .is_err_and(|error| matches!(error.kind(), ErrorKind::TooLarge | ErrorKind::InvalidMessage))
+        {
+            *receipt = block_on(publish::park(connection, topic, slice::from_ref(message))).remove(0);
+        }
     }
     // Last to first, so that those which go back to the front of a tier keep their order.
     for (delayed, receipt) in due.into_iter().zip(receipts).rev() {
