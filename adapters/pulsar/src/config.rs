@@ -1,13 +1,10 @@
 //! `[backends.pulsar]` and `[topics."<topic>".pulsar]`.
 
-use std::sync::Arc;
-
 use anymq_core::{
     Error, ErrorKind, Result, Settings,
-    adapter::{AdminApi, rustls_config},
-    settings::{Address, Schemes, Secret, Section, Tls, Url},
+    adapter::{AdminApi, OAuth2, rustls_config},
+    settings::{Address, CredentialSource, Schemes, Secret, Section, Tls, Url},
 };
-use rustls::ClientConfig;
 use serde::Deserialize;
 
 use crate::names::{Names, TopicTable};
@@ -20,24 +17,24 @@ struct BackendTable {
     url: Option<Url>,
     admin_url: Option<Url>,
     token: Option<Secret>,
+    oauth2: Option<OAuth2>,
     tls: Option<Tls>,
+    listener: Option<String>,
     tenant: Option<String>,
     namespace: Option<String>,
-}
-
-/// What a client logs in with.
-pub(crate) struct Login {
-    /// The broker's name for the method.
-    pub(crate) method: &'static str,
-    pub(crate) data: Secret,
+    inbox_namespace: Option<String>,
+    subscription_prefix: String,
 }
 
 pub(crate) struct Config {
     pub(crate) address: Address,
     pub(crate) admin_api: Option<AdminApi>,
-    pub(crate) tls: Option<Arc<ClientConfig>>,
-    pub(crate) login: Option<Login>,
+    pub(crate) tokens: Option<CredentialSource>,
+    /// Which of their advertised addresses the brokers should name.
+    pub(crate) listener: Option<String>,
     pub(crate) names: Names,
+    /// What the name of every subscription starts with. A namespace can demand that it is the role.
+    pub(crate) subscription_prefix: String,
     /// For the settings that all backends share.
     pub(crate) settings: Settings,
 }
@@ -48,26 +45,39 @@ impl Config {
         let table: BackendTable = section.parse()?;
         let url = table.url.unwrap_or_else(|| "127.0.0.1".into());
         let address = url.resolve(section, SCHEMES, table.tls)?.hosts_only(section)?;
-        let mut admin_api =
-            table.admin_url.map(|url| AdminApi::new(&url, address.tls(), settings)).transpose()?;
-        if let Some(token) = &table.token {
-            admin_api = admin_api.map(|api| api.with_token(token));
-        }
-        let has_certificate = address.tls().and_then(Tls::identity).is_some();
-        let login = match table.token {
-            Some(token) => Some(Login { method: "token", data: token }),
-            None if has_certificate => Some(Login { method: "tls", data: String::new().into() }),
-            None => None,
+        let tokens = match (settings.credentials(), table.token, table.oauth2) {
+            (Some(callback), ..) => Some(callback.clone()),
+            (None, Some(_), Some(_)) => {
+                return Err(section.error("oauth2", "is a login of its own; leave out `token`"));
+            }
+            (None, Some(token), None) => Some(CredentialSource::configured(None, token)),
+            (None, None, oauth2) => oauth2.map(|oauth2| oauth2.into_source(settings)).transpose()?,
         };
+        let admin_api =
+            table.admin_url.map(|url| AdminApi::new(&url, address.tls(), settings)).transpose()?;
+        let admin_api = admin_api.map(|api| api.with_credentials(tokens.clone()));
         check_name(section, "tenant", table.tenant.as_deref())?;
         check_name(section, "namespace", table.namespace.as_deref())?;
+        check_name(section, "inbox_namespace", table.inbox_namespace.as_deref())?;
         let names = Names {
+            inbox_namespace: table.inbox_namespace,
             tenant: table.tenant.unwrap_or_else(|| "public".into()),
             namespace: table.namespace.unwrap_or_else(|| "default".into()),
             topics: settings.topics(read_topic)?,
         };
-        let tls = address.tls().map(|tls| rustls_config(tls, section)).transpose()?;
-        Ok(Self { address, admin_api, tls, login, names, settings: settings.clone() })
+        if let Some(tls) = address.tls() {
+            // Each connection reads the files again.
+            rustls_config(tls, section)?;
+        }
+        Ok(Self {
+            address,
+            admin_api,
+            tokens,
+            listener: table.listener,
+            names,
+            subscription_prefix: table.subscription_prefix,
+            settings: settings.clone(),
+        })
     }
 }
 
@@ -97,10 +107,10 @@ fn read_topic(section: &Section) -> Result<TopicTable> {
     Ok(table)
 }
 
-/// Refuses a size limit above the one that the broker announces.
-pub(crate) fn check_message_size(settings: &Settings, broker_limit: usize) -> Result<()> {
+/// Refuses a size limit above the one that the broker announces. A proxy announces none.
+pub(crate) fn check_message_size(settings: &Settings, broker_limit: Option<usize>) -> Result<()> {
     let wanted = settings.max_message_bytes();
-    if wanted > broker_limit {
+    if let Some(broker_limit) = broker_limit.filter(|&limit| wanted > limit) {
         let text = format!(
             "the size limits allow messages of {wanted} bytes with their headers, and Pulsar takes {broker_limit}; \
              lower the limits, or raise the broker's `maxMessageSize`"
@@ -124,7 +134,7 @@ mod tests {
     fn the_default_is_a_plain_local_broker() {
         let config = read(json!({}), json!({})).unwrap();
         assert_eq!(config.address.to_string(), "127.0.0.1:6650");
-        assert!(config.tls.is_none() && config.login.is_none());
+        assert!(config.address.tls().is_none() && config.tokens.is_none());
     }
 
     #[test]
@@ -132,7 +142,7 @@ mod tests {
         for table in [json!({"url": "pulsar+ssl://127.0.0.1"}), json!({"tls": {}})] {
             let config = read(table, json!({})).unwrap();
             assert_eq!(config.address.to_string(), "127.0.0.1:6651");
-            assert!(config.tls.is_some());
+            assert!(config.address.tls().is_some());
         }
     }
 

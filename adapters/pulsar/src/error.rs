@@ -15,6 +15,12 @@ const FOREIGN_CONSUMERS: [&str; 4] =
 const MISSING_NAMESPACE: [&str; 3] =
     ["Namespace not found", "Namespace does not exist", "Policies not found"];
 
+/// How the broker says that a topic takes no more consumers, or no more subscriptions.
+const TOPIC_LIMITS: [&str; 2] = ["Topic reached max consumers limit", "maximum number of subscriptions"];
+
+/// How it says that `subscriptionTypesEnabled` lacks a type.
+const TYPE_DISABLED: &str = "sub type";
+
 /// The most of the broker's text that an error quotes.
 const MAX_QUOTED_CHARS: usize = 300;
 
@@ -27,6 +33,10 @@ pub(crate) enum Refusal {
     DurableSubscriptionExists,
     /// Any other request that the broker does not allow, such as one for a partitioned topic as if it were plain.
     NotAllowed,
+    /// The topic has as many consumers or subscriptions as it may.
+    TopicFull,
+    /// The topic takes no producer without a schema.
+    SchemaRequired,
     /// The role lacks a permission.
     Unauthorized,
     /// The broker is starting or shutting down, or the topic is moving.
@@ -45,6 +55,9 @@ impl Refusal {
             return Some(Self::DurableSubscriptionExists);
         }
         match code {
+            _ if TOPIC_LIMITS.iter().any(|words| text.contains(words)) => Some(Self::TopicFull),
+            ServerError::NotAllowedError if text.contains(TYPE_DISABLED) => None,
+            ServerError::IncompatibleSchema => Some(Self::SchemaRequired),
             ServerError::ConsumerBusy => Some(Self::SubscriptionBusy),
             ServerError::NotAllowedError => Some(Self::NotAllowed),
             ServerError::AuthorizationError => Some(Self::Unauthorized),
@@ -83,19 +96,35 @@ pub(crate) fn refused(code: ServerError, text: &str) -> Error {
 }
 
 fn kind_and_meaning(code: ServerError, text: &str) -> (ErrorKind, &'static str) {
-    use ErrorKind::{Auth, Backend, Conflict, InvalidName, NotFound, Unavailable};
+    use ErrorKind::{Auth, Backend, Conflict, InvalidMessage, InvalidName, NotFound, TooLarge, Unavailable};
     use ServerError as E;
     let says = |words: &str| text.contains(words);
     match code {
         E::AuthenticationError => {
-            (Auth, "Pulsar refused the credentials; check `token` and `tls` in [backends.pulsar]")
+            (Auth, "Pulsar refused the credentials; check `token`, `oauth2` and `tls` in [backends.pulsar]")
         }
-        E::AuthorizationError => (Auth, "the role lacks a permission; grant it on the namespace"),
+        E::AuthorizationError => (
+            Auth,
+            "the role lacks a permission; grant `produce` to publish or `consume` to subscribe, on the topic or its namespace",
+        ),
         _ if MISSING_NAMESPACE.into_iter().any(says) => {
             (NotFound, "the namespace does not exist; create it, or change `tenant` and `namespace`")
         }
         E::TopicNotFound | E::SubscriptionNotFound => {
             (NotFound, "it does not exist, and the broker does not create it; create it there")
+        }
+        _ if TOPIC_LIMITS.into_iter().any(says) => {
+            (Unavailable, "the topic is at its limit of consumers or subscriptions; raise that by its policy")
+        }
+        E::NotAllowedError if says("max allowed delivery delay") => (
+            InvalidMessage,
+            "the delay is longer than the namespace allows; shorten it, or change the policy",
+        ),
+        E::NotAllowedError if says("maximum message size") => {
+            (TooLarge, "the topic has a size limit of its own; send less, or raise it")
+        }
+        E::MetadataError if says("Encryption is required") => {
+            (Backend, "the topic demands that producers encrypt, which anymq cannot")
         }
         // Such consumers are not anymq's own, so they will not leave in a moment.
         E::ConsumerBusy if FOREIGN_CONSUMERS.into_iter().any(says) => (
@@ -114,7 +143,7 @@ fn kind_and_meaning(code: ServerError, text: &str) -> (ErrorKind, &'static str) 
             (Unavailable, "the backlog quota is used up; consume the backlog, or raise the quota")
         }
         E::InvalidTopicName => (InvalidName, "the broker does not take this name; change it"),
-        E::IncompatibleSchema => (Conflict, "the topic enforces a schema, and anymq sends plain bytes"),
+        E::IncompatibleSchema => (Conflict, "the topic enforces a schema that anymq cannot publish under"),
         E::NotAllowedError | E::TopicTerminatedError | E::UnsupportedVersionError | E::ProducerFenced => {
             (Backend, "the broker does not allow this")
         }

@@ -30,8 +30,8 @@ mod publish;
 use std::sync::Arc;
 
 use anymq_core::{
-    Backend, Capabilities, Consumer, Feature, GroupSpec, MessageQueue, Outbound, Receipts, Resource, Result,
-    Settings, Support, Topic, async_trait,
+    Access, Backend, Capabilities, Consumer, Feature, GroupSpec, MessageQueue, Outbound, Receipts, Resource,
+    Result, Settings, Support, Topic, async_trait,
 };
 use tokio::runtime::Handle;
 
@@ -50,7 +50,7 @@ impl Backend for PulsarBackend {
 
     async fn connect(&self, settings: &Settings) -> Result<Arc<dyn MessageQueue>> {
         let cluster = Arc::new(Cluster::new(Config::read(settings)?)?);
-        config::check_message_size(settings, cluster.service().await?.max_message_bytes())?;
+        config::check_message_size(settings, cluster.service().await?.announced_max_bytes())?;
         Ok(Arc::new(PulsarQueue { publisher: Publisher::new(cluster.clone()), cluster }))
     }
 }
@@ -69,6 +69,7 @@ impl MessageQueue for PulsarQueue {
             .with(Feature::Replay, Support::Native)
             .with(Feature::WorkSharing, Support::Supplied)
             .with_sparse_acks(true)
+            .with_renewal_interval(admin::RENEWAL_INTERVAL)
             .with_delayed_in_backlog(true)
             .with_publish_window(4)
     }
@@ -123,7 +124,11 @@ impl MessageQueue for PulsarQueue {
     }
 
     async fn cluster_risks(&self) -> Result<Vec<String>> {
-        admin::cluster_risks(&self.cluster.config).await
+        admin::cluster_risks(&self.cluster).await
+    }
+
+    async fn check_access(&self, access: &Access) -> Result<()> {
+        admin::check_access(&self.cluster, access).await
     }
 
     async fn ping(&self) -> Result<()> {

@@ -26,12 +26,16 @@ pub(crate) struct TopicTable {
 pub(crate) struct Names {
     pub(crate) tenant: String,
     pub(crate) namespace: String,
+    pub(crate) inbox_namespace: Option<String>,
     pub(crate) topics: HashMap<String, TopicTable>,
 }
 
 impl Names {
     /// `<tenant>/<namespace>`.
     pub(crate) fn namespace(&self, topic: &Topic) -> String {
+        if let Some(namespace) = self.inbox_namespace.as_ref().filter(|_| topic.is_anymq_inbox()) {
+            return format!("{}/{namespace}", self.tenant);
+        }
         let table = self.topics.get(topic.base());
         let tenant = table.and_then(|table| table.tenant.as_ref()).unwrap_or(&self.tenant);
         let namespace = table.and_then(|table| table.namespace.as_ref()).unwrap_or(&self.namespace);
@@ -78,6 +82,7 @@ mod tests {
         let names = Names {
             tenant: "public".into(),
             namespace: "default".into(),
+            inbox_namespace: None,
             topics: [("joined".into(), joined)].into(),
         };
         let group = Group::new("billing").unwrap();

@@ -10,7 +10,7 @@ use tokio::time::timeout;
 use super::groups::attach_existing;
 use crate::{
     connection::Cluster,
-    protocol::consumer::{BacklogRange, PartitionConsumer, Subscription},
+    protocol::consumer::{BacklogRange, Subscription},
 };
 
 /// The most of one partition to read. The entries beyond are assumed to hold as many messages on average.
@@ -35,20 +35,23 @@ pub(crate) async fn backlog(cluster: &Cluster, spec: &GroupSpec) -> Result<u64> 
     // Only a member may ask. This one has no permits, so it is given nothing.
     let (member, _) = attach_existing(cluster, spec, SubType::KeyShared).await?;
     let partitions = member.partitions();
-    let counts = if spec.topic().is_retries() {
-        // Each has an entry to itself.
-        try_join_all(partitions.iter().map(|partition| partition.backlog())).await?
-    } else {
-        try_join_all(partitions.iter().map(|partition| count(cluster, partition))).await?
-    };
+    let ranges = try_join_all(partitions.iter().map(|partition| partition.backlog_range())).await?;
+    let entries = try_join_all(partitions.iter().map(|partition| partition.backlog())).await?;
+    // It has a share of the keys, which wait until it has left.
     member.close().await?;
-    Ok(counts.into_iter().sum())
+    if spec.topic().is_retries() {
+        // Each has an entry to itself.
+        return Ok(entries.into_iter().sum());
+    }
+    let backlogs = partitions.iter().zip(ranges).zip(entries);
+    let counts =
+        backlogs.map(|((member, range), entries)| count(cluster, member.partition(), range, entries));
+    Ok(try_join_all(counts).await?.into_iter().sum())
 }
 
-/// The backlog on the partition that `member` is attached to.
-async fn count(cluster: &Cluster, member: &PartitionConsumer) -> Result<u64> {
-    let BacklogRange { acked, last } = member.backlog_range().await?;
-    let entries = member.backlog().await?;
+/// The messages in one partition's backlog of so many entries.
+async fn count(cluster: &Cluster, partition: &str, range: BacklogRange, entries: u64) -> Result<u64> {
+    let BacklogRange { acked, last } = range;
     if entries == 0 {
         return Ok(0);
     }
@@ -56,7 +59,7 @@ async fn count(cluster: &Cluster, member: &PartitionConsumer) -> Result<u64> {
 
     let subscription =
         Subscription { start: Some(acked), ..Subscription::private(SubType::Exclusive).of_existing_topic() };
-    let (reader, mut deliveries) = cluster.attach(member.partition(), &subscription).await?;
+    let (reader, mut deliveries) = cluster.attach(partition, &subscription).await?;
     reader.permit(READ_AHEAD);
     let mut sample = Sample::default();
     while sample.entries < entries.min(MAX_SAMPLE_ENTRIES) && sample.bytes < MAX_SAMPLE_BYTES {

@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use anymq_core::{Group, GroupSpec, Result, Start, Topic, TopicKind, adapter::OptionalExt};
+use anymq_core::{ErrorKind, Group, GroupSpec, Result, Start, Topic, TopicKind, adapter::OptionalExt};
 use futures::future::try_join_all;
 use pulsar::SubType;
 use tokio::time::sleep;
@@ -24,6 +24,9 @@ pub(crate) const BUSY_WAIT: Duration = Duration::from_millis(500);
 /// The broker removes a non-durable subscription a moment after it has confirmed the close.
 const REMOVAL_DELAY: Duration = Duration::from_millis(50);
 
+/// A policy cannot expire a subscription in less than a minute.
+pub(crate) const RENEWAL_INTERVAL: Duration = Duration::from_secs(30);
+
 /// Creates a topic by subscribing to it for a moment.
 pub(crate) async fn declare_topic(cluster: &Arc<Cluster>, topic: &Topic) -> Result<()> {
     declare_group(cluster, &GroupSpec::broadcast(topic.clone())).await
@@ -31,8 +34,37 @@ pub(crate) async fn declare_topic(cluster: &Arc<Cluster>, topic: &Topic) -> Resu
 
 pub(crate) async fn declare_group(cluster: &Arc<Cluster>, spec: &GroupSpec) -> Result<()> {
     let (topic, subscription) = prepare_group(cluster, spec).await?;
-    let partitions = cluster.partitions(&topic).await?;
-    try_join_all(partitions.iter().map(|partition| create_subscription(cluster, partition, &subscription)))
+    create_on_each_partition(cluster, &topic, &subscription).await
+}
+
+/// Creates the subscription that keeps a topic's dead letters, if a policy or an operator has removed it. Without it the broker
+/// would confirm and drop them.
+pub(crate) async fn keep_holding_group(cluster: &Arc<Cluster>, letters: &Topic) -> Result<()> {
+    match declare_group(cluster, &GroupSpec::durable(letters.clone(), Group::holding())).await {
+        // A role that may only produce there relies on its administrator.
+        Err(refusal) if refusal.kind() == ErrorKind::Auth => Ok(()),
+        outcome => outcome,
+    }
+}
+
+/// Attaches now and then to the subscriptions of a group that never have a consumer, since a policy may expire those.
+pub(crate) async fn keep_idle_subscriptions(cluster: Arc<Cluster>, spec: GroupSpec) {
+    let (Some(group), Some(letters)) = (spec.group(), spec.dead_letters()) else { return };
+    let Some(marker_topic) = cluster.config.names.marker_topic(spec.topic(), group) else { return };
+    let marker = Subscription::durable(MARKER_SUBSCRIPTION, SubType::Exclusive);
+    loop {
+        sleep(RENEWAL_INTERVAL).await;
+        // A failure is made good by the next round.
+        _ = create_on_each_partition(&cluster, &marker_topic, &marker).await;
+        if let Ok(true) = topic_exists(&cluster, letters.topic()).await {
+            _ = keep_holding_group(&cluster, letters.topic()).await;
+        }
+    }
+}
+
+async fn create_on_each_partition(cluster: &Cluster, topic: &str, subscription: &Subscription) -> Result<()> {
+    let partitions = cluster.partitions(topic).await?;
+    try_join_all(partitions.iter().map(|partition| create_subscription(cluster, partition, subscription)))
         .await?;
     Ok(())
 }
@@ -55,8 +87,16 @@ pub(crate) async fn prepare_group(
     let topic = usable_topic(cluster, spec.topic()).await?;
     let subscription = match spec.group() {
         Some(group) => {
+            if spec.rejoining() && matches!(group_exists(cluster, spec.topic(), group).await, Ok(false)) {
+                spec.report_deleted();
+            }
             if let Some(marker_topic) = names.marker_topic(spec.topic(), group) {
-                marker::check_or_store(cluster, &marker_topic, spec).await?;
+                match marker::check_or_store(cluster, &marker_topic, spec).await {
+                    Err(refusal) if refusal.kind() == ErrorKind::Auth => {
+                        tracing::warn!(%refusal, "this role cannot check that the members of {spec} agree on `ordered`")
+                    }
+                    outcome => outcome?,
+                }
             }
             let name = names.subscription(spec.topic(), group);
             let from_earliest = spec.start() == Start::Earliest;
@@ -88,7 +128,7 @@ pub(crate) async fn attach_existing(
 
 /// Subscribing would create a missing group. So this asks for a non-durable subscription of the group's name, which
 /// the broker refuses if a durable one has that name.
-async fn group_exists(cluster: &Cluster, topic: &Topic, group: &Group) -> Result<bool> {
+pub(super) async fn group_exists(cluster: &Cluster, topic: &Topic, group: &Group) -> Result<bool> {
     if !topic_exists(cluster, topic).await? {
         return Ok(false);
     }
@@ -103,6 +143,8 @@ async fn group_exists(cluster: &Cluster, topic: &Topic, group: &Group) -> Result
             Ok(false)
         }
         Err(error) if Refusal::of(&error) == Some(Refusal::DurableSubscriptionExists) => Ok(true),
+        // One that exists would have been found before the limit.
+        Err(error) if Refusal::of(&error) == Some(Refusal::TopicFull) => Ok(false),
         Err(error) => Err(error),
     }
 }

@@ -1,11 +1,17 @@
-//! What in a cluster's set-up would not survive the loss of a bookie. Only the admin API can tell.
+//! What in a cluster's set-up would not survive the loss of a bookie, and which policies lose messages. Only the admin API can tell.
 
 use std::collections::{BTreeSet, HashMap};
 
-use anymq_core::{Error, ErrorKind, Result, adapter::AdminApi};
+use anymq_core::{
+    Error, ErrorKind, Result,
+    adapter::{AdminApi, Version},
+};
 use serde::{Deserialize, de::IgnoredAny};
 
-use crate::config::Config;
+use super::policies::Policies;
+use crate::connection::Cluster;
+
+const OLDEST_TESTED: Version = Version(3, 3);
 
 /// Over how many bookies a ledger is spread, and how many must have an entry before it is confirmed.
 #[derive(Deserialize)]
@@ -21,12 +27,12 @@ struct Bookies {
     bookies: Vec<IgnoredAny>,
 }
 
-pub(crate) async fn cluster_risks(config: &Config) -> Result<Vec<String>> {
-    let Some(api) = &config.admin_api else { return Ok(Vec::new()) };
+pub(crate) async fn cluster_risks(cluster: &Cluster) -> Result<Vec<String>> {
+    let config = &cluster.config;
+    let mut risks =
+        Vec::from_iter(cluster.version().and_then(|version| version.risk("Pulsar", OLDEST_TESTED)));
+    let Some(api) = &config.admin_api else { return Ok(risks) };
     let bookies = api.get::<Bookies>(&["admin", "v2", "bookies", "all"], None).await?.bookies.len();
-    if bookies == 1 {
-        return Ok(Vec::new());
-    }
     let names = &config.names;
     let mut namespaces = BTreeSet::from([(&names.tenant, &names.namespace)]);
     for topic in names.topics.values() {
@@ -35,8 +41,11 @@ pub(crate) async fn cluster_risks(config: &Config) -> Result<Vec<String>> {
             topic.namespace.as_ref().unwrap_or(&names.namespace),
         ));
     }
-    let mut risks = Vec::new();
     for (tenant, namespace) in namespaces {
+        risks.extend(Policies::of(api, tenant, namespace).await?.risks(&format!("{tenant}/{namespace}")));
+        if bookies == 1 {
+            continue;
+        }
         let persistence =
             match api.get(&["admin", "v2", "namespaces", tenant, namespace, "persistence"], None).await? {
                 Some(own) => own,

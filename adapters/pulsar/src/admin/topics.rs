@@ -26,10 +26,9 @@ pub(crate) async fn topic_exists(cluster: &Cluster, topic: &Topic) -> Result<boo
             _ if error.kind() == ErrorKind::NotFound => {}
             // The topic is partitioned and was asked for as a plain one, or the reverse.
             Some(Refusal::NotAllowed) => {}
-            // A role that may only produce can still list the namespace.
+            Some(Refusal::TopicFull) => return Ok(true),
             Some(Refusal::Unauthorized) => {
-                let listed = cluster.topics(cluster.config.names.namespace(topic)).await?;
-                return Ok(listed.iter().any(|name| candidates.contains(name)));
+                return cluster.is_listed(cluster.config.names.namespace(topic), &name).await;
             }
             _ => return Err(error),
         }

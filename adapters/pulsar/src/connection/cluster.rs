@@ -1,8 +1,14 @@
 //! Finding the broker that serves a partition, and keeping connections to it.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{
+    collections::HashMap,
+    sync::{Arc, OnceLock},
+};
 
-use anymq_core::{Error, Lease, Result, adapter::IoThread};
+use anymq_core::{
+    Error, Lease, Result,
+    adapter::{IoThread, Version},
+};
 use futures::future::select_ok;
 use parking_lot::Mutex;
 use tokio::{runtime::Handle, sync::OnceCell, time::timeout};
@@ -11,6 +17,7 @@ use tokio_util::task::AbortOnDropHandle;
 use crate::{
     config::Config,
     error::{self, Refusal},
+    names,
     protocol::{
         connection::{Connection, Deliveries, DeliverySender, Listener, delivery_channel},
         consumer::{PartitionConsumer, Subscription},
@@ -38,6 +45,7 @@ pub(crate) struct Cluster {
     pub(crate) io: Handle,
     /// `None` once closed.
     open: Mutex<Option<Open>>,
+    version: OnceLock<Option<Version>>,
 }
 
 struct Open {
@@ -50,12 +58,19 @@ impl Cluster {
         let io_thread = IoThread::start("anymq-pulsar")?;
         let io = io_thread.handle().clone();
         let open = Open { pool: Pool::new(), _io_thread: io_thread };
-        Ok(Self { config: Arc::new(config), io, open: Mutex::new(Some(open)) })
+        Ok(Self { config: Arc::new(config), io, open: Mutex::new(Some(open)), version: OnceLock::new() })
     }
 
     /// The connection for questions that any broker can answer.
     pub(crate) async fn service(&self) -> Result<Arc<Connection>> {
-        self.connection(Purpose::Consume, Target::Service).await
+        let service = self.connection(Purpose::Consume, Target::Service).await?;
+        self.version.get_or_init(|| service.version);
+        Ok(service)
+    }
+
+    /// That of the broker or proxy that answered first, if it gave one.
+    pub(crate) fn version(&self) -> Option<Version> {
+        *self.version.get()?
     }
 
     /// The names of a topic's partitions, or its own name if it is not partitioned. Asking may create the topic.
@@ -74,9 +89,17 @@ impl Cluster {
         Ok(lookup::exists(&*self.service().await?, topic).await?.unwrap_or(true))
     }
 
-    /// The full names of a namespace's topics and partitions.
-    pub(crate) async fn topics(&self, namespace: String) -> Result<Vec<String>> {
-        lookup::topics(&*self.service().await?, namespace).await
+    /// The same, but it lists the namespace if it must. It needs no right to consume.
+    pub(crate) async fn is_listed(&self, namespace: String, topic: &str) -> Result<bool> {
+        let service = self.service().await?;
+        if let Some(exists) = lookup::exists(&service, topic).await? {
+            return Ok(exists);
+        }
+        let first_partition = names::partition(topic, 0);
+        Ok(lookup::topics(&service, namespace)
+            .await?
+            .iter()
+            .any(|name| name == topic || *name == first_partition))
     }
 
     pub(super) async fn open_producer(&self, partition: &str) -> Result<PartitionProducer> {
@@ -101,6 +124,8 @@ impl Cluster {
         subscription: &Subscription,
         deliveries: DeliverySender,
     ) -> Result<PartitionConsumer> {
+        let name = self.config.subscription_prefix.clone() + &subscription.name;
+        let subscription = &Subscription { name, ..subscription.clone() };
         let explain = |error: Error| {
             error.context(format_args!("cannot subscribe to {partition} as {:?}", subscription.name))
         };

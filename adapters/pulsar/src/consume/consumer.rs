@@ -19,20 +19,25 @@ use std::{
 };
 
 use anymq_core::{
-    Consumer, Error, ErrorKind, GroupSpec, Inbound, Result, Token, adapter::WindowFallback, async_trait,
+    Consumer, Error, ErrorKind, GroupSpec, Inbound, QueueMessage, Result, Token, adapter::WindowFallback,
+    async_trait,
 };
 use futures::FutureExt;
 use parking_lot::Mutex;
 use pulsar::proto::MessageIdData;
 use tokio::time::{Instant, sleep_until};
+use tokio_util::task::AbortOnDropHandle;
 
 use super::{
     browse_end::BrowseEnd,
+    chunks::{self, Chunk, Chunks},
+    expiry,
     permits::Permits,
     unacked::{Unacked, is_unacked},
     upkeep::{Attached, Upkeep},
 };
 use crate::{
+    admin,
     connection::{Cluster, TopicConsumer},
     error,
     protocol::{
@@ -79,9 +84,11 @@ impl Mode {
 }
 
 pub(crate) struct PulsarConsumer {
-    attached: TopicConsumer,
+    attached: Arc<TopicConsumer>,
     /// For a subscriber of a partitioned topic.
     upkeep: Option<Upkeep>,
+    /// For a member: keeps its group's idle subscriptions from expiring, and looks for messages that have.
+    renewals: Option<AbortOnDropHandle<()>>,
     permits: Mutex<Permits>,
     fallback: WindowFallback,
     unacked: Mutex<Unacked>,
@@ -95,7 +102,9 @@ struct ReceiveBuffer {
     ready_bytes: usize,
     /// By partition, the entries to ask for again.
     dropped: BTreeMap<usize, Vec<MessageIdData>>,
+    chunks: Chunks,
     is_ordered_group: bool,
+    has_seen_mixed_keys: bool,
     mode: Mode,
     next_check: Option<Instant>,
     failure: Option<Error>,
@@ -106,6 +115,14 @@ struct Ready {
     inbound: Inbound,
     partition: usize,
     bytes: usize,
+}
+
+impl ReceiveBuffer {
+    fn push(&mut self, partition: usize, message: QueueMessage, token: Token) {
+        let bytes = message.body().len() + message.header_bytes();
+        self.ready_bytes += bytes;
+        self.ready.push_back(Ready { inbound: Inbound::new(message, token), partition, bytes });
+    }
 }
 
 impl PulsarConsumer {
@@ -120,11 +137,19 @@ impl PulsarConsumer {
         let permits = Permits::new(spec, attached.partitions().len()).into();
         let needs_upkeep = !matches!(mode, Mode::Browse(_)) && attached.is_partitioned();
         let upkeep = needs_upkeep.then(|| Upkeep::start(cluster, &attached));
+        let attached = Arc::new(attached);
+        let renewals = matches!(mode, Mode::Member).then(|| {
+            let keeping = admin::keep_idle_subscriptions(cluster.clone(), spec.clone());
+            let watching = expiry::report_expiry(Arc::downgrade(&attached), spec.clone());
+            AbortOnDropHandle::new(cluster.io.spawn(async { _ = tokio::join!(keeping, watching) }))
+        });
         let buffer = ReceiveBuffer {
             deliveries,
             ready: VecDeque::new(),
             ready_bytes: 0,
             dropped: BTreeMap::new(),
+            chunks: Chunks::default(),
+            has_seen_mixed_keys: false,
             is_ordered_group: spec.ordered() && spec.group().is_some(),
             next_check: mode.next_check(),
             mode,
@@ -133,6 +158,7 @@ impl PulsarConsumer {
         let consumer = Self {
             attached,
             upkeep,
+            renewals,
             permits,
             fallback: WindowFallback::new(spec),
             unacked: Mutex::default(),
@@ -181,6 +207,7 @@ impl PulsarConsumer {
         buffer.ready.retain(|ready| ready.partition != partition);
         buffer.ready_bytes = buffer.ready.iter().map(|ready| ready.bytes).sum();
         buffer.dropped.remove(&partition);
+        buffer.chunks.forget(partition);
         if buffer.dropped.is_empty() && !buffer.is_ordered_group {
             buffer.deliveries.stop_dropping();
         }
@@ -229,8 +256,22 @@ impl PulsarConsumer {
         }
         let permits = delivery.message_count();
         let Delivery { partition, id, ack_set, payload, .. } = delivery;
+        if chunks::is_joinable(&payload.metadata) {
+            let position = self.unacked.lock().add(partition, &id, 1, &[]);
+            return self.add_chunk(buffer, Chunk { partition, id, payload, position });
+        }
         let messages = entry::unpack(&id, payload);
         let count = messages.len();
+        if buffer.is_ordered_group
+            && !buffer.has_seen_mixed_keys
+            && messages.iter().any(|message| message.key() != messages[0].key())
+        {
+            buffer.has_seen_mixed_keys = true;
+            tracing::warn!(
+                topic = self.attached.topic(),
+                "a producer puts several keys in one batch, so a key can reach two members at once; have it batch by key"
+            );
+        }
         if count == 1 && permits > 1 {
             // A batch that stayed packed is handed out as one message, but has used a permit for each that it holds.
             self.permits.lock().spend(partition, permits - 1);
@@ -239,11 +280,36 @@ impl PulsarConsumer {
         let lease = self.attached.partition(partition).lease().clone();
         for (index, message) in messages.into_iter().enumerate() {
             if is_unacked(&ack_set, count, index) {
-                let token = lease.token(first_position + index as u64);
-                let bytes = message.body().len() + message.header_bytes();
-                buffer.ready_bytes += bytes;
-                buffer.ready.push_back(Ready { inbound: Inbound::new(message, token), partition, bytes });
+                buffer.push(partition, message, lease.token(first_position + index as u64));
             }
+        }
+    }
+
+    fn add_chunk(&self, buffer: &mut ReceiveBuffer, chunk: Chunk) {
+        let partition = chunk.partition;
+        if let Some((whole, others)) = buffer.chunks.add(chunk) {
+            self.unacked.lock().join(whole.position, others);
+            return self.make_ready(buffer, vec![whole]);
+        }
+        // The next chunk needs a permit, although no message was handed out.
+        let mut permits = self.permits.lock();
+        permits.spend(partition, 1);
+        self.renew(&mut permits);
+        drop(permits);
+        buffer.next_check.get_or_insert_with(|| Instant::now() + WAKE_INTERVAL);
+        if buffer.chunks.is_overfull() {
+            let all = buffer.chunks.take_all();
+            self.make_ready(buffer, all);
+        }
+    }
+
+    /// Each is a message that was joined, or a chunk that comes as it is stored.
+    fn make_ready(&self, buffer: &mut ReceiveBuffer, chunks: Vec<Chunk>) {
+        for Chunk { partition, id, mut payload, position } in chunks {
+            // A producer that chunks does not batch.
+            payload.metadata.num_messages_in_batch = None;
+            let token = self.attached.partition(partition).lease().token(position);
+            buffer.push(partition, entry::unpack(&id, payload).remove(0), token);
         }
     }
 
@@ -293,9 +359,15 @@ impl Consumer for PulsarConsumer {
                 match &mut buffer.mode {
                     // Boxed, so that this large and rare future is no part of every receive's future.
                     Mode::Browse(ends) => Box::pin(self.check_ends(ends)).await?,
-                    _ => self.attached.partitions().iter().for_each(|partition| partition.wake_dispatcher()),
+                    Mode::Member => {
+                        self.attached.partitions().iter().for_each(|partition| partition.wake_dispatcher())
+                    }
+                    Mode::Broadcast => {}
                 }
-                buffer.next_check = buffer.mode.next_check();
+                let abandoned = buffer.chunks.take_abandoned();
+                self.make_ready(buffer, abandoned);
+                let chunk_check = (!buffer.chunks.is_empty()).then(|| Instant::now() + WAKE_INTERVAL);
+                buffer.next_check = buffer.mode.next_check().or(chunk_check);
             }
             if let Some(attached) = self.next_upkeep().now_or_never() {
                 self.regain_partition(buffer, attached);
@@ -310,6 +382,10 @@ impl Consumer for PulsarConsumer {
                 && (failure.kind() != ErrorKind::Overloaded || buffer.ready.is_empty())
             {
                 return Err(failure.clone());
+            }
+            if buffer.mode.has_ended() {
+                let unfinished = buffer.chunks.take_all();
+                self.make_ready(buffer, unfinished);
             }
             if buffer.mode.has_ended() || !buffer.ready.is_empty() {
                 return Ok(self.hand_out(buffer, max));
@@ -330,8 +406,10 @@ impl Consumer for PulsarConsumer {
     fn ack(&self, token: Token) {
         // The lock is held until the ack is queued, so that `close` cannot come in between.
         let mut unacked = self.unacked.lock();
-        if let Some((partition, id)) = unacked.ack(token.position()) {
-            self.attached.partition(partition).ack(id);
+        for position in unacked.take_joined(token.position()).into_iter().chain([token.position()]) {
+            if let Some((partition, id)) = unacked.ack(position) {
+                self.attached.partition(partition).ack(id);
+            }
         }
     }
 
@@ -350,6 +428,9 @@ impl Consumer for PulsarConsumer {
     async fn close(&self) -> Result<()> {
         if let Some(upkeep) = &self.upkeep {
             upkeep.stop();
+        }
+        if let Some(renewals) = &self.renewals {
+            renewals.abort();
         }
         for (partition, id) in self.unacked.lock().drain_partial() {
             self.attached.partition(partition).ack(id);

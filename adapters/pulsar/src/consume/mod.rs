@@ -1,7 +1,9 @@
 //! Subscribing and browsing.
 
 mod browse_end;
+mod chunks;
 mod consumer;
+mod expiry;
 mod permits;
 mod unacked;
 mod upkeep;

@@ -14,6 +14,8 @@ pub(super) struct Unacked {
     /// By the entry's number: the partition, and an id whose `ack_set` has a bit for each unacked message of a batch.
     entries: HashMap<u64, (usize, MessageIdData)>,
     last_number: u64,
+    /// By the position of a message that came in chunks, the positions of its other entries.
+    joined: HashMap<u64, Vec<u64>>,
 }
 
 impl Unacked {
@@ -32,6 +34,15 @@ impl Unacked {
         self.last_number += 1;
         self.entries.insert(self.last_number, (partition, id));
         self.last_number * STRIDE
+    }
+
+    pub(super) fn join(&mut self, position: u64, others: Vec<u64>) {
+        self.joined.insert(position, others);
+    }
+
+    /// The further positions to ack with this one.
+    pub(super) fn take_joined(&mut self, position: u64) -> Vec<u64> {
+        if self.joined.is_empty() { Vec::new() } else { self.joined.remove(&position).unwrap_or_default() }
     }
 
     /// Acks one message. If it was the last of its entry, gives the partition and the id to ack on the broker.
@@ -59,6 +70,7 @@ impl Unacked {
 
     pub(super) fn forget(&mut self, partition: usize) {
         self.entries.retain(|_, (held_on, _)| *held_on != partition);
+        self.joined.retain(|position, _| self.entries.contains_key(&(position / STRIDE)));
     }
 
     /// How many entries of one partition are held.

@@ -48,7 +48,11 @@ pub(crate) fn plan(topic: &Topic, messages: &[QueueMessage], load: usize) -> Vec
     let mut open_entries: HashMap<Option<&str>, OpenEntry> = HashMap::new();
     for (index, message) in messages.iter().enumerate() {
         let key = if is_inbox { None } else { message.key() };
-        if max_messages == 1 || messages.len() == 1 || message.deliver_at_ms().is_some() {
+        if max_messages == 1
+            || messages.len() == 1
+            || message.deliver_at_ms().is_some()
+            || mapping::is_restored(message)
+        {
             // Later messages of this key must not join an earlier entry.
             open_entries.remove(&key);
             entries.push(vec![index]);

@@ -31,6 +31,7 @@ pub(super) fn answered_request(command: &BaseCommand) -> Option<u64> {
         partition_metadata_response,
         consumer_stats_response,
         get_last_message_id_response,
+        get_schema_response,
         get_topics_of_namespace_response
     );
     None

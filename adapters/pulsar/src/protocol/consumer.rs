@@ -9,9 +9,9 @@ use anymq_core::{Lease, Result};
 use pulsar::{
     SubType,
     proto::{
-        BaseCommand, CommandCloseConsumer, CommandConsumerStats, CommandFlow, CommandGetLastMessageId,
-        CommandRedeliverUnacknowledgedMessages, CommandSubscribe, CommandUnsubscribe, KeySharedMeta,
-        MessageIdData, command_subscribe::InitialPosition,
+        BaseCommand, CommandCloseConsumer, CommandConsumerStats, CommandConsumerStatsResponse, CommandFlow,
+        CommandGetLastMessageId, CommandRedeliverUnacknowledgedMessages, CommandSubscribe,
+        CommandUnsubscribe, KeySharedMeta, MessageIdData, command_subscribe::InitialPosition,
     },
 };
 
@@ -156,12 +156,21 @@ impl PartitionConsumer {
 
     /// How many entries the subscription has not acked.
     pub(crate) async fn backlog(&self) -> Result<u64> {
+        let stats = self.stats().await?;
+        stats.msg_backlog.ok_or_else(|| error::refused(stats.error_code(), stats.error_message()))
+    }
+
+    /// Whether the topic's TTL took entries from the subscription in the broker's last period of statistics.
+    pub(crate) async fn has_expired_entries(&self) -> Result<bool> {
+        Ok(self.stats().await?.msg_rate_expired() > 0.0)
+    }
+
+    async fn stats(&self) -> Result<CommandConsumerStatsResponse> {
         let build = |request_id| {
             let query = CommandConsumerStats { request_id, consumer_id: self.id };
             command!(ConsumerStats, consumer_stats: query)
         };
-        let stats = self.connection.request(build, |answer| answer.consumer_stats_response).await?;
-        stats.msg_backlog.ok_or_else(|| error::refused(stats.error_code(), stats.error_message()))
+        self.connection.request(build, |answer| answer.consumer_stats_response).await
     }
 
     pub(crate) async fn backlog_range(&self) -> Result<BacklogRange> {

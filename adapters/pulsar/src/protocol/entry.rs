@@ -13,10 +13,7 @@ use pulsar::{
 };
 
 use super::{frame, lossy_utf8};
-use crate::mapping::from_native;
-
-/// The header that says why a message's payload is the entry as it is stored.
-const UNDECODED: &str = "pulsar-undecoded";
+use crate::mapping::{as_undecoded, from_native};
 
 /// An entry that claims to hold more messages stays packed.
 pub(crate) const MAX_BATCH: usize = 1 << 20;
@@ -36,12 +33,15 @@ pub(crate) fn unpack(id: &MessageIdData, Payload { metadata, data }: Payload) ->
         },
         (Err(why), _) => why.to_string(),
     };
-    vec![from_native(metadata, stored, native_id).with_header(UNDECODED, why)]
+    vec![as_undecoded(from_native(metadata.clone(), stored, native_id), metadata, why)]
 }
 
-/// Compresses an entry, unless it is too large for [`unpack`] to decompress.
+/// Compresses an entry, unless it is encoded already, or too large for [`unpack`] to decompress.
 pub(super) fn compress(Payload { metadata, data }: &mut Payload) {
-    if data.len() <= MAX_DECOMPRESSED_BYTES
+    let is_plain =
+        metadata.compression.is_none() && metadata.encryption_keys.is_empty() && metadata.uuid.is_none();
+    if is_plain
+        && data.len() <= MAX_DECOMPRESSED_BYTES
         && let Ok(compressed) = zstd::bulk::compress(data, zstd::DEFAULT_COMPRESSION_LEVEL)
     {
         metadata.compression = Some(CompressionType::Zstd.into());
@@ -91,6 +91,8 @@ fn split_batch(
             publish_time: batch.publish_time,
             properties: single.properties,
             partition_key: single.partition_key,
+            partition_key_b64_encoded: single.partition_key_b64_encoded,
+            schema_version: batch.schema_version.clone(),
             ordering_key: single.ordering_key,
             event_time: single.event_time,
             null_value: single.null_value,
@@ -131,7 +133,7 @@ mod tests {
             let messages = unpacked(metadata.clone(), b"\xffnonsense");
             assert_eq!(messages.len(), 1);
             assert_eq!((messages[0].message_id(), messages[0].body()), ("7:3:-1", &b"\xffnonsense"[..]));
-            assert!(messages[0].header(UNDECODED).is_some(), "{metadata:?}");
+            assert!(messages[0].header("pulsar-undecoded").is_some(), "{metadata:?}");
         }
     }
 

@@ -38,16 +38,21 @@ pub(crate) async fn owner(
     authoritative: Option<bool>,
 ) -> Result<Lookup> {
     let build = |request_id| {
-        let lookup =
-            CommandLookupTopic { topic: topic.into(), request_id, authoritative, ..Default::default() };
+        let lookup = CommandLookupTopic {
+            topic: topic.into(),
+            request_id,
+            authoritative,
+            advertised_listener_name: config.listener.clone(),
+            ..Default::default()
+        };
         command!(Lookup, lookup_topic: lookup)
     };
     let answer = connection.request(build, |answer| answer.lookup_topic_response).await?;
-    if answer.response() == LookupType::Failed {
-        return Err(error::refused(answer.error(), answer.message()));
-    }
-    let url =
-        if config.tls.is_some() { answer.broker_service_url_tls() } else { answer.broker_service_url() };
+    let url = if config.address.tls().is_some() {
+        answer.broker_service_url_tls()
+    } else {
+        answer.broker_service_url()
+    };
     let address = url.split_once("://").map_or(url, |(_, rest)| rest).trim_end_matches('/').to_owned();
     let target = if answer.proxy_through_service_url() {
         Target::Proxied(address)

@@ -13,4 +13,5 @@ pub(crate) mod lookup;
 mod lossy_utf8;
 mod newer_fields;
 pub(crate) mod producer;
+mod schema;
 pub(crate) mod socket;

@@ -9,12 +9,12 @@ use std::{
     time::Duration,
 };
 
-use anymq_core::{Error, Result};
+use anymq_core::{Error, Result, settings::CredentialSource};
 use bytes::BytesMut;
 use parking_lot::Mutex;
 use pulsar::{
     Payload,
-    proto::{CommandPing, CommandPong, MessageIdData},
+    proto::{CommandAuthResponse, CommandPing, CommandPong, MessageIdData},
 };
 use tokio::{
     io::{AsyncRead, AsyncWrite, AsyncWriteExt},
@@ -28,7 +28,7 @@ use crate::{
     error,
     protocol::{
         command::command,
-        socket::{Socket, read_frame},
+        socket::{Socket, read_frame, token_login},
     },
 };
 
@@ -86,7 +86,7 @@ impl Shared {
 
 /// Starts the task. Dropping the handle fails the connection.
 pub(super) fn spawn(shared: Arc<Shared>, socket: Socket) -> AbortOnDropHandle<()> {
-    let driver = Driver { shared, frame_received: AtomicBool::new(false) };
+    let driver = Driver { shared, frame_received: AtomicBool::new(false), challenged: Notify::new() };
     AbortOnDropHandle::new(tokio::spawn(driver.run(socket)))
 }
 
@@ -94,13 +94,21 @@ struct Driver {
     shared: Arc<Shared>,
     /// Set by `read`, and cleared by `keep_alive`.
     frame_received: AtomicBool,
+    /// The broker has found the token expired.
+    challenged: Notify,
 }
 
 impl Driver {
-    async fn run(self, Socket { stream, unread, address, .. }: Socket) {
+    async fn run(self, Socket { stream, unread, address, tokens, .. }: Socket) {
         let (reader, writer) = tokio::io::split(stream);
-        let work =
-            async { tokio::try_join!(self.read(reader, unread), self.write(writer), self.keep_alive()) };
+        let work = async {
+            tokio::try_join!(
+                self.read(reader, unread),
+                self.write(writer),
+                self.keep_alive(),
+                self.refresh_token(tokens)
+            )
+        };
         tokio::select! {
             Err(why) = work => {
                 tracing::debug!(address, %why, "lost a connection to Pulsar");
@@ -116,6 +124,8 @@ impl Driver {
             self.frame_received.store(true, Relaxed);
             if frame.command.ping.is_some() {
                 self.shared.send_command(command!(Pong, pong: CommandPong {}));
+            } else if frame.command.auth_challenge.is_some() {
+                self.challenged.notify_one();
             } else {
                 self.shared.state.lock().dispatch(frame);
             }
@@ -140,6 +150,17 @@ impl Driver {
             if buffer.capacity() > MAX_REUSED_BYTES {
                 buffer = BytesMut::new();
             }
+        }
+    }
+
+    async fn refresh_token(&self, tokens: Option<CredentialSource>) -> io::Result<()> {
+        let Some(tokens) = tokens else { return Ok(()) };
+        loop {
+            self.challenged.notified().await;
+            let response = Some(token_login(&tokens).await.map_err(io::Error::other)?);
+            self.shared.send_command(
+                command!(AuthResponse, auth_response: CommandAuthResponse { response, ..Default::default() }),
+            );
         }
     }
 

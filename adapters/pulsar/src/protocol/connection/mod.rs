@@ -22,10 +22,10 @@ use std::{
     time::Duration,
 };
 
-use anymq_core::Result;
+use anymq_core::{Result, adapter::Version};
 use pulsar::{
     Payload,
-    proto::{BaseCommand, CommandPing, MessageIdData},
+    proto::{BaseCommand, CommandPing, MessageIdData, command_lookup_topic_response::LookupType},
 };
 use tokio::{
     sync::{Semaphore, oneshot},
@@ -43,6 +43,9 @@ use crate::error;
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 
+/// The size limit of a broker that announces none.
+const DEFAULT_MAX_MESSAGE_BYTES: usize = 5 << 20;
+
 /// How many bytes may await their receipts.
 const MAX_UNCONFIRMED_BYTES: usize = 8 << 20;
 
@@ -51,8 +54,9 @@ pub(crate) struct Connection {
     next_id: AtomicU64,
     /// One permit for each byte that may still be sent.
     send_window: Arc<Semaphore>,
-    max_message_bytes: usize,
+    max_message_bytes: Option<usize>,
     tells_existence: bool,
+    pub(crate) version: Option<Version>,
     _driver: AbortOnDropHandle<()>,
 }
 
@@ -66,12 +70,17 @@ impl Connection {
             send_window: Arc::new(Semaphore::new(MAX_UNCONFIRMED_BYTES)),
             max_message_bytes: socket.max_message_bytes,
             tells_existence: socket.tells_existence,
+            version: socket.version,
             _driver: driver::spawn(shared, socket),
         }
     }
 
     /// The broker's limit for an entry with its metadata.
     pub(crate) fn max_message_bytes(&self) -> usize {
+        self.max_message_bytes.unwrap_or(DEFAULT_MAX_MESSAGE_BYTES)
+    }
+
+    pub(crate) fn announced_max_bytes(&self) -> Option<usize> {
         self.max_message_bytes
     }
 
@@ -121,6 +130,12 @@ impl Connection {
                 return Err(error);
             }
         };
+        // A proxy refuses other requests in this way too.
+        if let Some(lookup) =
+            answer.lookup_topic_response.as_ref().filter(|lookup| lookup.response() == LookupType::Failed)
+        {
+            return Err(error::refused(lookup.error(), lookup.message()));
+        }
         match &answer.error {
             Some(refusal) => Err(error::refused(refusal.error(), &refusal.message)),
             None => {

@@ -1,5 +1,7 @@
 //! A message as Pulsar's metadata and payload, and back.
 
+mod foreign;
+
 use anymq_core::{
     QueueMessage,
     adapter::java_string_hash,
@@ -11,9 +13,13 @@ use pulsar::{
     proto::{KeyValue, MessageMetadata},
 };
 
+pub(crate) use self::foreign::{as_undecoded, is_restored};
+
 /// Leaves the producer's name and the sequence number for the caller to fill in.
 pub(crate) fn to_native(message: &QueueMessage, now_ms: u64) -> Payload {
-    Payload { metadata: metadata(message, now_ms), data: message.body().to_vec() }
+    let plain = |message: &QueueMessage| metadata(message, now_ms);
+    let metadata = if is_restored(message) { foreign::restore(message, plain) } else { plain(message) };
+    Payload { metadata, data: message.body().to_vec() }
 }
 
 /// All of a message but its body. What Pulsar has no field for goes into the properties.
@@ -86,14 +92,17 @@ pub(crate) fn from_native(
     if let Some(key) = &metadata.partition_key {
         message = message.with_key(key);
     }
+    message = foreign::with_headers(message, &metadata);
     message =
         wire::decode(message, metadata.properties.into_iter().map(|entry| (entry.key, entry.value.into())));
-    // An ordering key that is not the id was set by another producer, and serves as the key.
+    // An ordering key that is not the id was set by another producer, and serves as the key if there is no other.
     if let Some(ordering_key) = metadata.ordering_key
         && ordering_key != message.message_id().as_bytes()
-        && message.key().is_none()
     {
-        message = message.with_key(String::from_utf8_lossy(&ordering_key));
+        if message.key().is_none() {
+            message = message.with_key(String::from_utf8_lossy(&ordering_key));
+        }
+        message = foreign::with_ordering_key(message, ordering_key);
     }
     if message.message_id().is_empty() { message.with_message_id(native_id()) } else { message }
 }

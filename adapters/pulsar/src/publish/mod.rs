@@ -5,6 +5,8 @@
 //! One task in the background drops the producers that are idle or outdated. A publish holds its own reference to its
 //! producer, so that stays open until the publish has ended.
 
+mod delays;
+
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use anymq_core::{
@@ -19,6 +21,7 @@ use tokio::{
 };
 use tokio_util::task::AbortOnDropHandle;
 
+use self::delays::DelayCheck;
 use crate::{
     admin,
     connection::{Cluster, TopicProducer},
@@ -37,6 +40,7 @@ type Producers = Mutex<TopicCache<ProducerCell>>;
 pub(crate) struct Publisher {
     cluster: Arc<Cluster>,
     producers: Arc<Producers>,
+    delays: DelayCheck,
     eviction: AbortOnDropHandle<()>,
 }
 
@@ -44,7 +48,7 @@ impl Publisher {
     pub(crate) fn new(cluster: Arc<Cluster>) -> Self {
         let producers = Arc::new(Mutex::new(TopicCache::new(MAX_TOPICS, MAX_IDLE)));
         let eviction = cluster.io.spawn(evict_producers(cluster.clone(), producers.clone()));
-        Self { cluster, producers, eviction: AbortOnDropHandle::new(eviction) }
+        Self { cluster, producers, delays: DelayCheck::new(), eviction: AbortOnDropHandle::new(eviction) }
     }
 
     pub(crate) async fn publish(&self, batch: Outbound) -> Receipts {
@@ -65,12 +69,20 @@ impl Publisher {
 
     /// Records a result for every message. It fails only if the producer cannot be opened, before anything is sent.
     async fn send(&self, batch: &Outbound, results: &mut BatchResults<'_>) -> Result<()> {
+        if batch.topic().is_dead_letters() {
+            Box::pin(admin::keep_holding_group(&self.cluster, batch.topic())).await?;
+        }
         let cell = self.producer_cell(batch.topic());
         // Boxed, so that this large and rare future is no part of every publish's future.
         let producer = cell.get_or_try_init(|| Box::pin(self.open_producer(batch.topic()))).await?;
 
         let messages = batch.messages();
-        let entries = batch::plan(batch.topic(), messages, batch.load());
+        let mut entries = batch::plan(batch.topic(), messages, batch.load());
+        if messages.iter().any(|message| message.deliver_at_ms().is_some()) {
+            let refused = Box::pin(self.delays.refuse_doomed(&self.cluster, batch, results)).await;
+            // A delayed message has an entry to itself.
+            entries.retain(|indexes| !refused.contains(&indexes[0]));
+        }
         let mut by_partition: BTreeMap<usize, Vec<&[usize]>> = BTreeMap::new();
         for indexes in &entries {
             by_partition.entry(producer.route(&messages[indexes[0]])).or_default().push(indexes);
@@ -133,6 +145,11 @@ async fn send_entries(
     let open = match open {
         Ok(open) => open,
         Err(error) => return record(&entries.concat(), Err(error)),
+    };
+    let entries = if open.has_schema() {
+        entries.into_iter().flat_map(|entry| entry.chunks(1)).collect()
+    } else {
+        entries
     };
     let messages = batch.messages();
     let mut in_flight = Vec::with_capacity(entries.len());
