@@ -5,13 +5,14 @@ use std::{collections::HashMap, num::NonZeroU16, time::Duration};
 use anymq_core::{
     Error, ErrorKind, Group, GroupSpec, Result, Settings, Topic, TopicKind,
     adapter::rustls_config,
-    settings::{Address, Schemes, Secret, Section, Tls, Url},
+    settings::{Address, CredentialSource, Schemes, Secret, Section, Tls, Url},
 };
 use serde::{Deserialize, Deserializer, de::Error as _};
 
 use crate::names;
 
-const SCHEMES: Schemes = Schemes::new("rocketmq", 9876).with_tls("rocketmq+ssl", 9876);
+const SCHEMES: Schemes =
+    Schemes::new("rocketmq", 9876).with_tls("rocketmq+ssl", 9876).with_aliases(&["http"], &[]);
 
 const DEFAULT_QUEUES: u16 = 4;
 
@@ -23,6 +24,7 @@ const MAX_QUEUES: u16 = 256;
 struct BackendTable {
     url: Option<Url>,
     cluster: Option<String>,
+    namespace: Option<PhysicalName<{ names::MAX_NAMESPACE }>>,
     username: Option<String>,
     password: Option<Secret>,
     tls: Option<Tls>,
@@ -77,9 +79,11 @@ pub(crate) struct Config {
     /// The only cluster to make topics on, where the name servers have several.
     pub(crate) cluster: Option<String>,
     /// The access key and the secret key.
-    pub(crate) credentials: Option<(String, Secret)>,
+    pub(crate) credentials: Option<CredentialSource>,
     /// Whether a message counts as confirmed that a master has stored, but could not replicate or flush in time.
     pub(crate) accept_unreplicated: bool,
+    /// What each name on the broker starts with: `<namespace>%`, or nothing.
+    pub(crate) prefix: String,
     default_queues: u16,
     topics: HashMap<String, TopicTable>,
 }
@@ -97,7 +101,10 @@ impl Config {
         let username = table.username.filter(|name| !name.is_empty());
         let password = table.password.filter(|secret| !secret.expose().is_empty());
         let credentials = match (username, password) {
-            (Some(access_key), Some(secret_key)) => Some((access_key, secret_key)),
+            _ if settings.credentials().is_some() => settings.credentials().cloned(),
+            (Some(access_key), Some(secret_key)) => {
+                Some(CredentialSource::configured(Some(access_key), secret_key))
+            }
             (None, None) => None,
             (Some(_), None) => {
                 return Err(section.error("password", "must hold the secret key of `username`"));
@@ -112,6 +119,7 @@ impl Config {
             settings: settings.clone(),
             name_servers,
             cluster: table.cluster,
+            prefix: table.namespace.map(|namespace| namespace.0 + "%").unwrap_or_default(),
             credentials,
             accept_unreplicated: table.accept_unreplicated,
             default_queues: table.partitions.map_or(DEFAULT_QUEUES, |queues| queues.0),
@@ -126,21 +134,25 @@ impl Config {
 
     /// The topic's name on the broker.
     pub(crate) fn topic_name(&self, topic: &Topic) -> String {
-        physical_topic(&self.topics, topic.as_str())
+        self.prefix.clone()
+            + &physical_topic(&self.topics, topic.as_str(), names::MAX_TOPIC - self.prefix.len())
     }
 
     /// The group's name on the broker. Readers without a group borrow one that every broker has.
     pub(crate) fn group_name(&self, spec: &GroupSpec) -> String {
         match (self.foreign_group(spec), spec.group()) {
-            (Some(name), _) => name.into(),
-            (None, Some(group)) => names::physical(&spec.topic().scoped(group), names::MAX_GROUP),
+            (Some(name), _) => name,
+            (None, Some(group)) => {
+                self.prefix.clone()
+                    + &names::physical(&spec.topic().scoped(group), names::MAX_GROUP - self.prefix.len())
+            }
             (None, None) => names::BUILT_IN_GROUP.into(),
         }
     }
 
     /// The name that the key `groups` gives this group, so that it joins a group of another application.
-    pub(crate) fn foreign_group(&self, spec: &GroupSpec) -> Option<&str> {
-        Some(&self.topics.get(spec.topic().as_str())?.groups.get(spec.group()?)?.0)
+    pub(crate) fn foreign_group(&self, spec: &GroupSpec) -> Option<String> {
+        Some(self.prefix.clone() + &self.topics.get(spec.topic().as_str())?.groups.get(spec.group()?)?.0)
     }
 
     /// How many queues a new topic gets on each broker.
@@ -156,10 +168,10 @@ impl Config {
     }
 }
 
-fn physical_topic(topics: &HashMap<String, TopicTable>, topic: &str) -> String {
+fn physical_topic(topics: &HashMap<String, TopicTable>, topic: &str, limit: usize) -> String {
     match topics.get(topic).and_then(|table| table.topic.as_ref()) {
         Some(name) => name.0.clone(),
-        None => names::physical(topic, names::MAX_TOPIC),
+        None => names::physical(topic, limit),
     }
 }
 
@@ -172,7 +184,10 @@ fn check_groups(topics: &HashMap<String, TopicTable>) -> Result<()> {
     }
     uses.sort_unstable();
     for (&(group, first), &(next_group, second)) in uses.iter().zip(uses.iter().skip(1)) {
-        if group == next_group && physical_topic(topics, first) != physical_topic(topics, second) {
+        if group == next_group
+            && physical_topic(topics, first, names::MAX_TOPIC)
+                != physical_topic(topics, second, names::MAX_TOPIC)
+        {
             let text = format!(
                 "`topics.{first:?}.rocketmq.groups` and `topics.{second:?}.rocketmq.groups` both name the group \
                  {group:?}, so some queues of each topic would have no reader; give each topic a group of its own"
@@ -224,10 +239,25 @@ mod tests {
     }
 
     #[test]
+    fn a_namespace_comes_before_every_name_as_java_writes_it() {
+        let config = read(json!({ "namespace": "shop" }), json!({ "groups": { "billing": "GID" } })).unwrap();
+        let billing = spec("order.created", "billing");
+        assert_eq!(config.topic_name(billing.topic()), "shop%order|created");
+        assert_eq!(config.group_name(&billing), "shop%GID");
+        assert_eq!(
+            config.group_name(&billing.dead_letters().unwrap()),
+            "shop%order|created||billing|dlq||hold"
+        );
+
+        let config = read(json!({ "namespace": "n".repeat(names::MAX_NAMESPACE) }), json!({})).unwrap();
+        assert_eq!(config.group_name(&spec(&"t".repeat(100), "g")).len(), names::MAX_GROUP);
+    }
+
+    #[test]
     fn a_bad_setting_is_refused_with_its_key() {
         let cases = [
             (json!({ "url": "" }), json!({}), "`url` is empty"),
-            (json!({ "url": "http://127.0.0.1:8080" }), json!({}), "`url` must start with rocketmq://"),
+            (json!({ "url": "ftp://127.0.0.1:8080" }), json!({}), "`url` must start with rocketmq://"),
             (json!({ "partitions": 0 }), json!({}), "`partitions`"),
             (json!({ "partitions": 257 }), json!({}), "`partitions` must be from 1 to 256"),
             (json!({ "partition": 1 }), json!({}), "did you mean `partitions`"),

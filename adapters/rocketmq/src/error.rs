@@ -1,6 +1,10 @@
 //! Socket failures and the broker's refusals, as anymq's errors. No other module reads the broker's codes or its text.
 
-use std::{error::Error as StdError, fmt::Display, io, iter};
+use std::{
+    error::Error as StdError,
+    fmt::{self, Display},
+    io, iter,
+};
 
 use anymq_core::{Error, ErrorKind, Result, adapter::process_limits};
 use rocketmq_protocol::code::response_code::ResponseCode;
@@ -89,6 +93,22 @@ fn refusal(code: i32, remark: &str) -> Error {
     let (kind, hint) = match ResponseCode::from(code) {
         // The broker does not list a group's members as empty. It fails, and only the text tells why.
         C::SystemError if remark.contains("no consumer for this group") => (ErrorKind::NotFound, ""),
+        // Brokers before 5.3.2 do not create a group that they are asked about.
+        C::SystemError if remark.contains("No group in this broker") => (ErrorKind::NotFound, ""),
+        C::NoPermission if remark.contains("subscription group no permission") => {
+            (ErrorKind::Auth, "; set the group's `consumeEnable` again")
+        }
+        // The route changes with these, and the other brokers can still be read.
+        C::NoPermission if remark.contains("pulling message is forbidden") => {
+            (ErrorKind::Unavailable, "; open the topic and the broker for reading")
+        }
+        _ if names_an_illegal_queue(remark) => (ErrorKind::Unavailable, ""),
+        C::SystemError if remark.contains("timer message is not enabled") => {
+            (ErrorKind::Unsupported, "; set the broker's `timerWheelEnable`, or delay by level")
+        }
+        C::SystemError if remark == "disable" => {
+            (ErrorKind::Unsupported, "; set the name server's `enableAllTopicList`")
+        }
         C::NoPermission => denied,
         // The first generation of access control has no code of its own.
         C::SystemError if remark.contains("AclException") => denied,
@@ -102,17 +122,40 @@ fn refusal(code: i32, remark: &str) -> Error {
         C::MessageIllegal => {
             (ErrorKind::InvalidMessage, "; check the broker's `maxMessageSize` and timer settings")
         }
-        C::RequestCodeNotSupported | C::VersionNotSupported => {
-            (ErrorKind::Unsupported, "; `backends.rocketmq.url` must name the name servers of RocketMQ 5.x")
-        }
+        C::RequestCodeNotSupported | C::VersionNotSupported => (
+            ErrorKind::Unsupported,
+            "; `backends.rocketmq.url` must name the name servers, and neither a broker nor a proxy",
+        ),
         _ => (ErrorKind::Backend, ""),
     };
     let remark = &remark[..remark.floor_char_boundary(MAX_REMARK_BYTES)];
     let error = Error::new(kind, format!("RocketMQ answered with code {code}, {remark:?}{hint}"));
     match ResponseCode::from(code) {
         C::FlushDiskTimeout | C::FlushSlaveTimeout | C::SlaveNotAvailable => error.with_stored_in_part(),
+        C::SystemBusy | C::FlowControl => error.with_source(Busy),
         _ => error,
     }
+}
+
+/// The source of the error for a request that the broker has shed without acting on it.
+#[derive(Debug)]
+struct Busy;
+
+impl Display for Busy {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("the broker is busy")
+    }
+}
+
+impl StdError for Busy {}
+
+pub(crate) fn is_busy(error: &Error) -> bool {
+    error.source().is_some_and(|source| source.is::<Busy>())
+}
+
+/// Whether a remark, or an error that quotes one, says that the topic has no queue of that id.
+pub(crate) fn names_an_illegal_queue(text: &str) -> bool {
+    text.contains("queueId[") && text.contains("is illegal")
 }
 
 pub(crate) fn no_master(group: &str) -> Error {
@@ -139,7 +182,7 @@ pub(crate) fn any_success<T>(results: Vec<Result<T>>) -> Result<Vec<T>> {
 pub(crate) fn unreadable(what: &str) -> Error {
     Error::new(
         ErrorKind::Backend,
-        format!("cannot read {what} in RocketMQ's answer; anymq needs RocketMQ 5.x"),
+        format!("cannot read {what} in RocketMQ's answer; anymq needs RocketMQ 4.9.4 or later"),
     )
 }
 
@@ -171,6 +214,12 @@ mod tests {
         let remarks = ["no consumer for this group, g", "org.apache.AclException: no", "disk full"];
         let kinds = remarks.map(|remark| refusal(ResponseCode::SystemError as i32, remark).kind());
         assert_eq!(kinds, [ErrorKind::NotFound, ErrorKind::Auth, ErrorKind::Unavailable]);
+    }
+
+    #[test]
+    fn only_a_request_that_was_shed_counts_as_busy() {
+        let is_busy = |code: ResponseCode| is_busy(&refusal(code as i32, ""));
+        assert!(is_busy(ResponseCode::SystemBusy) && !is_busy(ResponseCode::SystemError));
     }
 
     #[test]

@@ -1,4 +1,4 @@
-//! The Apache RocketMQ backend of anymq. It needs RocketMQ 5.x.
+//! The Apache RocketMQ backend of anymq. It needs RocketMQ 4.9.4 or later.
 //!
 //! From `rocketmq-client-rust` it takes the sockets without TLS, the signing of requests, and the encoding and decoding
 //! of frames. It leaves that crate's producer and consumers aside: they hide a dead broker, close slowly, and let two
@@ -33,8 +33,8 @@ mod publish;
 use std::sync::Arc;
 
 use anymq_core::{
-    Backend, Capabilities, Consumer, Feature, GroupSpec, MessageQueue, Outbound, Receipts, Resource, Result,
-    Settings, Support, Topic, async_trait,
+    Access, Backend, Capabilities, Consumer, Feature, GroupSpec, MessageQueue, Outbound, Receipts, Resource,
+    Result, Settings, Support, Topic, async_trait,
 };
 use tokio::runtime::Handle;
 
@@ -65,9 +65,12 @@ struct RocketMqQueue {
 #[async_trait]
 impl MessageQueue for RocketMqQueue {
     fn capabilities(&self) -> Capabilities {
+        let delay =
+            if self.connection.release.is_version_4() { Support::Unavailable } else { Support::Native };
         Capabilities::default()
             .with(Feature::Durability, Support::Native)
-            .with(Feature::Delay, Support::Native)
+            .with(Feature::Delay, delay)
+            .with_delay_levels(true)
             .with(Feature::Replay, Support::Native)
             .with(Feature::TagFilter, Support::Native)
             .with(Feature::WorkSharing, Support::Supplied)
@@ -113,6 +116,10 @@ impl MessageQueue for RocketMqQueue {
 
     async fn cluster_risks(&self) -> Result<Vec<String>> {
         admin::cluster_risks(&self.connection).await
+    }
+
+    async fn check_access(&self, access: &Access) -> Result<()> {
+        admin::check_access(&self.connection, access).await
     }
 
     async fn ping(&self) -> Result<()> {

@@ -48,10 +48,17 @@ const LEVEL_TOLERANCE_MS: u64 = 500;
 /// The broker treats any higher level as this one.
 const MAX_LEVEL: u32 = 18;
 
-/// The broker refuses a timer beyond three days by its own clock. The engine waits out the last second.
-const MAX_TIMER_MS: u64 = MAX_DELAY.as_secs() * 1000 - 1000;
+/// The broker refuses a timer beyond three days by its own clock. The engine waits out the last minute.
+const MAX_TIMER_MS: u64 = MAX_DELAY.as_secs() * 1000 - 60_000;
 
-pub(crate) fn to_native(message: &QueueMessage, now_ms: u64) -> Result<Record> {
+/// How the broker can hold a message back.
+#[derive(Clone, Copy)]
+pub(crate) enum Delays {
+    Timers,
+    LevelsOnly,
+}
+
+pub(crate) fn to_native(message: &QueueMessage, now_ms: u64, delays: Delays) -> Result<Record> {
     let mut properties = String::with_capacity(256);
     put_property(&mut properties, "UNIQ_KEY", &MessageClientIDSetter::create_uniq_id());
     put_property(&mut properties, "WAIT", if message.persistent() { "true" } else { "false" });
@@ -66,8 +73,10 @@ pub(crate) fn to_native(message: &QueueMessage, now_ms: u64) -> Result<Record> {
         put_property(&mut properties, "KEYS", &keys.join(" "));
     }
     let delay_ms = message.deliver_at_ms().map_or(0, |at| at.saturating_sub(now_ms));
-    if delay_ms > 0 {
-        put_delay(&mut properties, message.delay_level(), delay_ms, now_ms);
+    match delays {
+        _ if delay_ms == 0 => {}
+        Delays::Timers => put_delay(&mut properties, message.delay_level(), delay_ms, now_ms),
+        Delays::LevelsOnly => put_property(&mut properties, "DELAY", &covering_level(delay_ms)?.to_string()),
     }
     let native = Native::of(&[Property::Flag])
         .with(Property::Tag, native_tag.is_some())
@@ -163,6 +172,20 @@ fn put_delay(properties: &mut String, level: Option<u8>, delay_ms: u64, now_ms: 
     }
 }
 
+/// The shortest level that lasts about this long, or longer. A message that was held up on its way then comes late.
+fn covering_level(delay_ms: u64) -> Result<u8> {
+    let covers = |level: &u8| {
+        delay_of_level(*level)
+            .is_some_and(|length| length.as_millis() as u64 + LEVEL_TOLERANCE_MS >= delay_ms)
+    };
+    (1..=MAX_LEVEL as u8).find(covers).ok_or_else(|| {
+        Error::new(
+            ErrorKind::Unsupported,
+            "RocketMQ 4 delays a message by 2h at most; use RocketMQ 5 for longer",
+        )
+    })
+}
+
 /// A body that cannot be decompressed is delivered as it is, with a header that says so.
 fn from_body(frame: &Frame) -> QueueMessage {
     match compression::original_body(frame.sys_flag, &frame.body) {
@@ -225,7 +248,7 @@ mod tests {
 
     /// The entries other than `UNIQ_KEY`, as `name=value;`.
     fn sent(message: &QueueMessage, now_ms: u64) -> String {
-        let properties = to_native(message, now_ms).unwrap().properties;
+        let properties = to_native(message, now_ms, Delays::Timers).unwrap().properties;
         properties.split_once('\u{2}').unwrap().1.replace('\u{1}', "=").replace('\u{2}', ";")
     }
 
@@ -237,7 +260,7 @@ mod tests {
         #![proptest_config(arbitrary::config())]
         #[test]
         fn every_message_comes_back_unchanged(message in arbitrary::message()) {
-            let record = to_native(&message, NOW).unwrap();
+            let record = to_native(&message, NOW, Delays::Timers).unwrap();
             prop_assert!(!record.body.is_empty() && !record.delayed);
             prop_assert_eq!(from_native(&stored(record.body, record.flag, &record.properties), NOW), message);
         }
@@ -264,13 +287,20 @@ mod tests {
         assert!(sent(&message, NOW + 20).contains(";DELAY=3;"));
         let late = sent(&message, NOW + 4000);
         assert!(late.contains(&format!(";TIMER_DELIVER_MS={};", NOW + 10_001)) && !late.contains(";DELAY="));
-        assert!(!to_native(&message, NOW + 10_001).unwrap().delayed);
+        assert!(!to_native(&message, NOW + 10_001, Delays::Timers).unwrap().delayed);
+    }
+
+    #[test]
+    fn without_timers_a_level_covers_what_is_left_of_a_delay() {
+        let levels =
+            [1, 1400, 9000, 10_001, 7_200_001, 7_300_000].map(|left_ms| covering_level(left_ms).ok());
+        assert_eq!(levels, [Some(1), Some(1), Some(3), Some(3), Some(18), None]);
     }
 
     #[test]
     fn the_longest_delay_stays_under_the_brokers_limit() {
         let message = sealed(QueueMessage::text("x").with_delay(MAX_DELAY));
-        let timer = NOW + (MAX_DELAY - Duration::from_secs(1)).as_millis() as u64;
+        let timer = NOW + (MAX_DELAY - Duration::from_secs(60)).as_millis() as u64;
         assert!(sent(&message, NOW).contains(&format!(";TIMER_DELIVER_MS={timer};")));
     }
 
@@ -291,7 +321,7 @@ mod tests {
     #[test]
     fn headers_beyond_the_brokers_limit_are_too_large() {
         let message = QueueMessage::text("x").with_header("h", "v".repeat(32_000));
-        assert_eq!(to_native(&message, NOW).err().unwrap().kind(), ErrorKind::TooLarge);
+        assert_eq!(to_native(&message, NOW, Delays::Timers).err().unwrap().kind(), ErrorKind::TooLarge);
     }
 
     #[test]

@@ -5,6 +5,7 @@ use sha2::{Digest, Sha256};
 
 pub(crate) const MAX_TOPIC: usize = 127;
 pub(crate) const MAX_GROUP: usize = 120;
+pub(crate) const MAX_NAMESPACE: usize = 40;
 
 /// The group that readers without one pull under. A pull must name a group, and the broker would create an unknown one.
 pub(crate) const BUILT_IN_GROUP: &str = "TOOLS_CONSUMER";
@@ -41,8 +42,14 @@ pub(crate) fn physical(name: &str, limit: usize) -> String {
     }
     let hash: String =
         Sha256::digest(name)[..HASH_DIGITS / 2].iter().map(|byte| format!("{byte:02x}")).collect();
-    let head = limit - HASH_DIGITS - KEPT_TAIL - 2;
-    format!("{}-{hash}-{}", &whole[..head], &whole[whole.len() - KEPT_TAIL..])
+    let room = limit - HASH_DIGITS - 2;
+    let tail = KEPT_TAIL.min(room);
+    format!("{}-{hash}-{}", &whole[..room - tail], &whole[whole.len() - tail..])
+}
+
+/// Where the broker puts the messages that a group's Java consumers have asked to get again.
+pub(crate) fn retry_topic(group: &str) -> String {
+    format!("%RETRY%{group}")
 }
 
 /// The inbox of anymq that has this name on the broker.

@@ -1,14 +1,15 @@
 //! Durable groups: their start, their `ordered` setting, and the messages that wait for them.
 //!
 //! A broker creates a group whenever a request names it, even one that only asks about it. So a group counts as
-//! declared only once its settings list the topic, and the topic is written there after the offsets.
+//! declared only once it has a `mark` or its settings list the topic, and both are written after the offsets.
 
-use anymq_core::{GroupSpec, Result, Start, TopicKind, adapter::Progress};
+use anymq_core::{ErrorKind, GroupSpec, Result, Start, TopicKind, adapter::Progress};
 use futures::future::{join_all, try_join_all};
 
-use super::{progress::ProgressRecord, topics};
+use super::{mark, progress::ProgressRecord, topics};
 use crate::{
     connection::{Connection, TopicRoute},
+    names,
     protocol::{Broker, GroupClient, GroupSettings, Queue},
 };
 
@@ -46,21 +47,21 @@ pub(crate) async fn unread(connection: &Connection, spec: &GroupSpec) -> Result<
     if committed.iter().all(Option::is_none) && !group.exists().await? {
         return Err(spec.not_found());
     }
-    let ends = route.end_offsets(&connection.sockets).await?;
-    let firsts =
-        try_join_all(group.queues.iter().map(|queue| queue.first_offset(&connection.sockets))).await?;
-    let unread = group.queues.iter().enumerate().map(async |(index, queue)| {
-        let (first, end) = (firsts[index], ends[index]);
-        let start = match committed[index] {
-            Some(offset) if (first..end).contains(&offset) => {
-                ProgressRecord { sockets: &connection.sockets, group: &group.name, queue }.read(offset).await
-            }
-            Some(offset) if offset == end => Progress::at(end),
-            _ => Progress::at(first.min(end)),
-        };
-        Unread { queue: queue.clone(), start, end }
-    });
-    Ok(join_all(unread).await)
+    let mut unread = group.unread(&committed).await?;
+    if let Some(route) = java_retries(connection, spec).await? {
+        route.require_every_master()?;
+        let retries = Group::new(connection, spec, &route);
+        unread.extend(retries.unread(&retries.committed_offsets().await?).await?);
+    }
+    Ok(unread)
+}
+
+/// Where the retries of Java consumers wait, if this is a group that may have had those.
+pub(crate) async fn java_retries(connection: &Connection, spec: &GroupSpec) -> Result<Option<TopicRoute>> {
+    match connection.config.foreign_group(spec) {
+        Some(group) => connection.find_route(&names::retry_topic(&group)).await,
+        None => Ok(None),
+    }
 }
 
 /// Deletes a group with its offsets, and the retry topic that the broker makes for it.
@@ -74,7 +75,7 @@ pub(super) async fn delete(connection: &Connection, spec: &GroupSpec) -> Result<
         client.delete().await?;
     }
     connection.resume.forget_group(&name);
-    topics::delete(connection, &format!("%RETRY%{name}")).await
+    topics::delete(connection, &names::retry_topic(&name)).await
 }
 
 /// One group, on those brokers of its topic that can be reached.
@@ -108,8 +109,11 @@ impl<'a> Group<'a> {
         };
         let settings =
             try_join_all(self.brokers.iter().map(|broker| self.read_or_create_settings(broker))).await?;
-        let declared = settings.iter().find(|settings| settings.lists_topic());
-        if declared.is_some_and(|settings| settings.is_ordered() != self.spec.ordered()) {
+        let marks = self.marks().await?;
+        let mark = marks.iter().flatten().next().copied();
+        let declared =
+            mark.or(settings.iter().find(|settings| settings.lists_topic()).map(GroupSettings::is_ordered));
+        if declared.is_some_and(|is_ordered| is_ordered != self.spec.ordered()) {
             return Err(self.spec.conflict());
         }
 
@@ -131,14 +135,71 @@ impl<'a> Group<'a> {
         )
         .await?;
 
-        for (broker, mut settings) in self.brokers.iter().zip(settings) {
-            if !settings.lists_topic() && !belongs_to_others {
-                settings.set_topic(&self.route.name);
-                settings.set_ordered(self.spec.ordered());
-                self.write_settings(broker, &settings).await?;
+        if belongs_to_others {
+            return Ok(());
+        }
+        // A slave that has taken over may lack a few offsets too, but not all.
+        if self.spec.rejoining()
+            && mark.is_none()
+            && !offsets.is_empty()
+            && offsets.iter().all(Option::is_none)
+        {
+            self.spec.report_deleted();
+        }
+        for ((broker, settings), mark) in self.brokers.iter().zip(settings).zip(marks) {
+            if mark.is_none() {
+                mark::write(
+                    &self.connection.sockets,
+                    &self.name,
+                    &self.mark_slot(broker),
+                    self.spec.ordered(),
+                )
+                .await?;
+            }
+            if !settings.lists_topic() && self.connection.release.lists_topics() {
+                self.list_topic(broker, settings).await?;
             }
         }
         Ok(())
+    }
+
+    /// For the processes that know only format version 1.
+    async fn list_topic(&self, broker: &Broker, mut settings: GroupSettings) -> Result<()> {
+        settings.set_topic(&self.route.name);
+        settings.set_ordered(self.spec.ordered());
+        match self.write_settings(broker, &settings).await {
+            Err(refusal) if refusal.kind() == ErrorKind::Auth => Ok(()),
+            outcome => outcome,
+        }
+    }
+
+    /// What the mark on each broker says of `ordered`.
+    async fn marks(&self) -> Result<Vec<Option<bool>>> {
+        let read =
+            async |broker| mark::read(&self.connection.sockets, &self.name, &self.mark_slot(broker)).await;
+        try_join_all(self.brokers.iter().map(read)).await
+    }
+
+    fn mark_slot(&self, broker: &Broker) -> Queue {
+        self.route.queue(broker, mark::QUEUE_ID)
+    }
+
+    async fn unread(&self, committed: &[Option<u64>]) -> Result<Vec<Unread>> {
+        let sockets = &self.connection.sockets;
+        let ends = self.route.end_offsets(sockets).await?;
+        let firsts = try_join_all(self.queues.iter().map(|queue| queue.first_offset(sockets))).await?;
+        let unread = self.queues.iter().enumerate().map(async |(index, queue)| {
+            let (first, end) = (firsts[index], ends[index]);
+            let start = match committed[index] {
+                Some(offset) if (first..end).contains(&offset) => {
+                    ProgressRecord { sockets, group: &self.name, queue }.read(offset).await
+                }
+                Some(offset) if offset == end => Progress::at(end),
+                _ => Progress::at(first.min(end)),
+            };
+            Unread { queue: queue.clone(), start, end }
+        });
+        Ok(join_all(unread).await)
     }
 
     /// Gives a queue that has no offset `start`, or else that of its oldest message. It also restores the commits that
@@ -147,8 +208,15 @@ impl<'a> Group<'a> {
         let sockets = &self.connection.sockets;
         let committed = queue.committed_offset(sockets, &self.name).await?;
         let saved = self.connection.resume.offset(&self.name, queue);
-        let offset = if committed.is_none() && start.is_some() {
+        let was_made_again = match self.connection.resume.last_stored(&self.name, queue) {
+            Some(stored_ms) => queue.was_made_after(sockets, stored_ms).await?,
+            None => false,
+        };
+        let offset = if self.if_certain(committed).is_none() && start.is_some() {
             start
+        } else if was_made_again {
+            self.connection.resume.remove_last_stored(&self.name, queue);
+            Some(0)
         } else if saved > committed && saved <= Some(queue.end_offset(sockets).await?) {
             saved
         } else if committed.is_none() {
@@ -170,11 +238,21 @@ impl<'a> Group<'a> {
 
     async fn committed_offsets(&self) -> Result<Vec<Option<u64>>> {
         let sockets = &self.connection.sockets;
-        try_join_all(self.queues.iter().map(|queue| queue.committed_offset(sockets, &self.name))).await
+        let offsets =
+            try_join_all(self.queues.iter().map(|queue| queue.committed_offset(sockets, &self.name))).await?;
+        Ok(offsets.into_iter().map(|offset| self.if_certain(offset)).collect())
+    }
+
+    /// An offset, unless it is the 0 that RocketMQ 4 also gives for none.
+    fn if_certain(&self, committed: Option<u64>) -> Option<u64> {
+        committed.filter(|&offset| offset > 0 || !self.connection.release.is_version_4())
     }
 
     /// Asks without creating the group. A foreign group need not list its topic.
     async fn exists(&self) -> Result<bool> {
+        if self.marks().await?.iter().any(Option::is_some) {
+            return Ok(true);
+        }
         for broker in &self.brokers {
             if let Some(settings) = self.client(broker).listed_settings().await?
                 && (self.is_foreign() || settings.lists_topic())
@@ -187,7 +265,13 @@ impl<'a> Group<'a> {
 
     /// A group that this creates does not list its topic yet.
     async fn read_or_create_settings(&self, broker: &Broker) -> Result<GroupSettings> {
-        if let Some(settings) = self.client(broker).settings().await? {
+        let client = self.client(broker);
+        let found = if self.connection.release.is_version_4() {
+            client.listed_settings().await?
+        } else {
+            client.settings().await?
+        };
+        if let Some(settings) = found {
             return Ok(settings);
         }
         let settings = GroupSettings::new(&self.name);

@@ -14,7 +14,10 @@ use crate::{
 
 pub(crate) async fn stale_inboxes(connection: &Connection) -> Result<Vec<Topic>> {
     let topics = connection.name_servers.topics().await?;
-    let inboxes = topics.iter().filter_map(|name| names::inbox(name)).collect();
+    let inboxes = topics
+        .iter()
+        .filter_map(|name| names::inbox(name.strip_prefix(&connection.config.prefix)?))
+        .collect();
     heartbeat::stale(&InboxProbe { connection }, inboxes).await
 }
 

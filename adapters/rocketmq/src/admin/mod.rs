@@ -1,15 +1,17 @@
 //! Declaring and removing topics and groups, storing a group's progress, counting backlogs, and finding stale inboxes
 //! and a cluster's risks.
 
+mod access;
 pub(crate) mod groups;
 mod inboxes;
+mod mark;
 pub(crate) mod progress;
 mod risks;
 pub(crate) mod topics;
 
 use anymq_core::{GroupSpec, Resource, Result};
 
-pub(crate) use self::{inboxes::stale_inboxes, risks::cluster_risks};
+pub(crate) use self::{access::check_access, inboxes::stale_inboxes, risks::cluster_risks};
 use crate::connection::Connection;
 
 pub(crate) async fn declare(connection: &Connection, what: &Resource) -> Result<()> {

@@ -14,7 +14,7 @@ use self::{resume::ResumeState, watcher::Watcher};
 use crate::{
     config::Config,
     error,
-    protocol::{Broker, NameServers, QueueCounts, ReplicaGroup, Runtime, SocketPool, ping},
+    protocol::{Broker, NameServers, QueueCounts, Release, ReplicaGroup, Runtime, SocketPool, ping},
 };
 
 /// What a broker takes unless it is configured for more.
@@ -30,6 +30,8 @@ pub(crate) struct Connection {
     pub(crate) name_servers: NameServers,
     pub(crate) resume: ResumeState,
     pub(crate) commit_throttle: CommitThrottle,
+    /// That of the oldest master at the start.
+    pub(crate) release: Release,
     watcher: Watcher,
     pub(crate) runtime: Runtime,
 }
@@ -65,7 +67,8 @@ impl Connection {
         let config = Arc::new(config);
         let runtime = Runtime::start(config.clone()).await?;
         let sockets = Arc::new(SocketPool::new(&runtime));
-        let connection = Self {
+        let mut connection = Self {
+            release: Release::LATEST,
             name_servers: NameServers::new(&config, sockets.clone(), config.request_timeout()),
             watcher: Watcher::start(config.clone(), &runtime),
             config,
@@ -74,9 +77,12 @@ impl Connection {
             commit_throttle: CommitThrottle::default(),
             runtime,
         };
-        if let Err(error) = connection.check_brokers().await {
-            connection.close().await;
-            return Err(error);
+        match connection.check_brokers().await {
+            Ok(release) => connection.release = release,
+            Err(error) => {
+                connection.close().await;
+                return Err(error);
+            }
         }
         Ok(connection)
     }
@@ -84,17 +90,23 @@ impl Connection {
     /// Pings every master, and gives those that answer: at least one. Asking a name server is not enough, since only brokers
     /// check credentials.
     pub(crate) async fn ping(&self) -> Result<Vec<Broker>> {
+        Ok(self.ping_for_releases().await?.into_iter().map(|(master, _)| master).collect())
+    }
+
+    async fn ping_for_releases(&self) -> Result<Vec<(Broker, Release)>> {
         let (client_id, limit) = (self.config.settings.client_name(), self.config.request_timeout());
         let masters = self.name_servers.masters().await?;
         let answer = async |master: &Broker| {
-            ping(&self.sockets, &master.address, client_id, limit).await.map(|()| master.clone())
+            ping(&self.sockets, &master.address, client_id, limit)
+                .await
+                .map(|release| (master.clone(), release))
         };
         error::any_success(self.sockets.ask_each(&masters, |master| &master.address, answer).await)
     }
 
     /// Sockets for one consumer. The broker knows a member by its socket, and drops the member when that closes.
     pub(crate) fn new_socket_pool(&self) -> SocketPool {
-        SocketPool::new(&self.runtime)
+        SocketPool::new(&self.runtime).patient()
     }
 
     /// The route of the topic with this physical name, if it exists.
@@ -110,10 +122,12 @@ impl Connection {
     /// servers know that an operator has closed a broker for writing or reading.
     pub(crate) async fn find_shards(&self, topic: &str) -> Result<Vec<Found>> {
         let listed = self.name_servers.groups_of_topic(topic).await?;
-        if listed.is_empty() {
+        let may_ask_masters = !self.release.is_version_4();
+        if listed.is_empty() && may_ask_masters {
             return self.find_unlisted(topic).await;
         }
-        let masters: Vec<_> = listed.iter().filter_map(|(group, _)| group.master.clone()).collect();
+        let masters: Vec<_> =
+            listed.iter().filter_map(|(group, _)| group.master.clone()).filter(|_| may_ask_masters).collect();
         let mut answers = self.queue_counts(&masters, topic).await.into_iter();
         let mut found = Vec::new();
         for (ReplicaGroup { name, master, has_slaves }, counts) in listed {
@@ -126,8 +140,9 @@ impl Connection {
                 Some(Err(outage)) if outage.is_temporary() => {
                     Found::Present(Shard { master: Err(outage), ..shard })
                 }
-                Some(Err(refusal)) => return Err(refusal),
-                None => Found::Present(shard),
+                Some(Err(refusal)) if refusal.kind() != ErrorKind::Auth => return Err(refusal),
+                // A user who only publishes need not have the right to ask.
+                Some(Err(_)) | None => Found::Present(shard),
             });
         }
         Ok(found)
@@ -154,27 +169,36 @@ impl Connection {
         self.runtime.shutdown().await;
     }
 
-    async fn check_brokers(&self) -> Result<()> {
-        let Ok(pinged) = timeout(self.config.settings.connect_timeout(), self.ping()).await else {
+    /// Gives the oldest of their releases.
+    async fn check_brokers(&self) -> Result<Release> {
+        let Ok(pinged) = timeout(self.config.settings.connect_timeout(), self.ping_for_releases()).await
+        else {
             return Err(error::no_answer(&self.config.name_servers.to_string()));
         };
-        let brokers = pinged?;
+        let mut oldest = Release::LATEST;
+        for (broker, release) in pinged? {
+            release.check_supported(&broker.address)?;
+            self.check_message_size(&broker).await?;
+            oldest = oldest.min(release);
+        }
+        Ok(oldest)
+    }
+
+    async fn check_message_size(&self, broker: &Broker) -> Result<()> {
         let wanted = self.config.settings.max_message_bytes();
         if wanted <= DEFAULT_MAX_MESSAGE_BYTES {
             return Ok(());
         }
-        for broker in brokers {
-            let settings = broker.settings(&self.sockets).await?;
-            let configured = settings.get("maxMessageSize").and_then(|bytes| bytes.parse().ok());
-            let limit = configured.unwrap_or(DEFAULT_MAX_MESSAGE_BYTES).min(MAX_MESSAGE_BYTES);
-            if wanted > limit {
-                let text = format!(
-                    "`limits.payload` allows messages of {wanted} bytes with their headers, and RocketMQ at {} \
+        let settings = broker.settings(&self.sockets).await?;
+        let configured = settings.get("maxMessageSize").and_then(|bytes| bytes.parse().ok());
+        let limit = configured.unwrap_or(DEFAULT_MAX_MESSAGE_BYTES).min(MAX_MESSAGE_BYTES);
+        if wanted > limit {
+            let text = format!(
+                "`limits.payload` allows messages of {wanted} bytes with their headers, and RocketMQ at {} \
                      carries {limit}; lower it, or raise the broker's `maxMessageSize` (to 15 MiB at most)",
-                    broker.address
-                );
-                return Err(Error::new(ErrorKind::Config, text));
-            }
+                broker.address
+            );
+            return Err(Error::new(ErrorKind::Config, text));
         }
         Ok(())
     }

@@ -60,6 +60,10 @@ impl ResumeState {
         self.last_stored.lock().insert(Key::of(group, queue), time_ms);
     }
 
+    pub(crate) fn last_stored(&self, group: &str, queue: &Queue) -> Option<i64> {
+        self.last_stored.lock().get(&Key::of(group, queue)).copied()
+    }
+
     pub(crate) fn remove_last_stored(&self, group: &str, queue: &Queue) -> Option<i64> {
         self.last_stored.lock().remove(&Key::of(group, queue))
     }

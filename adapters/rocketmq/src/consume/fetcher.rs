@@ -14,7 +14,7 @@ use parking_lot::Mutex;
 use tokio::{
     sync::mpsc,
     task::{AbortHandle, JoinSet},
-    time::sleep,
+    time::{Instant, sleep, sleep_until},
 };
 
 use super::{
@@ -43,6 +43,12 @@ const CATCH_UP_WAIT: Duration = Duration::from_secs(2);
 /// How far the clocks of a master and its slave may differ.
 const CLOCK_SLACK_MS: i64 = 10_000;
 
+/// It takes longer than this to delete a topic, make it again and fill it as far as it was.
+const QUICKEST_REMAKING_MS: i64 = 20;
+
+/// The least time for a long poll that brings nothing. A master that has become a slave does not hold it.
+const SHORTEST_EMPTY_POLL: Duration = Duration::from_millis(100);
+
 /// What goes through the channel.
 pub(super) enum Fetched {
     /// At least one.
@@ -53,13 +59,14 @@ pub(super) enum Fetched {
 
 pub(super) struct Fetcher {
     pub(super) connection: Arc<Connection>,
+    pub(super) spec: GroupSpec,
     /// This consumer's own sockets.
     pub(super) sockets: Arc<SocketPool>,
     /// The group's name on the broker.
     pub(super) group: String,
     pub(super) filter: String,
     pub(super) offsets: Offsets,
-    /// When the last message that was fetched from each queue had been stored, in milliseconds since 1970.
+    /// When the last message that was fetched from each queue had been stored, or else its oldest, in milliseconds since 1970.
     pub(super) last_stored: Mutex<HashMap<Queue, i64>>,
     room: Room,
     sender: mpsc::Sender<Fetched>,
@@ -75,6 +82,7 @@ impl Fetcher {
         let group = connection.config.group_name(spec);
         let fetcher = Self {
             connection: connection.clone(),
+            spec: spec.clone(),
             offsets: Offsets::new(sockets.clone(), spec.group().map(|_| group.clone())),
             sockets,
             group,
@@ -117,15 +125,20 @@ impl Fetcher {
 
     /// Reads an assigned queue from `offset` on, until a request fails.
     async fn fetch_queue(self: Arc<Self>, queue: Queue, mut offset: u64) -> Result<()> {
-        if let Some(time_ms) = self.connection.resume.remove_last_stored(&self.group, &queue) {
-            self.last_stored.lock().insert(queue.clone(), time_ms);
+        let stored_ms = match self.connection.resume.remove_last_stored(&self.group, &queue) {
+            None if offset > 0 => queue.first_stored_ms(&self.sockets).await?,
+            known => known.unwrap_or(0),
+        };
+        if stored_ms > 0 {
+            self.last_stored.lock().insert(queue.clone(), stored_ms);
         }
         let mut is_busy = true;
         let mut has_backlog = false;
         let mut largest_pull = USUAL_PULL_BYTES;
         loop {
             let reservation = self.room.reserve(if has_backlog { largest_pull } else { 0 }).await;
-            let Pulled { frames, next, end } = if has_backlog {
+            let began = Instant::now();
+            let Pulled { frames, next, first, end } = if has_backlog {
                 queue.pull(&self.sockets, &self.group, &self.filter, offset).await?
             } else {
                 tokio::select! {
@@ -134,6 +147,18 @@ impl Fetcher {
                     pulled = self.pull_if_missed(&queue, offset), if is_busy => pulled?,
                 }
             };
+            if offset > 0 && self.was_made_again(&queue, frames.first(), offset > end).await? {
+                self.spec.report_loss(None, &format!("topic '{}' was deleted and made again", queue.topic));
+                self.last_stored.lock().remove(&queue);
+                self.offsets.assign(&queue, &Progress::at(0));
+                offset = 0;
+                continue;
+            }
+            // A reader without a group starts at 0 to get whatever is left.
+            if offset < first && (offset > 0 || self.spec.group().is_some()) {
+                let cause = "RocketMQ has deleted messages before they were read; check its `fileReservedTime` and its disk";
+                self.spec.report_loss(Some(first - offset), cause);
+            }
             if offset > end {
                 drop(reservation);
                 offset = self.go_back(&queue, offset, next).await?;
@@ -157,7 +182,24 @@ impl Fetcher {
             is_busy = next != offset;
             offset = self.offsets.next_wanted(&queue).unwrap_or(next);
             has_backlog = is_busy && offset < end;
+            if !is_busy {
+                sleep_until(began + SHORTEST_EMPTY_POLL).await;
+            }
         }
+    }
+
+    /// A long poll outlasts the deletion of its topic, and goes on at its old offset in the next. So the broker is asked after each
+    /// pause between two messages, and when the offset `is_beyond_the_end`.
+    async fn was_made_again(
+        &self,
+        queue: &Queue,
+        next: Option<&Frame>,
+        is_beyond_the_end: bool,
+    ) -> Result<bool> {
+        let Some(stored_ms) = self.last_stored.lock().get(queue).copied() else { return Ok(false) };
+        let follows_a_pause =
+            next.is_some_and(|frame| frame.store_timestamp - stored_ms >= QUICKEST_REMAKING_MS);
+        Ok((follows_a_pause || is_beyond_the_end) && queue.was_made_after(&self.sockets, stored_ms).await?)
     }
 
     /// Where to go on in a queue that ends before `offset`. What was written since it lost its tail lies below that.

@@ -28,8 +28,9 @@ use super::{
     membership::Membership,
 };
 use crate::{
-    admin::progress::ProgressRecord,
+    admin::{groups, progress::ProgressRecord},
     connection::{Connection, TopicRoute},
+    error,
     protocol::{Broker, Queue},
 };
 
@@ -49,7 +50,8 @@ const RENEW_INTERVAL: Duration = Duration::from_secs(20);
 /// How long the owner of a queue waits for running attempts in an unordered group. An ordered one has no limit.
 const UNORDERED_DRAIN_LIMIT: Duration = Duration::from_secs(2);
 
-/// How long the next owner waits for the lock of a queue that nobody claims, which a dead member may still hold.
+/// How long the next owner waits for the lock of a queue that nobody claims, which a dead member may still hold. In a joined
+/// group it waits for as long as there are other members, since Java's consumers claim nothing.
 const LOCK_TIMEOUT: Duration = Duration::from_secs(8);
 
 /// How long a member may lack a part of its share before that is a stall.
@@ -85,31 +87,39 @@ pub(super) async fn join(
 ) -> Result<RocketMqConsumer> {
     let route = routes.borrow().clone();
     let (fetcher, receiver) = Fetcher::new(connection, spec);
-    let membership = Arc::new(Membership {
+    let mut membership = Membership {
         fetcher: fetcher.clone(),
         id: identity.id.clone(),
         master: master.clone(),
         topic: route.name.clone(),
-        queues: route.readable().into_iter().filter(|queue| queue.broker == *master).collect(),
-    });
-    let mut member = Member {
-        membership: membership.clone(),
-        is_ordered: spec.ordered(),
-        routes,
-        route,
-        known_members: Vec::from_iter(identity.previous_id.clone()),
-        reading: HashMap::new(),
-        draining: HashMap::new(),
-        awaited: HashMap::new(),
-        unlocked: Vec::new(),
-        unsettled_since: None,
-        stall: Arc::default(),
-        tasks: FetchTasks::default(),
+        queues: route.readable(),
     };
+    let known_members = Vec::from_iter(identity.previous_id.clone());
+
     // The socket must stay open until the broker has answered, even if the subscribe is given up. A member whose socket
     // closed sooner would be listed, and own queues, for two minutes.
     let joining = async move {
         membership.register().await?;
+        // The broker makes that topic as a member registers.
+        let java_retries = groups::java_retries(&fetcher.connection, &fetcher.spec).await?;
+        membership.queues.extend(java_retries.iter().flat_map(TopicRoute::readable));
+        membership.queues.retain(|queue| queue.broker == membership.master);
+        let membership = Arc::new(membership);
+        let mut member = Member {
+            membership: membership.clone(),
+            is_ordered: fetcher.spec.ordered(),
+            routes,
+            route,
+            java_retries,
+            known_members,
+            reading: HashMap::new(),
+            draining: HashMap::new(),
+            awaited: HashMap::new(),
+            unlocked: Vec::new(),
+            unsettled_since: None,
+            stall: Arc::default(),
+            tasks: FetchTasks::default(),
+        };
         let deadline = Instant::now() + JOIN_WAIT;
         member.rebalance().await?;
         while member.unsettled_since.is_some() && Instant::now() < deadline {
@@ -128,6 +138,8 @@ struct Member {
     routes: watch::Receiver<TopicRoute>,
     /// The latest route that had this master's replica group. A name server that has just started may lack it.
     route: TopicRoute,
+    /// The topic in which the retries of a joined group's Java consumers wait.
+    java_retries: Option<TopicRoute>,
     /// The members as last listed. When one is missing from a later list, this member releases its locks.
     known_members: Vec<String>,
     /// The queues that this member reads, each with its task in `tasks`.
@@ -175,10 +187,25 @@ impl Member {
         }
     }
 
-    async fn renew(&self) -> Result<()> {
+    async fn renew(&mut self) -> Result<()> {
         let membership = &self.membership;
         membership.register().await?;
-        membership.lock(&membership.id, &membership.fetcher.offsets.assigned()).await.map(drop)
+        if let Ok(Some(route)) =
+            groups::java_retries(&membership.fetcher.connection, &membership.fetcher.spec).await
+        {
+            self.java_retries = Some(route);
+        }
+        let owned = membership.fetcher.offsets.assigned();
+        let granted = membership.lock(&membership.id, &owned).await?;
+        self.unlocked.retain(|queue| !granted.contains(queue));
+        // Its lock has run out while this process stood still, and another member has taken it.
+        match owned.iter().find(|queue| !granted.contains(queue) && !self.unlocked.contains(queue)) {
+            Some(lost) => Err(error::unavailable(format!(
+                "another member has locked queue {} of this one's share",
+                lost.id
+            ))),
+            None => Ok(()),
+        }
     }
 
     /// This member's part of its master's queues.
@@ -188,13 +215,21 @@ impl Member {
         if latest.shards.iter().any(|shard| shard.group == master.name) {
             self.route.clone_from(&latest);
         }
-        let mut all = Vec::new();
-        for shard in &self.route.shards {
-            all.extend((0..shard.counts.readable).map(|queue| (&shard.group, queue)));
-        }
         let rank = self.known_members.iter().take_while(|member| *member != id).count();
-        let share = share(&all, rank, self.known_members.len());
-        queues.iter().filter(|queue| share.contains(&(&master.name, queue.id))).cloned().collect()
+        let mut ours = Vec::new();
+        // Each topic is divided by itself.
+        for route in [Some(&self.route), self.java_retries.as_ref()].into_iter().flatten() {
+            let mut all = Vec::new();
+            for shard in &route.shards {
+                all.extend((0..shard.counts.readable).map(|queue| (&route.name, &shard.group, queue)));
+            }
+            ours.extend_from_slice(share(&all, rank, self.known_members.len()));
+        }
+        queues
+            .iter()
+            .filter(|queue| ours.contains(&(&queue.topic, &master.name, queue.id)))
+            .cloned()
+            .collect()
     }
 
     /// Takes one step towards owning exactly this member's share. It waits for nothing but the broker's answers.
@@ -259,6 +294,9 @@ impl Member {
         let claimed = membership.claimed_by_others(&self.known_members, &missing).await?;
         let unclaimed: Vec<_> = missing.iter().filter(|queue| !claimed.contains(queue)).cloned().collect();
         let mut taken = membership.lock(&membership.id, &unclaimed).await?;
+        let Fetcher { connection, spec, .. } = &*membership.fetcher;
+        let timeout =
+            if connection.config.foreign_group(spec).is_some() { Duration::MAX } else { LOCK_TIMEOUT };
         for queue in missing {
             if taken.contains(&queue) {
                 continue;
@@ -270,7 +308,7 @@ impl Member {
                 None => wait.refused_since = Some(now),
                 // A lock is taken to be a dead member's if it is refused for too long, or if a list made after a refusal
                 // shows no other member.
-                Some(refused) if self.known_members.len() == 1 || refused.elapsed() > LOCK_TIMEOUT => {
+                Some(refused) if self.known_members.len() == 1 || refused.elapsed() > timeout => {
                     self.unlocked.push(queue.clone());
                     taken.push(queue);
                 }

@@ -7,8 +7,8 @@ use cheetah_string::CheetahString;
 
 use super::{claims, fetcher::Fetcher};
 use crate::{
-    error,
-    protocol::{Broker, GroupClient, Queue},
+    error, names,
+    protocol::{ALL_TAGS, Broker, GroupClient, Queue},
 };
 
 pub(super) struct Membership {
@@ -18,14 +18,18 @@ pub(super) struct Membership {
     pub(super) master: Broker,
     /// The topic's name on the broker.
     pub(super) topic: CheetahString,
-    /// The topic's readable queues on this master.
+    /// The readable queues on this master, of the topic and of a joined group's retry topic.
     pub(super) queues: Vec<Queue>,
 }
 
 impl Membership {
     /// Joins the group, or renews the membership.
     pub(super) async fn register(&self) -> Result<()> {
-        self.client().register(&self.id, &self.topic, &self.fetcher.filter).await
+        let Fetcher { connection, spec, filter, .. } = &*self.fetcher;
+        let retries = connection.config.foreign_group(spec).map(|group| names::retry_topic(&group));
+        let mut topics = vec![(self.topic.as_str(), filter.as_str())];
+        topics.extend(retries.as_deref().map(|retries| (retries, ALL_TAGS)));
+        self.client().register(&self.id, &topics).await
     }
 
     pub(super) async fn leave(&self) -> Result<()> {
@@ -38,7 +42,9 @@ impl Membership {
         let mut ids = self.client().members().await?;
         if !ids.contains(&self.id) {
             let group = &self.fetcher.group;
-            return Err(error::unavailable(format!("RocketMQ dropped this member of group '{group}'")));
+            return Err(error::unavailable(format!(
+                "RocketMQ dropped this member of group '{group}'; if that repeats, unset the broker's `rejectPullConsumerEnable`"
+            )));
         }
         ids.sort();
         // A member that has come back on a new socket is listed twice, until the broker drops the old one.

@@ -9,7 +9,7 @@ use serde::Deserialize;
 use serde_json::json;
 use tokio::time::{sleep, timeout};
 
-use super::{pool::SocketPool, request::Request};
+use super::{pool::SocketPool, release::Release, request::Request};
 
 /// The bits of a topic's `perm`.
 const READABLE: u32 = 4;
@@ -53,12 +53,12 @@ pub(crate) async fn ping(
     address: &CheetahString,
     client_id: &str,
     timeout: Duration,
-) -> Result<()> {
+) -> Result<Release> {
     let body = json!({ "clientID": client_id, "consumerDataSet": [], "producerDataSet": [] });
     sockets
         .call(address, Request::new(RequestCode::HeartBeat).with_json(&body).with_timeout(timeout))
         .await
-        .map(drop)
+        .map(|response| response.release())
 }
 
 impl Broker {
@@ -102,7 +102,9 @@ impl Broker {
             .with("writeQueueNums", queues.writable)
             .with("perm", READABLE | WRITABLE)
             .with("topicFilterType", "SINGLE_TAG")
-            .with("order", false);
+            .with("order", false)
+            // RocketMQ's proxy lets nobody send to a topic without a type. The broker itself ignores that.
+            .with("attributes", "+message.type=NORMAL");
         sockets.call(&self.address, request).await.map(drop)
     }
 

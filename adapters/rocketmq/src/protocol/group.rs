@@ -91,7 +91,9 @@ impl<'a> GroupClient<'a> {
     pub(crate) async fn delete(self) -> Result<()> {
         let request = Request::new(RequestCode::DeleteSubscriptionGroup)
             .with("groupName", self.group)
-            .with("cleanOffset", true);
+            .with("cleanOffset", true)
+            // RocketMQ 4 has this name for it.
+            .with("removeOffset", true);
         self.call(request).await.map(drop)
     }
 
@@ -110,16 +112,17 @@ impl<'a> GroupClient<'a> {
     }
 
     /// Adds a member, or renews it. The broker drops it when the socket closes.
-    pub(crate) async fn register(self, member: &str, topic: &str, filter: &str) -> Result<()> {
+    ///
+    /// Each topic has its filter. The broker removes any other from the group, also for its other members.
+    pub(crate) async fn register(self, member: &str, topics: &[(&str, &str)]) -> Result<()> {
         // Version 0 never replaces the subscription that another kind of client has registered for the group.
-        let subscription =
-            json!({ "topic": topic, "subString": filter, "expressionType": "TAG", "subVersion": 0 });
+        let subscription = |(topic, filter): &(&str, &str)| json!({ "topic": topic, "subString": filter, "expressionType": "TAG", "subVersion": 0 });
         let consumer = json!({
             "groupName": self.group,
             "consumeType": "CONSUME_ACTIVELY",
             "messageModel": "CLUSTERING",
             "consumeFromWhere": "CONSUME_FROM_LAST_OFFSET",
-            "subscriptionDataSet": [subscription],
+            "subscriptionDataSet": Vec::from_iter(topics.iter().map(subscription)),
         });
         let body = json!({ "clientID": member, "consumerDataSet": [consumer], "producerDataSet": [] });
         self.call(Request::new(RequestCode::HeartBeat).with_json(&body)).await.map(drop)
@@ -143,11 +146,16 @@ impl<'a> GroupClient<'a> {
         struct Lock {
             #[serde(rename = "queueId")]
             queue_id: u32,
+            topic: String,
         }
         let granted: Granted =
             self.call(self.lock_request(RequestCode::LockBatchMq, member, queues)).await?.json()?;
         let is_granted = |queue: &&Queue| {
-            queue.broker == *self.broker && granted.locks.iter().any(|lock| lock.queue_id == queue.id)
+            queue.broker == *self.broker
+                && granted
+                    .locks
+                    .iter()
+                    .any(|lock| lock.queue_id == queue.id && lock.topic == queue.topic.as_str())
         };
         Ok(queues.iter().filter(is_granted).cloned().collect())
     }

@@ -3,8 +3,10 @@
 //! The client crate passes the requests of both directions to one hook. That is the only place where it shows a
 //! broker's notice that the members of a group have changed.
 
-use std::{net::SocketAddr, sync::Arc};
+use std::{net::SocketAddr, sync::Arc, time::Instant};
 
+use anymq_core::settings::{CredentialSource, Credentials};
+use parking_lot::RwLock;
 use rocketmq_client_rust::{AclClientRPCHook, SessionCredentials};
 use rocketmq_error::SharedError;
 use rocketmq_protocol::{code::request_code::RequestCode, protocol::remoting_command::RemotingCommand};
@@ -15,34 +17,60 @@ use crate::config::Config;
 
 #[derive(Default)]
 pub(super) struct Hook {
-    signer: Option<AclClientRPCHook>,
+    source: Option<CredentialSource>,
+    signer: RwLock<Option<Signer>>,
     pub(super) members_changed: Notify,
+}
+
+struct Signer {
+    keys: Credentials,
+    since: Instant,
+    hook: AclClientRPCHook,
 }
 
 impl Hook {
     pub(super) fn new(config: &Config) -> Arc<Self> {
-        let signer = config.credentials.as_ref().map(|(access_key, secret_key)| {
-            AclClientRPCHook::new(SessionCredentials::with_keys(access_key.as_str(), secret_key.expose()))
-        });
-        Arc::new(Self { signer, members_changed: Notify::new() })
+        Arc::new(Self { source: config.credentials.clone(), ..Self::default() })
+    }
+
+    /// Signs with the present keys from now on.
+    pub(super) async fn read_keys(&self) -> anymq_core::Result<()> {
+        let Some(source) = &self.source else { return Ok(()) };
+        let keys = source.get().await?;
+        let (access_key, secret_key) = keys.as_password("RocketMQ")?;
+        let hook = AclClientRPCHook::new(SessionCredentials::with_keys(access_key, secret_key.expose()));
+        let mut signer = self.signer.write();
+        if signer.as_ref().is_none_or(|signer| signer.keys != keys) {
+            *signer = Some(Signer { keys, since: Instant::now(), hook });
+        }
+        Ok(())
+    }
+
+    pub(super) fn has_new_keys_since(&self, time: Instant) -> bool {
+        self.signer.read().as_ref().is_some_and(|signer| signer.since > time)
     }
 
     /// Adds the access key and the signature, if there are credentials.
     pub(super) fn sign(&self, request: &mut RemotingCommand) -> Result<(), SharedError> {
-        match &self.signer {
+        match &*self.signer.read() {
             // The signer demands the peer's address, and does not use it.
-            Some(signer) => signer.do_before_request(SocketAddr::from(([0; 4], 0)), request),
+            Some(signer) => signer.hook.do_before_request(SocketAddr::from(([0; 4], 0)), request),
             None => Ok(()),
         }
     }
 
     /// Acts on a broker's notice. Says whether the request was one.
     pub(super) fn handle_notice(&self, request: &RemotingCommand) -> bool {
-        let is_notice = request.request_code() == RequestCode::NotifyConsumerIdsChanged;
-        if is_notice {
-            self.members_changed.notify_one();
+        match request.request_code() {
+            RequestCode::NotifyConsumerIdsChanged => self.members_changed.notify_one(),
+            // The new offsets are in the body, which the client crate hides.
+            RequestCode::ResetConsumerClientOffset => tracing::warn!(
+                "a reset of a group's offsets has had no effect, since this broker leaves it to the members; stop those and \
+                 reset again, or set the broker's `useServerSideResetOffset`"
+            ),
+            _ => return false,
         }
-        is_notice
+        true
     }
 }
 

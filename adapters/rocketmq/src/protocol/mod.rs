@@ -8,7 +8,7 @@
 //! | A socket | `plain_socket` wraps the client crate's; `tls_socket` is our own |
 //! | What both kinds of socket use | `runtime`, `hook`, `request` |
 //!
-//! `compression` reads the bodies that other producers have compressed.
+//! `compression` reads the bodies that other producers have compressed, and `release` says what brokers differ in.
 
 mod broker;
 pub(crate) mod compression;
@@ -19,6 +19,7 @@ mod name_servers;
 mod plain_socket;
 mod pool;
 mod queue;
+mod release;
 mod request;
 mod runtime;
 pub(crate) mod send;
@@ -30,5 +31,6 @@ pub(crate) use self::{
     name_servers::{NameServers, ReplicaGroup},
     pool::SocketPool,
     queue::{ALL_TAGS, Frame, Pulled, Queue},
+    release::Release,
     runtime::Runtime,
 };

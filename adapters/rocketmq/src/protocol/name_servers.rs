@@ -64,7 +64,7 @@ impl NameServers {
     pub(crate) async fn replica_groups(&self) -> Result<Vec<ReplicaGroup>> {
         let mut groups = BTreeMap::new();
         for response in self.call_all(Request::new(RequestCode::GetBrokerClusterInfo)).await? {
-            let cluster = ClusterInfo::decode(&response.body())
+            let cluster = ClusterInfo::decode(&completed(&response))
                 .map_err(|_| error::unreadable("the list of brokers"))?;
             let listed = cluster.broker_addr_table.iter().flat_map(HashMap::values);
             self.merge(
@@ -97,7 +97,7 @@ impl NameServers {
         let mut counts = HashMap::new();
         for response in self.call_all(request).await? {
             let route =
-                TopicRouteData::decode(&response.body()).map_err(|_| error::unreadable("the route"))?;
+                TopicRouteData::decode(&completed(&response)).map_err(|_| error::unreadable("the route"))?;
             self.merge(&mut groups, route.broker_datas.iter());
             for queues in route.queue_datas {
                 let listed = QueueCounts::new(queues.read_queue_nums, queues.write_queue_nums, queues.perm);
@@ -163,4 +163,13 @@ impl NameServers {
             health.note_cluster();
         }
     }
+}
+
+/// A body that lists brokers. The client crate demands a field of each that RocketMQ 4 does not send.
+fn completed(response: &Response) -> Vec<u8> {
+    let body = String::from_utf8_lossy(&response.body()).into_owned();
+    if body.contains(r#""enableActingMaster":"#) {
+        return body.into();
+    }
+    body.replace(r#""brokerAddrs":"#, r#""enableActingMaster":false,"brokerAddrs":"#).into()
 }

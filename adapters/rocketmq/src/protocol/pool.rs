@@ -1,8 +1,12 @@
 //! One socket for each address. A socket that has failed, or that its server has sent away, is replaced at the next request.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{
+    collections::HashMap,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
-use anymq_core::{Error, ErrorKind, Result};
+use anymq_core::{Error, ErrorKind, Result, adapter::Backoff};
 use cheetah_string::CheetahString;
 use futures::future::join_all;
 use parking_lot::Mutex;
@@ -21,7 +25,13 @@ use crate::error;
 /// How long after the first of several servers the others may answer.
 const STRAGGLER_WAIT: Duration = Duration::from_secs(1);
 
+/// The pauses between tries of a request that a busy broker has shed.
+const FIRST_BUSY_PAUSE: Duration = Duration::from_millis(50);
+const LONGEST_BUSY_PAUSE: Duration = Duration::from_secs(1);
+
 pub(crate) struct SocketPool {
+    /// Whether a request that a busy broker has shed is made again.
+    is_patient: bool,
     context: Arc<SocketContext>,
     hook: Arc<Hook>,
     /// `None` once the pool is closed.
@@ -47,7 +57,17 @@ impl Socket {
 impl SocketPool {
     pub(crate) fn new(runtime: &Runtime) -> Self {
         let context = runtime.context.clone();
-        Self { hook: Hook::new(&context.config), context, sockets: Mutex::new(Some(HashMap::new())) }
+        Self {
+            is_patient: false,
+            hook: Hook::new(&context.config),
+            context,
+            sockets: Mutex::new(Some(HashMap::new())),
+        }
+    }
+
+    /// For a consumer, whose failure would drop all its queues, and add a rebalance to the broker's load.
+    pub(crate) fn patient(self) -> Self {
+        Self { is_patient: true, ..self }
     }
 
     pub(crate) fn health(&self) -> &Health {
@@ -55,8 +75,32 @@ impl SocketPool {
     }
 
     pub(crate) async fn call(&self, address: &CheetahString, request: Request) -> Result<Response> {
+        let deadline = Instant::now() + self.context.config.request_timeout();
+        let mut backoff = Backoff::new(FIRST_BUSY_PAUSE, LONGEST_BUSY_PAUSE);
+        let mut request = request;
+        loop {
+            let again = self.is_patient.then(|| request.clone());
+            match (self.call_once(address, request).await, again) {
+                (Err(shed), Some(again)) if error::is_busy(&shed) && Instant::now() < deadline => {
+                    request = again
+                }
+                (outcome, _) => return outcome,
+            }
+            backoff.wait().await;
+        }
+    }
+
+    async fn call_once(&self, address: &CheetahString, request: Request) -> Result<Response> {
+        let right = request.right();
         let timeout = request.timeout.unwrap_or(self.context.config.request_timeout());
-        let socket = self.socket(address)?;
+        let socket = match self.open_socket(address) {
+            Some(socket) => socket,
+            None => {
+                Box::pin(self.hook.read_keys()).await?;
+                self.socket(address)?
+            }
+        };
+        let began = Instant::now();
         let exchange = async {
             match socket {
                 Socket::Plain(socket) => socket.call(request.into_command(), timeout).await,
@@ -72,7 +116,25 @@ impl SocketPool {
             response = exchange => response,
         };
         health.note_outcome(address, response.is_ok());
-        Response::new(response?)
+        match Response::new(response?) {
+            Err(refusal) if refusal.kind() == ErrorKind::Auth => {
+                let refusal =
+                    refusal.context(format_args!("a request that needs the right {right} was refused"));
+                Err(Box::pin(self.unless_rotated(refusal, began)).await)
+            }
+            outcome => outcome,
+        }
+    }
+
+    /// Each request is signed, so a change of the keys shows on a socket that is open. The refusal is then worth another try.
+    async fn unless_rotated(&self, refusal: Error, began: Instant) -> Error {
+        match self.hook.read_keys().await {
+            Ok(()) if self.hook.has_new_keys_since(began) => {
+                error::unavailable("the keys for RocketMQ have changed")
+            }
+            Ok(()) => refusal,
+            Err(unreadable) => unreadable,
+        }
     }
 
     /// Makes a request of several servers at once, and gives a result for each. In a cluster, one that is shunned is not asked,
@@ -119,6 +181,10 @@ impl SocketPool {
     /// Refuses further requests. Each socket closes once its open requests have ended.
     pub(crate) fn close(&self) {
         self.sockets.lock().take();
+    }
+
+    fn open_socket(&self, address: &CheetahString) -> Option<Socket> {
+        self.sockets.lock().as_ref()?.get(address).filter(|socket| !socket.is_spent()).cloned()
     }
 
     fn socket(&self, address: &CheetahString) -> Result<Socket> {

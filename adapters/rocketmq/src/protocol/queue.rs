@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anymq_core::{Bytes, Result, adapter::OptionalExt};
+use anymq_core::{Bytes, ErrorKind, Result, adapter::OptionalExt};
 use cheetah_string::CheetahString;
 use rocketmq_protocol::{
     code::request_code::RequestCode,
@@ -43,6 +43,8 @@ pub(crate) struct Pulled {
     /// The offset for the next pull. It is below the one that was asked for if the group was reset, and it is the queue's
     /// first if that one lies past the end.
     pub(crate) next: u64,
+    /// The offset of the oldest message that is kept.
+    pub(crate) first: u64,
     /// The offset after the queue's last message.
     pub(crate) end: u64,
 }
@@ -56,6 +58,20 @@ impl Queue {
     /// The offset after the last message that can be read.
     pub(crate) async fn end_offset(&self, sockets: &SocketPool) -> Result<u64> {
         sockets.call(&self.broker.address, self.request(RequestCode::GetMaxOffset)).await?.offset("offset")
+    }
+
+    /// When the oldest message that is kept was stored. It is 0 if there is none, or if the user may not ask.
+    pub(crate) async fn first_stored_ms(&self, sockets: &SocketPool) -> Result<i64> {
+        match sockets.call(&self.broker.address, self.request(RequestCode::GetEarliestMsgStoreTime)).await {
+            Ok(response) => Ok(response.offset("timestamp")? as i64),
+            Err(refusal) if refusal.kind() == ErrorKind::Auth => Ok(0),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// Whether the topic was deleted and made again since the queue had a message of this time. Nothing else tells them apart.
+    pub(crate) async fn was_made_after(&self, sockets: &SocketPool, stored_ms: i64) -> Result<bool> {
+        Ok(self.first_stored_ms(sockets).await? > stored_ms && self.first_offset(sockets).await? == 0)
     }
 
     /// The offset of the first message that was stored at this time or later.
@@ -127,7 +143,12 @@ impl Queue {
         // end, which would skip what was written since the loss.
         let end = response.offset("maxOffset")?;
         let next = response.offset(if offset > end { "minOffset" } else { "nextBeginOffset" })?;
-        Ok(Pulled { frames: decode_frames(response.body())?, next, end })
+        Ok(Pulled {
+            frames: decode_frames(response.body())?,
+            next,
+            first: response.offset("minOffset")?,
+            end,
+        })
     }
 
     fn request(&self, code: RequestCode) -> Request {

@@ -12,6 +12,7 @@ use rocketmq_protocol::{
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
+use super::release::Release;
 use crate::error;
 
 #[derive(Clone)]
@@ -45,6 +46,25 @@ impl Request {
         Self { timeout: Some(timeout), ..self }
     }
 
+    /// The right that it needs under the access control of RocketMQ 5.
+    pub(super) fn right(&self) -> &'static str {
+        use RequestCode as C;
+        match self.code {
+            C::SendMessageV2 | C::SendBatchMessage => "Pub",
+            C::PullMessage
+            | C::HeartBeat
+            | C::UnregisterClient
+            | C::GetConsumerListByGroup
+            | C::QueryConsumerOffset
+            | C::UpdateConsumerOffset
+            | C::LockBatchMq
+            | C::UnlockBatchMq => "Sub",
+            C::UpdateAndCreateTopic | C::UpdateAndCreateSubscriptionGroup => "Create",
+            C::DeleteTopicInBroker | C::DeleteTopicInNamesrv | C::DeleteSubscriptionGroup => "Delete",
+            _ => "Get",
+        }
+    }
+
     /// The request as the client crate takes it, with a new request id.
     pub(super) fn into_command(self) -> RemotingCommand {
         // The binary header carries users' text as it is. The JSON header would escape it.
@@ -74,6 +94,10 @@ impl Response {
         let text = self.0.ext_fields().and_then(|fields| fields.get(&CheetahString::from_static_str(field)));
         let number: i64 = text.and_then(|text| text.parse().ok()).ok_or_else(|| error::unreadable(field))?;
         Ok(number.try_into().unwrap_or(0))
+    }
+
+    pub(super) fn release(&self) -> Release {
+        Release::new(self.0.version())
     }
 
     pub(super) fn body(&self) -> Bytes {

@@ -18,7 +18,7 @@ use self::{
 };
 use crate::{
     connection::Connection,
-    mapping,
+    mapping::{self, Delays},
     protocol::{
         Queue,
         send::{self, Record},
@@ -86,6 +86,7 @@ impl Publisher {
     ) {
         let queues = &destination.queues;
         let now = now_ms();
+        let delays = if self.connection.release.is_version_4() { Delays::LevelsOnly } else { Delays::Timers };
         let mut keyless_queues = destination.keyless_queues(&self.connection.sockets, batch.load());
         let may_be_resent = !self.unique_keys.is_empty();
         let mut immediate: Vec<Vec<IndexedRecord>> = queues.iter().map(|_| Vec::new()).collect();
@@ -99,7 +100,7 @@ impl Publisher {
                 Some(key) => destination.queue_of_key(key),
                 None => keyless_queues.next().unwrap_or_default(),
             };
-            let mut record = match mapping::to_native(message, now) {
+            let mut record = match mapping::to_native(message, now, delays) {
                 Ok(record) => record,
                 Err(error) => {
                     results.fail(index, error);
