@@ -1,11 +1,17 @@
 import com.alibaba.fastjson.JSON;
 import java.io.PrintStream;
 import java.nio.charset.StandardCharsets;
+import java.util.HashSet;
 import java.util.List;
 import java.util.Map;
+import java.util.concurrent.CompletableFuture;
+import org.apache.rocketmq.acl.common.AclClientRPCHook;
+import org.apache.rocketmq.acl.common.SessionCredentials;
 import org.apache.rocketmq.client.consumer.DefaultMQPushConsumer;
 import org.apache.rocketmq.client.consumer.listener.ConsumeConcurrentlyStatus;
+import org.apache.rocketmq.client.consumer.listener.ConsumeOrderlyStatus;
 import org.apache.rocketmq.client.consumer.listener.MessageListenerConcurrently;
+import org.apache.rocketmq.client.consumer.listener.MessageListenerOrderly;
 import org.apache.rocketmq.client.producer.LocalTransactionState;
 import org.apache.rocketmq.client.producer.TransactionListener;
 import org.apache.rocketmq.client.producer.TransactionMQProducer;
@@ -13,6 +19,8 @@ import org.apache.rocketmq.common.compression.CompressionType;
 import org.apache.rocketmq.common.consumer.ConsumeFromWhere;
 import org.apache.rocketmq.common.message.Message;
 import org.apache.rocketmq.common.message.MessageExt;
+import org.apache.rocketmq.remoting.protocol.subscription.SubscriptionGroupConfig;
+import org.apache.rocketmq.tools.admin.DefaultMQAdminExt;
 
 /**
  * RocketMQ's own client, as the other side of the interoperation tests. It prints one JSON object a line.
@@ -20,6 +28,11 @@ import org.apache.rocketmq.common.message.MessageExt;
  * <pre>
  * send    NAME_SERVER TOPIC          sends a fixed set of messages, and prints what the broker said of them
  * consume NAME_SERVER TOPIC GROUP    prints each message that it gets as a member, until its input closes
+ * put-off NAME_SERVER TOPIC GROUP    the same, but it asks for each message again, 5 s later, when it first gets it
+ * suspend NAME_SERVER GROUP          keeps a group from consuming, prints an empty object, and undoes that when its input closes
+ * hold    NAME_SERVER TOPIC GROUP    as an orderly member, prints each message, and finishes none until its input closes
+ * reset   NAME_SERVER GROUP          gives a group the default settings, as `mqadmin updateSubGroup` does
+ * grant   NAME_SERVER RIGHT...       as the user admin, grants each "USER RESOURCE ACTION,ACTION", and makes those users
  * </pre>
  */
 public class RocketMqPeer {
@@ -32,7 +45,12 @@ public class RocketMqPeer {
         try {
             switch (args[0]) {
                 case "send" -> send(args[1], args[2]);
-                case "consume" -> consume(args[1], args[2], args[3]);
+                case "consume" -> consume(args[1], args[2], args[3], false);
+                case "put-off" -> consume(args[1], args[2], args[3], true);
+                case "suspend" -> suspend(args[1], args[2]);
+                case "hold" -> hold(args[1], args[2], args[3]);
+                case "reset" -> reset(args[1], args[2]);
+                case "grant" -> grant(args[1], List.of(args).subList(2, args.length));
                 default -> throw new IllegalArgumentException("unknown command " + args[0]);
             }
         } catch (Exception failure) {
@@ -96,7 +114,7 @@ public class RocketMqPeer {
         producer.shutdown();
     }
 
-    private static void consume(String nameServer, String topic, String group) throws Exception {
+    private static void consume(String nameServer, String topic, String group, boolean putsOff) throws Exception {
         var consumer = new DefaultMQPushConsumer(group);
         consumer.setNamesrvAddr(nameServer);
         consumer.setMqClientApiTimeout(TIMEOUT_MS);
@@ -105,11 +123,72 @@ public class RocketMqPeer {
         consumer.subscribe(topic, "*");
         consumer.registerMessageListener((MessageListenerConcurrently) (messages, context) -> {
             messages.forEach(message -> OUT.println(JSON.toJSONString(describe(message))));
+            if (putsOff && messages.get(0).getReconsumeTimes() == 0) {
+                context.setDelayLevelWhenNextConsume(2);
+                return ConsumeConcurrentlyStatus.RECONSUME_LATER;
+            }
             return ConsumeConcurrentlyStatus.CONSUME_SUCCESS;
         });
         consumer.start();
         System.in.readAllBytes();
         consumer.shutdown();
+    }
+
+    private static void suspend(String nameServer, String group) throws Exception {
+        var admin = new DefaultMQAdminExt(TIMEOUT_MS);
+        var broker = findBroker(admin, nameServer);
+        var settings = admin.examineSubscriptionGroupConfig(broker, group);
+        settings.setConsumeEnable(false);
+        admin.createAndUpdateSubscriptionGroupConfig(broker, settings);
+        OUT.println("{}");
+        System.in.readAllBytes();
+        settings.setConsumeEnable(true);
+        admin.createAndUpdateSubscriptionGroupConfig(broker, settings);
+        admin.shutdown();
+    }
+
+    private static void hold(String nameServer, String topic, String group) throws Exception {
+        var released = new CompletableFuture<ConsumeOrderlyStatus>();
+        var consumer = new DefaultMQPushConsumer(group);
+        consumer.setNamesrvAddr(nameServer);
+        consumer.setMqClientApiTimeout(TIMEOUT_MS);
+        consumer.setAwaitTerminationMillisWhenShutdown(10_000);
+        consumer.subscribe(topic, "*");
+        consumer.registerMessageListener((MessageListenerOrderly) (messages, context) -> {
+            messages.forEach(message -> OUT.println(JSON.toJSONString(describe(message))));
+            return released.join();
+        });
+        consumer.start();
+        System.in.readAllBytes();
+        released.complete(ConsumeOrderlyStatus.SUCCESS);
+        consumer.shutdown();
+    }
+
+    private static void reset(String nameServer, String group) throws Exception {
+        var admin = new DefaultMQAdminExt(TIMEOUT_MS);
+        var settings = new SubscriptionGroupConfig();
+        settings.setGroupName(group);
+        admin.createAndUpdateSubscriptionGroupConfig(findBroker(admin, nameServer), settings);
+    }
+
+    private static void grant(String nameServer, List<String> rights) throws Exception {
+        var admin = new DefaultMQAdminExt(new AclClientRPCHook(new SessionCredentials("admin", "admin-secret")), TIMEOUT_MS);
+        var broker = findBroker(admin, nameServer);
+        var users = new HashSet<String>();
+        for (var right : rights) {
+            var parts = right.split(" ");
+            if (users.add(parts[0])) {
+                admin.createUser(broker, parts[0], parts[0] + "-secret", "Normal");
+            }
+            admin.createAcl(broker, "User:" + parts[0], List.of(parts[1]), List.of(parts[2].split(",")), List.of(), "Allow");
+        }
+    }
+
+    /** Starts the tool, and gives the address of the one broker. */
+    private static String findBroker(DefaultMQAdminExt admin, String nameServer) throws Exception {
+        admin.setNamesrvAddr(nameServer);
+        admin.start();
+        return admin.examineBrokerClusterInfo().getBrokerAddrTable().values().iterator().next().selectBrokerAddr();
     }
 
     private static Map<String, Object> describe(MessageExt message) {

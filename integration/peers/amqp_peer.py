@@ -2,8 +2,8 @@
 
 Usage: amqp_peer.py URL STEPS
 
-STEPS is a JSON list of `[method, arguments]`. A method is `publish`, `get`, or one of pika's channel methods. The
-results are printed as a JSON list. Values that JSON lacks are written `{"$hex": "ff"}`, `{"$decimal": "1.5"}`,
+STEPS is a JSON list of `[method, arguments]`. A method is `publish`, `get`, `call`, or one of pika's channel methods.
+The results are printed as a JSON list. Values that JSON lacks are written `{"$hex": "ff"}`, `{"$decimal": "1.5"}`,
 `{"$seconds": 0}`, both ways.
 """
 
@@ -17,6 +17,7 @@ from typing import Any
 import pika
 
 PATIENCE_SECONDS = 30
+DIRECT_REPLY = "amq.rabbitmq.reply-to"
 
 
 def from_json(value: dict[str, Any]) -> Any:
@@ -53,9 +54,28 @@ def get(channel: Any, queue: str) -> dict[str, Any]:
     raise TimeoutError(f"nothing came to {queue}")
 
 
+def call(channel: Any, queue: str, reply_to: str, body: str) -> dict[str, Any]:
+    """Sends a request to a queue and waits for the answer. An empty `reply_to` lets the broker name the reply queue."""
+    if reply_to != DIRECT_REPLY:
+        reply_to = channel.queue_declare(reply_to, exclusive=True).method.queue
+    answers = []
+
+    def note(_channel: Any, _method: Any, properties: Any, answer: bytes) -> None:
+        answers.append({"body": answer.decode(), "correlation_id": properties.correlation_id})
+
+    channel.basic_consume(reply_to, note, auto_ack=True)
+    publish(channel, "", queue, body, reply_to=reply_to, correlation_id="c-1")
+    deadline = time.monotonic() + PATIENCE_SECONDS
+    while not answers and time.monotonic() < deadline:
+        channel.connection.process_data_events(0.1)
+    return answers[0]
+
+
 def run(channel: Any, method: str, arguments: dict[str, Any]) -> Any:
     if method == "get":
         return get(channel, **arguments)
+    if method == "call":
+        return call(channel, **arguments)
     if method == "publish":
         publish(channel, **arguments)
     else:

@@ -4,6 +4,7 @@ Usage: kafka_peer.py BOOTSTRAP COMMAND ARGUMENTS, where ARGUMENTS is a JSON obje
 Bytes are written as text with one character for each byte (Latin-1).
 """
 
+import contextlib
 import json
 import socket
 import struct
@@ -13,7 +14,19 @@ from collections.abc import Callable
 from typing import Any
 
 from confluent_kafka import Consumer, ConsumerGroupTopicPartitions, KafkaException, Producer, TopicPartition
-from confluent_kafka.admin import AdminClient, ConfigResource, NewTopic
+from confluent_kafka.admin import (
+    AclBinding,
+    AclOperation,
+    AclPermissionType,
+    AdminClient,
+    AlterConfigOpType,
+    ConfigEntry,
+    ConfigResource,
+    NewPartitions,
+    NewTopic,
+    ResourcePatternType,
+    ResourceType,
+)
 
 TIMEOUT = 60
 Json = dict[str, Any]
@@ -32,6 +45,57 @@ def create(client: Json, topic: str, partitions: int, settings: Json | None = No
     admin.create_topics([NewTopic(topic, partitions, config=settings or {})])[topic].result(TIMEOUT)
     while not admin.list_topics(topic, TIMEOUT).topics[topic].partitions:
         time.sleep(0.02)
+
+
+def make_again(client: Json, topic: str, values: list[str]) -> None:
+    """Deletes a topic, creates it with one partition, and writes these values, as quickly as the broker lets it."""
+    admin = AdminClient(client)
+    admin.delete_topics([topic])[topic].result(TIMEOUT)
+    # A reader may be quicker to create it.
+    with contextlib.suppress(KafkaException):
+        create(client, topic, 1)
+    produce(client, topic, [{"records": [{"value": value} for value in values]}])
+
+
+def grow(client: Json, topic: str, partitions: int) -> None:
+    admin = AdminClient(client)
+    admin.create_partitions([NewPartitions(topic, partitions)])[topic].result(TIMEOUT)
+    while len(admin.list_topics(topic, TIMEOUT).topics[topic].partitions) < partitions:
+        time.sleep(0.02)
+
+
+def configure(client: Json, topic: str, settings: dict[str, str]) -> None:
+    admin = AdminClient(client)
+    changes = [ConfigEntry(key, value, incremental_operation=AlterConfigOpType.SET) for key, value in settings.items()]
+    (change,) = admin.incremental_alter_configs([ConfigResource("topic", topic, incremental_configs=changes)]).values()
+    change.result(TIMEOUT)
+
+
+def trim(client: Json, topic: str, before: int) -> None:
+    """Deletes the first records of partition 0, as retention does."""
+    admin = AdminClient(client)
+    (deletion,) = admin.delete_records([TopicPartition(topic, 0, before)]).values()
+    deletion.result(TIMEOUT)
+
+
+def grant(client: Json, login: Json, rights: list[list[str]]) -> None:
+    """Each right has a user, a kind of resource, a name or a prefix with `*`, and operations."""
+    bindings = [
+        AclBinding(
+            ResourceType[kind.upper()],
+            name.removesuffix("*"),
+            ResourcePatternType.PREFIXED if name.endswith("*") else ResourcePatternType.LITERAL,
+            f"User:{user}",
+            "*",
+            AclOperation[operation.upper()],
+            AclPermissionType.ALLOW,
+        )
+        for user, kind, name, operations in rights
+        for operation in operations.split()
+    ]
+    admin = AdminClient({**client, **login})
+    for creation in admin.create_acls(bindings).values():
+        creation.result(TIMEOUT)
 
 
 def describe(client: Json, topic: str) -> Json | None:
@@ -63,6 +127,33 @@ def usurp(client: Json, topic: str, group: str, instance: str) -> None:
     consumer.subscribe([topic])
     while not consumer.assignment():
         consumer.poll(0.05)
+    consumer.close()
+
+
+def stay(client: Json, topic: str, group: str) -> None:
+    """Joins a group by the consumer protocol of Kafka 4, prints a line, and stays until its input closes."""
+    consumer = Consumer({**client, "group.id": group, "group.protocol": "consumer", "enable.auto.commit": False})
+    consumer.subscribe([topic])
+    while not consumer.assignment():
+        consumer.poll(0.05)
+    print("joined")
+    sys.stdin.read()
+
+
+def begin(client: Json, topic: str) -> None:
+    """Writes a record in a transaction, prints a line, and keeps that open until its input closes."""
+    producer = Producer({**client, "transactional.id": topic})
+    producer.init_transactions(TIMEOUT)
+    producer.begin_transaction()
+    producer.produce(topic, b"undecided")
+    producer.flush(TIMEOUT)
+    print("begun")
+    sys.stdin.read()
+
+
+def commit(client: Json, topic: str, group: str, offset: int) -> None:
+    consumer = Consumer({**client, "group.id": group, "enable.auto.commit": False})
+    consumer.commit(offsets=[TopicPartition(topic, 0, offset)], asynchronous=False)
     consumer.close()
 
 
@@ -132,6 +223,7 @@ def consume(client: Json, topic: str, count: int, group: str | None = None) -> l
             "value": to_text(record.value()),
             "timestamp": record.timestamp()[1],
             "headers": {name: to_text(value) for name, value in dict(record.headers() or []).items()},
+            "own_headers": [[name, to_text(value)] for name, value in record.headers() or [] if "anymq-" not in name],
         }
         for record in records
     ]
@@ -171,7 +263,7 @@ def produce_raw(client: Json, topic: str, header_name: str, value: str) -> None:
 def main() -> None:
     bootstrap, command, arguments = sys.argv[1:]
     commands: list[Callable[..., Any]] = [create, describe, groups, members, usurp, expire, commits]
-    commands += [produce, consume, produce_raw]
+    commands += [grant, make_again, grow, configure, trim, stay, begin, commit, produce, consume, produce_raw]
     client = {"bootstrap.servers": bootstrap, "allow.auto.create.topics": False, "log_level": 3}
     run = {function.__name__: function for function in commands}[command]
     print(json.dumps(run(client, **json.loads(arguments))))

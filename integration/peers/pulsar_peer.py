@@ -8,6 +8,9 @@ A message is an object with `body` (null for none) and any arguments of `Produce
 pairs whose values are sent in that encoding, and the body is written `repeat` times over. `receive` joins as a
 Key_Shared consumer, acks, and prints the messages as one JSON list. `hold` joins as a consumer of that kind, prints a
 line, and stays until its input closes.
+
+`send` and `receive` also take `keys`, the files of a public and a private key to encrypt with, and `schema`, with which
+a body is the field `text` of a record under a JSON schema. With `chunks`, `send` splits what is too large.
 """
 
 import json
@@ -15,16 +18,37 @@ import sys
 from typing import Any
 
 import pulsar
+from pulsar.schema import BytesSchema, JsonSchema, Record, String
+
+
+class Note(Record):
+    text = String()
+
+
+def format_options(keys: list[str] | None = None, schema: bool = False) -> dict[str, Any]:
+    return {
+        "crypto_key_reader": pulsar.CryptoKeyReader(*keys) if keys else None,
+        "schema": JsonSchema(Note) if schema else BytesSchema(),
+    }
 
 
 def send(
-    client: pulsar.Client, topic: str, messages: list[dict[str, Any]], batch: bool = False, compression: str = "NONE"
+    client: pulsar.Client,
+    topic: str,
+    messages: list[dict[str, Any]],
+    batch: bool = False,
+    compression: str = "NONE",
+    chunks: bool = False,
+    **form: Any,
 ) -> None:
     producer = client.create_producer(
         topic,
         compression_type=getattr(pulsar.CompressionType, compression),
         batching_enabled=batch,
         batching_max_publish_delay_ms=60_000,
+        chunking_enabled=chunks,
+        encryption_key="key" if "keys" in form else None,
+        **format_options(**form),
     )
     results = []
     for message in messages:
@@ -32,22 +56,27 @@ def send(
         body = body and body * message.pop("repeat", 1)
         if "latin1_properties" in message:
             message["properties"] = {name: text.encode("latin1") for name, text in message.pop("latin1_properties")}
-        producer.send_async(None if body is None else body.encode(), lambda ok, _: results.append(ok), **message)
+        if body is not None:
+            body = Note(text=body) if "schema" in form else body.encode()
+        producer.send_async(body, lambda ok, _: results.append(ok), **message)
     producer.flush()
     producer.close()
     if any(result != pulsar.Result.Ok for result in results):
         sys.exit(f"a send failed: {results}")
 
 
-def receive(client: pulsar.Client, topic: str, subscription: str, count: int) -> list[dict[str, Any]]:
-    consumer = client.subscribe(topic, subscription, consumer_type=pulsar.ConsumerType.KeyShared)
+def receive(client: pulsar.Client, topic: str, subscription: str, count: int, **form: Any) -> list[dict[str, Any]]:
+    consumer = client.subscribe(
+        topic, subscription, consumer_type=pulsar.ConsumerType.KeyShared, **format_options(**form)
+    )
     seen = []
     for _ in range(count):
         message = consumer.receive(timeout_millis=30_000)
         consumer.acknowledge(message)
+        body = message.value().text if "schema" in form else message.data().decode()
         seen.append(
             {
-                "body": None if message.has_null_value() else message.data().decode(),
+                "body": None if message.has_null_value() else body,
                 "properties": message.properties(),
                 "partition_key": message.partition_key(),
                 "ordering_key": message.ordering_key(),

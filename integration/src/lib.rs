@@ -6,6 +6,7 @@ pub mod driver;
 pub mod faults;
 pub mod peers;
 pub mod private;
+pub mod program;
 
 pub use broker::{Broker, unique};
 

@@ -6,10 +6,16 @@ mod ports;
 mod proxy;
 mod script;
 mod secrets;
+mod token_server;
 
-use std::path::Path;
+use std::{fs, path::Path};
 
-pub use self::{cluster::Cluster, proxy::Proxy, secrets::Secrets};
+pub use self::{
+    cluster::Cluster,
+    proxy::Proxy,
+    secrets::Secrets,
+    token_server::{TokenServer, jwt},
+};
 use self::{
     instance::{Instance, Security},
     proxy::PROXY_HOST,
@@ -159,6 +165,23 @@ impl PrivateBroker {
     pub async fn restart(&self) {
         self.kill().await;
         self.instance.run(&["start"]).await;
+    }
+
+    /// Restarts a secured broker so that it takes only this password from now on. It gives that, or Pulsar's new token.
+    pub async fn rotate_secret(&self, password: &str) -> String {
+        self.kill().await;
+        let folder = self.folder().join("secrets");
+        fs::write(folder.join("password"), password).unwrap();
+        if self.setup.broker == Broker::RocketMq {
+            // It makes its first user only if it has none.
+            fs::remove_dir_all(self.folder().join("store/config/users")).unwrap();
+        }
+        self.restart().await;
+        if self.setup.broker == Broker::Amqp {
+            self.rabbitmqctl(&["change_password", &self.secrets().username, password]).await;
+            self.rabbitmqctl(&["close_all_connections", "the password has changed"]).await;
+        }
+        Secrets::read(&folder).token.unwrap_or_else(|| password.into())
     }
 
     /// Sends SIGSTOP: connections stay open and go silent.

@@ -4,12 +4,18 @@ use std::{
     fmt::Debug,
     fs, io,
     path::Path,
-    sync::Once,
+    sync::{Arc, Once},
     time::{Duration, Instant},
 };
 
-use anymq::{Error, ErrorKind, MessageQueueConfig, MessageQueueFactory, QueueMessage, Request};
-use anymq_integration::{Broker, cli, private::PrivateBroker, unique};
+use anymq::{Credentials, Error, ErrorKind, MessageQueueConfig, MessageQueueFactory, QueueMessage, Request};
+use anymq_integration::{
+    Broker, cli,
+    private::{PrivateBroker, TokenServer},
+    program::{Reader, connect},
+    unique,
+};
+use anymq_testkit::eventually;
 use futures::future::join_all;
 use parking_lot::Mutex;
 use tokio::time::timeout;
@@ -19,12 +25,14 @@ use tracing::Level;
 const PATIENCE: Duration = Duration::from_secs(120);
 
 const WRONG_SECRET: &str = "a-wrong-s3cret";
+const NEXT_PASSWORD: &str = "the-next-s3cret-of-32-characters";
 
 #[tokio::test]
 async fn pulsar_serves_only_the_right_secrets_and_none_is_shown() {
     let secured = Secured::start(Broker::Pulsar).await;
     secured.check_what_all_brokers_share().await;
     secured.refuses(secured.login().with("password", quoted(WRONG_SECRET)), ErrorKind::Config).await;
+    secured.outlasts_its_oauth2_tokens().await;
     secured.check_nothing_is_shown().await;
 }
 
@@ -60,6 +68,7 @@ async fn kafka_serves_only_the_right_secrets_and_none_is_shown() {
         secured.refuses(by(mechanism).with("password", quoted(WRONG_SECRET)), ErrorKind::Auth).await;
     }
     secured.refuses(by("oauthbearer"), ErrorKind::Config).await;
+    secured.outlasts_its_oauth2_tokens().await;
     secured.check_nothing_is_shown().await;
 }
 
@@ -69,12 +78,27 @@ struct Secured {
     broker: PrivateBroker,
     /// Every error, `Debug` output and output of the command that the checks saw.
     shown: Mutex<Vec<String>>,
+    /// Those that were issued or rotated in.
+    later_secrets: Mutex<Vec<String>>,
 }
 
 impl Secured {
     async fn start(kind: Broker) -> Self {
         Log::capture();
-        Self { kind, broker: PrivateBroker::setup(kind).mutual_tls().start().await, shown: Mutex::default() }
+        let setup = PrivateBroker::setup(kind).mutual_tls();
+        // Both brokers then end a session with its token.
+        let setup = match kind {
+            Broker::Pulsar => setup.setting("authenticationRefreshCheckSeconds", 2),
+            Broker::Kafka => setup
+                .setting("connections.max.reauth.ms", 3_600_000)
+                .setting("sasl.enabled.mechanisms", "PLAIN,SCRAM-SHA-256,SCRAM-SHA-512,OAUTHBEARER")
+                .setting(
+                    "listener.name.sasl_ssl.oauthbearer.sasl.jaas.config",
+                    "org.apache.kafka.common.security.oauthbearer.OAuthBearerLoginModule required;",
+                ),
+            _ => setup,
+        };
+        Self { kind, broker: setup.start().await, shown: Mutex::default(), later_secrets: Mutex::default() }
     }
 
     fn secret_key(&self) -> &'static str {
@@ -176,8 +200,79 @@ impl Secured {
         error
     }
 
+    async fn outlasts_its_oauth2_tokens(&self) {
+        let key = (self.kind == Broker::Pulsar).then(|| self.broker.secrets().password.clone());
+        let server = TokenServer::start(key).await;
+        let login = |address: &str, secret: &str| {
+            let table = format!(
+                "{{ {address}, client_id = 'orders', client_secret = {secret:?}, scope = 'read write' }}"
+            );
+            self.login().without("username").without(self.secret_key()).with("oauth2", table)
+        };
+        self.refuses(login(&format!("token_url = '{}/token'", server.url), WRONG_SECRET), ErrorKind::Auth)
+            .await;
+
+        let mq =
+            connect(&login(&format!("issuer_url = {:?}", server.url), TokenServer::CLIENT_SECRET).toml())
+                .await;
+        let topic = unique("tokens");
+        let listener = Reader::start(mq.broadcast(&topic)).await;
+        let lifetime_ms = TokenServer::LIFETIME.as_millis() as u64;
+        let is_third_life =
+            |issued: &[(u64, String)]| issued[issued.len() - 1].0 > issued[0].0 + 2 * lifetime_ms;
+        server.issued.until("tokens have expired", is_third_life).await;
+        mq.publish(&topic, "late").await.unwrap();
+        listener.gets(["late"]).await;
+        assert_eq!(listener.subscription.stats().losses(), 0, "it has not had to subscribe again");
+        mq.declare(&unique("tokens"), "readers").await.unwrap();
+        mq.shutdown().await.unwrap();
+        let tokens = server.issued.now().into_iter().map(|(_, token)| token);
+        self.later_secrets.lock().extend(tokens.chain([TokenServer::CLIENT_SECRET.into()]));
+    }
+
+    /// One program has the secret in a file, and one gets it from a callback. Both are refused for a while.
+    async fn outlasts_a_rotation(&self) {
+        let file = self.broker.folder().join("rotating.txt");
+        fs::write(&file, self.secret()).unwrap();
+        let from_file =
+            connect(&self.login().with(self.secret_key(), format!("{{ file = {file:?} }}")).toml()).await;
+        let vault = Arc::new(Mutex::new(self.secret().to_owned()));
+        let (kept, username) = (vault.clone(), self.broker.secrets().username.clone());
+        let is_token = self.kind == Broker::Pulsar;
+        let factory = MessageQueueFactory::new().credentials(move || {
+            let secret = kept.lock().clone();
+            std::future::ready(Ok(if is_token {
+                Credentials::token(secret)
+            } else {
+                Credentials::password(&username, secret)
+            }))
+        });
+        let config = self.login().without("username").without(self.secret_key()).toml().parse().unwrap();
+        let programs = [from_file, factory.create(&config).await.unwrap()];
+        let topics = [unique("file"), unique("callback")];
+        let readers = join_all(
+            programs.iter().zip(&topics).map(|(mq, topic)| Reader::start(mq.subscribe(topic, "readers"))),
+        );
+        let readers = readers.await;
+
+        let next = self.dies_under_a_subscriber_and_changes_its_secret().await;
+        for mq in &programs {
+            let error = mq.publish(&unique("refused"), "x").await.unwrap_err();
+            assert_eq!(error.kind(), ErrorKind::Auth, "{error}");
+            self.show(error);
+        }
+        fs::write(&file, &next).unwrap();
+        vault.lock().clone_from(&next);
+        for ((mq, topic), reader) in programs.iter().zip(&topics).zip(readers) {
+            mq.publish(topic, "rotated").await.unwrap();
+            reader.gets(["rotated"]).await;
+            eventually("it is healthy", || async { mq.health().await.is_ok() }).await;
+        }
+        self.later_secrets.lock().push(next);
+    }
+
     /// An outage is when addresses get logged.
-    async fn dies_under_a_subscriber(&self) {
+    async fn dies_under_a_subscriber_and_changes_its_secret(&self) -> String {
         let mq = MessageQueueFactory::new().create(&self.login().toml().parse().unwrap()).await.unwrap();
         let topic = unique("outage");
         let _subscription = mq.subscribe(&topic, "readers").start(async |_| Ok(())).await.unwrap();
@@ -186,19 +281,22 @@ impl Secured {
         self.show(mq.publish(&topic, QueueMessage::text("late")).timeout(brief).await.unwrap_err());
         self.show(mq.health().await.unwrap_err());
         self.show(mq.shutdown().timeout(brief).await);
+        self.broker.rotate_secret(NEXT_PASSWORD).await
     }
 
     fn show(&self, value: impl Debug) {
         self.shown.lock().push(format!("{value:?}"));
     }
 
-    /// The broker does not survive this.
+    /// The broker has another secret afterwards.
     async fn check_nothing_is_shown(self) {
-        self.dies_under_a_subscriber().await;
+        self.outlasts_a_rotation().await;
         let key = fs::read_to_string(&self.broker.secrets().key_file).unwrap();
         // The first line of a key's text is mostly its type.
         let secrets = [self.secret(), WRONG_SECRET, key.lines().nth(2).unwrap()];
-        let forms: Vec<_> = secrets.into_iter().flat_map(forms).collect();
+        let later = self.later_secrets.lock().clone();
+        let forms: Vec<_> =
+            secrets.into_iter().chain(later.iter().map(String::as_str)).flat_map(forms).collect();
         let tells = |text: &str| forms.iter().any(|form| text.contains(form));
         for text in &*self.shown.lock() {
             assert!(!tells(text), "a secret is in {text}");

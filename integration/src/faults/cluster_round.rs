@@ -72,8 +72,7 @@ impl ClusterRound {
         let toml = cluster.toml().await;
         let needs_every_node = self.classic_queues && self.broker == Broker::Amqp;
         let toml = if needs_every_node { toml.replace("quorum", "classic") } else { toml };
-        let workload =
-            Workload::start_with_pause(MessageQueueFactory::new(), toml, self.seed, self.rate, PAUSE).await;
+        let workload = Workload::start(MessageQueueFactory::new(), toml, self.seed, self.rate, PAUSE).await;
         let extras = Extras::start(workload.client()).await;
         let nodes = cluster.nodes().await;
         let mut scene = Scene { broker: self.broker, nodes, needs_every_node, cluster, workload, extras };

@@ -52,8 +52,14 @@ impl Round {
         let broker = PrivateBroker::setup(self.broker).proxied().start().await;
         let idle = idle_usage(&broker).await;
 
-        let mut workload =
-            Workload::start(MessageQueueFactory::new(), broker.toml(), self.seed, self.rate).await;
+        let mut workload = Workload::start(
+            MessageQueueFactory::new(),
+            broker.toml(),
+            self.seed,
+            self.rate,
+            Workload::USUAL_PAUSE,
+        )
+        .await;
         workload.warm_up().await;
         let working = Usage::now(broker.proxy());
 

@@ -34,9 +34,6 @@ const KEYS_EACH: u32 = 16;
 /// Enough keys to reach every partition.
 pub(super) const PROBE_KEYS: Range<u32> = FIRST_PROBE_KEY..FIRST_PROBE_KEY + 32;
 
-/// The pause after each batch and between calls, on a single node.
-const PAUSE: Duration = Duration::from_millis(100);
-
 /// The load, and its record.
 #[derive(Debug)]
 pub struct Workload {
@@ -55,14 +52,14 @@ pub struct Workload {
 }
 
 impl Workload {
+    /// The pause that suits a single node.
+    pub const USUAL_PAUSE: Duration = Duration::from_millis(100);
+
     /// Connects, and starts to publish up to `rate` messages and make ten calls a second. The seed picks the keys, the
     /// sizes of the batches and the messages that fail once.
-    pub async fn start(factory: MessageQueueFactory, config: String, seed: u64, rate: u32) -> Self {
-        Self::start_with_pause(factory, config, seed, rate, PAUSE).await
-    }
-
-    /// The same, with this pause after each batch and between calls. A longer one gives larger batches.
-    pub(super) async fn start_with_pause(
+    ///
+    /// It pauses after each batch and between calls. A longer pause gives larger batches.
+    pub async fn start(
         factory: MessageQueueFactory,
         config: String,
         seed: u64,

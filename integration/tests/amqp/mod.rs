@@ -8,8 +8,9 @@ mod io_thread;
 mod one_group;
 mod publishing;
 mod security;
-mod support;
+pub(crate) mod support;
 mod topology;
+pub(crate) mod virtual_host;
 mod window;
 
 /// The conformance suite again, since quorum queues differ from classic ones in order, acks and dead-lettering.

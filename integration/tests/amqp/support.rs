@@ -152,8 +152,12 @@ pub(crate) fn until(mut condition: impl AsyncFnMut() -> bool) -> impl Future<Out
 
 /// Has pika take these steps on the running broker, and gives the result of the last.
 pub(crate) async fn pika(steps: Value) -> Value {
+    pika_at(&Broker::Amqp.url(), steps).await
+}
+
+pub(crate) async fn pika_at(url: &str, steps: Value) -> Value {
     let mut command = tokio::process::Command::from(peers::python());
-    command.arg(peers::script("amqp_peer.py")).arg(Broker::Amqp.url()).arg(steps.to_string());
+    command.arg(peers::script("amqp_peer.py")).arg(url).arg(steps.to_string());
     let output = command.kill_on_drop(true).output().await.unwrap();
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     serde_json::from_slice::<Vec<Value>>(&output.stdout).unwrap().pop().unwrap()

@@ -30,7 +30,13 @@ fn strings(list: &Yaml) -> impl Iterator<Item = &str> {
 fn native(broker: Broker, variable: &str) -> String {
     let script = read(&format!("integration/brokers/{}/native.sh", broker.name()));
     let value = script.lines().find_map(|line| line.strip_prefix(variable)?.strip_prefix('=')).unwrap();
-    value.split('#').next().unwrap().trim_matches(['(', ')', ' ']).to_owned()
+    value
+        .split('#')
+        .next()
+        .unwrap()
+        .trim_start_matches("${ANYMQ_INSTANCE_VERSION:-")
+        .trim_matches(['(', ')', '}', ' '])
+        .to_owned()
 }
 
 fn settings_file(broker: Broker) -> String {
@@ -42,7 +48,8 @@ fn images_have_the_native_versions() {
     for broker in Broker::ALL {
         for service in services(broker) {
             let (image, tag) = service["image"].as_str().unwrap().split_once(':').unwrap();
-            assert_eq!(tag.trim_end_matches("-management"), native(broker, "VERSION"), "{image}");
+            let variant = if broker == Broker::Amqp { "-management" } else { "" };
+            assert_eq!(tag, format!("{}{variant}", native(broker, "VERSION")), "{image}");
         }
     }
 }

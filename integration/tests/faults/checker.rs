@@ -87,7 +87,8 @@ impl MessageQueue for FlawedQueue {
 
 async fn verdict_with(flaw: Flaw) -> Verdict {
     let factory = MessageQueueFactory::new().register(Flawed(flaw));
-    let workload = Workload::start(factory, "backend = 'memory'".into(), 1, 1000).await;
+    let workload =
+        Workload::start(factory, "backend = 'memory'".into(), 1, 1000, Workload::USUAL_PAUSE).await;
     workload.reach(500).await;
     workload.finish(PATIENCE).await
 }
@@ -143,7 +144,8 @@ async fn a_delay_that_is_ignored_is_early() {
         delayed.map(|message| *message = message.clone().with_deliver_at_ms(1)).is_some()
     };
     let factory = MessageQueueFactory::new().register(Flawed(forgets_the_delay));
-    let workload = Workload::start(factory, "backend = 'memory'".into(), 1, 1000).await;
+    let workload =
+        Workload::start(factory, "backend = 'memory'".into(), 1, 1000, Workload::USUAL_PAUSE).await;
     let id = workload.publish_delayed(Duration::from_secs(3600)).await;
     assert_eq!(workload.finish(PATIENCE).await.violations, [Violation::Early(id), Violation::Early(id)]);
 }

@@ -7,5 +7,5 @@ mod inboxes;
 mod interop;
 mod letters;
 mod security;
-mod support;
+pub(crate) mod support;
 mod topics;

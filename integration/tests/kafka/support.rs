@@ -17,11 +17,17 @@ pub(crate) fn numbers(received: &[(QueueMessage, Token)]) -> Vec<usize> {
     received.iter().map(|(message, _)| number(message)).collect()
 }
 
-/// Runs one command of `kafka_peer.py` on the shared broker.
-pub(crate) async fn peer(command: &str, arguments: Value) -> Value {
+/// One command of `kafka_peer.py` on the shared broker.
+pub(crate) fn peer_command(command: &str, arguments: Value) -> tokio::process::Command {
     let mut python = tokio::process::Command::from(peers::python());
     python.arg(peers::script("kafka_peer.py")).args([&Broker::Kafka.url(), command, &arguments.to_string()]);
-    let output = timeout(2 * PATIENCE, python.kill_on_drop(true).output()).await.unwrap().unwrap();
+    python.kill_on_drop(true);
+    python
+}
+
+/// Runs it, and gives its result.
+pub(crate) async fn peer(command: &str, arguments: Value) -> Value {
+    let output = timeout(2 * PATIENCE, peer_command(command, arguments).output()).await.unwrap().unwrap();
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     serde_json::from_slice(&output.stdout).unwrap()
 }

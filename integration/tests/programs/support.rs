@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use anymq::{MessageQueueFactory, Mq};
+pub(super) use anymq_integration::program::connect;
 use tempfile::NamedTempFile;
 
 /// Makes one test per broker of an `async fn(Broker)`.
@@ -20,10 +20,6 @@ macro_rules! on_each_broker {
     )*};
 }
 pub(super) use on_each_broker;
-
-pub(super) async fn connect(toml: &str) -> Mq {
-    MessageQueueFactory::new().create(&toml.parse().unwrap()).await.unwrap()
-}
 
 /// The same configuration with a prefix of its own, so that fixed topic names meet no other run.
 pub(super) fn isolated(toml: &str) -> String {

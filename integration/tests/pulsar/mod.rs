@@ -8,6 +8,6 @@ mod groups;
 mod other_settings;
 mod publishing;
 mod security;
-mod support;
+pub(crate) mod support;
 mod topology;
 mod window;

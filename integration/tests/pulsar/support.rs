@@ -109,9 +109,13 @@ pub(crate) async fn until(what: &str, mut holds: impl AsyncFnMut() -> bool) {
     }
 }
 
+pub(crate) fn admin_url() -> String {
+    std::env::var("ANYMQ_TEST_PULSAR_ADMIN_URL").unwrap_or_else(|_| "http://127.0.0.1:8080".into())
+}
+
 /// The status and the JSON body of a request to `/admin/v2/<path>`.
 pub(crate) async fn rest(method: &str, path: &str, body: &str) -> (u16, Value) {
-    let url = std::env::var("ANYMQ_TEST_PULSAR_ADMIN_URL").unwrap_or_else(|_| "http://127.0.0.1:8080".into());
+    let url = admin_url();
     let address = url.trim_start_matches("http://").trim_end_matches('/');
     let headers =
         format!("Host: {address}\r\nContent-Type: application/json\r\nContent-Length: {}", body.len());

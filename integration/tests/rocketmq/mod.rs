@@ -6,5 +6,5 @@ mod inboxes;
 mod interop;
 mod publishing;
 mod security;
-mod support;
+pub(crate) mod support;
 mod topics;

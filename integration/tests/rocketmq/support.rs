@@ -47,7 +47,7 @@ pub(crate) async fn failure(consumer: &dyn Consumer) -> Error {
     timeout(PATIENCE, consumer.receive(1)).await.expect("the consumer notices").unwrap_err()
 }
 
-/// `RocketMqPeer.java`, running against the shared broker.
+/// `RocketMqPeer.java`, by default against the shared broker.
 pub(crate) struct Peer {
     process: Child,
     lines: Lines<BufReader<ChildStdout>>,
@@ -56,12 +56,16 @@ pub(crate) struct Peer {
 
 impl Peer {
     pub(crate) fn start(command: &str, arguments: &[&str]) -> Self {
+        Self::start_at(&Broker::RocketMq.url(), command, arguments)
+    }
+
+    pub(crate) fn start_at(url: &str, command: &str, arguments: &[&str]) -> Self {
         let home = TempDir::new().unwrap();
         let mut java = Command::new("java");
         // The client writes its logs under the home folder.
         java.arg(format!("-Duser.home={}", home.path().display()));
         java.args(["-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-cp", &peers::rocketmq_classpath()]);
-        java.arg(peers::script("RocketMqPeer.java")).args([command, &Broker::RocketMq.url()]).args(arguments);
+        java.arg(peers::script("RocketMqPeer.java")).args([command, url]).args(arguments);
         let mut process =
             java.stdin(Stdio::piped()).stdout(Stdio::piped()).kill_on_drop(true).spawn().unwrap();
         Self { lines: BufReader::new(process.stdout.take().unwrap()).lines(), process, _home: home }
