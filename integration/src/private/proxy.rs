@@ -3,7 +3,10 @@
 use std::{
     io,
     net::{Ipv4Addr, SocketAddr},
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering},
+    },
 };
 
 use tokio::{
@@ -41,6 +44,7 @@ pub struct Proxy {
     state: watch::Sender<State>,
     /// Each open connection holds a clone.
     open: Arc<()>,
+    accepted: Arc<AtomicUsize>,
     listeners: JoinSet<()>,
 }
 
@@ -67,15 +71,18 @@ impl Proxy {
             address,
             state: watch::Sender::default(),
             open: Arc::default(),
+            accepted: Arc::default(),
             listeners: JoinSet::new(),
         };
         for (listener, target) in routes {
             let state = proxy.state.subscribe();
             let open = Arc::downgrade(&proxy.open);
+            let count = proxy.accepted.clone();
             proxy.listeners.spawn(async move {
                 let mut connections = JoinSet::new();
                 loop {
                     let (client, _) = listener.accept().await.expect("the proxy can accept");
+                    count.fetch_add(1, Ordering::Relaxed);
                     while connections.try_join_next().is_some() {}
                     let open = open.upgrade();
                     let target = target.clone();
@@ -106,6 +113,11 @@ impl Proxy {
     /// How many connections are open.
     pub fn connections(&self) -> usize {
         Arc::strong_count(&self.open) - 1
+    }
+
+    /// How many connections have been made so far.
+    pub fn accepted(&self) -> usize {
+        self.accepted.load(Ordering::Relaxed)
     }
 
     /// Closes every connection, and each new one until [`resume`](Self::resume). Bytes held back are lost.

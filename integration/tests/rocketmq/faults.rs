@@ -6,6 +6,7 @@ use anymq_core::{ErrorKind, GroupSpec, Topic};
 use anymq_integration::{
     Broker,
     private::{PrivateBroker, Proxy},
+    program,
 };
 use serde_json::json;
 
@@ -88,4 +89,42 @@ async fn every_kind_of_outage_is_noticed_and_survived() {
     eventually(async || broker.proxy().connections() <= 2).await;
     rocket.0.close().await.unwrap();
     eventually(async || broker.proxy().connections() == 0).await;
+}
+
+#[tokio::test]
+async fn a_publish_that_gives_up_leaves_the_others_on_its_socket_alone() {
+    let broker = PrivateBroker::setup(Broker::RocketMq).proxied().start().await;
+    let mq = program::connect(&broker.toml()).await;
+    for topic in ["patient", "hasty"] {
+        mq.declare(topic, "g").await.unwrap();
+        mq.publish(topic, "first").await.unwrap();
+    }
+
+    broker.proxy().stall();
+    let patient = tokio::spawn(mq.publish("patient", "second").into_future());
+    let given_up = mq.publish("hasty", "second").timeout(Duration::from_secs(4)).await.unwrap_err();
+    assert_eq!(given_up.kind(), ErrorKind::Timeout, "{given_up}");
+    broker.proxy().resume();
+    patient.await.unwrap().unwrap();
+    assert_eq!(mq.status("patient", "g").await.unwrap().backlog(), 2, "it was sent twice");
+}
+
+#[tokio::test]
+async fn a_member_keeps_its_queues_while_the_broker_sheds_its_requests() {
+    let broker = PrivateBroker::setup(Broker::RocketMq)
+        .setting("pullMessageThreadPoolNums", 1)
+        .setting("waitTimeMillsInPullQueue", 0)
+        .proxied()
+        .start()
+        .await;
+    let mq = program::connect(&(broker.toml() + "partitions = 64")).await;
+    mq.declare("t", "g").await.unwrap();
+    let bodies = program::bodies("m", 2000);
+    mq.publish_all("t", bodies.clone()).await.into_result().unwrap();
+
+    let member = program::Reader::start(mq.subscribe("t", "g")).await;
+    member.seen.at_least(1).await;
+    let connections = broker.proxy().accepted();
+    member.seen.at_least(bodies.len()).await;
+    assert_eq!(broker.proxy().accepted(), connections, "it has joined again");
 }

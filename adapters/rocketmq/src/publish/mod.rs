@@ -8,8 +8,12 @@ mod unique_keys;
 
 use std::{sync::Arc, time::Duration};
 
-use anymq_core::{Error, ErrorKind, Outbound, Receipts, Result, Settings, adapter::BatchResults, now_ms};
-use futures::{StreamExt, future::join_all, stream};
+use anymq_core::{
+    Error, ErrorKind, Outbound, Receipts, Result, Settings,
+    adapter::{BatchResults, run_to_completion},
+    now_ms,
+};
+use futures::{FutureExt, StreamExt, future::join_all, stream};
 use tokio::time::{Instant, timeout_at};
 
 use self::{
@@ -28,11 +32,9 @@ use crate::{
 /// Delayed messages go one per request, in no order.
 const DELAYED_IN_FLIGHT: usize = 64;
 
-/// How long one request may take on a cluster, where another master may do. A broker itself waits up to 5 s for its disk.
-const CLUSTER_SEND_TIMEOUT: Duration = Duration::from_secs(7);
-
-/// A request that times out makes its socket fail. So a publish with a short deadline must not shorten the request's.
-const MIN_SEND_TIMEOUT: Duration = Duration::from_secs(3);
+/// How long one request may take on a cluster, where another master may do, and the least anywhere. A broker itself waits up to
+/// 5 s for its disk.
+const SEND_TIMEOUT: Duration = Duration::from_secs(7);
 
 /// A request times out this long before the batch's deadline, so that a silent socket is noticed and replaced.
 const DEADLINE_MARGIN: Duration = Duration::from_millis(100);
@@ -166,11 +168,15 @@ impl Publisher {
             _ => send::batch(queue, records.iter().map(|(_, record)| record)),
         };
         let time_left = deadline.checked_duration_since(Instant::now()).ok_or_else(not_confirmed)?;
-        let sockets = &self.connection.sockets;
-        let longest = if sockets.health().is_cluster() { CLUSTER_SEND_TIMEOUT } else { Duration::MAX };
-        let request =
-            request.with_timeout(time_left.saturating_sub(DEADLINE_MARGIN).clamp(MIN_SEND_TIMEOUT, longest));
-        match timeout_at(deadline, sockets.call(&queue.broker.address, request)).await {
+        let time_left = time_left.saturating_sub(DEADLINE_MARGIN);
+        let sockets = self.connection.sockets.clone();
+        let limit = if sockets.health().is_cluster() { SEND_TIMEOUT } else { time_left.max(SEND_TIMEOUT) };
+        let address = queue.broker.address.clone();
+        let sending = async move { sockets.call(&address, request.with_timeout(limit)).await };
+        // A request that times out fails its socket, and every other publish on that. So it outlasts a short deadline.
+        let sending =
+            if time_left < limit { run_to_completion(sending).left_future() } else { sending.right_future() };
+        match timeout_at(deadline, sending).await {
             Ok(Ok(_)) => Ok(()),
             Ok(Err(error)) if error.is_stored_in_part() && self.connection.config.accept_unreplicated => {
                 Ok(())
