@@ -1,7 +1,7 @@
 # shellcheck shell=bash disable=SC2034
 # RabbitMQ, for ../instance.
 
-VERSION=4.2.5
+VERSION=${ANYMQ_INSTANCE_VERSION:-4.2.5}
 PORTS=(5672 15672 25672 25673) # clients, the management API, Erlang distribution, its own port mapper
 PROCESSES=(rabbitmq epmd)
 
@@ -13,7 +13,7 @@ fetch_debian() {
     local packages package
     packages=$(apt-cache depends --recurse --important rabbitmq-server | grep -E '^(erlang-|rabbitmq-server$)') ||
         fail "apt does not know rabbitmq-server: run apt-get update, or install micromamba"
-    echo "amqp: no micromamba, so downloading this system's own RabbitMQ instead of $VERSION" >&2
+    echo "amqp: downloading this system's own package" >&2
     rm -rf "$DEBIAN.part"
     mkdir "$DEBIAN.part"
     (cd "$DEBIAN.part" && xargs apt-get -qq -o APT::Sandbox::User=root download <<<"$packages")
@@ -27,15 +27,22 @@ fetch_debian() {
 
 has_conda_build() { compgen -G "$CONDA/conda-meta/rabbitmq-server-$VERSION-*.json" >/dev/null; }
 
+is_debian_version() { [[ $(apt-cache show rabbitmq-server 2>/dev/null) == *"Version: $VERSION-"* ]]; }
+
 fetch() {
     if has_conda_build; then
         return
+    elif is_debian_version; then
+        [[ -d $DEBIAN ]] || fetch_debian
     elif have micromamba; then
         echo "amqp: downloading $VERSION" >&2
         rm -rf "$CONDA"
         micromamba create -y -q -p "$CONDA" -c conda-forge "rabbitmq-server=$VERSION" >&2
+    elif [[ -n ${ANYMQ_INSTANCE_VERSION:-} ]]; then
+        fail "RabbitMQ $VERSION comes through micromamba: install that"
     elif [[ ! -d $DEBIAN ]]; then
         have apt-get || fail "RabbitMQ comes through micromamba or apt, and both are missing: install micromamba"
+        echo "amqp: without micromamba, the version is not $VERSION" >&2
         fetch_debian
     fi
 }

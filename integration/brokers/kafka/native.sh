@@ -1,7 +1,7 @@
 # shellcheck shell=bash disable=SC2034
 # Apache Kafka, for ../instance.
 
-VERSION=4.1.2
+VERSION=${ANYMQ_INSTANCE_VERSION:-4.1.2}
 PORTS=(9092 9093) # clients, controller; a secured one takes a third, for clients with a certificate
 PROCESSES=(kafka)
 

@@ -1,11 +1,19 @@
 # shellcheck shell=bash disable=SC2034
 # Apache Pulsar, for ../instance.
 
-VERSION=4.2.4
+VERSION=${ANYMQ_INSTANCE_VERSION:-4.2.4}
 PORTS=(6650 8080 3181) # clients, admin, bookie
 PROCESSES=(pulsar)
 
-fetch() { fetch_jars; }
+# Pulsar 5 needs Java 21, so it gets a Java of its own.
+OWN_JAVA=$DOWNLOAD/java
+
+fetch() {
+    fetch_jars
+    [[ $VERSION == 5.* && ! -x $OWN_JAVA/bin/java ]] || return 0
+    have micromamba || fail "Pulsar $VERSION needs Java 21, which comes through micromamba: install that"
+    micromamba create -y -q -p "$OWN_JAVA" -c conda-forge openjdk=21 >&2
+}
 
 base64url() { openssl base64 -A | tr '+/' '-_' | tr -d =; }
 
@@ -62,6 +70,7 @@ has_namespace() {
 
 prepare_pulsar_jvm() {
     need curl
+    [[ ! -d $OWN_JAVA ]] || PATH=$OWN_JAVA/bin:$PATH
     prepare_jvm "$DOWNLOAD/lib/*" java.base/{java.io,java.util.zip,java.nio,sun.net} \
         java.base/jdk.internal.{misc,platform} java.management/sun.management \
         jdk.management/com.sun.management.internal

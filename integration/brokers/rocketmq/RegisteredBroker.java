@@ -1,5 +1,3 @@
-import java.lang.reflect.Field;
-import java.net.InetAddress;
 import org.apache.rocketmq.broker.BrokerController;
 import org.apache.rocketmq.broker.BrokerStartup;
 
@@ -11,22 +9,12 @@ import org.apache.rocketmq.broker.BrokerStartup;
  */
 public class RegisteredBroker {
     public static void main(String[] args) throws InterruptedException, ReflectiveOperationException {
-        replicateOnLoopback();
+        OnLoopback.replaceWildcardAddress();
         BrokerController broker = BrokerStartup.start(BrokerStartup.createBrokerController(args));
         while (broker.getBrokerOuterAPI().getRemotingClient().getAvailableNameSrvList().isEmpty()) {
             Thread.sleep(20);
         }
         broker.registerBrokerAll(true, false, true);
         System.out.println("registered with the name server");
-    }
-
-    /** The replication port ignores bindAddress, and takes the JVM's wildcard address. This makes that the loopback address. */
-    private static void replicateOnLoopback() throws ReflectiveOperationException {
-        Field implField = InetAddress.class.getDeclaredField("impl");
-        implField.setAccessible(true);
-        Object impl = implField.get(null);
-        Field wildcard = impl.getClass().getDeclaredField("anyLocalAddress");
-        wildcard.setAccessible(true);
-        wildcard.set(impl, InetAddress.getLoopbackAddress());
     }
 }
