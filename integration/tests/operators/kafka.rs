@@ -93,14 +93,19 @@ async fn a_compacted_topic_refuses_only_the_messages_without_a_key_delayed_ones_
 #[tokio::test]
 async fn a_delayed_message_that_its_topic_has_come_to_refuse_holds_up_no_commit() {
     let (mq, topic) = with_topic(json!({})).await;
-    let delayed = |body: String| QueueMessage::text(body).with_delay(Duration::from_secs(1));
+    // The first delayed message makes the delay topic, which may take longer than a short delay.
+    mq.publish(&topic, QueueMessage::text("x").with_delay(Duration::from_secs(3600))).await.unwrap();
+    let delayed = |body: String| QueueMessage::text(body).with_delay(Duration::from_secs(5));
     mq.publish_all(&topic, ["x".repeat(50_000), "small".into()].map(delayed)).await.into_result().unwrap();
     peer("configure", json!({ "topic": topic, "settings": { "max.message.bytes": "20000" } })).await;
 
     let member = Reader::start(mq.subscribe(&topic, "g")).await;
     member.gets(["small"]).await;
     let relay = json!({ "group": format!("{topic}..delay..relay") });
-    eventually("the relay is past both", || async { peer("commits", relay.clone()).await[0] == 2 }).await;
+    eventually("the relay is past both", || async {
+        peer("commits", relay.clone()).await.as_array().unwrap().contains(&json!(2))
+    })
+    .await;
 }
 
 #[tokio::test]

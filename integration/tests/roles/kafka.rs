@@ -27,6 +27,7 @@ async fn each_role_runs_with_the_listed_rights() {
     let module = "org.apache.kafka.common.security.plain.PlainLoginModule";
     let broker = PrivateBroker::setup(Broker::Kafka)
         .secured()
+        .proxied()
         .setting("listener.name.sasl_ssl.plain.sasl.jaas.config", format!("{module} required {logins};"))
         .setting("authorizer.class.name", "org.apache.kafka.metadata.authorizer.StandardAuthorizer")
         // The broker is anonymous to its controller, and has a certificate for itself.
@@ -56,6 +57,13 @@ async fn each_role_runs_with_the_listed_rights() {
     let listener = Reader::start(reader.broadcast("t")).await;
     writer.publish("t", "m").await.unwrap();
     listener.gets(["m"]).await;
+    let before = broker.proxy().accepted();
+    for _ in 0..20 {
+        reader.status("t", "g").await.unwrap();
+        reader.health().await.unwrap();
+    }
+    let made = broker.proxy().accepted() - before;
+    assert!(made < 20, "looking topics up has made {made} connections");
     let refusal = reader.dead_letters("t", "g").purge().await.unwrap_err();
     assert!(refusal.message().contains("right Delete"), "{refusal}");
 }

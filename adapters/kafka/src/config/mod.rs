@@ -306,6 +306,19 @@ mod tests {
         }
     }
 
+    #[cfg(feature = "tls")]
+    #[test]
+    fn without_an_authority_of_its_own_tls_looks_for_the_roots_of_the_system() {
+        let location = |table| {
+            let client = Config::read(&settings(table)).unwrap().producer();
+            client.get("ssl.ca.location").map(str::to_owned)
+        };
+        // OpenSSL heeds these by itself.
+        let has_variable = ["SSL_CERT_FILE", "SSL_CERT_DIR"].map(std::env::var_os) != [None, None];
+        assert_eq!(location(json!({ "tls": {} })).as_deref(), (!has_variable).then_some("probe"));
+        assert_eq!(location(json!({ "tls": {}, "options": { "ssl.ca.pem": "theirs" } })), None);
+    }
+
     #[test]
     fn a_bad_setting_is_named_and_no_password_is_shown() {
         for (table, says) in [
