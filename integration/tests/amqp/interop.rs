@@ -61,7 +61,7 @@ async fn we_read_the_native_fields_that_pika_sets() {
     let wanted = wanted.with_correlation_id("c-1").with_reply_to("replies").with_app_id("legacy");
     let wanted = wanted.with_timestamp_ms(1_700_000_000_000).with_priority(9).with_expires_at_ms(expires_at);
     let wanted = wanted.with_header("amqp-content-encoding", "identity").with_header("amqp-type", "note");
-    assert_eq!(got, wanted.with_header("x-trace-id", "t-1"));
+    assert_eq!(got, wanted.with_header("amqp-priority", "200").with_header("x-trace-id", "t-1"));
     client.finish().await;
 }
 

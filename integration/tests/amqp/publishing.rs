@@ -53,7 +53,9 @@ async fn a_deleted_exchange_fails_no_other_topic() {
     let (refused, ()) =
         tokio::join!(client.try_send_one(doomed.topic(), "x"), client.send(spec.topic(), numbers(0..500)));
     assert!(refused.unwrap_err().is_temporary());
-    let error = client.try_send_one(doomed.topic(), "x").await.unwrap_err();
+    let refusal = async || client.try_send_one(doomed.topic(), "x").await.unwrap_err();
+    until(async || !refusal().await.is_temporary()).await;
+    let error = refusal().await;
     assert!(error.kind() == ErrorKind::NotFound && error.message().contains(&exchange), "{error}");
     client.await_backlog(&spec, 500).await;
     client.finish().await;

@@ -20,7 +20,7 @@ const RIGHTS: [(&str, &str, &str, &str); 13] = [
     ("reader", "group", "t*", "read"),
 ];
 
-#[tokio::test]
+#[tokio::test(flavor = "multi_thread")]
 async fn each_role_runs_with_the_listed_rights() {
     let names = ["admin", "publisher", "consumer", "caller", "server", "reader"];
     let logins = names.map(|name| format!("user_{name}=\"{name}-secret\"")).join(" ");

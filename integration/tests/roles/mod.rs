@@ -26,11 +26,16 @@ struct Refusals {
     publishing: &'static [&'static str],
 }
 
+async fn declare_all(administrator: &str) -> Mq {
+    let mq = connect(administrator).await;
+    for (topic, group) in [("t", "g"), ("c", "default"), ("other", "g")] {
+        mq.declare(topic, group).await.unwrap();
+    }
+    mq
+}
+
 async fn run_each_role(users: Users, refusals: Refusals) {
-    let administrator = connect(&users.administrator).await;
-    administrator.declare("t", "g").await.unwrap();
-    administrator.declare("c", "default").await.unwrap();
-    administrator.declare("other", "g").await.unwrap();
+    let administrator = declare_all(&users.administrator).await;
     let restricted = async |toml: &str| connect(&format!("create_topics = false\n{toml}")).await;
     let (publisher, consumer) = (restricted(&users.publisher).await, restricted(&users.consumer).await);
     let (caller, server) = (restricted(&users.caller).await, restricted(&users.server).await);

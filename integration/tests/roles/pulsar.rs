@@ -7,7 +7,7 @@ use anymq_integration::{
 };
 use serde_json::{Value, json};
 
-use super::{Refusals, Users, run_each_role};
+use super::{Refusals, Users, declare_all, run_each_role};
 
 /// The role, a topic in `public/default` or else a namespace, and the actions.
 const RIGHTS: [(&str, &str, &[&str]); 11] = [
@@ -29,11 +29,6 @@ async fn each_role_runs_with_the_listed_rights() {
     let setup = PrivateBroker::setup(Broker::Pulsar).secured();
     let broker = setup.setting("authorizationEnabled", true).setting("superUserRoles", "anymq").start().await;
     admin(&broker, "PUT", "namespaces/public/inboxes", json!({}));
-    for (role, resource, actions) in RIGHTS {
-        let parent = if resource.contains('/') { "namespaces" } else { "persistent/public/default" };
-        admin(&broker, "POST", &format!("{parent}/{resource}/permissions/{role}"), json!(actions));
-    }
-
     let toml = |role: &str| {
         let secrets = broker.secrets();
         let token = jwt(json!({ "sub": role }), Some(&secrets.password));
@@ -45,6 +40,12 @@ async fn each_role_runs_with_the_listed_rights() {
     };
     let [administrator, publisher, consumer, caller, server] =
         ["anymq", "publisher", "consumer", "caller", "server"].map(toml);
+    // Only a topic that exists can have grants.
+    declare_all(&administrator).await;
+    for (role, resource, actions) in RIGHTS {
+        let parent = if resource.contains('/') { "namespaces" } else { "persistent/public/default" };
+        admin(&broker, "POST", &format!("{parent}/{resource}/permissions/{role}"), json!(actions));
+    }
     let refusals = Refusals {
         consuming: &["`consume`", "public/default/t"],
         publishing: &["`produce`", "public/default/other"],
