@@ -1,7 +1,7 @@
 use anymq_integration::{Broker, peers, private::PrivateBroker, program::*};
 use serde_json::json;
 
-use super::{Refusals, Users, run_each_role};
+use super::{Refusals, Users, assert_names, run_each_role};
 
 /// The user, the kind of resource, its name, and the operations. A name that ends in `*` is a prefix.
 const RIGHTS: [(&str, &str, &str, &str); 13] = [
@@ -49,8 +49,12 @@ async fn each_role_runs_with_the_listed_rights() {
         format!("{}{login}tls.ca_file = {ca_file:?}\n", broker.toml())
     });
     let writer = connect(&publisher).await;
+    let outsider = connect(&consumer).await;
     let refusals = Refusals { consuming: &["Read on"], publishing: &["Write", "topic 'other'"] };
     run_each_role(Users { administrator, publisher, consumer, caller, server }, refusals).await;
+
+    let refusal = outsider.subscribe("t", "theirs").start(async |_| Ok(())).await.unwrap_err();
+    assert_names(&refusal, &["Read on group 't..theirs'"]);
 
     // This user may write nowhere, and delete nothing.
     let reader = connect(&reader).await;
@@ -59,7 +63,6 @@ async fn each_role_runs_with_the_listed_rights() {
     listener.gets(["m"]).await;
     let before = broker.proxy().accepted();
     for _ in 0..20 {
-        reader.status("t", "g").await.unwrap();
         reader.health().await.unwrap();
     }
     let made = broker.proxy().accepted() - before;

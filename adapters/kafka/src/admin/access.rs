@@ -1,12 +1,12 @@
 //! Trying a user's rights.
 
-use anymq_core::{Access, GroupSpec, Result, Settings, Topic};
-use rdkafka::{consumer::Consumer, error::RDKafkaErrorCode as Code};
+use anymq_core::{Access, Result, Settings, Topic};
+use rdkafka::error::RDKafkaErrorCode as Code;
 
 use super::{groups, topics};
 use crate::{
     connection::{Connection, GroupClient, TopicGroup},
-    protocol::ffi::{TopicDescription, TopicQuestion},
+    protocol::ffi::TopicDescription,
 };
 
 pub(crate) fn check(connection: &Connection, access: &Access) -> Result<()> {
@@ -31,9 +31,6 @@ fn describe(connection: &Connection, topic: &Topic) -> Result<TopicDescription> 
     let config = &connection.config;
     let name = config.names.topic(topic);
     topics::look_up(connection, name)?.ok_or_else(|| Settings::missing_topic(name))?;
-    let client =
-        GroupClient::for_queries(config, TopicGroup::of(config, &GroupSpec::broadcast(topic.clone())))?;
-    let question = TopicQuestion::ask(client.consumer.client(), name);
-    let answer = question.and_then(|question| question.answer(config.timeout)).flatten();
+    let answer = connection.asker()?.describe(name, config.timeout);
     answer.ok_or_else(|| config.explain_code(Code::OperationTimedOut))
 }

@@ -97,7 +97,7 @@ pub(super) fn check_has_no_other_topic(connection: &Connection, spec: &GroupSpec
     if others.count() == 0 {
         return Ok(());
     }
-    let commits = client.explain(client.consumer.committed_offsets(others, config.timeout))?;
+    let commits = client.commits(&others, config.timeout)?;
     let Some(other) = commits.elements().into_iter().find(|entry| entry.offset() != Offset::Invalid) else {
         return Ok(());
     };
@@ -199,8 +199,7 @@ pub(super) fn has_members(
     partitions: i32,
 ) -> Result<bool> {
     let question = client.names.offset_list((0..partitions).map(|partition| (partition, Offset::Invalid)));
-    let commits = client
-        .explain(client.consumer.committed_offsets(client.explain(question)?, client.config.timeout))?;
+    let commits = client.commits(&client.explain(question)?, client.config.timeout)?;
     match client.consumer.commit(&commits, CommitMode::Sync) {
         Err(KafkaError::ConsumerCommit(Code::UnknownMemberId)) => Ok(true),
         Err(KafkaError::ConsumerCommit(Code::NoOffset)) => Err(spec.not_found()),
@@ -252,8 +251,7 @@ impl StoredCommits {
         retry(client.config.timeout, |time_left| {
             let question =
                 client.names.offset_list((0..partitions).map(|partition| (partition, Offset::Invalid)));
-            let answer =
-                client.explain(client.consumer.committed_offsets(client.explain(question)?, time_left))?;
+            let answer = client.commits(&client.explain(question)?, time_left)?;
             let entries = answer.elements();
             let any_commit_says = |&ordered: &bool| {
                 let plain = names::commit_metadata(ordered);

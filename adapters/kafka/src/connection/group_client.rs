@@ -2,7 +2,11 @@
 //!
 //! By itself it serves to ask the broker about offsets. `consume::member` builds the client that reads on top of it.
 
-use std::{sync::Arc, thread, time::Duration};
+use std::{
+    sync::Arc,
+    thread,
+    time::{Duration, Instant},
+};
 
 use anymq_core::{Error, GroupSpec, Result, Topic};
 use rdkafka::{
@@ -14,7 +18,7 @@ use rdkafka::{
 
 use crate::{
     config::{Config, Secrets},
-    names,
+    error, names,
     protocol::threads,
 };
 
@@ -124,6 +128,33 @@ impl<'a, C: ConsumerContext> GroupClient<'a, C> {
         match code {
             Code::GroupAuthorizationFailed => self.config.denied("Read", "group", &self.names.group),
             _ => self.config.explain_for_topic(code, "Read", &self.names.topic),
+        }
+    }
+
+    /// The group's commits in these partitions. Call it before the client reads, since it drops the client's events.
+    ///
+    /// If the user may not see the group, librdkafka goes on looking for its coordinator, and tells of the refusal only in
+    /// an event. So this waits in steps, and looks at the events in between.
+    pub(crate) fn commits(
+        &self,
+        partitions: &TopicPartitionList,
+        wait: Duration,
+    ) -> Result<TopicPartitionList> {
+        let deadline = Instant::now() + wait;
+        let mut step = Duration::from_millis(250);
+        loop {
+            let time_left = deadline.saturating_duration_since(Instant::now());
+            match self.consumer.committed_offsets(partitions.clone(), step.min(time_left)) {
+                Err(error) if error::code_of(&error) == Code::OperationTimedOut && step < time_left => {
+                    step *= 2
+                }
+                outcome => return self.explain(outcome),
+            }
+            while let Some(Err(event)) = self.consumer.poll(Duration::from_millis(10)) {
+                if error::code_of(&event) == Code::GroupAuthorizationFailed {
+                    return Err(self.explain_code(Code::GroupAuthorizationFailed));
+                }
+            }
         }
     }
 

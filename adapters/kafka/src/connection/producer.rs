@@ -20,7 +20,10 @@ use super::{
 use crate::{
     config::{Config, Secrets},
     error,
-    protocol::threads,
+    protocol::{
+        ffi::{TopicDescription, TopicQuestion},
+        threads,
+    },
 };
 
 /// librdkafka never forgets a topic, so a client that has looked up this many inboxes is replaced.
@@ -108,6 +111,11 @@ impl Producer {
             // `metadata` has waited for the broker already, so its error is passed through without another try.
             Err(unreachable) => Ok(Err(unreachable)),
         })?
+    }
+
+    /// `None` if the topic is missing, or no answer has come within `wait`.
+    pub(crate) fn describe(&self, topic: &str, wait: Duration) -> Option<TopicDescription> {
+        TopicQuestion::ask(self.client.client(), topic)?.answer(wait)?
     }
 
     /// Asks the broker about one topic or all.

@@ -13,7 +13,7 @@ use anymq_core::{
 use rdkafka::{
     Message, Offset, TopicPartitionList,
     consumer::{Consumer, base_consumer::PartitionQueue},
-    error::KafkaError,
+    error::{KafkaError, RDKafkaErrorCode as Code},
 };
 
 use super::{
@@ -165,6 +165,10 @@ impl<'a> Member<'a> {
             && error::is_fenced(error)
         {
             fenced_ids.insert(&names.group, &self.instance_id);
+        }
+        // librdkafka looks for a coordinator even when it joins no group, and reads on without one.
+        if self.fenced_ids.is_none() && error::code_of(error) == Code::GroupAuthorizationFailed {
+            return Ok(());
         }
         let explained = self.client.explain_code(error::code_of(error));
         let explained = explained.context(format_args!("reading '{}'", names.topic));

@@ -85,7 +85,7 @@ impl Reader {
         match started {
             Ok(()) => {
                 let is_watched = self.mode != Mode::Browse && self.spec.topic().kind() == TopicKind::Plain;
-                let mut watch = is_watched.then(|| TopicWatch::start(&member, &self.spec));
+                let mut watch = is_watched.then(|| TopicWatch::start(&self.connection, &member, &self.spec));
                 _ = report_start.send(Ok((
                     records.clone(),
                     member.offsets().clone(),

@@ -7,7 +7,10 @@ use anymq_core::{Error, ErrorKind, GroupSpec, Result};
 use rdkafka::consumer::Consumer;
 
 use super::member::Member;
-use crate::protocol::ffi::{TopicDescription, TopicQuestion};
+use crate::{
+    connection::Connection,
+    protocol::ffi::{TopicDescription, TopicQuestion},
+};
 
 const CHECK_INTERVAL: Duration = Duration::from_secs(5);
 
@@ -15,6 +18,7 @@ const CHECK_INTERVAL: Duration = Duration::from_secs(5);
 const ANSWER_WAIT: Duration = Duration::from_millis(500);
 
 pub(super) struct TopicWatch<'a> {
+    connection: &'a Connection,
     member: &'a Member<'a>,
     spec: &'a GroupSpec,
     id: Option<u128>,
@@ -23,10 +27,9 @@ pub(super) struct TopicWatch<'a> {
 }
 
 impl<'a> TopicWatch<'a> {
-    pub(super) fn start(member: &'a Member<'a>, spec: &'a GroupSpec) -> Self {
-        let mut watch = Self { member, spec, id: None, question: None, asked_at: Instant::now() };
-        watch.ask();
-        watch.id = watch.answer(ANSWER_WAIT).map(|description| description.id);
+    pub(super) fn start(connection: &'a Connection, member: &'a Member<'a>, spec: &'a GroupSpec) -> Self {
+        let mut watch = Self { connection, member, spec, id: None, question: None, asked_at: Instant::now() };
+        watch.id = watch.describe_now().map(|description| description.id);
         watch
     }
 
@@ -36,7 +39,7 @@ impl<'a> TopicWatch<'a> {
         if self.question.is_none() && self.asked_at.elapsed() >= CHECK_INTERVAL {
             self.ask();
         }
-        match self.answer(Duration::ZERO) {
+        match self.answer() {
             Some(description) => self.follow(&description),
             None => Ok(()),
         }
@@ -45,10 +48,14 @@ impl<'a> TopicWatch<'a> {
     /// Makes sure that the last commit holds no offsets of an earlier topic.
     pub(super) fn check_before_closing(mut self) {
         self.report_resets();
-        self.ask();
-        if let Some(description) = self.answer(ANSWER_WAIT) {
+        if let Some(description) = self.describe_now() {
             _ = self.follow(&description);
         }
+    }
+
+    /// With the reader's own client, the question would wait behind a fetch that the broker holds open.
+    fn describe_now(&self) -> Option<TopicDescription> {
+        self.connection.asker().ok()?.describe(&self.member.client.names.topic, ANSWER_WAIT)
     }
 
     fn ask(&mut self) {
@@ -57,8 +64,8 @@ impl<'a> TopicWatch<'a> {
         self.asked_at = Instant::now();
     }
 
-    fn answer(&mut self, wait: Duration) -> Option<TopicDescription> {
-        let answer = self.question.as_ref()?.answer(wait)?;
+    fn answer(&mut self) -> Option<TopicDescription> {
+        let answer = self.question.as_ref()?.answer(Duration::ZERO)?;
         self.question = None;
         answer
     }

@@ -38,14 +38,15 @@ impl Delivery {
     }
 
     /// Whether this member has lost the message, as it does when it is cut off from the broker. Another member may then be
-    /// handling it or the next of its key, and this attempt's success will not ack it.
+    /// handling it or the next of its key, and this attempt's success may not ack it.
     ///
     /// A member learns of that only after the broker's timeouts, so `false` proves nothing. The handler is not cancelled.
     pub fn is_lost(&self) -> bool {
         self.lease.is_revoked()
     }
 
-    /// Waits until the message [`is_lost`](Self::is_lost). A long handler can stop its work then.
+    /// Waits until the message [`is_lost`](Self::is_lost). A long handler can stop its work then, with an error: a success
+    /// may still be passed on to the next owner.
     ///
     /// ```
     /// # use anymq::{Delivery, HandlerResult};

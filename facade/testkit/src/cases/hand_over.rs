@@ -119,6 +119,8 @@ pub(super) async fn a_handler_sees_that_it_has_lost_its_message(kit: Kit) {
             if is_first {
                 delivery.lost().await;
                 note.push(("woke", delivery.is_lost()));
+                // After a success, the message's next owner may ack it unseen.
+                return Err("it was lost".into());
             }
             Ok(())
         }
