@@ -9,7 +9,8 @@ use pulsar::proto::ServerError;
 
 /// How the broker says that a subscription's consumers are of a type that cannot share it with anymq's.
 const FOREIGN_CONSUMERS: [&str; 4] =
-    ["type of 'Shared'", "type of 'Failover'", "key_shared mode", "out of order delivery"];
+    ["type of 'Shared'", "type of 'Failover'", "key_shared mode", OTHER_ORDER];
+const OTHER_ORDER: &str = "out of order delivery";
 
 /// How the broker says that a namespace is missing, under several codes.
 const MISSING_NAMESPACE: [&str; 3] =
@@ -29,6 +30,8 @@ const MAX_QUOTED_CHARS: usize = 300;
 pub(crate) enum Refusal {
     /// The subscription has consumers that do not share it with this one.
     SubscriptionBusy,
+    /// The same, since they differ from it in whether they allow out-of-order delivery.
+    OtherOrder,
     /// A non-durable subscription asked for the name of a durable one.
     DurableSubscriptionExists,
     /// Any other request that the broker does not allow, such as one for a partitioned topic as if it were plain.
@@ -58,6 +61,7 @@ impl Refusal {
             _ if TOPIC_LIMITS.iter().any(|words| text.contains(words)) => Some(Self::TopicFull),
             ServerError::NotAllowedError if text.contains(TYPE_DISABLED) => None,
             ServerError::IncompatibleSchema => Some(Self::SchemaRequired),
+            ServerError::ConsumerBusy if text.contains(OTHER_ORDER) => Some(Self::OtherOrder),
             ServerError::ConsumerBusy => Some(Self::SubscriptionBusy),
             ServerError::NotAllowedError => Some(Self::NotAllowed),
             ServerError::AuthorizationError => Some(Self::Unauthorized),

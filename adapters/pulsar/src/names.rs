@@ -55,6 +55,11 @@ impl Names {
         table.and_then(|table| table.groups.get(group)).map_or(group.as_str(), String::as_str)
     }
 
+    /// Whether the configuration names the group's subscription.
+    pub(crate) fn is_joined(&self, topic: &Topic, group: &Group) -> bool {
+        self.topics.get(topic.as_str()).is_some_and(|table| table.groups.contains_key(group))
+    }
+
     /// The topic that remembers whether a group is ordered. Groups of derived topics have none.
     pub(crate) fn marker_topic(&self, topic: &Topic, group: &Group) -> Option<String> {
         let subscription = self.subscription(topic, group).replace('/', "%2F");

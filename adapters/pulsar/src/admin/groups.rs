@@ -2,7 +2,10 @@
 
 use std::{sync::Arc, time::Duration};
 
-use anymq_core::{ErrorKind, Group, GroupSpec, Result, Start, Topic, TopicKind, adapter::OptionalExt};
+use anymq_core::{
+    ErrorKind, Group, GroupSpec, Result, Start, Topic, TopicKind,
+    adapter::{OptionalExt, Version},
+};
 use futures::future::try_join_all;
 use pulsar::SubType;
 use tokio::time::sleep;
@@ -73,7 +76,11 @@ async fn create_subscription(cluster: &Cluster, partition: &str, subscription: &
     match cluster.attach(partition, subscription).await {
         Ok((consumer, _)) => consumer.close().await,
         // A subscription that is busy exists.
-        Err(error) if Refusal::of(&error) == Some(Refusal::SubscriptionBusy) => Ok(()),
+        Err(error)
+            if matches!(Refusal::of(&error), Some(Refusal::SubscriptionBusy | Refusal::OtherOrder)) =>
+        {
+            Ok(())
+        }
         Err(error) => Err(error),
     }
 }
@@ -99,8 +106,15 @@ pub(crate) async fn prepare_group(
                 }
             }
             let name = names.subscription(spec.topic(), group);
-            let from_earliest = spec.start() == Start::Earliest;
-            Subscription { from_earliest, ..Subscription::durable(name, SubType::KeyShared) }
+            // Before Pulsar 4, in-order delivery gives a new member nothing until all earlier messages are acked. A group that
+            // is shared with other clients keeps their default.
+            let is_old = cluster.version().is_some_and(|version| version < Version(4, 0));
+            Subscription {
+                from_earliest: spec.start() == Start::Earliest,
+                allows_out_of_order: is_old && !spec.ordered() && !names.is_joined(spec.topic(), group),
+                takes_either_order: !spec.ordered(),
+                ..Subscription::durable(name, SubType::KeyShared)
+            }
         }
         None if spec.topic().kind() == TopicKind::Inbox => {
             Subscription { from_earliest: true, ..Subscription::private(SubType::Exclusive) }
@@ -122,7 +136,8 @@ pub(crate) async fn attach_existing(
         return Err(spec.not_found());
     }
     let names = &cluster.config.names;
-    let subscription = Subscription::durable(names.subscription(spec.topic(), group), kind);
+    let name = names.subscription(spec.topic(), group);
+    let subscription = Subscription { takes_either_order: true, ..Subscription::durable(name, kind) };
     TopicConsumer::attach(cluster, &names.topic(spec.topic()), &subscription, BUSY_WAIT).await
 }
 

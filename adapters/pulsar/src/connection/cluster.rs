@@ -125,16 +125,26 @@ impl Cluster {
         deliveries: DeliverySender,
     ) -> Result<PartitionConsumer> {
         let name = self.config.subscription_prefix.clone() + &subscription.name;
-        let subscription = &Subscription { name, ..subscription.clone() };
-        let explain = |error: Error| {
-            error.context(format_args!("cannot subscribe to {partition} as {:?}", subscription.name))
-        };
+        let explain =
+            |error: Error| error.context(format_args!("cannot subscribe to {partition} as {name:?}"));
         let connection = self.owner(partition, Purpose::Consume).await.map_err(explain)?;
-        let listener = Listener { partition: index, deliveries, lease: Lease::new() };
-        let client_name = self.config.settings.client_name();
-        PartitionConsumer::attach(connection, partition, subscription, client_name, listener)
-            .await
-            .map_err(explain)
+        let attach = async |allows_out_of_order| {
+            let subscription =
+                Subscription { name: name.clone(), allows_out_of_order, ..subscription.clone() };
+            let listener = Listener { partition: index, deliveries: deliveries.clone(), lease: Lease::new() };
+            let client_name = self.config.settings.client_name();
+            PartitionConsumer::attach(connection.clone(), partition, &subscription, client_name, listener)
+                .await
+        };
+        let attached = match attach(subscription.allows_out_of_order).await {
+            Err(error)
+                if subscription.takes_either_order && Refusal::of(&error) == Some(Refusal::OtherOrder) =>
+            {
+                attach(!subscription.allows_out_of_order).await
+            }
+            outcome => outcome,
+        };
+        attached.map_err(explain)
     }
 
     pub(crate) fn close(&self) {

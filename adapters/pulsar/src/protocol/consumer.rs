@@ -26,6 +26,10 @@ use crate::error;
 pub(crate) struct Subscription {
     pub(crate) name: String,
     pub(crate) kind: SubType,
+    /// For Key_Shared. All consumers of a subscription must agree on it.
+    pub(crate) allows_out_of_order: bool,
+    /// Whether to take the other value of that, if the subscription's consumers have it.
+    pub(crate) takes_either_order: bool,
     pub(crate) durable: bool,
     pub(crate) from_earliest: bool,
     /// A non-durable subscription starts at this entry, or just after it.
@@ -40,6 +44,8 @@ impl Subscription {
         Self {
             name: name.into(),
             kind,
+            allows_out_of_order: false,
+            takes_either_order: false,
             durable: true,
             from_earliest: false,
             start: None,
@@ -110,7 +116,10 @@ impl PartitionConsumer {
                     MessageIdData { ledger_id: start.ledger, entry_id: start.entry, ..Default::default() }
                 }),
                 force_topic_creation: Some(subscription.creates_topic),
-                key_shared_meta: (subscription.kind == SubType::KeyShared).then(KeySharedMeta::default),
+                key_shared_meta: (subscription.kind == SubType::KeyShared).then(|| KeySharedMeta {
+                    allow_out_of_order_delivery: subscription.allows_out_of_order.then_some(true),
+                    ..Default::default()
+                }),
                 ..Default::default()
             })
         };

@@ -82,8 +82,8 @@ fn warn_of_conditions(cluster: &Cluster) {
     }
     if cluster.version().is_some_and(|version| version < Version(4, 0)) {
         tracing::warn!(
-            "before Pulsar 4, a member that joins a group gets nothing until the delayed messages from before are handled; \
-             upgrade the broker, or give delayed messages a topic of their own"
+            "before Pulsar 4, a member that joins an ordered group gets nothing until the delayed messages from before are \
+             handled; upgrade the broker, or give delayed messages a topic of their own"
         );
     }
 }
