@@ -92,7 +92,7 @@ pub(crate) fn batch<'a>(queue: &Queue, records: impl Iterator<Item = &'a Record>
     // The broker lays the request's properties over each record's, so an id must not be among them.
     let mut properties = String::new();
     put_property(&mut properties, "WAIT", &waits.to_string());
-    header(RequestCode::SendBatchMessage, queue, 0, &properties).with("m", true).with_body(body)
+    header(RequestCode::SendBatchMessage, queue, 0, &properties).with_body(body)
 }
 
 /// The short form of the send header, whose fields have one letter each.
@@ -107,5 +107,8 @@ fn header(code: RequestCode, queue: &Queue, flag: i32, properties: &str) -> Requ
         .with("g", now_ms()) // born time
         .with("h", flag)
         .with("i", properties)
+        // RocketMQ 5.2 fails without these two.
+        .with("k", false) // unit mode
+        .with("m", code == RequestCode::SendBatchMessage)
         .with("n", &queue.broker.name)
 }
