@@ -87,8 +87,11 @@ def receive(client: pulsar.Client, topic: str, subscription: str, count: int, **
     return seen
 
 
-def hold(client: pulsar.Client, topic: str, subscription: str, kind: str) -> None:
-    consumer = client.subscribe(topic, subscription, consumer_type=getattr(pulsar.ConsumerType, kind))
+def hold(client: pulsar.Client, topic: str, subscription: str, kind: str, out_of_order: bool = False) -> None:
+    policy = pulsar.ConsumerKeySharedPolicy(allow_out_of_order_delivery=True) if out_of_order else None
+    consumer = client.subscribe(
+        topic, subscription, consumer_type=getattr(pulsar.ConsumerType, kind), key_shared_policy=policy
+    )
     print("joined")
     sys.stdin.read()
     consumer.close()

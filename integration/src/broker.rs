@@ -1,6 +1,6 @@
 //! The running brokers, found through the environment.
 
-use std::sync::Arc;
+use std::{path::Path, sync::Arc};
 
 use anymq_core::{Backend, MessageQueue, Settings, settings::Section};
 
@@ -70,6 +70,11 @@ impl Broker {
         let table = Section::new(serde_json::json!({ "url": self.url() }));
         backend.connect(&Settings::new(table)).await.expect("the broker is running")
     }
+}
+
+/// An `mq.toml` for a SQLite file in this folder. It ends inside the backend's table.
+pub fn sqlite_toml(folder: &Path) -> String {
+    format!("backend = \"sqlite\"\n[backends.sqlite]\npath = {:?}\n", folder.join("anymq.db"))
 }
 
 /// A topic name that no other test or run uses.

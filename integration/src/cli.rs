@@ -37,6 +37,12 @@ fn binary() -> PathBuf {
     path
 }
 
+pub(crate) async fn signal(child: &Child, name: &str) {
+    let id = child.id().expect("it has not been waited for");
+    let sent = Command::new("sh").arg("-c").arg(format!("kill -s {name} {id}")).status().await;
+    assert!(sent.expect("sh runs").success(), "cannot send {name}");
+}
+
 /// A command that runs in the background. Dropping it kills it with SIGKILL.
 #[derive(Debug)]
 pub struct Running {
@@ -99,9 +105,7 @@ impl Running {
 
     /// Sends a signal by name, such as `INT`, `TERM` or `KILL`.
     pub async fn signal(&self, name: &str) {
-        let id = self.child.id().expect("it has not been waited for");
-        let sent = Command::new("sh").arg("-c").arg(format!("kill -s {name} {id}")).status().await;
-        assert!(sent.expect("sh runs").success(), "cannot send {name}");
+        signal(&self.child, name).await;
     }
 
     /// Waits for the exit, and for the end of stderr.

@@ -8,7 +8,7 @@ pub mod peers;
 pub mod private;
 pub mod program;
 
-pub use broker::{Broker, unique};
+pub use broker::{Broker, sqlite_toml, unique};
 
 /// The memory of a process that no file backs, in MiB. Linux only.
 pub fn resident_mib(process: u32) -> u64 {

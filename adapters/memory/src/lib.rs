@@ -2,7 +2,7 @@
 //!
 //! It has every broker's rules for names, options and messages. Its time follows tokio's clock, which a test can pause.
 //!
-//! It is also the shortest example of an adapter. Each module imports only those above it:
+//! Each module imports only those above it:
 //!
 //! | Module | Job |
 //! |---|---|

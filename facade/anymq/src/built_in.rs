@@ -5,7 +5,7 @@ use std::sync::Arc;
 use anymq_core::Backend;
 
 /// Compiled in or not. Each has a Cargo feature of its name, except the last.
-pub(crate) const NAMES: [&str; 5] = [DEFAULT, "amqp", "rocketmq", "kafka", MEMORY];
+pub(crate) const NAMES: [&str; 6] = [DEFAULT, "amqp", "rocketmq", "kafka", "sqlite", MEMORY];
 pub(crate) const DEFAULT: &str = "pulsar";
 pub(crate) const MEMORY: &str = "memory";
 
@@ -21,6 +21,8 @@ pub(crate) fn compiled() -> Vec<Arc<dyn Backend>> {
         Arc::new(anymq_rocketmq::RocketMqBackend::default()),
         #[cfg(feature = "kafka")]
         Arc::new(anymq_kafka::KafkaBackend::default()),
+        #[cfg(feature = "sqlite")]
+        Arc::new(anymq_sqlite::SqliteBackend::default()),
         Arc::new(anymq_memory::MemoryBackend::default()),
     ]
 }

@@ -1,4 +1,4 @@
-//! One messaging API for Apache Pulsar, RabbitMQ, Apache RocketMQ, Apache Kafka and memory.
+//! One messaging API for Apache Pulsar, RabbitMQ, Apache RocketMQ, Apache Kafka, SQLite and memory.
 //!
 //! A program publishes, subscribes, calls and streams through an [`Mq`]. One line of `mq.toml` picks the broker, and
 //! the program behaves the same on each.
@@ -34,7 +34,7 @@
 //!
 //! `pulsar` (default), `amqp`, `rocketmq` and `kafka` each add a backend; memory is always in. `kafka-tls` adds TLS,
 //! SCRAM and OAuth 2 for Kafka. `bundled-protoc` (default) builds the Pulsar backend without an installed protoc. `full` is all
-//! of these. `opentelemetry-0-33` carries W3C trace context in headers.
+//! of these. `sqlite` adds the backend that needs no server, and bundles SQLite. `opentelemetry-0-33` carries W3C trace context in headers.
 
 mod admin;
 mod browse;

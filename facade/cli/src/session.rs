@@ -22,7 +22,7 @@ pub(crate) struct GlobalOptions {
     /// The configuration [default: $ANYMQ_CONFIG, else ./mq.toml if it exists]
     #[arg(long, global = true, value_name = "FILE")]
     config: Option<PathBuf>,
-    /// Use this backend in place of the configured one: pulsar, amqp, rocketmq, kafka or memory
+    /// Use this backend in place of the configured one: pulsar, amqp, rocketmq, kafka, sqlite or memory
     #[arg(long, global = true, value_name = "NAME", value_hint = clap::ValueHint::Other)]
     pub(crate) backend: Option<String>,
     /// Log what anymq does, and the client libraries' warnings

@@ -5,7 +5,7 @@ use std::{io, process::ExitCode};
 use anymq::MessageQueueFactory;
 use anymq_integration::{
     Broker,
-    faults::{ClusterRound, Failover, Fault, Member, NodeFault, Round},
+    faults::{ClusterRound, Failover, Fault, FileRound, Member, NodeFault, ProcessFault, Round},
     private::Cluster,
 };
 use clap::Parser;
@@ -39,6 +39,9 @@ struct Args {
     /// Time anymq and the broker's own client through each of these faults of a cluster's node, without a load
     #[arg(long, value_name = "FAULTS", value_delimiter = ',', value_parser = ["kill", "freeze"], conflicts_with_all = ["faults", "cluster"])]
     compare: Vec<String>,
+    /// Run on SQLite, with these faults of other processes, each as often as it is named
+    #[arg(long, value_name = "FAULTS", value_delimiter = ',', conflicts_with_all = ["brokers", "faults", "cluster", "compare"])]
+    sqlite: Vec<ProcessFault>,
     /// The fewest confirmed messages for each broker
     #[arg(long, default_value_t = 100_000)]
     messages: usize,
@@ -57,7 +60,7 @@ fn broker(name: &str) -> Result<Broker, String> {
 
 #[tokio::main]
 async fn main() -> ExitCode {
-    let Args { brokers, seed, faults, cluster, classic_queues, compare, messages, rate, member } =
+    let Args { brokers, seed, faults, cluster, classic_queues, compare, sqlite, messages, rate, member } =
         Args::parse();
     let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new("off"));
     tracing_subscriber::fmt().with_env_filter(filter).with_ansi(false).with_writer(io::stderr).init();
@@ -66,6 +69,9 @@ async fn main() -> ExitCode {
     }
     let seed = seed.unwrap_or_else(|| fastrand::u32(..).into());
     let program = std::env::current_exe().expect("a program knows its own path");
+    if !sqlite.is_empty() {
+        return run_on_sqlite(FileRound { seed, faults: sqlite, messages, rate, program }).await;
+    }
     let mut status = ExitCode::SUCCESS;
     for broker in brokers {
         if !compare.is_empty() {
@@ -94,6 +100,13 @@ async fn main() -> ExitCode {
         }
     }
     status
+}
+
+async fn run_on_sqlite(round: FileRound) -> ExitCode {
+    println!("sqlite, seed {}", round.seed);
+    let verdict = round.run(|fault, time| println!("  {fault:?}: worked again after {time:.1?}")).await;
+    println!("{verdict}");
+    if verdict.violations.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }
 
 async fn compare_failovers(broker: Broker, verbs: &[String]) {

@@ -1,19 +1,16 @@
 //! The ways in which a round breaks things.
 
-use std::{path::Path, process::Stdio, time::Duration};
+use std::{path::Path, time::Duration};
 
-use anymq::{Delivery, Mq, QueueMessage, Subscription};
+use anymq::{Delivery, Mq, Subscription};
 use tokio::{
-    io::{AsyncBufReadExt, BufReader},
-    process::{Child, Command},
     sync::watch,
     time::{Instant, sleep, sleep_until, timeout},
 };
 
 use super::{
     client::{CALLS, DEADLINE},
-    member::{CRASH_LIMIT, Member, POISON, TOPIC},
-    names::Group,
+    member_faults::{churn, crash_loop, kill_a_member},
     wait::{PATIENCE, until},
     workload::Workload,
 };
@@ -157,64 +154,4 @@ async fn hold_a_message(mq: &Mq) -> (Subscription, watch::Receiver<bool>) {
     mq.publish(&topic, "x").await.expect("the broker is up");
     assert!(timeout(PATIENCE, has_begun.changed()).await.is_ok(), "the message to hold did not come");
     (holder, has_begun)
-}
-
-/// The process stops cleanly when its stdin is closed.
-fn spawn_member(member: &Member, program: &Path) -> Child {
-    let mut command = Command::new(program);
-    command.arg("--member").arg(serde_json::to_string(member).expect("its path is text"));
-    command.stdin(Stdio::piped()).stdout(Stdio::piped()).kill_on_drop(true);
-    command.spawn().expect("the member's process starts")
-}
-
-/// Leaves the unordered group to a process that is started again whenever it has died.
-async fn crash_loop(workload: &mut Workload, program: &Path) {
-    workload.leave_unordered().await;
-    let (mq, group) = (workload.mq(), Group::Unordered.name());
-    let count_letters = async || mq.status(TOPIC, group).await.expect("the broker is up").dead_letters();
-    let earlier_letters = count_letters().await;
-    let poison = QueueMessage::json(&POISON).expect("it has only numbers");
-    mq.publish(TOPIC, poison).to_group(group).await.expect("the broker is up");
-    for crashes in 0.. {
-        assert!(crashes <= CRASH_LIMIT + 2, "the crash loop does not end");
-        let mut child = spawn_member(&Member { dies_of_poison: true, ..workload.visitor() }, program);
-        let stdin = child.stdin.take();
-        tokio::select! {
-            _ = child.wait() => continue,
-            () = until("the poison's dead letter", async || count_letters().await > earlier_letters) => {}
-        }
-        drop(stdin);
-        assert!(
-            child.wait().await.is_ok_and(|status| status.success()),
-            "the last member did not stop cleanly"
-        );
-        break;
-    }
-    for letter in mq.dead_letters(TOPIC, group).list().await.expect("the broker is up") {
-        assert_eq!(letter.decode_json().ok(), Some(POISON), "an innocent message is dead: {letter:?}");
-    }
-    workload.join_unordered().await;
-}
-
-async fn kill_a_member(workload: Workload, program: &Path) -> Workload {
-    let visitor = workload.visitor();
-    let mut child = spawn_member(&visitor, program);
-    let mut lines = BufReader::new(child.stdout.take().expect("it is piped")).lines();
-    let joined = timeout(PATIENCE, lines.next_line()).await;
-    assert!(matches!(joined, Ok(Ok(Some(_)))), "the member's process did not join");
-    let workload = workload.rejoin().await;
-    workload.retrying(&visitor).await;
-    child.kill().await.expect("the member's process can be killed");
-    workload
-}
-
-async fn churn(mut workload: Workload) -> Workload {
-    for _ in 0..2 {
-        let visitor = workload.visitor();
-        let (mq, _subscriptions) = workload.admit(&visitor).await;
-        workload = workload.rejoin().await;
-        workload.retrying(&visitor).await;
-        mq.shutdown().await.expect("a member can leave");
-    }
-    workload
 }

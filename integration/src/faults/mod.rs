@@ -1,5 +1,5 @@
-//! The fault harness: a [`Workload`] runs while a [`Round`] or a [`ClusterRound`] breaks things, and the [`History`] is
-//! checked afterwards.
+//! The fault harness: a [`Workload`] runs while a [`Round`], a [`ClusterRound`] or a [`FileRound`] breaks things, and the
+//! [`History`] is checked afterwards.
 //!
 //! What the harness cannot do, such as start a broker or get a service back, is a panic that says what it waited for.
 
@@ -8,9 +8,11 @@ mod cluster_round;
 mod extras;
 mod failover;
 mod fault;
+mod file_round;
 mod history;
 mod journal;
 mod member;
+mod member_faults;
 mod names;
 mod round;
 mod usage;
@@ -21,6 +23,7 @@ pub use self::{
     cluster_round::{ClusterRound, NodeFault},
     failover::Failover,
     fault::Fault,
+    file_round::{FileRound, ProcessFault},
     history::{History, Verdict, Violation},
     member::Member,
     names::Id,

@@ -19,7 +19,7 @@ async fn expect_topics(site: &Site, expected: &[&str]) {
     let (began, prefix) = (Instant::now(), format!("{}.", site.prefix));
     loop {
         let mut python = Command::from(peers::python());
-        python.args(["-c", LIST_TOPICS, &site.broker.url()]).stdout(std::process::Stdio::piped());
+        python.args(["-c", LIST_TOPICS, &Broker::Kafka.url()]).stdout(std::process::Stdio::piped());
         let all = Ran::of(&mut python, b"").await.text();
         let mut topics: Vec<_> =
             all.split_whitespace().filter_map(|name| name.strip_prefix(&prefix)).collect();

@@ -1,18 +1,19 @@
-//! The `anymq` command on each of the four brokers.
+//! The `anymq` command on each of the four brokers, and on SQLite.
 
-/// Runs each of these `async fn(&Site)` as a test on every broker.
+/// Runs each of these `async fn(&Site)` as a test on every broker and on SQLite.
 macro_rules! on_every_broker {
     ($($case:ident),+ $(,)?) => {
-        on_every_broker!(@ pulsar, Pulsar, $($case)+);
-        on_every_broker!(@ amqp, Amqp, $($case)+);
-        on_every_broker!(@ rocketmq, RocketMq, $($case)+);
-        on_every_broker!(@ kafka, Kafka, $($case)+);
+        on_every_broker!(@ pulsar, new(anymq_integration::Broker::Pulsar), $($case)+);
+        on_every_broker!(@ amqp, new(anymq_integration::Broker::Amqp), $($case)+);
+        on_every_broker!(@ rocketmq, new(anymq_integration::Broker::RocketMq), $($case)+);
+        on_every_broker!(@ kafka, new(anymq_integration::Broker::Kafka), $($case)+);
+        on_every_broker!(@ sqlite, on_sqlite(), $($case)+);
     };
-    (@ $module:ident, $broker:ident, $($case:ident)+) => {
+    (@ $module:ident, $make:ident $arguments:tt, $($case:ident)+) => {
         mod $module {$(
             #[tokio::test]
             async fn $case() {
-                let site = crate::cli::site::Site::new(anymq_integration::Broker::$broker);
+                let site = crate::cli::site::Site::$make $arguments;
                 super::$case(&site).await;
                 site.remove().await;
             }
@@ -28,3 +29,4 @@ mod operations;
 mod pipes;
 mod signals;
 mod site;
+mod sqlite;

@@ -20,7 +20,7 @@ async fn check_bench_and_prune_report_on_the_broker(site: &Site) {
     let checked = site.pipe("check --json", "").await;
     assert_eq!(checked.stderr, "", "a healthy broker gives no warning");
     let report: Value = serde_json::from_str(&checked.text()).unwrap();
-    assert_eq!(report["backend"], site.broker.name());
+    assert_eq!(report["backend"], site.backend);
     assert_eq!(report["features"]["durability"], "native");
     let figures = site.json("bench --duration 50ms --json").await;
     for key in ["publish_per_s", "consume_per_s", "call_p50_us", "call_p99_us", "calls_per_s", "chunks_per_s"]
@@ -54,10 +54,10 @@ async fn watching_a_status_follows_the_backlog(site: &Site) {
     stop(watcher).await;
 }
 
-/// The next of the four brokers, as the site's `target.toml`.
+/// The next of the four brokers, or else the first, as the site's `target.toml`.
 fn target_of(site: &Site) -> Site {
-    let after = Broker::ALL.into_iter().cycle().skip_while(|&broker| broker != site.broker).nth(1);
-    let target = Site::new(after.unwrap());
+    let after = Broker::ALL.into_iter().skip_while(|broker| broker.name() != site.backend).nth(1);
+    let target = Site::new(after.unwrap_or(Broker::ALL[0]));
     std::fs::copy(target.path("mq.toml"), site.path("target.toml")).unwrap();
     target
 }
@@ -71,11 +71,11 @@ async fn migrate_moves_the_backlog_and_the_dead_letters(site: &Site) {
 
     // The variable is meant for the source alone.
     let mut migrate = site.anymq("migrate t a --to target.toml --json");
-    let report = Ran::of(migrate.env("ANYMQ_BACKEND", site.broker.name()), b"").await.text();
+    let report = Ran::of(migrate.env("ANYMQ_BACKEND", site.backend), b"").await.text();
     let expected = json!({
         "moved": { "messages": 498, "dead_letters": 2 },
-        "source": { "backend": site.broker.name(), "backlog": 0, "dead_letters": 0, "waiting_retries": 0 },
-        "target": { "backend": target.broker.name(), "backlog": 498, "dead_letters": 2, "waiting_retries": 0 },
+        "source": { "backend": site.backend, "backlog": 0, "dead_letters": 0, "waiting_retries": 0 },
+        "target": { "backend": target.backend, "backlog": 498, "dead_letters": 2, "waiting_retries": 0 },
     });
     assert_eq!(serde_json::from_str::<Value>(&report).unwrap(), expected);
     assert!(target.ok("consume t --group a --ordered --count 498").await == numbers(2..500));

@@ -6,7 +6,7 @@ use anymq::{MessageQueueConfig, MessageQueueFactory};
 use anymq_integration::{
     Broker,
     cli::{self, Running},
-    unique,
+    sqlite_toml, unique,
 };
 use serde_json::Value;
 use tempfile::TempDir;
@@ -16,15 +16,24 @@ const PATIENCE: Duration = Duration::from_secs(120);
 
 /// Tests use the topic `t`, with the groups `a` and `b` or a server.
 pub(crate) struct Site {
-    pub(crate) broker: Broker,
+    pub(crate) backend: &'static str,
     pub(crate) prefix: String,
     folder: TempDir,
 }
 
 impl Site {
     pub(crate) fn new(broker: Broker) -> Self {
-        let site = Self { broker, prefix: unique("cli"), folder: TempDir::new().unwrap() };
-        site.write("mq.toml", &format!("prefix = '{}'\n{}", site.prefix, broker.toml()));
+        Self::configured(broker.name(), &broker.toml(), TempDir::new().unwrap())
+    }
+
+    pub(crate) fn on_sqlite() -> Self {
+        let folder = TempDir::new().unwrap();
+        Self::configured("sqlite", &sqlite_toml(folder.path()), folder)
+    }
+
+    fn configured(backend: &'static str, toml: &str, folder: TempDir) -> Self {
+        let site = Self { backend, prefix: unique("cli"), folder };
+        site.write("mq.toml", &format!("prefix = '{}'\n{toml}", site.prefix));
         site
     }
 

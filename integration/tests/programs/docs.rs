@@ -1,26 +1,37 @@
 //! What the docs and the example configurations claim about the backends.
 
 use anymq::{Feature, MessageQueueConfig, MessageQueueFactory};
-use anymq_integration::Broker;
+use anymq_integration::{Broker, sqlite_toml};
 
 use super::support::{connect, in_repository};
 
 #[tokio::test(flavor = "multi_thread")]
 async fn the_table_of_backends_and_features_is_true() {
     let mut rows: Vec<_> = Feature::all().map(|feature| format!("| `{feature}` |")).collect();
-    for toml in Broker::ALL.map(Broker::toml).into_iter().chain(["backend = 'memory'".into()]) {
+    let folder = tempfile::tempdir().unwrap();
+    let without_server = [sqlite_toml(folder.path()), "backend = 'memory'".into()];
+    for toml in Broker::ALL.map(Broker::toml).into_iter().chain(without_server) {
         let mq = connect(&toml).await;
         for (row, feature) in rows.iter_mut().zip(Feature::all()) {
             row.push_str(&format!(" {} |", mq.capabilities().support(feature)));
         }
         mq.shutdown().await.unwrap();
     }
-    let header = "| Feature | Pulsar | RabbitMQ | RocketMQ | Kafka | Memory |\n|---|---|---|---|---|---|";
+    let header =
+        "| Feature | Pulsar | RabbitMQ | RocketMQ | Kafka | SQLite | Memory |\n|---|---|---|---|---|---|---|";
     let table = format!("{header}\n{}\n\n", rows.join("\n"));
     assert!(
         std::fs::read_to_string(in_repository("docs/backends.md")).unwrap().contains(&table),
         "it should be:\n{table}"
     );
+}
+
+#[tokio::test]
+async fn sqlite_accepts_its_example_configuration() {
+    let folder = tempfile::tempdir().unwrap();
+    let example = MessageQueueConfig::from_file(in_repository("config-examples/sqlite.toml")).unwrap();
+    let config = example.with_overrides(&sqlite_toml(folder.path())).unwrap();
+    MessageQueueFactory::new().create(&config).await.unwrap().shutdown().await.unwrap();
 }
 
 /// The example with TLS names files and variables of the user's own, so it reaches no broker.

@@ -6,7 +6,7 @@ use std::{
 };
 
 use anymq::{Delivery, ErrorKind, HandlerError, Mq, QueueMessage, RetryPolicy, Subscription};
-use anymq_integration::{Broker, unique};
+use anymq_integration::{Broker, sqlite_toml, unique};
 use anymq_testkit::Seen;
 use tokio::sync::oneshot;
 
@@ -85,6 +85,28 @@ async fn a_backlog_and_its_dead_letters_move_whole_to_one_group_even_when_interr
     let later = publish(&target, &topic, 0..7).await;
     assert!(by_key(&bystander.at_least(7).await) == by_key(&later));
     (source.shutdown().await.and(target.shutdown().await)).unwrap();
+}
+
+on_each_broker!(a_backlog_and_its_dead_letters_move_from_sqlite_and_back);
+async fn a_backlog_and_its_dead_letters_move_from_sqlite_and_back(broker: Broker) {
+    let folder = tempfile::tempdir().unwrap();
+    let (file, broker) = (connect(&sqlite_toml(folder.path())).await, connect(&broker.toml()).await);
+    let topic = unique("migrate");
+    let failing = file.subscribe(&topic, "g").ordered(true).limit(3);
+    let failing = failing.start(async |_| Err(HandlerError::permanent("no"))).await.unwrap();
+    publish(&file, &topic, 0..3).await;
+    failing.closed().await.unwrap();
+    let letters = file.dead_letters(&topic, "g").list().await.unwrap();
+    let sent = publish(&file, &topic, 3..103).await;
+
+    for (source, target) in [(&file, &broker), (&broker, &file)] {
+        let moved = source.migrate(&topic, "g", target).await.unwrap();
+        assert_eq!((moved.messages(), moved.dead_letters()), (100, 3));
+    }
+    let (_subscription, seen) = consume(&file, &topic, "g").await;
+    assert!(by_key(&seen.at_least(100).await) == by_key(&sent));
+    assert_eq!(file.dead_letters(&topic, "g").list().await.unwrap(), letters);
+    (file.shutdown().await.and(broker.shutdown().await)).unwrap();
 }
 
 on_each_broker!(nothing_moves_from_a_group_that_has_a_member);

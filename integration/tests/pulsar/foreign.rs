@@ -151,6 +151,21 @@ async fn joining_consumers_of_another_type_is_a_conflict_that_is_not_waited_out(
 }
 
 #[tokio::test]
+async fn only_an_unordered_group_joins_consumers_that_allow_out_of_order_delivery() {
+    for ordered in [false, true] {
+        let (queue, spec) = (connect().await, fresh_group().with_ordered(ordered));
+        let arguments = json!({"subscription": "g", "kind": "KeyShared", "out_of_order": true});
+        let mut holder = python_command(spec.topic().as_str(), "hold", arguments);
+        let mut holder = holder.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+        holder.stdout.as_mut().unwrap().read_u8().await.expect("it has joined");
+        let refusal = queue.subscribe(&spec).await.err().map(|error| error.kind());
+        assert_eq!(refusal, ordered.then_some(ErrorKind::Conflict));
+        assert_eq!(queue.backlog(&spec).await.unwrap(), 0);
+        assert!(holder.wait().await.unwrap().success());
+    }
+}
+
+#[tokio::test]
 async fn a_message_that_inflates_beyond_the_brokers_limit_can_be_dead_lettered_and_redriven() {
     let (queue, spec) = (connect().await, fresh_group());
     let letters = spec.dead_letters().unwrap();

@@ -14,7 +14,7 @@ use crate::{
 };
 
 const TEMPLATE: &str = include_str!("init.toml");
-const BACKENDS: [&str; 5] = ["pulsar", "amqp", "rocketmq", "kafka", "memory"];
+const BACKENDS: [&str; 6] = ["pulsar", "amqp", "rocketmq", "kafka", "sqlite", "memory"];
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -51,9 +51,8 @@ impl Args {
                 _ => format!("cannot write {name}: {error}"),
             })
         })?;
-        output::note(format!(
-            "wrote {name} for {backend}; check the broker's url in it, then run `anymq check`"
-        ));
+        let first = if backend == "sqlite" { "the file's path" } else { "the broker's url" };
+        output::note(format!("wrote {name} for {backend}; check {first} in it, then run `anymq check`"));
         Ok(())
     }
 }

@@ -27,7 +27,7 @@ const STYLES: Styles = Styles::styled()
     .literal(AnsiColor::Cyan.on_default().bold())
     .placeholder(AnsiColor::Cyan.on_default());
 
-/// Publish, consume, call and look after messages on Pulsar, RabbitMQ, RocketMQ or Kafka
+/// Publish, consume, call and look after messages on Pulsar, RabbitMQ, RocketMQ, Kafka or SQLite
 #[derive(Parser)]
 #[command(name = "anymq", version, styles = STYLES, max_term_width = 110, after_help = "\
 Examples:

@@ -1,0 +1,85 @@
+//! SQLite's errors, in anymq's terms.
+
+use std::{fmt::Display, path::Path};
+
+use anymq_core::{Error, ErrorKind};
+use rusqlite::ErrorCode;
+
+/// What statements give. `?` takes both SQLite's errors and anymq's.
+pub(crate) type Outcome<T> = Result<T, Failure>;
+
+pub(crate) enum Failure {
+    /// It rolls the whole transaction back.
+    Sqlite(rusqlite::Error),
+    /// It fails only its own request, and undoes nothing.
+    Refused(Error),
+}
+
+impl From<rusqlite::Error> for Failure {
+    fn from(error: rusqlite::Error) -> Self {
+        Self::Sqlite(error)
+    }
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        Self::Refused(error)
+    }
+}
+
+impl Failure {
+    pub(crate) fn explain(self, path: &Path) -> Error {
+        let error = match self {
+            Self::Refused(error) => return error,
+            Self::Sqlite(error) => error,
+        };
+        let (kind, problem) = match error.sqlite_error_code() {
+            Some(ErrorCode::DatabaseBusy | ErrorCode::FileLockingProtocolFailed) => (
+                ErrorKind::Unavailable,
+                "is held by another process in the middle of a write; if that is stopped, resume or end it"
+                    .into(),
+            ),
+            Some(ErrorCode::DiskFull) => {
+                (ErrorKind::Unavailable, "cannot grow, since its disk is full; free some space".into())
+            }
+            Some(ErrorCode::SystemIoFailure) => (
+                ErrorKind::Unavailable,
+                format!("cannot be read or written ({error}); check its disk, and that there is space on it"),
+            ),
+            Some(ErrorCode::ReadOnly | ErrorCode::CannotOpen | ErrorCode::PermissionDenied) => {
+                return not_writable(path, &error);
+            }
+            Some(ErrorCode::NotADatabase) => return not_ours(path),
+            Some(ErrorCode::DatabaseCorrupt) => return damaged(path, &error),
+            _ => (ErrorKind::Backend, format!("cannot be used: {error}")),
+        };
+        about(path, kind, problem)
+    }
+}
+
+pub(crate) fn about(path: &Path, kind: ErrorKind, problem: impl Display) -> Error {
+    Error::new(kind, format!("the file {path:?} {problem}"))
+}
+
+pub(crate) fn not_writable(path: &Path, cause: &dyn Display) -> Error {
+    let problem = format_args!(
+        "cannot be opened for writing ({cause}); its folder must exist, and this user must be allowed to write both \
+         the folder and the file; or change `backends.sqlite.path`"
+    );
+    about(path, ErrorKind::Config, problem)
+}
+
+pub(crate) fn not_ours(path: &Path) -> Error {
+    about(
+        path,
+        ErrorKind::Config,
+        "is not a database of anymq; give `backends.sqlite.path` a file of its own",
+    )
+}
+
+pub(crate) fn damaged(path: &Path, cause: &dyn Display) -> Error {
+    let problem = format_args!(
+        "is damaged ({cause}); restore a backup, or rescue what is left with `.recover` in sqlite3"
+    );
+    about(path, ErrorKind::Backend, problem)
+}

@@ -1,0 +1,87 @@
+//! Processes that share a SQLite file, and what the machine can do to them.
+
+use std::{
+    collections::BTreeSet,
+    fs::{self, Permissions},
+    os::unix::fs::{MetadataExt, PermissionsExt},
+    process::Stdio,
+};
+
+use anymq_integration::cli::Running;
+use tokio::process::Command;
+
+use super::site::{Ran, Site, numbers, stop};
+
+#[tokio::test]
+async fn what_a_killed_consumer_held_goes_to_the_next() {
+    let site = Site::on_sqlite();
+    site.backlog(&numbers(0..200)).await;
+    let mut stuck =
+        site.exec("consume t --group a", "echo holding >&2; while kill -0 $PPID; do sleep 0.1; done").await;
+    stuck.wait_for_stderr("holding").await;
+    stuck.kill().await;
+    let handled = site.ok("consume t --group a --count 200").await;
+    assert_eq!(BTreeSet::from_iter(handled.lines()).len(), 200);
+}
+
+#[tokio::test]
+async fn what_a_killed_publisher_had_confirmed_is_there() {
+    let site = Site::on_sqlite();
+    site.ok("declare t a --ordered").await;
+    site.write("lines", &numbers(0..1_000_000));
+    let lines = fs::File::open(site.path("lines")).unwrap();
+    let mut publisher = Running::spawn(site.anymq("publish t --lines --key k --json").stdin(lines));
+    for _ in 0..2000 {
+        publisher.line().await.unwrap();
+    }
+    publisher.kill().await;
+    assert!(site.ok("consume t --group a --ordered --count 2000").await == numbers(0..2000));
+}
+
+#[tokio::test]
+async fn a_call_outlasts_a_server_that_is_killed() {
+    let site = Site::on_sqlite();
+    site.ok("declare t default").await;
+    Running::ready(&mut site.anymq("serve t --echo")).await.kill().await;
+    let mut caller = Running::spawn(&mut site.anymq("invoke t 7"));
+    let server = Running::ready(&mut site.anymq("serve t --echo")).await;
+    assert_eq!(caller.line().await.unwrap(), "7");
+    stop(server).await;
+}
+
+#[tokio::test]
+async fn a_file_that_may_not_grow_is_named_and_keeps_what_it_had() {
+    let site = Site::on_sqlite();
+    site.backlog("before\n").await;
+    let program = site.anymq("").as_std().get_program().to_owned();
+    let mut limited = Command::new("sh");
+    limited.args(["-c", "trap '' XFSZ; ulimit -f 400; exec \"$0\" publish t -"]).arg(program);
+    limited.current_dir(site.path("")).env("ANYMQ_TIMEOUTS__PUBLISH", "2s").stdout(Stdio::piped());
+    let refused = Ran::of(&mut limited, &[b'x'; 800_000]).await;
+    assert!(refused.stderr.contains("that there is space on it"), "{}", refused.stderr);
+    site.ok("publish t after").await;
+    site.expect_counts(2, 0).await;
+}
+
+#[tokio::test]
+async fn a_read_only_folder_is_named_and_its_file_is_left_as_it_was() {
+    const NOBODY: u32 = 65534;
+    let site = Site::on_sqlite();
+    site.backlog("before\n").await;
+    let before = fs::read(site.path("anymq.db")).unwrap();
+    // The build's folder may be closed to another user.
+    fs::copy(site.anymq("").as_std().get_program(), site.path("anymq")).unwrap();
+    let mut command = Command::new(site.path("anymq"));
+    command.args(["publish", "t", "x"]).env_clear().current_dir(site.path("")).stdout(Stdio::piped());
+    // No permission holds root back.
+    if fs::metadata(site.path("")).unwrap().uid() == 0 {
+        std::os::unix::fs::chown(site.path("anymq.db"), Some(NOBODY), None).unwrap();
+        command.uid(NOBODY);
+    }
+
+    fs::set_permissions(site.path(""), Permissions::from_mode(0o555)).unwrap();
+    let refused = Ran::of(&mut command, b"").await;
+    fs::set_permissions(site.path(""), Permissions::from_mode(0o755)).unwrap();
+    refused.ends(2, "must be allowed to write both the folder and the file");
+    assert!(fs::read(site.path("anymq.db")).unwrap() == before);
+}
