@@ -15,7 +15,7 @@
 
 use std::time::Duration;
 
-use anymq_core::{Result, Topic};
+use anymq_core::{Error, ErrorKind, Result, Topic};
 use lapin::{
     ExchangeKind,
     options::{ExchangeDeclareOptions, QueueDeclareOptions},
@@ -24,11 +24,11 @@ use lapin::{
 use tokio::time::sleep;
 
 use crate::{
-    admin::{AdminChannel, queue_arguments},
+    admin::{AdminChannel, bind_backup, queue_arguments},
     config::QueueType,
     connection::Connection,
     error,
-    names::{self, Route, TIER_HEADER_PREFIX},
+    names::{self, EXCHANGE, Route, TIER_HEADER_PREFIX},
     protocol::values::{table, text},
 };
 
@@ -62,12 +62,14 @@ impl Tiers {
     pub(crate) fn headers(self, due_name: &str, route: &Route) -> FieldTable {
         let mut headers = route_header(route);
         headers.insert(header("topic"), text(due_name));
-        for tier in 0..TIER_COUNT {
-            if self.0 & (1 << tier) != 0 {
-                headers.insert(header(STEP_MS << tier), true.into());
-            }
+        for tier in self.each() {
+            headers.insert(header(STEP_MS << tier), true.into());
         }
         headers
+    }
+
+    fn each(self) -> impl Iterator<Item = u32> {
+        (0..TIER_COUNT).filter(move |tier| self.0 & (1 << tier) != 0)
     }
 
     fn highest(self) -> u32 {
@@ -90,6 +92,21 @@ impl Ladder {
     /// Whether the ladder was declared for the `publishing` connection, as high as `tiers` need it.
     pub(crate) async fn is_declared(self, publishing: &Connection, tiers: Tiers) -> bool {
         publishing.declared_delay_tiers.lock().await[usize::from(self.priority)] > tiers.highest()
+    }
+
+    /// Fails if an operator or a policy has deleted the queue of one of these tiers. A message would pass that tier by.
+    pub(crate) async fn check_queues(self, admin: &mut AdminChannel<'_>, tiers: Tiers) -> Result<()> {
+        for tier in tiers.each() {
+            let queue = self.tier_name(tier);
+            if admin.find_queue(&queue).await?.is_none() {
+                tracing::error!(%queue, "a queue of the delay ladder was deleted, with the messages that waited in it");
+                return Err(Error::new(
+                    ErrorKind::Unavailable,
+                    format!("the queue {:?} was deleted", queue.as_str()),
+                ));
+            }
+        }
+        Ok(())
     }
 
     /// Declares the tiers up to the highest of `tiers`, but for those that were declared for the `publishing` connection.
@@ -151,11 +168,12 @@ pub(crate) async fn bind_route(admin: &mut AdminChannel<'_>, route: &Route) -> R
     if route.exchange.is_empty() {
         return bind_queue(admin, route.key.clone(), DUE.into(), route_header(route)).await;
     }
-    let (exchange, no_key) = (route.exchange.clone(), ShortString::default());
-    let channel = admin.channel().await?;
-    let bound =
-        channel.exchange_bind(exchange, DUE.into(), no_key, Default::default(), route_header(route)).await;
-    bound.map_err(error::interrupted)
+    admin.bind_exchange(route.exchange.clone(), DUE.into(), "".into(), route_header(route)).await?;
+    // Deleting the exchange would take that binding along, for as long as nobody publishes another delayed message.
+    if route.exchange.as_str() == EXCHANGE {
+        bind_backup(admin, DUE.into(), "".into(), route_header(route)).await?;
+    }
+    Ok(())
 }
 
 async fn declare_exit(admin: &mut AdminChannel<'_>) -> Result<()> {

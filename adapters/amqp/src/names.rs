@@ -8,9 +8,10 @@ use crate::config::{Config, ExchangeType, TopicTable};
 /// The exchange of every topic that is not mapped to another.
 pub(crate) const EXCHANGE: &str = "anymq";
 
-/// The exchanges that show whether [`EXCHANGE`] has been deleted. `admin::witnesses` explains them.
+/// The exchanges for getting over a deletion of [`EXCHANGE`]. `admin::witnesses` explains them.
 pub(crate) const INTACT: &str = "anymq..intact";
-pub(crate) const MADE: &str = "anymq..made";
+pub(crate) const ORIGINAL: &str = "anymq..original";
+pub(crate) const BACKUP: &str = "anymq..backup";
 
 /// The start of the headers that route a message through the delay ladder. `delay` explains them.
 pub(crate) const TIER_HEADER_PREFIX: &str = "anymq-tier-";

@@ -55,6 +55,56 @@ async fn a_process_that_starts_after_the_exchange_was_deleted_waits_for_the_subs
 }
 
 #[tokio::test]
+async fn after_the_exchange_was_deleted_a_group_without_a_member_misses_nothing() {
+    let host = VirtualHost::create();
+    let (idle, busy) = tokio::join!(connect_to(&host, ""), connect_to(&host, ""));
+    for topic in ["idle", "busy", "new", "delayed"] {
+        idle.declare(topic, "g").await.unwrap();
+    }
+    idle.publish("idle", "before").await.unwrap();
+    busy.publish("delayed", QueueMessage::text("x").with_delay(Duration::from_secs(4))).await.unwrap();
+
+    host.pika(json!([["exchange_delete", { "exchange": "anymq" }]])).await;
+    busy.publish("busy", "after").await.unwrap();
+    // These two have never seen the exchange missing.
+    idle.publish("idle", "after").await.unwrap();
+    connect_to(&host, "").await.publish("new", "after").await.unwrap();
+    for (topic, messages) in [("idle", 2), ("busy", 1), ("new", 1), ("delayed", 1)] {
+        eventually(topic, || async { busy.status(topic, "g").await.unwrap().backlog() == messages }).await;
+    }
+    // Now its queue is reached both ways.
+    busy.declare("busy", "g").await.unwrap();
+    busy.publish("busy", "once").await.unwrap();
+    assert_eq!(busy.status("busy", "g").await.unwrap().backlog(), 2);
+}
+
+#[tokio::test]
+async fn a_queue_that_was_deleted_while_no_member_ran_is_reported() {
+    let host = VirtualHost::create();
+    connect_to(&host, "").await.declare("t", "g").await.unwrap();
+    host.pika(json!([["queue_delete", { "queue": "t..g" }]])).await;
+    let mq = connect_to(&host, "").await;
+    Reader::start(mq.subscribe("t", "g")).await.reports_a_loss().await;
+    assert_eq!(Reader::start(mq.subscribe("t", "new")).await.subscription.stats().losses(), 0);
+}
+
+#[tokio::test]
+async fn a_deleted_tier_of_the_delay_ladder_is_made_again() {
+    let host = VirtualHost::create();
+    let mq = connect_to(&host, "").await;
+    mq.declare("t", "g").await.unwrap();
+    let delayed = || QueueMessage::text("x").with_delay(Duration::from_secs(3600));
+    mq.publish("t", delayed()).await.unwrap();
+
+    let highest = json!({ "queue": "anymq..delay.quorum.2097152" });
+    host.pika(json!([["queue_delete", highest]])).await;
+    // This channel is new, so it looks at the ladder at once.
+    mq.declare("other", "g").await.unwrap();
+    mq.publish("other", delayed()).await.unwrap();
+    assert_eq!(host.pika(json!([["get", highest]])).await["body"], "x");
+}
+
+#[tokio::test]
 async fn a_publish_after_a_joined_exchange_was_made_again_reaches_its_group() {
     let host = VirtualHost::create();
     let (publisher, member) = tokio::join!(connect_to(&host, MAPPED), connect_to(&host, MAPPED));

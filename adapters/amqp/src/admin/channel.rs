@@ -58,6 +58,20 @@ impl<'a> AdminChannel<'a> {
         bound.map_err(error::interrupted)
     }
 
+    pub(crate) async fn bind_exchange(
+        &mut self,
+        destination: ShortString,
+        source: ShortString,
+        key: ShortString,
+        headers: FieldTable,
+    ) -> Result<()> {
+        let channel = self.channel().await?;
+        channel
+            .exchange_bind(destination, source, key, Default::default(), headers)
+            .await
+            .map_err(error::interrupted)
+    }
+
     /// Waits until the node of the publishing connection has a binding too. Behind a load balancer that may be another node.
     pub(super) async fn repeat_bind(&self, queue: ShortString, route: Route) {
         let publishing = self.client.publishing.if_open();

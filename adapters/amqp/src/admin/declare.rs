@@ -31,11 +31,15 @@ pub(crate) async fn declare(client: &Client, what: &Resource) -> Result<()> {
 
 /// Makes sure that the topic's exchange exists.
 pub(crate) async fn declare_topic(admin: &mut AdminChannel<'_>, topic: &Topic) -> Result<()> {
-    let is_own = names::route(admin.config, topic)?.exchange.as_str() == EXCHANGE;
+    let route = names::route(admin.config, topic)?;
+    let is_own = route.exchange.as_str() == EXCHANGE;
     let needs_witnesses = is_own && witnesses::are_missing(admin).await?;
     declare_exchange(admin, topic).await?;
     if needs_witnesses {
         witnesses::declare(admin).await?;
+    }
+    if is_own && topic.is_users() {
+        witnesses::restore_route(admin, route.key).await?;
     }
     Ok(())
 }
@@ -114,6 +118,9 @@ pub(crate) async fn declare_group(admin: &mut AdminChannel<'_>, spec: &GroupSpec
             }
             None => was_deleted = spec.rejoining(),
         }
+    } else if topic.is_users() {
+        // This only serves a report, so a refusal or a node that is down must not keep the group from starting.
+        was_deleted = has_only_dead_letters(admin, topic, group).await.unwrap_or(false);
     }
     // The default exchange reaches a queue by its name, without a binding.
     let needs_binding = !route.exchange.is_empty() || route.key != queue.name;
@@ -132,6 +139,9 @@ pub(crate) async fn declare_group(admin: &mut AdminChannel<'_>, spec: &GroupSpec
     }
     if needs_binding {
         admin.bind(queue.name.clone(), route.exchange.clone(), route.key.clone()).await?;
+        if route.exchange.as_str() == EXCHANGE && topic.is_users() {
+            witnesses::back_up(admin, queue.name.clone(), route.key.clone()).await?;
+        }
         admin.repeat_bind(queue.name, route).await;
     }
     if spec.dead_letter_expired() {
@@ -139,6 +149,13 @@ pub(crate) async fn declare_group(admin: &mut AdminChannel<'_>, spec: &GroupSpec
         admin.bind(dead_letter_queue(config, topic, group)?, EXCHANGE.into(), key).await?;
     }
     Ok(config.queue_type)
+}
+
+/// Whether a group's queue is missing although that of its dead letters, which is made after it, is there.
+async fn has_only_dead_letters(admin: &mut AdminChannel<'_>, topic: &Topic, group: &Group) -> Result<bool> {
+    let letters = dead_letter_queue(admin.config, topic, group)?;
+    let queue = names::queue(admin.config, topic, group)?.name;
+    Ok(admin.find_queue(&letters).await?.is_some() && admin.find_queue(&queue).await?.is_none())
 }
 
 /// Lets a user who may not configure a queue use the one that an administrator has declared and bound.

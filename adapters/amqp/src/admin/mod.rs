@@ -18,6 +18,7 @@ pub(crate) use self::{
     declare::{check_bindable, dead_letter_queue, declare, declare_group, declare_topic, unbind_expired},
     remove::remove,
     risks::cluster_risks,
+    witnesses::bind_backup,
 };
 use crate::connection::Client;
 

@@ -7,7 +7,7 @@ const LIMITS: [&str; 4] = ["expires", "message-ttl", "max-length", "max-length-b
 
 const MEND: &str = "shield such queues with a policy of higher priority, as the broker's page shows";
 
-/// One sentence for the queues of delayed messages, and one for those of dead letters, if a policy harms any.
+/// One sentence each for the queues of delayed messages, of dead letters and of groups, if a policy harms any.
 pub(super) fn risks<'a>(queues: impl Iterator<Item = (&'a str, &'a Value)> + Clone) -> Vec<String> {
     let first_harmed = |is_meant: fn(&str) -> bool, also: &[&'static str]| {
         queues.clone().filter(|(name, _)| is_meant(name)).find_map(|(name, policy)| {
@@ -24,7 +24,22 @@ pub(super) fn risks<'a>(queues: impl Iterator<Item = (&'a str, &'a Value)> + Clo
             "a policy sets `{key}` on {name:?}, so dead letters or scheduled retries can be dropped; {MEND}"
         )
     });
-    delays.into_iter().chain(letters).collect()
+    let groups = queues.clone().filter(|(name, _)| is_of_a_group(name)).find_map(|(name, policy)| {
+        let key = dropping_key(policy)?;
+        Some(format!("a policy sets `{key}` on {name:?}, so its group's messages can be dropped unread and unreported; {MEND}"))
+    });
+    delays.into_iter().chain(letters).chain(groups).collect()
+}
+
+/// Broadcasts' queues, and the others that anymq derives, have further dots.
+fn is_of_a_group(queue: &str) -> bool {
+    !queue.starts_with("anymq..") && queue.split_once("..").is_some_and(|(_, group)| !group.contains('.'))
+}
+
+/// A group's queue that is full and refuses publishes loses nothing.
+fn dropping_key(policy: &Value) -> Option<&'static str> {
+    let refuses = policy["overflow"].as_str().is_some_and(|overflow| overflow.starts_with("reject-publish"));
+    LIMITS.into_iter().find(|key| policy.get(key).is_some() && !(refuses && key.starts_with("max-length")))
 }
 
 #[cfg(test)]
@@ -34,12 +49,15 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_a_limit_on_a_ladder_or_a_holding_queue_is_a_risk() {
+    fn only_a_limit_that_drops_or_holds_up_messages_is_a_risk() {
         let of = |name, policy: Value| risks([(name, &policy)].into_iter()).concat();
         assert!(of("anymq..delay.quorum.128", json!({ "overflow": "drop-head" })).contains("`overflow`"));
         assert!(of("t..g.dlq..hold", json!({ "delivery-limit": 3 })).contains("dead letters"));
         assert_eq!(of("t..g.dlq..hold", json!({ "delivery-limit": -1 })), "");
         assert_eq!(of("anymq..delay..t", json!([])), "");
-        assert_eq!(of("t..g", json!({ "max-length": 5 })), "");
+        assert!(of("t..g", json!({ "expires": 5 })).contains("its group's messages"));
+        assert!(of("t..g", json!({ "max-length": 5 })).contains("`max-length`"));
+        assert_eq!(of("t..g", json!({ "max-length": 5, "overflow": "reject-publish" })), "");
+        assert_eq!(of("t..all.1f", json!({ "expires": 5 })) + &of("theirs", json!({ "expires": 5 })), "");
     }
 }

@@ -104,8 +104,11 @@ impl Config {
             let text = "RabbitMQ carries no message above 512 MiB; lower the limit on the payload's size";
             return Err(Error::new(ErrorKind::Config, text));
         }
-        let heartbeat =
-            table.heartbeat.map(|span| span.get().as_secs()).or(url_options.heartbeat_seconds).unwrap_or(10);
+        let heartbeat = table
+            .heartbeat
+            .map(|span| span.get().as_secs())
+            .or(url_options.heartbeat_seconds.map(u64::from))
+            .unwrap_or(10);
         let heartbeat_seconds = u16::try_from(heartbeat).ok().filter(|&seconds| seconds > 0);
         let (username, password) = address.credentials().unzip();
         let username = table.username.unwrap_or_else(|| username.unwrap_or("guest").into());
@@ -207,6 +210,10 @@ mod tests {
             from_tables(json!({ "url": url, "heartbeat": "5s" }), json!({})).unwrap().heartbeat_seconds,
             5
         );
+        assert_eq!(
+            from_tables(json!({ "url": "amqp://h?heartbeat=0" }), json!({})).unwrap().heartbeat_seconds,
+            10
+        );
     }
 
     #[test]
@@ -219,6 +226,7 @@ mod tests {
             (json!({ "url": "amqp://h?password=s3cret" }), none(), "option that anymq lacks"),
             (json!({ "url": "amqps://h?verify=verify_none" }), none(), "option that anymq lacks"),
             (json!({ "url": "amqp://h?heartbeat=soon" }), none(), "`heartbeat` that is no whole number"),
+            (json!({ "url": "amqp://h?frame_max=1" }), none(), "`frame_max` below"),
             (json!({ "url": "amqps://h?cacertfile=/no/such/file" }), none(), "cannot be read"),
             (json!({ "url": format!("h/{}", "v".repeat(256)) }), none(), "virtual host"),
             (json!({ "tls": { "ca_file": "/no/such/file" } }), none(), "`tls.ca_file`"),

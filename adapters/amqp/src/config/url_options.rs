@@ -20,9 +20,12 @@ const WITHOUT_EFFECT: [&str; 8] = [
     "tcp_options",
 ];
 
+/// RabbitMQ 4.1 and later take no less.
+const SMALLEST_FRAME: u32 = 8192;
+
 #[derive(Default)]
 pub(crate) struct UrlOptions {
-    pub(super) heartbeat_seconds: Option<u64>,
+    pub(super) heartbeat_seconds: Option<u16>,
     pub(crate) channel_max: Option<u16>,
     pub(crate) frame_max: Option<u32>,
     /// The keys of a `tls` table.
@@ -34,6 +37,11 @@ impl UrlOptions {
         let mut options = Self::default();
         for (name, value) in address.options() {
             match (name.as_str(), value.as_str()) {
+                ("heartbeat", "0") => {
+                    tracing::warn!(
+                        "`heartbeat=0` in `backends.amqp.url` has no effect; anymq needs heartbeats to notice an outage"
+                    );
+                }
                 ("heartbeat", _) => options.heartbeat_seconds = Some(number(section, &name, &value)?),
                 ("channel_max", _) => options.channel_max = Some(number(section, &name, &value)?),
                 ("frame_max", _) => options.frame_max = Some(number(section, &name, &value)?),
@@ -53,6 +61,12 @@ impl UrlOptions {
                     return Err(section.error("url", problem));
                 }
             }
+        }
+        // 0 leaves it to the broker.
+        if options.frame_max.is_some_and(|bytes| (1..SMALLEST_FRAME).contains(&bytes)) {
+            return Err(
+                section.error("url", format_args!("has a `frame_max` below {SMALLEST_FRAME}; raise it"))
+            );
         }
         Ok(options)
     }

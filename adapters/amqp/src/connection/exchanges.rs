@@ -11,7 +11,7 @@ use lapin::types::ShortString;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use crate::names::{EXCHANGE, INTACT, MADE};
+use crate::names::{BACKUP, EXCHANGE, INTACT, ORIGINAL};
 
 /// How often a subscriber looks at its exchange.
 pub(crate) const CHECK_INTERVAL: Duration = Duration::from_secs(3);
@@ -40,9 +40,12 @@ impl SeenExchanges {
 
     /// The exchange that goes when this one is deleted, and that nobody but anymq makes again, if that is known to exist.
     pub(crate) fn witness_of(&self, exchange: &ShortString) -> Option<ShortString> {
-        Some(INTACT.into()).filter(|intact| {
-            exchange.as_str() == EXCHANGE && self.contains(intact) && self.contains(&MADE.into())
-        })
+        let is_watched = exchange.as_str() == EXCHANGE && self.contains(&BACKUP.into());
+        // The first stays away, so it also shows a deletion that others have mended since the last look.
+        [ORIGINAL, INTACT]
+            .into_iter()
+            .map(ShortString::from)
+            .find(|witness| is_watched && self.contains(witness))
     }
 
     /// Says whether it had been seen.
@@ -63,8 +66,8 @@ impl DeletedExchanges {
     pub(crate) fn insert(&self, exchange: &ShortString) {
         tracing::error!(
             %exchange,
-            "an exchange was deleted with its bindings; delayed messages that fall due are lost until it is back, and a group \
-             without a running member gets nothing until it is declared again"
+            "an exchange was deleted with its bindings; declare its groups again, or those without a running member may \
+             miss messages"
         );
         self.0.lock().insert(exchange.clone(), Instant::now());
     }

@@ -45,7 +45,9 @@ impl Upkeep {
                 Err(error) if error.kind() == ErrorKind::Auth => self.binding = None,
                 _ => {}
             }
-            if is_renewal && self.touch_dead_letters().await.is_err_and(|error| !error.is_temporary()) {
+            if is_renewal
+                && self.touch_dead_letters().await.is_err_and(|error| error.kind() == ErrorKind::Auth)
+            {
                 self.dead_letters = None;
             }
         }

@@ -156,7 +156,7 @@ impl PublishChannel {
         ladders: Vec<(Ladder, Tiers)>,
         group_routes: Vec<Route>,
     ) -> Result<Vec<Route>> {
-        for (ladder, tiers) in ladders {
+        for &(ladder, tiers) in &ladders {
             if !ladder.is_declared(&self.connection, tiers).await {
                 ladder.declare(&mut AdminChannel::open(client).await?, &self.connection, tiers).await?;
             }
@@ -166,6 +166,11 @@ impl PublishChannel {
             return Ok(Vec::new());
         }
         let mut admin = AdminChannel::open(client).await?;
+        if !is_renewed {
+            for (ladder, tiers) in ladders {
+                ladder.check_queues(&mut admin, tiers).await?;
+            }
+        }
         let mut missing = Vec::new();
         for route in &group_routes {
             match admin.find_queue(&route.key).await? {

@@ -48,7 +48,10 @@ async fn send_and_reroute(client: &Client, channels: &PublishChannels, batch: &m
     if topic.is_dead_letters() {
         let queue = names::queue(&client.config, topic, &Group::holding())?.name;
         match AdminChannel::open(client).await?.find_queue(&queue).await {
-            Ok(None) => declare_holding_group(client, topic).await?,
+            Ok(None) => {
+                declare_holding_group(client, topic).await?;
+                tracing::warn!(%queue, "a queue of dead letters was missing, and is made again; any earlier letters are lost");
+            }
             Err(error) if error.kind() != ErrorKind::Auth => return Err(error),
             _ => {}
         }

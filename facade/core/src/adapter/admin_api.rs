@@ -37,6 +37,9 @@ impl AdminApi {
         let fault = |problem: &str| section.error("admin_url", problem);
         let mut addresses = Vec::new();
         for part in admin_url.parts() {
+            // A console's address ends in its page. A password might hold those characters too, and is refused below.
+            let part =
+                part.split_once("/#/").filter(|_| !part.contains('@')).map_or(part, |(address, _)| address);
             let address = http::parse_url(part)
                 .ok_or_else(|| fault("must be written like \"http://host:port\" or \"https://host:port\""))?;
             if part.contains(['@', '?', '#']) {
