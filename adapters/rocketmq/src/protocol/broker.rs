@@ -102,9 +102,8 @@ impl Broker {
             .with("writeQueueNums", queues.writable)
             .with("perm", READABLE | WRITABLE)
             .with("topicFilterType", "SINGLE_TAG")
-            .with("order", false)
-            // RocketMQ's proxy lets nobody send to a topic without a type. The broker itself ignores that.
-            .with("attributes", "+message.type=NORMAL");
+            // No `attributes`: a slave of RocketMQ 5.3.3 fails to copy a topic that has any, and then cannot take over.
+            .with("order", false);
         sockets.call(&self.address, request).await.map(drop)
     }
 
