@@ -32,6 +32,7 @@ import org.apache.rocketmq.tools.admin.DefaultMQAdminExt;
  * suspend NAME_SERVER GROUP          keeps a group from consuming, prints an empty object, and undoes that when its input closes
  * hold    NAME_SERVER TOPIC GROUP    as an orderly member, prints each message, and finishes none until its input closes
  * reset   NAME_SERVER GROUP          gives a group the default settings, as `mqadmin updateSubGroup` does
+ * delete  NAME_SERVER GROUP          deletes a group with its offsets
  * grant   NAME_SERVER RIGHT...       as the user admin, grants each "USER RESOURCE ACTION,ACTION", and makes those users
  * </pre>
  */
@@ -50,6 +51,7 @@ public class RocketMqPeer {
                 case "suspend" -> suspend(args[1], args[2]);
                 case "hold" -> hold(args[1], args[2], args[3]);
                 case "reset" -> reset(args[1], args[2]);
+                case "delete" -> delete(args[1], args[2]);
                 case "grant" -> grant(args[1], List.of(args).subList(2, args.length));
                 default -> throw new IllegalArgumentException("unknown command " + args[0]);
             }
@@ -169,6 +171,11 @@ public class RocketMqPeer {
         var settings = new SubscriptionGroupConfig();
         settings.setGroupName(group);
         admin.createAndUpdateSubscriptionGroupConfig(findBroker(admin, nameServer), settings);
+    }
+
+    private static void delete(String nameServer, String group) throws Exception {
+        var admin = new DefaultMQAdminExt(TIMEOUT_MS);
+        admin.deleteSubscriptionGroup(findBroker(admin, nameServer), group, true);
     }
 
     private static void grant(String nameServer, List<String> rights) throws Exception {

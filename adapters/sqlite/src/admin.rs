@@ -100,15 +100,22 @@ pub(crate) fn declare_group(db: &Connection, spec: &GroupSpec, settings: &Settin
     match find_group(db, spec)? {
         Some(queue) if queue.is_ordered == spec.ordered() => return Ok(queue),
         Some(_) => return Err(spec.conflict().into()),
-        None if spec.rejoining() && spec.group().is_some() => spec.report_deleted(),
         None => {}
     }
+    // A group's dead letters are declared after it, and outlast its topic.
+    let was_deleted = match spec.dead_letters() {
+        Some(letters) => spec.rejoining() || find_group(db, &letters)?.is_some(),
+        None => false,
+    };
     let topic_id = declare_topic(db, spec.topic(), settings)?;
     let name = spec.group().map(Group::as_str);
     let queue = db
         .prepare_cached("INSERT INTO groups (topic_id, name, is_ordered) VALUES (?, ?, ?) RETURNING *")?
         .query_row((topic_id, name, spec.ordered() && name.is_some()), Queue::from_row)?;
-    if spec.start() == Start::Earliest {
+    if was_deleted {
+        spec.report_deleted();
+    }
+    if was_deleted || spec.start() == Start::Earliest {
         replay(db, topic_id, queue)?;
     }
     Ok(queue)

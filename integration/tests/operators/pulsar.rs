@@ -62,6 +62,20 @@ async fn a_paused_member_whose_subscription_was_deleted_reports_that_and_reads_w
 }
 
 #[tokio::test]
+async fn a_subscription_that_was_deleted_while_no_member_ran_reads_what_is_retained() {
+    let (mq, topics) = with_policies(json!({})).await;
+    for group in ["other", "g"] {
+        mq.declare("t", group).await.unwrap();
+    }
+    admin("DELETE", &format!("{topics}/t/subscription/g"), "").await;
+    mq.publish("t", "meanwhile").await.unwrap();
+
+    let member = Reader::start(mq.subscribe("t", "g")).await;
+    member.gets(["meanwhile"]).await;
+    member.reports_a_loss().await;
+}
+
+#[tokio::test]
 async fn a_topic_that_is_deleted_under_its_readers_is_read_again() {
     let (mq, topics) = with_policies(json!({})).await;
     let member = Reader::start(mq.subscribe("t", "g")).await;

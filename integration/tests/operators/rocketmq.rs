@@ -39,6 +39,19 @@ async fn a_member_outlasts_a_time_in_which_its_group_may_not_consume() {
 }
 
 #[tokio::test]
+async fn a_group_that_was_deleted_while_no_member_ran_skips_nothing() {
+    let (mq, topic) = (connect(&Broker::RocketMq.toml()).await, unique("operated"));
+    mq.declare(&topic, "g").await.unwrap();
+    publish_all(&mq, &topic, &bodies("m", 6)).await;
+    Peer::start("delete", &[&format!("{topic}||g")]).finish().await;
+
+    let later = connect(&Broker::RocketMq.toml()).await;
+    let member = Reader::start(later.subscribe(&topic, "g")).await;
+    member.gets(bodies("m", 6)).await;
+    member.reports_a_loss().await;
+}
+
+#[tokio::test]
 async fn a_group_whose_settings_were_replaced_is_still_known() {
     let (mq, topic) = (connect(&Broker::RocketMq.toml()).await, unique("operated"));
     mq.declare(&topic, "g").ordered(true).await.unwrap();

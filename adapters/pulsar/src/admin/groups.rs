@@ -94,7 +94,8 @@ pub(crate) async fn prepare_group(
     let topic = usable_topic(cluster, spec.topic()).await?;
     let subscription = match spec.group() {
         Some(group) => {
-            if spec.rejoining() && matches!(group_exists(cluster, spec.topic(), group).await, Ok(false)) {
+            let was_deleted = was_deleted(cluster, spec, group).await;
+            if was_deleted {
                 spec.report_deleted();
             }
             if let Some(marker_topic) = names.marker_topic(spec.topic(), group) {
@@ -110,7 +111,7 @@ pub(crate) async fn prepare_group(
             // is shared with other clients keeps their default.
             let is_old = cluster.version().is_some_and(|version| version < Version(4, 0));
             Subscription {
-                from_earliest: spec.start() == Start::Earliest,
+                from_earliest: spec.start() == Start::Earliest || was_deleted,
                 allows_out_of_order: is_old && !spec.ordered() && !names.is_joined(spec.topic(), group),
                 takes_either_order: !spec.ordered(),
                 ..Subscription::durable(name, SubType::KeyShared)
@@ -123,6 +124,15 @@ pub(crate) async fn prepare_group(
         None => Subscription::private(SubType::Shared),
     };
     Ok((topic, Subscription { max_buffered_bytes: spec.buffer_bytes(), ..subscription }))
+}
+
+/// Whether a group is missing that has existed. Its dead letters' subscription shows that, since it is made after the group.
+async fn was_deleted(cluster: &Cluster, spec: &GroupSpec, group: &Group) -> bool {
+    let letters = spec.topic().dead_letters(group);
+    let has_existed = spec.rejoining()
+        || (spec.topic().is_users()
+            && matches!(group_exists(cluster, &letters, &Group::holding()).await, Ok(true)));
+    has_existed && matches!(group_exists(cluster, spec.topic(), group).await, Ok(false))
 }
 
 /// Attaches to a group as a consumer of this `kind`. A missing group is `NotFound`, and is not created.

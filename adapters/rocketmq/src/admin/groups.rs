@@ -126,7 +126,8 @@ impl<'a> Group<'a> {
                 .require_every_master()
                 .map_err(|error| error.context("a new group needs every broker"))?;
         }
-        let starts = if is_new { ends } else { None };
+        let was_deleted = is_new && self.has_only_dead_letters().await?;
+        let starts = if is_new && !was_deleted { ends } else { None };
         try_join_all(
             self.queues
                 .iter()
@@ -139,11 +140,8 @@ impl<'a> Group<'a> {
             return Ok(());
         }
         // A slave that has taken over may lack a few offsets too, but not all.
-        if self.spec.rejoining()
-            && mark.is_none()
-            && !offsets.is_empty()
-            && offsets.iter().all(Option::is_none)
-        {
+        let has_lost_all = mark.is_none() && !offsets.is_empty() && offsets.iter().all(Option::is_none);
+        if was_deleted || (self.spec.rejoining() && has_lost_all) {
             self.spec.report_deleted();
         }
         for ((broker, settings), mark) in self.brokers.iter().zip(settings).zip(marks) {
@@ -161,6 +159,16 @@ impl<'a> Group<'a> {
             }
         }
         Ok(())
+    }
+
+    /// Whether the group's topic of dead letters exists although its mark does not. That topic is made after the mark.
+    async fn has_only_dead_letters(&self) -> Result<bool> {
+        let Some(letters) = self.spec.dead_letters().filter(|_| self.spec.topic().is_users()) else {
+            return Ok(false);
+        };
+        let name = self.connection.config.topic_name(letters.topic());
+        let has_letters = !self.connection.name_servers.groups_of_topic(&name).await?.is_empty();
+        Ok(has_letters && self.marks().await?.iter().all(Option::is_none))
     }
 
     /// For the processes that know only format version 1.

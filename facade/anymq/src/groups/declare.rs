@@ -40,7 +40,9 @@ impl IntoFuture for Declare {
             let spec = self.spec?;
             let _operation = self.cx.connection.begin_operation()?;
             self.cx.connection.require_for_group(&spec)?;
-            self.cx.admin.declare(&spec).await?;
+            let group = spec.to_string();
+            let warn = move |_, cause: &str| tracing::warn!(group, cause, "a group may have missed messages");
+            self.cx.admin.declare(&spec.clone().with_loss_listener(warn)).await?;
             // Servers and callers may lack the right to create it.
             if spec.group() == Some(&Group::servers()) {
                 self.cx.admin.declare(&GroupSpec::broadcast(spec.topic().control())).await?;
