@@ -2,7 +2,7 @@
 
 use std::{fmt::Display, path::Path};
 
-use anymq_core::{Error, ErrorKind};
+use anymq_core::{Error, ErrorKind, adapter::process_limits::check_open_files};
 use rusqlite::ErrorCode;
 
 /// What statements give. `?` takes both SQLite's errors and anymq's.
@@ -47,7 +47,8 @@ impl Failure {
                 format!("cannot be read or written ({error}); check its disk, and that there is space on it"),
             ),
             Some(ErrorCode::ReadOnly | ErrorCode::CannotOpen | ErrorCode::PermissionDenied) => {
-                return not_writable(path, &error);
+                // SQLite does not say when it is out of descriptors. It needs one for each of its three files.
+                return check_open_files(3).err().unwrap_or_else(|| not_writable(path, &error));
             }
             Some(ErrorCode::NotADatabase) => return not_ours(path),
             Some(ErrorCode::DatabaseCorrupt) => return damaged(path, &error),

@@ -8,6 +8,7 @@ use std::{
 };
 
 use anymq_integration::cli::Running;
+use anymq_testkit::eventually;
 use tokio::process::Command;
 
 use super::site::{Ran, Site, numbers, stop};
@@ -25,17 +26,18 @@ async fn what_a_killed_consumer_held_goes_to_the_next() {
 }
 
 #[tokio::test]
-async fn what_a_killed_publisher_had_confirmed_is_there() {
+async fn a_killed_publisher_leaves_what_it_had_stored_without_a_gap() {
     let site = Site::on_sqlite();
     site.ok("declare t a --ordered").await;
     site.write("lines", &numbers(0..1_000_000));
     let lines = fs::File::open(site.path("lines")).unwrap();
-    let mut publisher = Running::spawn(site.anymq("publish t --lines --key k --json").stdin(lines));
-    for _ in 0..2000 {
-        publisher.line().await.unwrap();
-    }
+    let publisher = Running::spawn(site.anymq("publish t --lines --key k").stdin(lines));
+    let backlog = || async { site.json("status t a --json").await["backlog"].as_u64().unwrap() as u32 };
+    eventually("some are stored", || async { backlog().await >= 2000 }).await;
     publisher.kill().await;
-    assert!(site.ok("consume t --group a --ordered --count 2000").await == numbers(0..2000));
+    let stored = backlog().await;
+    assert!(stored >= 2000);
+    assert!(site.ok(&format!("consume t --group a --ordered --count {stored}")).await == numbers(0..stored));
 }
 
 #[tokio::test]
@@ -55,7 +57,7 @@ async fn a_file_that_may_not_grow_is_named_and_keeps_what_it_had() {
     site.backlog("before\n").await;
     let program = site.anymq("").as_std().get_program().to_owned();
     let mut limited = Command::new("sh");
-    limited.args(["-c", "trap '' XFSZ; ulimit -f 400; exec \"$0\" publish t -"]).arg(program);
+    limited.args(["-c", "trap '' XFSZ; ulimit -f 400; exec \"$0\" publish t"]).arg(program);
     limited.current_dir(site.path("")).env("ANYMQ_TIMEOUTS__PUBLISH", "2s").stdout(Stdio::piped());
     let refused = Ran::of(&mut limited, &[b'x'; 800_000]).await;
     assert!(refused.stderr.contains("that there is space on it"), "{}", refused.stderr);
