@@ -39,10 +39,8 @@ struct TopicTable {}
 #[serde(rename_all = "lowercase")]
 pub(crate) enum Synchronous {
     /// A commit waits for the disk, and so survives a power cut.
-    #[serde(alias = "FULL")]
     Full,
     /// A commit survives only the end of a process.
-    #[serde(alias = "NORMAL")]
     Normal,
 }
 
@@ -62,6 +60,9 @@ impl Config {
         settings.topics(Section::parse::<TopicTable>)?;
         if table.path == Path::new(":memory:") {
             return Err(section.error("path", "must name a file; without one, use `backend = \"memory\"`"));
+        }
+        if table.path.starts_with("~") || table.path.to_string_lossy().contains("://") {
+            return Err(section.error("path", "must be a plain path, without `~` or a scheme"));
         }
         let path = path::absolute(&table.path)
             .map_err(|error| section.error("path", format_args!("must name a file: {error}")))?;

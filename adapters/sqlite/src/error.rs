@@ -31,6 +31,7 @@ impl Failure {
     pub(crate) fn explain(self, path: &Path) -> Error {
         let error = match self {
             Self::Refused(error) => return error,
+            Self::Sqlite(rusqlite::Error::QueryReturnedNoRows) => return damaged(path, &"a row is missing"),
             Self::Sqlite(error) => error,
         };
         let (kind, problem) = match error.sqlite_error_code() {
@@ -78,7 +79,7 @@ pub(crate) fn not_ours(path: &Path) -> Error {
     )
 }
 
-pub(crate) fn damaged(path: &Path, cause: &dyn Display) -> Error {
+fn damaged(path: &Path, cause: &dyn Display) -> Error {
     let problem = format_args!(
         "is damaged ({cause}); restore a backup, or rescue what is left with `.recover` in sqlite3"
     );

@@ -1,7 +1,7 @@
 //! A message's place in a group's queue.
 //!
 //! A queue has lanes, each in the order of publishing. An unordered group has one for each priority. An ordered group has
-//! one for each slot, and a key's hash picks the slot.
+//! one for each slot, and a key's hash picks the slot. A broadcast has only one.
 
 use anymq_core::{QueueMessage, adapter::java_string_hash};
 use rusqlite::{Connection, Row};

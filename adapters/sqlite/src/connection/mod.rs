@@ -51,7 +51,7 @@ impl Database {
         Ok(database)
     }
 
-    /// Runs queries. They do not wait for another process that writes.
+    /// Runs queries. They need no lock, so a process that is stopped in a write does not fail them.
     pub(crate) async fn read<T: Send + 'static>(
         &self,
         queries: impl FnOnce(&Connection) -> Outcome<T> + Send + 'static,
@@ -69,6 +69,7 @@ impl Database {
         commit: Commit,
         statements: impl FnOnce(&Connection) -> Outcome<T> + Send + 'static,
     ) -> Result<T> {
+        // The answer is known at once, but counts only if the shared transaction is then committed.
         let (answer, answered) = oneshot::channel();
         let statements = Box::new(move |db: &Connection| {
             _ = answer.send(match statements(db) {

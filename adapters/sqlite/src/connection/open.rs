@@ -39,6 +39,10 @@ pub(super) fn open(config: &Config) -> Result<Connection> {
     let path = &config.path;
     create_if_missing(path)
         .map_err(|error| explain_out_of_files(&error).unwrap_or_else(|| error::not_writable(path, &error)))?;
+    // SQLite takes a file of one byte for an empty one, and would overwrite it.
+    if fs::metadata(path).is_ok_and(|file| file.len() == 1) {
+        return Err(error::not_ours(path));
+    }
     // When several processes meet a new file, SQLite refuses all but one at once.
     let deadline = Instant::now() + config.settings.connect_timeout();
     loop {
@@ -61,12 +65,17 @@ fn create_if_missing(path: &Path) -> io::Result<()> {
     std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
     match options.write(true).create_new(true).open(path) {
         Err(error) if error.kind() != io::ErrorKind::AlreadyExists => Err(error),
-        _ if !fs::metadata(path)?.is_file() => Err(io::Error::other("it is not a plain file")),
-        _ => Ok(()),
+        Err(_) if !fs::metadata(path)?.is_file() => Err(io::Error::other("it is not a plain file")),
+        Err(_) => Ok(()),
+        Ok(_) => {
+            tracing::info!(?path, "made a new SQLite file");
+            Ok(())
+        }
     }
 }
 
 fn try_open(path: &Path) -> Outcome<Connection> {
+    #[allow(unused_mut, reason = "later versions of rusqlite need it")]
     let mut db = Connection::open_with_flags(
         path,
         OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX,
@@ -132,12 +141,18 @@ fn lay_out(db: &Connection, path: &Path) -> Outcome<()> {
     Ok(transaction.commit()?)
 }
 
-/// What tells the file at this path from one that has taken its place. None if there is no file.
-pub(super) fn identity(path: &Path) -> Option<u64> {
-    let _metadata = fs::metadata(path).ok()?;
-    // Windows does not let an open file be deleted.
-    cfg_select! {
-        unix => Some(std::os::unix::fs::MetadataExt::ino(&_metadata)),
-        _ => Some(0),
-    }
+/// What tells the database and its two side files from others that have taken their names. None for one that is missing.
+pub(super) fn identity(db: &Connection) -> [Option<u64>; 3] {
+    ["", "-wal", "-shm"].map(|suffix| inode(&fs::metadata(format!("{}{suffix}", db.path()?)).ok()?))
+}
+
+#[cfg(unix)]
+fn inode(file: &fs::Metadata) -> Option<u64> {
+    Some(std::os::unix::fs::MetadataExt::ino(file))
+}
+
+/// Windows does not let an open file be deleted.
+#[cfg(not(unix))]
+fn inode(_: &fs::Metadata) -> Option<u64> {
+    None
 }

@@ -46,7 +46,7 @@ CREATE TABLE deliveries (
     group_id INTEGER NOT NULL,
     member_id INTEGER NOT NULL, -- who holds it, or 0
     due_at INTEGER NOT NULL, -- 0 once it is due
-    lane INTEGER NOT NULL, -- in an ordered group the slot, in another 9 less the priority
+    lane INTEGER NOT NULL, -- the slot in an ordered group, 9 less the priority in another, and 0 for a broadcast
     PRIMARY KEY (message_id, group_id)
 ) STRICT, WITHOUT ROWID;
 

@@ -13,8 +13,8 @@ pub(super) const INTERVAL: Duration = Duration::from_millis(500);
 const MEMBER_TIMEOUT_MS: i64 = 4000;
 const BROADCAST_TIMEOUT_MS: i64 = 30_000;
 
-/// A connection whose write has failed, or that has not written for this long, gives nobody up for this long. The others may
-/// have been kept from writing too, by a stopped process, a full disk or a sleeping machine.
+/// A connection that is new, whose write has failed, or that has not written for this long, gives nobody up for this long. The
+/// others may have been kept from writing, by a stopped process, a full disk or a sleeping machine.
 const GRACE_MS: i64 = 1500;
 
 /// How many messages one transaction drops at most, so that it does not keep the others waiting.
@@ -39,7 +39,7 @@ impl Upkeep {
         Self {
             retention_ms: retention.as_millis() as i64,
             next_round: start,
-            last_beat_at: now(),
+            last_beat_at: 0,
             grace_until: start,
             next_forced_checkpoint: start,
         }
@@ -64,7 +64,7 @@ impl Upkeep {
         if self.grace_until <= Instant::now() {
             remove_silent_members(db, now)?;
         }
-        let is_behind = drop_history(db, now - self.retention_ms)? == SWEEP_LIMIT;
+        let is_behind = drop_history(db, now, self.retention_ms)? == SWEEP_LIMIT;
         self.next_round = Instant::now() + if is_behind { Duration::ZERO } else { INTERVAL };
         Ok(())
     }
@@ -91,17 +91,25 @@ fn remove_silent_members(db: &Connection, now: i64) -> rusqlite::Result<usize> {
     .execute([now, BROADCAST_TIMEOUT_MS, MEMBER_TIMEOUT_MS])
 }
 
-/// A message that some group has not acked stays until it has.
-fn drop_history(db: &Connection, before: i64) -> rusqlite::Result<usize> {
+/// A message that some group has not acked stays until it has. Gives how many have left the history.
+fn drop_history(db: &Connection, now: i64, retention_ms: i64) -> rusqlite::Result<usize> {
     let mut oldest =
         db.prepare_cached("SELECT message_id, stored_at FROM history ORDER BY message_id LIMIT ?")?;
-    let mut last_expired = None;
+    let mut expired = Vec::new();
     for row in oldest.query_map([SWEEP_LIMIT as i64], |row| <(i64, i64)>::try_from(row))? {
         let (message_id, stored_at) = row?;
-        if stored_at >= before {
+        // One row from a clock that was far ahead must not keep all later ones.
+        if (now - stored_at).abs() <= retention_ms {
             break;
         }
-        last_expired = Some(message_id);
+        expired.push(message_id);
     }
-    db.prepare_cached("DELETE FROM history WHERE message_id <= ?")?.execute([last_expired])
+    let (Some(first), Some(last)) = (expired.first(), expired.last()) else { return Ok(0) };
+    // A broadcast subscriber that is so far behind would fill the disk. It subscribes again, and reports a loss.
+    db.prepare_cached(
+        "DELETE FROM groups WHERE name IS NULL AND id IN
+         (SELECT group_id FROM deliveries WHERE message_id BETWEEN ? AND ? AND member_id = 0 AND due_at = 0)",
+    )?
+    .execute([first, last])?;
+    db.prepare_cached("DELETE FROM history WHERE message_id <= ?")?.execute([last])
 }

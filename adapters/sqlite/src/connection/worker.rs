@@ -55,7 +55,7 @@ pub(super) struct Worker {
     db: Connection,
     config: Arc<Config>,
     members: Arc<Members>,
-    file_identity: Option<u64>,
+    file_identity: [Option<u64>; 3],
     /// What the pragma is set to now.
     synchronous: Synchronous,
     upkeep: Upkeep,
@@ -67,9 +67,10 @@ pub(super) struct Worker {
 
 impl Worker {
     pub(super) fn open(config: Arc<Config>, members: Arc<Members>) -> Result<Self> {
+        let db = open::open(&config)?;
         Ok(Self {
-            db: open::open(&config)?,
-            file_identity: open::identity(&config.path),
+            file_identity: open::identity(&db),
+            db,
             synchronous: Synchronous::Full,
             upkeep: Upkeep::new(config.retention),
             watch: Watch::default(),
@@ -171,10 +172,10 @@ impl Worker {
 
     /// SQLite would go on confirming writes to a file that nobody can open again.
     fn check_file_is_in_place(&self) -> Result<()> {
-        if open::identity(&self.config.path) == self.file_identity {
+        if open::identity(&self.db) == self.file_identity {
             return Ok(());
         }
-        let problem = "was deleted, moved or replaced while it was open; stop all programs that use it, and start them again";
+        let problem = "or its `-wal` or `-shm` was deleted, moved or replaced while it was open; stop all programs that use it, and start them again";
         Err(error::about(&self.config.path, ErrorKind::Backend, problem))
     }
 

@@ -72,6 +72,7 @@ impl Claim {
 
     /// The slots are dealt out among the members. When one changes hands, it waits until the last owner holds nothing of it.
     fn own_slots(&self, db: &Connection, rank: usize, members: usize) -> rusqlite::Result<Vec<Value>> {
+        // With `<>`, SQLite would read the whole backlog. These are two short ranges of the index.
         let held_by_others: Vec<i64> = db
             .prepare_cached(
                 "SELECT lane FROM deliveries WHERE group_id = ?1 AND member_id > 0 AND member_id < ?2

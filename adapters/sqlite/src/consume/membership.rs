@@ -45,8 +45,8 @@ impl Membership {
 
     pub(super) fn check(&self) -> Result<()> {
         if self.member.lease.is_revoked() {
-            let text =
-                "this member was removed, since its process stood still for seconds or its topic was deleted";
+            let text = "this member was removed, since it was silent for seconds, its topic was deleted, or it was a broadcast subscriber \
+                behind the `retention`";
             return Err(Error::new(ErrorKind::Unavailable, text));
         }
         Ok(())

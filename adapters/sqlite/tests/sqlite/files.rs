@@ -29,9 +29,11 @@ async fn used_site() -> Site {
 
 #[tokio::test]
 async fn a_file_that_is_not_ours_is_refused_and_left_as_it_was() {
-    let text = Site::new();
-    fs::write(text.path(), "backend = 'sqlite'\n".repeat(50)).unwrap();
-    is_refused(&text, ErrorKind::Config, "not a database of anymq").await;
+    for length in [1, 2, 5000] {
+        let text = Site::new();
+        fs::write(text.path(), "x".repeat(length)).unwrap();
+        is_refused(&text, ErrorKind::Config, "not a database of anymq").await;
+    }
 
     for journal_mode in ["delete", "wal"] {
         let theirs = Site::new();
@@ -88,12 +90,14 @@ async fn only_its_owner_can_read_a_new_file_and_its_log() {
 
 #[cfg(unix)]
 #[tokio::test]
-async fn nothing_is_confirmed_once_the_file_is_deleted() {
-    let site = Site::new();
-    let mq = site.mq().await;
-    fs::remove_file(site.path()).unwrap();
-    let error = mq.publish("t", "x").await.unwrap_err();
-    assert!(error.message().contains("was deleted"), "{error}");
+async fn nothing_is_confirmed_once_the_file_or_its_log_is_deleted() {
+    for name in ["anymq.db", "anymq.db-wal", "anymq.db-shm"] {
+        let site = Site::new();
+        let mq = site.mq().await;
+        fs::remove_file(site.0.path().join(name)).unwrap();
+        let error = mq.publish("t", "x").await.unwrap_err();
+        assert!(error.message().contains("was deleted"), "{error}");
+    }
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -36,6 +36,21 @@ async fn a_member_whose_topic_is_removed_reports_that_and_goes_on() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn a_new_connection_gives_a_silent_member_time_to_show_that_it_lives() {
+    let site = Site::new();
+    let first = site.mq().await;
+    first.declare("t", "g").await.unwrap();
+    first.shutdown().await.unwrap();
+    site.sql().execute("INSERT INTO members SELECT 1, min(id), 1, 0, 0 FROM groups", []).unwrap();
+
+    let mq = site.mq().await;
+    mq.publish("t", "x").await.unwrap();
+    assert_eq!(site.number("SELECT count(*) FROM members"), 1);
+    // Removing a group waits until its dead member is given up.
+    mq.remove_group("t", "g").await.unwrap();
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn a_broadcast_and_an_inbox_leave_nothing_behind() {
     let site = Site::new();
     let mq = site.mq().await;

@@ -42,6 +42,34 @@ async fn the_file_does_not_grow_with_what_has_passed_through_it() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn a_row_from_the_future_keeps_no_other() {
+    let site = Site::new();
+    let mq = site.mq().await;
+    mq.publish_all("t", ["ahead", "old"]).await.into_result().unwrap();
+    site.sql().execute("UPDATE history SET stored_at = iif(message_id = 1, 2 * stored_at, 0)", []).unwrap();
+    until_empty(&site, "messages").await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_broadcast_subscriber_that_is_stuck_keeps_nothing_past_the_retention() {
+    let site = Site::new();
+    let mq = site.connect("retention = '100ms'").await.unwrap();
+    let (resume, stuck) = tokio::sync::watch::channel(false);
+    let handler = move |_| {
+        let mut stuck = stuck.clone();
+        async move {
+            _ = stuck.wait_for(|&resumed| resumed).await;
+            Ok(())
+        }
+    };
+    let listener = mq.broadcast("t").start(handler).await.unwrap();
+    mq.publish_all("t", vec!["x"; 2000]).await.into_result().unwrap();
+    until_empty(&site, "messages").await;
+    resume.send_replace(true);
+    eventually("a loss is reported", || async { listener.stats().losses() > 0 }).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn removing_a_topic_removes_its_messages() {
     let site = Site::new();
     let mq = site.mq().await;

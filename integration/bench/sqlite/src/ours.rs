@@ -36,7 +36,7 @@ impl Site {
 }
 
 async fn consume(subscribe: Subscribe, messages: usize) -> Result<()> {
-    Ok(subscribe.limit(messages as u64).start(async |_| Ok(())).await?.closed().await?)
+    Ok(subscribe.limit(messages).start(async |_| Ok(())).await?.closed().await?)
 }
 
 /// Messages a second: published, and then consumed and acked.
