@@ -41,6 +41,9 @@ pub enum NodeFault {
     FirstAddressDown,
 }
 
+/// A delayed message or a scheduled retry whose classic queue was down arrives up to 6 minutes after that is back.
+const CLASSIC_PATIENCE: Duration = Duration::from_secs(8 * 60);
+
 /// A plan for a run on a cluster.
 #[derive(Clone, Debug)]
 pub struct ClusterRound {
@@ -87,7 +90,7 @@ impl ClusterRound {
         }
         scene.workload.reach(self.messages).await;
         scene.extras.stop().await;
-        scene.workload.finish(PATIENCE).await
+        scene.workload.finish(if needs_every_node { CLASSIC_PATIENCE } else { PATIENCE }).await
     }
 }
 

@@ -1,4 +1,4 @@
-//! Schema version 1. `version-1.db` was written by the first release that had it, and never changes.
+//! Schema version 1. `version-1.db` is its golden file, and never changes.
 //!
 //! In it the topic `orders` has the groups `billing`, which is ordered, and `email`. The messages `A1` to `A3` were published,
 //! and `A4` with a delay that has passed since. `billing` has handled `A1`, and made a dead letter of `A2`.
@@ -18,7 +18,9 @@ fn golden_site() -> Site {
 fn schema(site: &Site) -> Vec<String> {
     let db = site.sql();
     let mut query = db.prepare("SELECT sql FROM sqlite_schema WHERE sql NOTNULL ORDER BY name").unwrap();
-    query.query_map([], |row| row.get(0)).unwrap().map(Result::unwrap).collect()
+    let statements = query.query_map([], |row| row.get::<_, String>(0)).unwrap().map(Result::unwrap);
+    let without_comment = |line: &str| line.split("--").next().unwrap().trim().to_owned();
+    statements.map(|statement| statement.lines().map(without_comment).collect()).collect()
 }
 
 #[tokio::test]

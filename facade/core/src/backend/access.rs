@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::GroupSpec;
+use super::spec::GroupSpec;
 use crate::{
     error::{Error, ErrorKind},
     names::Topic,
