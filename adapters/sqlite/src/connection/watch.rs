@@ -8,7 +8,7 @@ use super::members::Members;
 use crate::mapping::now;
 
 const BUSY_INTERVAL: Duration = Duration::from_millis(1);
-const IDLE_INTERVAL: Duration = Duration::from_millis(8);
+const IDLE_INTERVAL: Duration = Duration::from_millis(16);
 /// How long after the last message the short interval holds.
 const BUSY_SPAN: Duration = Duration::from_secs(5);
 

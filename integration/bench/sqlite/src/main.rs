@@ -14,6 +14,7 @@ use crate::ours::Waiting;
 
 const PARTS: [&str; 4] = ["rates", "latency", "backlog", "idle"];
 const ROUNDS: usize = 5;
+const BACKLOG_ROUNDS: u32 = 40;
 
 /// What all contenders of one row have in common.
 #[derive(Clone, Copy)]
@@ -103,12 +104,13 @@ async fn backlog() -> Result<()> {
     for waiting in [Waiting::Unordered, Waiting::Ordered, Waiting::Delayed] {
         let (short, long) =
             (ours::Backlog::fill(waiting, 10_000).await?, ours::Backlog::fill(waiting, 1_000_000).await?);
-        let mut costs = Vec::new();
-        for _ in 0..4 * ROUNDS {
-            costs.push([short.micros_per_message().await?, long.micros_per_message().await?]);
+        // Only some rounds have a checkpoint, so a median would mislead.
+        let (mut short_cost, mut long_cost) = (0.0, 0.0);
+        for _ in 0..BACKLOG_ROUNDS {
+            short_cost += short.micros_per_message().await? / f64::from(BACKLOG_ROUNDS);
+            long_cost += long.micros_per_message().await? / f64::from(BACKLOG_ROUNDS);
         }
-        let [short, long] = [0, 1].map(|column| median(costs.iter().map(|row| row[column])));
-        println!("| {waiting:?} | {short:.1} | {long:.1} | {:.2} |", long / short);
+        println!("| {waiting:?} | {short_cost:.1} | {long_cost:.1} | {:.2} |", long_cost / short_cost);
     }
     Ok(())
 }
