@@ -38,8 +38,9 @@ const EXIT: &str = "anymq..delay.quorum.exit";
 /// The exchange behind the queues of due messages.
 const DUE: &str = "anymq..delay.quorum.due";
 
-/// RabbitMQ can forget a new quorum queue, with its messages, if it crashes sooner than this.
-const NEW_QUEUE_STORED_AFTER: Duration = Duration::from_millis(600);
+/// RabbitMQ can forget a new quorum queue, with its messages, if it crashes sooner than this. It saves its list of them on a
+/// timer of 500 ms, which can take two ticks.
+const NEW_QUEUE_STORED_AFTER: Duration = Duration::from_millis(1300);
 
 /// The time of the lowest tier. The engine waits out what is shorter.
 const STEP_MS: u64 = 128;

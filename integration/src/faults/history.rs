@@ -171,6 +171,14 @@ impl History {
         self.0.lock().is_handled(id)
     }
 
+    /// Whether this group has handled a message that had failed in it.
+    pub(super) fn has_retried(&self, group: Group) -> bool {
+        let events = self.0.lock();
+        let mut failures =
+            events.attempts.iter().filter(|attempt| attempt.group == group && !attempt.succeeded);
+        failures.any(|failure| events.handlings.contains_key(&(group, failure.id)))
+    }
+
     pub(super) fn is_complete(&self) -> bool {
         self.0.lock().missing().next().is_none()
     }

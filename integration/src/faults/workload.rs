@@ -124,12 +124,13 @@ impl Workload {
     }
 
     /// Starts the machinery that is made on first use and then stays, and must not be taken for a leak: that for a delay, for
-    /// a burst, and for lending slow work.
+    /// a burst, for lending slow work, and for a scheduled retry.
     pub(super) async fn warm_up(&self) {
         let mut sent = vec![self.publish_delayed(Duration::from_secs(3)).await];
         sent.extend(self.client.publish([FIRST_PROBE_KEY; 300], None).await);
         sent.extend(self.client.publish([SLOW_KEY; 24], None).await);
         until("the first messages", async || sent.iter().all(|&id| self.history().is_handled(id))).await;
+        until("a scheduled retry", async || self.history().has_retried(Group::Unordered)).await;
         self.recovery().await;
     }
 

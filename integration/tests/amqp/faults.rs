@@ -155,7 +155,7 @@ async fn confirmed_and_delayed_messages_survive_a_crash_of_the_broker() {
     for queue_type in ["classic", "quorum"] {
         let client = Client::with(settings(json!({ "url": broker.url(), "queue_type": queue_type }))).await;
         let spec = group("crash");
-        // RabbitMQ forgets a quorum queue that it made in the last half second before a crash. So the queues are made first,
+        // RabbitMQ forgets a quorum queue that it made in the last second before a crash. So the queues are made first,
         // and then a delay passes.
         let tall = QueueMessage::text("").with_delay(Duration::from_secs(16));
         client.send(group("ladder").topic(), [tall]).await;
