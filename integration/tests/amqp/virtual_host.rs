@@ -46,7 +46,8 @@ impl VirtualHost {
     }
 
     pub(crate) fn set_policy(&self, pattern: &str, definition: Value) {
-        let policy = json!({ "pattern": pattern, "definition": definition });
+        // Of two that match a queue, the one with the longer pattern counts.
+        let policy = json!({ "pattern": pattern, "definition": definition, "priority": pattern.len() });
         management("PUT", &format!("policies/{}/{}", self.name, unique("policy")), policy);
     }
 
