@@ -36,28 +36,39 @@ async fn members_with_small_windows_share_a_backlog() {
 }
 
 #[tokio::test]
-async fn a_window_that_rises_and_falls_keeps_the_order_and_every_ack() {
-    for client in Client::of_each_queue_type().await {
+async fn a_window_that_rises_and_falls_gives_each_message_once_and_keeps_every_ack() {
+    let [classic, quorum] = Client::of_each_queue_type().await;
+    // A quorum queue takes back what is on its way to a consumer that is replaced, and delivers it later.
+    for (client, keeps_order) in [(classic, true), (quorum, false)] {
         let spec = group("resize").with_window(2);
         let consumer = client.subscribe(&spec).await;
         consumer.set_window(2);
         client.send(spec.topic(), numbers(0..3000)).await;
         let held = take(&*consumer, 1).await.remove(0);
-        let mut next = 1;
+        let mut seen = Vec::new();
         for window in [4, 16, 0, 3, 100, 0, 500, 0, 2, 50, 0, 500] {
             consumer.set_window(window);
             // All of them are unacked at once.
             for inbound in take(&*consumer, window.saturating_sub(1)).await {
-                assert_eq!(number(&inbound), next);
+                seen.push(number(&inbound));
                 ack(&*consumer, inbound);
-                next += 1;
             }
             client.queue.ping().await.unwrap();
         }
         assert!(!held.into_parts().1.lease().is_revoked());
+        assert!(!keeps_order || seen.iter().copied().eq(1..=seen.len()), "{seen:?}");
         consumer.close().await.unwrap();
-        client.await_backlog(&spec, 3001 - next as u64).await;
-        assert_eq!(texts(&*client.subscribe(&spec).await, 2).await, ["0".into(), next.to_string()]);
+
+        let left = 3000 - seen.len();
+        client.await_backlog(&spec, left as u64).await;
+        seen.extend(
+            texts(&*client.subscribe(&spec).await, left)
+                .await
+                .iter()
+                .map(|text| text.parse::<usize>().unwrap()),
+        );
+        seen.sort();
+        assert_eq!(seen, Vec::from_iter(0..3000));
         client.finish().await;
     }
 }

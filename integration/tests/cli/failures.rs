@@ -70,7 +70,8 @@ async fn running_out_of_descriptors_is_not_blamed_on_the_broker(site: &Site) {
     site.ok("declare t a").await;
     let anymq = site.anymq("");
     let mut refusals = 0;
-    for limit in (12..).step_by(3) {
+    // The process has nine before it reaches for any backend, and SQLite needs only three more.
+    for limit in (10..).step_by(3) {
         let mut command = Command::new("sh");
         command.current_dir(site.path("")).stdout(std::process::Stdio::piped());
         command.args(["-c", &format!("ulimit -n {limit}; exec \"$0\" consume t --group a --idle 100ms")]);

@@ -3,8 +3,9 @@
 //! lapin buffers deliveries without limit, so they are always read at once, if only to be dropped.
 //!
 //! A consumer's prefetch is fixed on the broker. To change it, the consumer is cancelled and read to its end, and a new
-//! one starts on the same channel. That keeps the order of the deliveries and of their tags, and the channel keeps the
-//! unacked ones. They do not count against the new prefetch.
+//! one starts on the same channel. The tags go on rising, and the channel keeps the unacked deliveries, which do not
+//! count against the new prefetch. A classic queue keeps the order. A quorum queue takes back what was on its way to the old
+//! consumer, and may deliver it behind the new one's first prefetch.
 
 use std::{convert::Infallible, future::pending, time::Duration};
 
