@@ -1,5 +1,5 @@
-# The four brokers, for development and tests: `docker compose up --wait`.
-# Each tells its clients to connect to 127.0.0.1, so a port must have the same number outside as inside.
+# The four brokers and two databases, for development and tests: `docker compose up --wait`.
+# Each broker tells its clients to connect to 127.0.0.1, so a port must have the same number outside as inside.
 name: anymq
 
 x-patience: &patience
@@ -101,3 +101,30 @@ services:
     healthcheck:
       <<: *patience
       test: /opt/kafka/bin/kafka-broker-api-versions.sh --bootstrap-server 127.0.0.1:9092
+
+  postgres:
+    image: postgres:18.6
+    command: [postgres, -c, config_file=/anymq/settings.conf, -c, "listen_addresses=*"]
+    environment:
+      POSTGRES_PASSWORD: anymq
+    volumes:
+      - ./integration/brokers/postgres/settings.conf:/anymq/settings.conf:ro
+    ports:
+      - 127.0.0.1:25432:5432
+    healthcheck:
+      <<: *patience
+      # While the image makes its data, the server listens only on a socket file.
+      test: pg_isready --host 127.0.0.1
+
+  mysql:
+    image: mysql:8.4.2
+    environment:
+      MYSQL_ROOT_PASSWORD: anymq
+      MYSQL_DATABASE: anymq
+    volumes:
+      - ./integration/brokers/mysql/settings.conf:/etc/mysql/conf.d/anymq.cnf:ro
+    ports:
+      - 127.0.0.1:23306:3306
+    healthcheck:
+      <<: *patience
+      test: mysqladmin ping --host 127.0.0.1

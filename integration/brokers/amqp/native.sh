@@ -5,39 +5,24 @@ VERSION=${ANYMQ_INSTANCE_VERSION:-4.2.5}
 PORTS=(5672 15672 25672 25673) # clients, the management API, Erlang distribution, its own port mapper
 PROCESSES=(rabbitmq epmd)
 
-CONDA=$DOWNLOAD/env
-DEBIAN=$DOWNLOAD/debian
-
-# The packages are unpacked, not installed: installing them starts a service that listens on every interface.
 fetch_debian() {
-    local packages package
+    local packages
     packages=$(apt-cache depends --recurse --important rabbitmq-server | grep -E '^(erlang-|rabbitmq-server$)') ||
         fail "apt does not know rabbitmq-server: run apt-get update, or install micromamba"
-    echo "amqp: downloading this system's own package" >&2
-    rm -rf "$DEBIAN.part"
-    mkdir "$DEBIAN.part"
-    (cd "$DEBIAN.part" && xargs apt-get -qq -o APT::Sandbox::User=root download <<<"$packages")
-    for package in "$DEBIAN.part"/*.deb; do
-        dpkg-deb --extract "$package" "$DEBIAN.part"
-        rm "$package"
-    done
-    sed -i "s|/usr/lib/erlang|$DEBIAN&|" "$DEBIAN.part/usr/lib/erlang/bin/erl"
-    mv "$DEBIAN.part" "$DEBIAN"
+    # shellcheck disable=SC2086
+    unpack_debian $packages
+    sed -i "s|/usr/lib/erlang|$DEBIAN&|" "$DEBIAN/usr/lib/erlang/bin/erl"
 }
-
-has_conda_build() { compgen -G "$CONDA/conda-meta/rabbitmq-server-$VERSION-*.json" >/dev/null; }
 
 is_debian_version() { [[ $(apt-cache show rabbitmq-server 2>/dev/null) == *"Version: $VERSION-"* ]]; }
 
 fetch() {
-    if has_conda_build; then
+    if has_conda_build rabbitmq-server; then
         return
     elif is_debian_version; then
         [[ -d $DEBIAN ]] || fetch_debian
     elif have micromamba; then
-        echo "amqp: downloading $VERSION" >&2
-        rm -rf "$CONDA"
-        micromamba create -y -q -p "$CONDA" -c conda-forge "rabbitmq-server=$VERSION" >&2
+        fetch_conda_build rabbitmq-server
     elif [[ -n ${ANYMQ_INSTANCE_VERSION:-} ]]; then
         fail "RabbitMQ $VERSION comes through micromamba: install that"
     elif [[ ! -d $DEBIAN ]]; then
@@ -72,7 +57,7 @@ CONF
 
 # Points Erlang and RabbitMQ's scripts at this instance alone, whatever else is installed.
 enter() {
-    if has_conda_build; then
+    if has_conda_build rabbitmq-server; then
         PATH=$CONDA/lib/rabbitmq/sbin:$CONDA/bin:$PATH
     else
         PATH=$(printf %s: "$DEBIAN"/usr/lib/{rabbitmq/lib/*/sbin,erlang/bin,erlang/erts-*/bin})$PATH

@@ -4,6 +4,7 @@
 CACHE=${XDG_CACHE_HOME:-$HOME/.cache}
 DOWNLOADS=${ANYMQ_BROKERS_DIR:-$CACHE/anymq-brokers}
 BROKERS=(pulsar amqp rocketmq kafka)
+DATABASES=(postgres mysql)
 
 fail() {
     echo "error: $*" >&2

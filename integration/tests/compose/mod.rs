@@ -10,16 +10,12 @@ fn read(path: &str) -> String {
 }
 
 /// The broker's own service, then any that it needs, such as `rocketmq-namesrv`.
-fn services(broker: Broker) -> Vec<Yaml> {
+fn services(name: &str) -> Vec<Yaml> {
     let file = YamlLoader::load_from_str(&read("docker-compose.yml")).unwrap().remove(0);
     let all = file["services"].as_hash().unwrap();
-    let prefix = format!("{}-", broker.name());
+    let prefix = format!("{name}-");
     let needed = all.iter().filter(|(name, _)| name.as_str().unwrap().starts_with(&prefix));
-    [&file["services"][broker.name()]]
-        .into_iter()
-        .chain(needed.map(|(_, service)| service))
-        .cloned()
-        .collect()
+    [&file["services"][name]].into_iter().chain(needed.map(|(_, service)| service)).cloned().collect()
 }
 
 fn strings(list: &Yaml) -> impl Iterator<Item = &str> {
@@ -27,8 +23,8 @@ fn strings(list: &Yaml) -> impl Iterator<Item = &str> {
 }
 
 /// What the broker's `native.sh` assigns to a variable.
-fn native(broker: Broker, variable: &str) -> String {
-    let script = read(&format!("integration/brokers/{}/native.sh", broker.name()));
+fn native(name: &str, variable: &str) -> String {
+    let script = read(&format!("integration/brokers/{name}/native.sh"));
     let value = script.lines().find_map(|line| line.strip_prefix(variable)?.strip_prefix('=')).unwrap();
     value
         .split('#')
@@ -46,10 +42,10 @@ fn settings_file(broker: Broker) -> String {
 #[test]
 fn images_have_the_native_versions() {
     for broker in Broker::ALL {
-        for service in services(broker) {
+        for service in services(broker.name()) {
             let (image, tag) = service["image"].as_str().unwrap().split_once(':').unwrap();
             let variant = if broker == Broker::Amqp { "-management" } else { "" };
-            assert_eq!(tag, format!("{}{variant}", native(broker, "VERSION")), "{image}");
+            assert_eq!(tag, format!("{}{variant}", native(broker.name(), "VERSION")), "{image}");
         }
     }
 }
@@ -60,18 +56,30 @@ fn the_native_client_ports_are_published_on_loopback_under_the_same_numbers() {
     for (broker, for_clients) in
         [(Broker::Pulsar, 2), (Broker::Amqp, 2), (Broker::RocketMq, 3), (Broker::Kafka, 1)]
     {
-        let ports = native(broker, "PORTS");
+        let ports = native(broker.name(), "PORTS");
         let expected: Vec<_> =
             ports.split(' ').take(for_clients).map(|port| format!("127.0.0.1:{port}:{port}")).collect();
-        let services = services(broker);
+        let services = services(broker.name());
         let published: Vec<_> = services.iter().flat_map(|service| strings(&service["ports"])).collect();
         assert_eq!(published, expected);
     }
 }
 
 #[test]
+fn the_databases_have_the_native_versions_ports_and_settings() {
+    for (name, inner_port) in [("postgres", 5432), ("mysql", 3306)] {
+        let service = services(name).remove(0);
+        assert_eq!(service["image"].as_str().unwrap(), format!("{name}:{}", native(name, "VERSION")));
+        let published = format!("127.0.0.1:{}:{inner_port}", native(name, "PORTS"));
+        assert_eq!(Vec::from_iter(strings(&service["ports"])), [published]);
+        let settings = format!("./integration/brokers/{name}/settings.conf:");
+        assert!(strings(&service["volumes"]).any(|volume| volume.starts_with(&settings)));
+    }
+}
+
+#[test]
 fn every_service_has_a_health_check() {
-    for service in Broker::ALL.into_iter().flat_map(services) {
+    for service in Broker::ALL.map(Broker::name).into_iter().chain(["postgres", "mysql"]).flat_map(services) {
         assert!(!service["healthcheck"]["test"].is_badvalue(), "{:?}", service["image"]);
     }
 }
@@ -79,7 +87,7 @@ fn every_service_has_a_health_check() {
 #[test]
 fn pulsar_rabbitmq_and_rocketmq_read_the_native_settings_file() {
     for broker in [Broker::Pulsar, Broker::Amqp, Broker::RocketMq] {
-        let service = services(broker).remove(0);
+        let service = services(broker.name()).remove(0);
         let source = format!("./{}:", settings_file(broker));
         let mounted = strings(&service["volumes"])
             .find_map(|volume| volume.strip_prefix(&source)?.strip_suffix(":ro"))
@@ -99,7 +107,7 @@ fn kafkas_environment_equals_the_native_settings_file() {
         .filter_map(|line| line.split_once('='))
         .map(|(key, value)| (format!("KAFKA_{}", key.to_uppercase().replace('.', "_")), value))
         .collect();
-    let service = services(Broker::Kafka).remove(0);
+    let service = services("kafka").remove(0);
     let variables = service["environment"].as_hash().unwrap();
     let mut actual: BTreeMap<_, _> = variables
         .iter()
