@@ -5,6 +5,7 @@ import java.util.HashSet;
 import java.util.List;
 import java.util.Map;
 import java.util.concurrent.CompletableFuture;
+import java.util.function.Function;
 import org.apache.rocketmq.acl.common.AclClientRPCHook;
 import org.apache.rocketmq.acl.common.SessionCredentials;
 import org.apache.rocketmq.client.consumer.DefaultMQPushConsumer;
@@ -27,6 +28,8 @@ import org.apache.rocketmq.tools.admin.DefaultMQAdminExt;
  *
  * <pre>
  * send    NAME_SERVER TOPIC          sends a fixed set of messages, and prints what the broker said of them
+ * abandon NAME_SERVER TOPIC GROUP    as a producer of the group, leaves the half messages "yes" and "no" open, and prints their ids
+ * settle  NAME_SERVER TOPIC GROUP    as a producer of the group, prints each check, and commits only "yes", until its input closes
  * consume NAME_SERVER TOPIC GROUP    prints each message that it gets as a member, until its input closes
  * put-off NAME_SERVER TOPIC GROUP    the same, but it asks for each message again, 5 s later, when it first gets it
  * suspend NAME_SERVER GROUP          keeps a group from consuming, prints an empty object, and undoes that when its input closes
@@ -46,6 +49,8 @@ public class RocketMqPeer {
         try {
             switch (args[0]) {
                 case "send" -> send(args[1], args[2]);
+                case "abandon" -> abandon(args[1], args[2], args[3]);
+                case "settle" -> settle(args[1], args[2], args[3]);
                 case "consume" -> consume(args[1], args[2], args[3], false);
                 case "put-off" -> consume(args[1], args[2], args[3], true);
                 case "suspend" -> suspend(args[1], args[2]);
@@ -63,11 +68,14 @@ public class RocketMqPeer {
         System.exit(0);
     }
 
-    private static void send(String nameServer, String topic) throws Exception {
-        var producer = new TransactionMQProducer("peer");
+    /** A half message's local transaction ends as the argument of its send says. */
+    private static TransactionMQProducer startProducer(
+            String nameServer, String group, Function<MessageExt, LocalTransactionState> check) throws Exception {
+        var producer = new TransactionMQProducer(group);
         producer.setNamesrvAddr(nameServer);
         producer.setSendMsgTimeout(TIMEOUT_MS);
         producer.setMqClientApiTimeout(TIMEOUT_MS);
+        producer.setHeartbeatBrokerInterval(1000);
         producer.setTransactionListener(new TransactionListener() {
             @Override
             public LocalTransactionState executeLocalTransaction(Message message, Object outcome) {
@@ -76,10 +84,34 @@ public class RocketMqPeer {
 
             @Override
             public LocalTransactionState checkLocalTransaction(MessageExt message) {
-                return LocalTransactionState.UNKNOW;
+                return check.apply(message);
             }
         });
         producer.start();
+        return producer;
+    }
+
+    private static void abandon(String nameServer, String topic, String group) throws Exception {
+        var producer = startProducer(nameServer, group, message -> LocalTransactionState.UNKNOW);
+        var no = producer.sendMessageInTransaction(message(topic, "no"), LocalTransactionState.UNKNOW);
+        var yes = producer.sendMessageInTransaction(message(topic, "yes"), LocalTransactionState.UNKNOW);
+        OUT.println(JSON.toJSONString(Map.of("no", no.getMsgId(), "yes", yes.getMsgId())));
+    }
+
+    private static void settle(String nameServer, String topic, String group) throws Exception {
+        var producer = startProducer(nameServer, group, message -> {
+            var body = new String(message.getBody(), StandardCharsets.UTF_8);
+            OUT.println(JSON.toJSONString(Map.of("body", body, "transaction", message.getTransactionId())));
+            return body.equals("yes") ? LocalTransactionState.COMMIT_MESSAGE : LocalTransactionState.ROLLBACK_MESSAGE;
+        });
+        // It sends heartbeats only to the brokers of a topic that it knows.
+        producer.send(message(topic, "settling"));
+        System.in.readAllBytes();
+        producer.shutdown();
+    }
+
+    private static void send(String nameServer, String topic) throws Exception {
+        var producer = startProducer(nameServer, "peer", message -> LocalTransactionState.UNKNOW);
 
         var bare = producer.send(message(topic, "bare"));
 

@@ -2,6 +2,7 @@
 
 mod broker;
 pub mod cli;
+pub mod database;
 pub mod driver;
 pub mod faults;
 pub mod peers;

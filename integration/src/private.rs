@@ -1,6 +1,7 @@
-//! Brokers and clusters that a test starts for itself, to kill, freeze or secure, and a proxy to break connections with.
+//! Brokers, clusters and databases that a test starts for itself, to kill, freeze or secure, and a proxy to break connections with.
 
 mod cluster;
+mod database;
 mod instance;
 mod ports;
 mod proxy;
@@ -12,6 +13,7 @@ use std::{fs, path::Path};
 
 pub use self::{
     cluster::Cluster,
+    database::PrivateDatabase,
     proxy::Proxy,
     secrets::Secrets,
     token_server::{TokenServer, jwt},
@@ -62,7 +64,7 @@ impl Setup {
     /// Starts the broker and waits until it serves.
     pub async fn start(self) -> PrivateBroker {
         let host = if self.proxied { PROXY_HOST } else { "127.0.0.1" };
-        let instance = Instance::new(self.broker, &self.settings, self.security, host);
+        let instance = Instance::new(self.broker.name(), &self.settings, self.security, host);
         // RocketMQ's clients use the name server's port and the broker's two.
         let offsets: &[u16] = if self.broker == Broker::RocketMq { &[0, 1, 3] } else { &[0] };
         let ports = offsets.iter().map(|&offset| instance.port(offset)).collect();

@@ -16,3 +16,4 @@ mod programs;
 mod pulsar;
 mod rocketmq;
 mod roles;
+mod sql;

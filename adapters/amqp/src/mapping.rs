@@ -199,11 +199,7 @@ pub(crate) fn from_native(properties: &BasicProperties, body: Vec<u8>, now_ms: u
     let headers = (properties.headers().iter().flatten())
         .filter(|(name, _)| !is_written_by_broker(name.as_str()) && !names::is_delay_header(name.as_str()))
         .map(|(name, value)| (name.as_str(), values::read(value)));
-    let message = wire::decode(message, headers);
-    if message.message_id().is_empty() {
-        return message.with_message_id(uuid::Uuid::new_v4().to_string());
-    }
-    message
+    wire::or_stand_in_id(wire::decode(message, headers), || uuid::Uuid::new_v4().to_string())
 }
 
 #[cfg(test)]

@@ -83,15 +83,7 @@ fn read<'a>(
     });
     let message = wire::decode(message, headers);
     let message = with_all_values(message, others);
-    if message.message_id().is_empty() {
-        return message.with_message_id(format!(
-            "{}-{}-{}",
-            record.topic(),
-            record.partition(),
-            record.offset()
-        ));
-    }
-    message
+    wire::or_stand_in_id(message, || format!("{}-{}-{}", record.topic(), record.partition(), record.offset()))
 }
 
 /// A handler sees the last value of a name, and a null as empty. This remembers the rest, for when the message is sent again.

@@ -150,6 +150,10 @@ impl Config {
         }
     }
 
+    pub(crate) fn producer_group_name(&self, group: &str) -> String {
+        self.prefix.clone() + &names::physical(group, names::MAX_GROUP - self.prefix.len())
+    }
+
     /// The name that the key `groups` gives this group, so that it joins a group of another application.
     pub(crate) fn foreign_group(&self, spec: &GroupSpec) -> Option<String> {
         Some(self.prefix.clone() + &self.topics.get(spec.topic().as_str())?.groups.get(spec.group()?)?.0)

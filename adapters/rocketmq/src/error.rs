@@ -62,7 +62,7 @@ pub(crate) fn handshake(address: &str, error: io::Error) -> Error {
 }
 
 /// The end of a TLS socket that was open. Under TLS 1.3 a refused client certificate shows only now, as an alert.
-pub(crate) fn tls_socket_ended(address: &str, error: io::Error) -> Error {
+pub(crate) fn own_socket_ended(address: &str, error: io::Error) -> Error {
     let mapped = match error.get_ref().and_then(|cause| cause.downcast_ref::<rustls::Error>()) {
         Some(tls) => {
             unavailable(format!("TLS with RocketMQ at {address} ended: {tls}; check `backends.rocketmq.tls`"))
@@ -109,6 +109,10 @@ fn refusal(code: i32, remark: &str) -> Error {
         C::SystemError if remark == "disable" => {
             (ErrorKind::Unsupported, "; set the name server's `enableAllTopicList`")
         }
+        C::NoPermission if remark.contains("sending transaction message is forbidden") => (
+            ErrorKind::Unsupported,
+            "; unset the broker's `rejectTransactionMessage`, or use the outbox of `anymq-sql`",
+        ),
         C::NoPermission => denied,
         // The first generation of access control has no code of its own.
         C::SystemError if remark.contains("AclException") => denied,

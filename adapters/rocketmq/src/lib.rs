@@ -17,6 +17,7 @@
 //! | `admin` | Declares, removes, stores a group's progress, counts backlogs, finds stale inboxes |
 //! | `publish` | Chooses queues and sends |
 //! | `consume` | Subscribes, browses, rebalances and commits |
+//! | `transactions` | Sends half messages, and receives the checks of a producer group |
 
 #![recursion_limit = "256"]
 
@@ -29,12 +30,13 @@ mod mapping;
 mod names;
 mod protocol;
 mod publish;
+mod transactions;
 
 use std::sync::Arc;
 
 use anymq_core::{
     Access, Backend, Capabilities, Consumer, Feature, GroupSpec, MessageQueue, Outbound, Receipts, Resource,
-    Result, Settings, Support, Topic, async_trait,
+    Result, Settings, Support, Topic, TransactionalProducer, async_trait,
 };
 use tokio::runtime::Handle;
 
@@ -53,13 +55,13 @@ impl Backend for RocketMqBackend {
 
     async fn connect(&self, settings: &Settings) -> Result<Arc<dyn MessageQueue>> {
         let connection = Arc::new(Connection::open(Config::read(settings)?).await?);
-        Ok(Arc::new(RocketMqQueue { publisher: Publisher::new(connection.clone()), connection }))
+        Ok(Arc::new(RocketMqQueue { publisher: Arc::new(Publisher::new(connection.clone())), connection }))
     }
 }
 
 struct RocketMqQueue {
     connection: Arc<Connection>,
-    publisher: Publisher,
+    publisher: Arc<Publisher>,
 }
 
 #[async_trait]
@@ -74,6 +76,7 @@ impl MessageQueue for RocketMqQueue {
             .with(Feature::Replay, Support::Native)
             .with(Feature::TagFilter, Support::Native)
             .with(Feature::WorkSharing, Support::Supplied)
+            .with(Feature::Transactions, Support::Native)
             .with_clean_hand_overs(true)
             .with_publish_window(4)
     }
@@ -120,6 +123,10 @@ impl MessageQueue for RocketMqQueue {
 
     async fn check_access(&self, access: &Access) -> Result<()> {
         admin::check_access(&self.connection, access).await
+    }
+
+    async fn transactional_producer(&self, group: &str) -> Result<Box<dyn TransactionalProducer>> {
+        Ok(Box::new(transactions::Producer::join(&self.connection, &self.publisher, group).await?))
     }
 
     async fn ping(&self) -> Result<()> {

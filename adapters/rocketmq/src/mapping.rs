@@ -120,7 +120,7 @@ pub(crate) fn from_native(frame: &Frame, now_ms: u64) -> QueueMessage {
     message = match id {
         Some(id) if transactional => wire::with_transaction_id(message.with_message_id(id), id),
         Some(id) => message.with_message_id(id),
-        None => message.with_message_id(format!("{}-{}", frame.store_host, frame.commit_log_offset)),
+        None => message,
     };
     // A message with a level is stored in its queue when it falls due.
     let due_ms = match delay_level {
@@ -133,7 +133,28 @@ pub(crate) fn from_native(frame: &Frame, now_ms: u64) -> QueueMessage {
     }
     let level_header =
         delay_level.map(|level| ("anymq-delay-level", HeaderValue::from(level.min(MAX_LEVEL).to_string())));
-    wire::decode(message, level_header.into_iter().chain(headers))
+    let message = wire::decode(message, level_header.into_iter().chain(headers));
+    wire::or_stand_in_id(message, || format!("{}-{}", frame.store_host, frame.commit_log_offset))
+}
+
+/// A half message of this producer group, and the message with the id of its new transaction.
+pub(crate) fn to_half(
+    message: &QueueMessage,
+    producer_group: &str,
+    now_ms: u64,
+) -> Result<(Record, QueueMessage)> {
+    let id = MessageClientIDSetter::create_uniq_id();
+    let message = wire::with_transaction_id(message.clone(), &id);
+    let mut record = to_native(&message, now_ms, Delays::Timers)?;
+    // The broker would keep a timer's topic in place of the message's own.
+    if record.delayed {
+        let text = "RocketMQ cannot delay a transactional message; leave the delay out, or use the outbox of `anymq-sql`";
+        return Err(Error::new(ErrorKind::Unsupported, text));
+    }
+    record.set_unique_key(&id);
+    put_property(&mut record.properties, "TRAN_MSG", "true");
+    put_property(&mut record.properties, "PGROUP", producer_group);
+    Ok((record, message))
 }
 
 /// What the owner of an inbox writes into it to show that it is alive.

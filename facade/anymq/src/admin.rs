@@ -3,7 +3,8 @@
 use std::{fmt, sync::Arc};
 
 use anymq_core::{
-    Access, Consumer, Error, ErrorKind, GroupSpec, Resource, Result, Topic, adapter::OptionalExt,
+    Access, Consumer, Error, ErrorKind, GroupSpec, Resource, Result, Topic, TransactionalProducer,
+    adapter::OptionalExt,
 };
 use tokio::time::timeout_at;
 
@@ -76,6 +77,11 @@ impl Admin {
 
     pub(crate) async fn stale_inboxes(&self) -> Result<Vec<Topic>> {
         self.with_retries("list the inboxes", || self.connection.backend.stale_inboxes()).await
+    }
+
+    pub(crate) async fn transactional_producer(&self, group: &str) -> Result<Box<dyn TransactionalProducer>> {
+        let doing = format!("join the producer group '{group}'");
+        self.with_retries(doing, || self.connection.backend.transactional_producer(group)).await
     }
 
     async fn with_retries<T, F: Future<Output = Result<T>>>(

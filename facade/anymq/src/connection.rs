@@ -42,10 +42,11 @@ impl Connection {
             return Ok(());
         }
         let backend = self.config.backend();
-        let text = format!(
-            "the {backend} backend has no `{feature}`; do without it, or choose a backend that has it"
-        );
-        Err(Error::new(ErrorKind::Unsupported, text))
+        let mend = match feature {
+            Feature::Transactions => "use the outbox of `anymq-sql`, which works on every backend",
+            _ => "do without it, or choose a backend that has it",
+        };
+        Err(Error::new(ErrorKind::Unsupported, format!("the {backend} backend has no `{feature}`; {mend}")))
     }
 
     /// Refuses a delayed message that the backend cannot hold.

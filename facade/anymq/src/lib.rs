@@ -62,6 +62,7 @@ mod shutdown;
 mod stall;
 mod telemetry;
 mod time;
+mod transactions;
 
 pub use anymq_core::{
     Backend, Bytes, Capabilities, Error, ErrorKind, Feature, HeaderValue, Headers, MAX_DELAY, MessageQueue,
@@ -79,6 +80,7 @@ pub use handler::{HandlerError, HandlerResult};
 pub use middleware::{Middleware, Route};
 pub use mq::Mq;
 pub use openjiuwen::{Agent, InvokeQueueMessage, StreamQueueMessage};
-pub use publish::{Publish, PublishAll, Published, Receipt};
+pub use publish::{Prepared, Publish, PublishAll, Published, Receipt};
 pub use roles::{Need, Role};
 pub use shutdown::Shutdown;
+pub use transactions::{HalfMessage, Resolution, Transactions};

@@ -12,9 +12,11 @@ use crate::{
     delivery::{RetryPolicy, Subscribe},
     error::shut_down,
     groups::{DeadLetters, Declare, GroupStatus, Migrate, remove},
-    publish::{Publish, PublishAll},
+    handler::HandlerResult,
+    publish::{Prepared, Publish, PublishAll, Published, publish_prepared},
     roles::{self, Need, Role},
     shutdown::Shutdown,
+    transactions::{Resolution, Transactions},
 };
 
 /// A connection to a broker: publish, subscribe, call and serve through it. Clones are cheap and share it.
@@ -81,6 +83,41 @@ impl Mq {
     /// on the broker afterwards.
     pub fn broadcast(&self, topic: &str) -> Subscribe {
         Subscribe::new(&self.0.cx, topic, None).retry(RetryPolicy::attempts(1))
+    }
+}
+
+/// Publishing together with other work. The crate `anymq-sql` builds an outbox on the first three, for every backend.
+impl Mq {
+    /// Does all that [`publish`](Self::publish) does before it sends: the trace context, the middleware, the id, the times, and
+    /// the checks of name and size. It needs no broker.
+    pub async fn prepare(&self, topic: &str, message: impl Into<QueueMessage>) -> Result<Prepared> {
+        Prepared::new(&self.0.cx.publisher, self.config().topic(topic)?, message.into()).await
+    }
+
+    /// Checks a message that was kept since it was [prepared](Self::prepare). It runs no middleware, and keeps the trace context.
+    ///
+    /// What the message lacks is filled in as if it had been published at `written_ms`, in milliseconds since 1970.
+    pub fn restore_prepared(&self, topic: &str, message: QueueMessage, written_ms: u64) -> Result<Prepared> {
+        Prepared::restore(&self.0.cx.publisher, self.config().topic(topic)?, message, written_ms)
+    }
+
+    /// Sends prepared messages as they are, each topic's in order, and gives a result for each.
+    ///
+    /// Once the broker fails one, those of its topic that are not yet sent fail with the same error.
+    pub async fn publish_prepared(&self, messages: &[Prepared]) -> Published {
+        publish_prepared(&self.0.cx.publisher, messages).await
+    }
+
+    /// Joins a group of producers of transactional messages, which only RocketMQ has. Elsewhere it is `Unsupported`.
+    ///
+    /// The broker asks any member about a message that was left open, as by a crash. `check` gets that message as it was sent,
+    /// and looks up what became of its work. So `group` must name one application, whose processes share their store.
+    pub async fn transactions<C, F>(&self, group: &str, check: C) -> Result<Transactions>
+    where
+        C: Fn(QueueMessage) -> F + Send + Sync + 'static,
+        F: Future<Output = HandlerResult<Resolution>> + Send + 'static,
+    {
+        Transactions::start(&self.0.cx, group, check).await
     }
 }
 

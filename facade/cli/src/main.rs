@@ -3,6 +3,8 @@
 mod args;
 mod child;
 mod commands;
+#[cfg(feature = "outbox")]
+mod consent;
 mod failure;
 mod input;
 mod json;

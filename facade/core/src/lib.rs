@@ -21,8 +21,8 @@ pub mod wire;
 pub use adapter::OffsetTracker;
 pub use async_trait::async_trait;
 pub use backend::{
-    Access, AttemptGuard, Backend, Capabilities, Confirmations, Consumer, Feature, GroupSpec, Inbound, Lease,
-    MessageQueue, Outbound, Receipts, Resource, Start, Support, Token, now_ms,
+    Access, AttemptGuard, Backend, Capabilities, Confirmations, Consumer, Feature, GroupSpec, Half, Inbound,
+    Lease, MessageQueue, Outbound, Receipts, Resource, Start, Support, Token, TransactionalProducer, now_ms,
 };
 pub use bytes::Bytes;
 pub use error::{Error, ErrorKind, Result, codes};

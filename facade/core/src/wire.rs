@@ -101,6 +101,7 @@ fn properties(f: &Fields, native: Native, mut put: impl FnMut(&str, &str)) {
     };
     let texts = [
         ("anymq-id", Some(f.message_id.as_str()).filter(|id| !id.is_empty() && lacks(P::MessageId))),
+        ("anymq-stand-in-id", f.id_is_stand_in.0.then_some("true")),
         ("anymq-payload", payload),
         ("anymq-error-msg", Some(f.rare.error_msg.as_str()).filter(|text| !text.is_empty())),
         ("anymq-key", f.key.as_deref().filter(|_| lacks(P::Key))),
@@ -183,6 +184,7 @@ fn unescape(fields: &mut Fields, text: &str) -> Option<()> {
 fn set_property(f: &mut Fields, name: &str, text: &str) -> Option<()> {
     match name.strip_prefix(RESERVED)? {
         "id" if !text.is_empty() => f.message_id = text.into(),
+        "stand-in-id" => f.id_is_stand_in.0 = text.parse().ok()?,
         "payload" if text == "absent" => f.payload = None,
         "payload" if text == "empty" => f.payload = Some(Bytes::new()),
         "error-code" => f.rare.error_code = text.parse().ok()?,
@@ -210,6 +212,14 @@ fn set_property(f: &mut Fields, name: &str, text: &str) -> Option<()> {
         _ => return None,
     }
     Some(())
+}
+
+/// Gives a decoded message that has no id a [stand-in](QueueMessage::has_stand_in_id), such as its place on the broker.
+pub fn or_stand_in_id(message: QueueMessage, id: impl FnOnce() -> String) -> QueueMessage {
+    if !message.message_id().is_empty() {
+        return message;
+    }
+    message.with_message_id(id()).edit(|fields| fields.id_is_stand_in.0 = true)
 }
 
 /// Sets the read-only [`QueueMessage::transaction_id`] from a broker's native field.

@@ -24,6 +24,7 @@ pub use target::{Report, Target};
 #[cfg(doctest)]
 #[doc = include_str!("../../../README.md")]
 #[doc = include_str!("../../../docs/adapters.md")]
+#[doc = include_str!("../../../docs/brokers/rocketmq.md")]
 #[doc = include_str!("../../../docs/calls.md")]
 #[doc = include_str!("../../../docs/delivery.md")]
 #[doc = include_str!("../../../docs/security.md")]

@@ -161,6 +161,13 @@ impl MessageQueue for TappedQueue {
         self.0.cluster_risks().await
     }
 
+    async fn transactional_producer(
+        &self,
+        group: &str,
+    ) -> Result<Box<dyn anymq_core::TransactionalProducer>> {
+        self.0.transactional_producer(group).await
+    }
+
     async fn ping(&self) -> Result<()> {
         self.0.ping().await
     }

@@ -5,7 +5,11 @@ use std::{io, process::ExitCode};
 use anymq::MessageQueueFactory;
 use anymq_integration::{
     Broker,
-    faults::{ClusterRound, Failover, Fault, FileRound, Member, NodeFault, ProcessFault, Round},
+    database::Server,
+    faults::{
+        Clerk, ClusterRound, Failover, Fault, FileRound, Member, NodeFault, ProcessFault, Round,
+        TransferFault, TransferRound,
+    },
     private::Cluster,
 };
 use clap::Parser;
@@ -42,6 +46,12 @@ struct Args {
     /// Run on SQLite, with these faults of other processes, each as often as it is named
     #[arg(long, value_name = "FAULTS", value_delimiter = ',', conflicts_with_all = ["brokers", "faults", "cluster", "compare"])]
     sqlite: Vec<ProcessFault>,
+    /// Run transfers through the outbox and `Dedup`, and kill these parts, each as often as it is named
+    #[arg(long, value_name = "PARTS", value_delimiter = ',', conflicts_with_all = ["faults", "cluster", "compare", "sqlite"])]
+    transfers: Vec<TransferFault>,
+    /// The database of the transfers
+    #[arg(long, default_value = "postgres", requires = "transfers")]
+    database: Server,
     /// The fewest confirmed messages for each broker
     #[arg(long, default_value_t = 100_000)]
     messages: usize,
@@ -51,6 +61,9 @@ struct Args {
     /// Be the member that this JSON describes, until stdin ends
     #[arg(long, hide = true, value_parser = |json: &str| serde_json::from_str::<Member>(json))]
     member: Option<Member>,
+    /// Be the clerk that this JSON describes, until stdin ends
+    #[arg(long, hide = true, value_parser = |json: &str| serde_json::from_str::<Clerk>(json))]
+    clerk: Option<Clerk>,
 }
 
 fn broker(name: &str) -> Result<Broker, String> {
@@ -60,12 +73,32 @@ fn broker(name: &str) -> Result<Broker, String> {
 
 #[tokio::main]
 async fn main() -> ExitCode {
-    let Args { brokers, seed, faults, cluster, classic_queues, compare, sqlite, messages, rate, member } =
-        Args::parse();
+    let Args {
+        brokers,
+        seed,
+        faults,
+        cluster,
+        classic_queues,
+        compare,
+        sqlite,
+        transfers,
+        database,
+        messages,
+        rate,
+        member,
+        clerk,
+    } = Args::parse();
     let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new("off"));
     tracing_subscriber::fmt().with_env_filter(filter).with_ansi(false).with_writer(io::stderr).init();
     if let Some(member) = member {
         return consume(member).await;
+    }
+    if let Some(clerk) = clerk {
+        tokio::select! {
+            () = clerk.work() => {}
+            () = end_of_input() => {}
+        }
+        return ExitCode::SUCCESS;
     }
     let seed = seed.unwrap_or_else(|| fastrand::u32(..).into());
     let program = std::env::current_exe().expect("a program knows its own path");
@@ -79,6 +112,17 @@ async fn main() -> ExitCode {
             continue;
         }
         println!("{}, seed {seed}", broker.name());
+        if !transfers.is_empty() {
+            let (faults, program) = (transfers.clone(), program.clone());
+            let round =
+                TransferRound { broker, server: database, seed, faults, transfers: messages, rate, program };
+            let audit = round.run(|fault, time| println!("  {fault:?}: caught up after {time:.1?}")).await;
+            println!("{audit}");
+            if !audit.is_clean() {
+                status = ExitCode::FAILURE;
+            }
+            continue;
+        }
         let verdict = if cluster.is_empty() {
             let round =
                 Round { broker, seed, faults: faults.clone(), messages, rate, program: program.clone() };
@@ -124,7 +168,11 @@ async fn consume(member: Member) -> ExitCode {
     let mq = MessageQueueFactory::new().create(&config).await.expect("the broker is up");
     let _subscriptions = member.join(&mq).await;
     println!("joined");
-    // The input also ends if the round dies before it can kill this process.
-    _ = tokio::task::spawn_blocking(|| io::stdin().read_line(&mut String::new())).await;
+    end_of_input().await;
     if mq.shutdown().await.is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+}
+
+/// The input also ends if the round dies before it can kill this process.
+async fn end_of_input() {
+    _ = tokio::task::spawn_blocking(|| io::stdin().read_line(&mut String::new())).await;
 }

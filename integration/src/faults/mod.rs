@@ -1,5 +1,5 @@
 //! The fault harness: a [`Workload`] runs while a [`Round`], a [`ClusterRound`] or a [`FileRound`] breaks things, and the
-//! [`History`] is checked afterwards.
+//! [`History`] is checked afterwards. A [`TransferRound`] has a load and checks of its own, for the outbox.
 //!
 //! What the harness cannot do, such as start a broker or get a service back, is a panic that says what it waited for.
 
@@ -15,6 +15,7 @@ mod member;
 mod member_faults;
 mod names;
 mod round;
+mod transfers;
 mod usage;
 mod wait;
 mod workload;
@@ -28,6 +29,7 @@ pub use self::{
     member::Member,
     names::Id,
     round::{Report, Round},
+    transfers::{Audit, Clerk, TransferFault, TransferRound},
     wait::PATIENCE,
     workload::Workload,
 };

@@ -8,7 +8,6 @@ use super::{
     ports::Ports,
     script::{self, Guard},
 };
-use crate::Broker;
 
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Security {
@@ -25,7 +24,8 @@ pub(super) struct Instance {
 
 #[derive(Debug)]
 struct Script {
-    broker: Broker,
+    /// The broker or database.
+    name: &'static str,
     folder: TempDir,
     ports: Ports,
     security: Option<Security>,
@@ -42,7 +42,7 @@ impl Script {
         };
         let mut command = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/brokers/instance"));
         command
-            .arg(self.broker.name())
+            .arg(self.name)
             .arg(self.folder.path())
             .args(args)
             .env("ANYMQ_INSTANCE_PORTS", ports.join(" "))
@@ -55,14 +55,14 @@ impl Script {
 
 impl Instance {
     pub(super) fn new(
-        broker: Broker,
+        name: &'static str,
         settings: &str,
         security: Option<Security>,
         advertise: &'static str,
     ) -> Self {
-        let folder = TempDir::with_prefix(format!("anymq-{}-", broker.name())).expect("a temporary folder");
+        let folder = TempDir::with_prefix(format!("anymq-{name}-")).expect("a temporary folder");
         fs::write(folder.path().join("extra.conf"), settings).expect("the temporary folder is writable");
-        let script = Script { broker, folder, ports: Ports::reserve(), security, advertise };
+        let script = Script { name, folder, ports: Ports::reserve(), security, advertise };
         Self { _guard: Guard::spawn(script.command(&["guard"])), script }
     }
 

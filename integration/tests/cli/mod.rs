@@ -28,5 +28,5 @@ mod leftovers;
 mod operations;
 mod pipes;
 mod signals;
-mod site;
+pub(crate) mod site;
 mod sqlite;

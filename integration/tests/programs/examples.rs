@@ -48,6 +48,12 @@ async fn orders_runs_on_memory_by_default() {
     check_orders(example("orders"), "memory").await;
 }
 
+#[tokio::test]
+async fn outbox_bills_once() {
+    let output = example("outbox").output().await.unwrap();
+    assert_eq!((&*output.stdout, output.status.code()), (&b"2 deliveries, 1 invoice\n"[..], Some(0)));
+}
+
 on_each_broker!(orders_gives_the_same_report);
 async fn orders_gives_the_same_report(broker: Broker) {
     let (config, mut command) = (file_with(&isolated(&broker.toml())), example("orders"));

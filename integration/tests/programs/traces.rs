@@ -17,6 +17,7 @@ use tracing::{
 use tracing_subscriber::{filter::Targets, prelude::*};
 
 use super::support::connect;
+use crate::sql::support::Db;
 
 const MEMORY: &str = "backend = 'memory'";
 
@@ -114,6 +115,20 @@ one_trace! {
     one_trace_on_amqp: Broker::Amqp.toml(), "rabbitmq";
     one_trace_on_rocketmq: Broker::RocketMq.toml(), "rocketmq";
     one_trace_on_kafka: Broker::Kafka.toml(), "kafka";
+}
+
+#[tokio::test]
+async fn a_trace_runs_through_the_outbox_from_where_the_message_was_written() {
+    let ((spans, _installed), mq, db) = (export(), connect(MEMORY).await, Db::sqlite().await);
+    let outbox = anymq_sql::Outbox::new(&mq);
+    let _subscription = mq.subscribe("t", "g").start(async |_| Ok(())).await.unwrap();
+    db.commit(&outbox, "t", [QueueMessage::default()]).instrument(tracing::info_span!("checkout")).await;
+    let _relay = db.relay(&outbox).await;
+
+    let spans = spans.at_least(4).await;
+    let [checkout, create, handle] = ["checkout", "create", "handle"].map(|name| named(&spans, name)[0]);
+    assert_eq!(create.parent_span_id, checkout.span_context.span_id());
+    assert_eq!(handle.parent_span_id, create.span_context.span_id());
 }
 
 #[tokio::test]

@@ -128,3 +128,18 @@ async fn a_member_keeps_its_queues_while_the_broker_sheds_its_requests() {
     member.seen.at_least(bodies.len()).await;
     assert_eq!(broker.proxy().accepted(), connections, "it has joined again");
 }
+
+#[tokio::test]
+async fn a_commit_that_meets_a_dead_broker_is_settled_by_the_check() {
+    use anymq_integration::program::{Reader, connect};
+    let broker = PrivateBroker::start(Broker::RocketMq).await;
+    let mq = connect(&broker.toml()).await;
+    let reader = Reader::start(mq.subscribe("t", "g")).await;
+    let (producer, _asked) = super::transactions::settling(&mq, "producers").await;
+    let half = producer.begin("t", "yes").await.unwrap();
+    broker.kill().await;
+    let error = half.commit().await.unwrap_err();
+    assert!(error.is_temporary() && error.message().contains("left to the broker's check"), "{error}");
+    broker.restart().await;
+    reader.gets(["yes"]).await;
+}

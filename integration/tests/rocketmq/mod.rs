@@ -8,3 +8,4 @@ mod publishing;
 mod security;
 pub(crate) mod support;
 mod topics;
+mod transactions;

@@ -104,7 +104,7 @@ pub(crate) fn from_native(
         }
         message = foreign::with_ordering_key(message, ordering_key);
     }
-    if message.message_id().is_empty() { message.with_message_id(native_id()) } else { message }
+    wire::or_stand_in_id(message, native_id)
 }
 
 #[cfg(test)]

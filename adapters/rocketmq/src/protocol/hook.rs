@@ -6,12 +6,16 @@
 use std::{net::SocketAddr, sync::Arc, time::Instant};
 
 use anymq_core::settings::{CredentialSource, Credentials};
+use cheetah_string::CheetahString;
 use parking_lot::RwLock;
 use rocketmq_client_rust::{AclClientRPCHook, SessionCredentials};
 use rocketmq_error::SharedError;
 use rocketmq_protocol::{code::request_code::RequestCode, protocol::remoting_command::RemotingCommand};
 use rocketmq_transport::api::RPCHook;
-use tokio::sync::Notify;
+use tokio::sync::{
+    Notify,
+    mpsc::{self, error::TrySendError},
+};
 
 use crate::config::Config;
 
@@ -20,6 +24,13 @@ pub(super) struct Hook {
     source: Option<CredentialSource>,
     signer: RwLock<Option<Signer>>,
     pub(super) members_changed: Notify,
+    checks: Option<mpsc::Sender<Check>>,
+}
+
+/// A broker's question about a half message, as it came from this address.
+pub(crate) struct Check {
+    pub(super) address: CheetahString,
+    pub(super) request: RemotingCommand,
 }
 
 struct Signer {
@@ -29,8 +40,23 @@ struct Signer {
 }
 
 impl Hook {
-    pub(super) fn new(config: &Config) -> Arc<Self> {
-        Arc::new(Self { source: config.credentials.clone(), ..Self::default() })
+    pub(super) fn new(config: &Config, checks: Option<mpsc::Sender<Check>>) -> Arc<Self> {
+        Arc::new(Self { source: config.credentials.clone(), checks, ..Self::default() })
+    }
+
+    pub(super) fn wants_checks(&self) -> bool {
+        self.checks.is_some()
+    }
+
+    /// Passes the request on, if it is a check. Reading must not wait, so one that finds no room is left for the next round.
+    pub(super) fn handle_check(&self, address: &CheetahString, request: &RemotingCommand) {
+        if let Some(checks) = &self.checks
+            && request.request_code() == RequestCode::CheckTransactionState
+            && let Err(TrySendError::Full(_)) =
+                checks.try_send(Check { address: address.clone(), request: request.clone() })
+        {
+            tracing::warn!("RocketMQ asks about transactions faster than this process answers");
+        }
     }
 
     /// Signs with the present keys from now on.

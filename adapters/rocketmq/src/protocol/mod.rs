@@ -3,9 +3,9 @@
 //!
 //! | Layer | Files |
 //! |---|---|
-//! | Requests, by what they address | `name_servers`, `broker`, `group`, `queue`, `send` |
+//! | Requests, by what they address | `name_servers`, `broker`, `group`, `queue`, `send`, `transaction` |
 //! | One socket for each address, and which addresses to avoid | `pool`, `health` |
-//! | A socket | `plain_socket` wraps the client crate's; `tls_socket` is our own |
+//! | A socket | `plain_socket` wraps the client crate's; `own_socket` is our own |
 //! | What both kinds of socket use | `runtime`, `hook`, `request` |
 //!
 //! `compression` reads the bodies that other producers have compressed, and `release` says what brokers differ in.
@@ -16,6 +16,7 @@ mod group;
 mod health;
 mod hook;
 mod name_servers;
+mod own_socket;
 mod plain_socket;
 mod pool;
 mod queue;
@@ -23,14 +24,16 @@ mod release;
 mod request;
 mod runtime;
 pub(crate) mod send;
-mod tls_socket;
+pub(crate) mod transaction;
 
 pub(crate) use self::{
     broker::{Broker, QueueCounts, ping},
     group::{GroupClient, GroupSettings},
+    hook::Check,
     name_servers::{NameServers, ReplicaGroup},
     pool::SocketPool,
     queue::{ALL_TAGS, Frame, Pulled, Queue},
     release::Release,
+    request::{Request, Response},
     runtime::Runtime,
 };

@@ -10,15 +10,18 @@ use anymq_core::{Error, ErrorKind, Result, adapter::Backoff};
 use cheetah_string::CheetahString;
 use futures::future::join_all;
 use parking_lot::Mutex;
-use tokio::{sync::watch, time::sleep};
+use tokio::{
+    sync::{mpsc, watch},
+    time::sleep,
+};
 
 use super::{
     health::Health,
-    hook::Hook,
+    hook::{Check, Hook},
+    own_socket::OwnSocket,
     plain_socket::PlainSocket,
     request::{Request, Response},
     runtime::{Runtime, SocketContext},
-    tls_socket::TlsSocket,
 };
 use crate::error;
 
@@ -42,14 +45,14 @@ pub(crate) struct SocketPool {
 #[derive(Clone)]
 enum Socket {
     Plain(Arc<PlainSocket>),
-    Tls(Arc<TlsSocket>),
+    Own(Arc<OwnSocket>),
 }
 
 impl Socket {
     fn is_spent(&self) -> bool {
         match self {
             Self::Plain(socket) => socket.has_failed(),
-            Self::Tls(socket) => socket.is_spent(),
+            Self::Own(socket) => socket.is_spent(),
         }
     }
 }
@@ -59,7 +62,7 @@ impl SocketPool {
         let context = runtime.context.clone();
         Self {
             is_patient: false,
-            hook: Hook::new(&context.config),
+            hook: Hook::new(&context.config, None),
             context,
             sockets: Mutex::new(Some(HashMap::new())),
         }
@@ -68,6 +71,11 @@ impl SocketPool {
     /// For a consumer, whose failure would drop all its queues, and add a rebalance to the broker's load.
     pub(crate) fn patient(self) -> Self {
         Self { is_patient: true, ..self }
+    }
+
+    /// For a transactional producer. The checks that brokers send on these sockets go to `checks`.
+    pub(crate) fn receiving(self, checks: mpsc::Sender<Check>) -> Self {
+        Self { hook: Hook::new(&self.context.config, Some(checks)), ..self }
     }
 
     pub(crate) fn health(&self) -> &Health {
@@ -104,7 +112,7 @@ impl SocketPool {
         let exchange = async {
             match socket {
                 Socket::Plain(socket) => socket.call(request.into_command(), timeout).await,
-                Socket::Tls(socket) => socket.call(request.into_command(), timeout).await,
+                Socket::Own(socket) => socket.call(request.into_command(), timeout).await,
             }
         };
         let health = self.health();
@@ -198,9 +206,10 @@ impl SocketPool {
             return Ok(socket.clone());
         }
         let hook = self.hook.clone();
-        let socket = match self.context.config.name_servers.tls() {
-            Some(tls) => Socket::Tls(Arc::new(TlsSocket::open(&self.context, tls, address, hook))),
-            None => Socket::Plain(Arc::new(PlainSocket::new(&self.context, address, hook)?)),
+        let socket = if self.context.config.name_servers.tls().is_some() || hook.wants_checks() {
+            Socket::Own(Arc::new(OwnSocket::open(&self.context, address, hook)))
+        } else {
+            Socket::Plain(Arc::new(PlainSocket::new(&self.context, address, hook)?))
         };
         sockets.insert(address.clone(), socket.clone());
         Ok(socket)

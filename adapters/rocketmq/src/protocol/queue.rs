@@ -159,7 +159,7 @@ impl Queue {
     }
 }
 
-fn decode_frames(mut bytes: Bytes) -> Result<Vec<Frame>> {
+pub(super) fn decode_frames(mut bytes: Bytes) -> Result<Vec<Frame>> {
     let mut frames = Vec::new();
     while !bytes.is_empty() {
         let frame = decode_message_frame(&mut bytes);

@@ -1,6 +1,6 @@
 //! One request to a broker or a name server, and its response.
 
-use std::{collections::HashMap, time::Duration};
+use std::{collections::HashMap, str::FromStr, time::Duration};
 
 use anymq_core::{Bytes, Result};
 use cheetah_string::CheetahString;
@@ -50,7 +50,7 @@ impl Request {
     pub(super) fn right(&self) -> &'static str {
         use RequestCode as C;
         match self.code {
-            C::SendMessageV2 | C::SendBatchMessage => "Pub",
+            C::SendMessageV2 | C::SendBatchMessage | C::EndTransaction => "Pub",
             C::PullMessage
             | C::HeartBeat
             | C::UnregisterClient
@@ -91,9 +91,11 @@ impl Response {
 
     /// A field that holds an offset. The broker's -1 for an unwritten queue reads as 0.
     pub(super) fn offset(&self, field: &'static str) -> Result<u64> {
-        let text = self.0.ext_fields().and_then(|fields| fields.get(&CheetahString::from_static_str(field)));
-        let number: i64 = text.and_then(|text| text.parse().ok()).ok_or_else(|| error::unreadable(field))?;
-        Ok(number.try_into().unwrap_or(0))
+        Ok(self.field::<i64>(field)?.try_into().unwrap_or(0))
+    }
+
+    pub(super) fn field<T: FromStr>(&self, name: &'static str) -> Result<T> {
+        field(&self.0, name)
     }
 
     pub(super) fn release(&self) -> Release {
@@ -108,4 +110,10 @@ impl Response {
         serde_json::from_slice(&self.body())
             .map_err(|source| error::unreadable("the body").with_source(source))
     }
+}
+
+/// A field of a broker's response or request.
+pub(super) fn field<T: FromStr>(command: &RemotingCommand, name: &'static str) -> Result<T> {
+    let text = command.ext_fields().and_then(|fields| fields.get(&CheetahString::from_static_str(name)));
+    text.and_then(|text| text.parse().ok()).ok_or_else(|| error::unreadable(name))
 }

@@ -9,7 +9,7 @@ mod unique_keys;
 use std::{sync::Arc, time::Duration};
 
 use anymq_core::{
-    Error, ErrorKind, Outbound, Receipts, Result, Settings,
+    Error, ErrorKind, Outbound, Receipts, Result, Settings, Topic,
     adapter::{BatchResults, run_to_completion},
     now_ms,
 };
@@ -24,8 +24,9 @@ use crate::{
     connection::Connection,
     mapping::{self, Delays},
     protocol::{
-        Queue,
+        Queue, Request, Response,
         send::{self, Record},
+        transaction::{self, HalfLocation},
     },
 };
 
@@ -167,6 +168,36 @@ impl Publisher {
             [(_, record)] => send::single(queue, record),
             _ => send::batch(queue, records.iter().map(|(_, record)| record)),
         };
+        match self.call(queue, request, deadline).await {
+            Err(error) if error.is_stored_in_part() && self.connection.config.accept_unreplicated => Ok(()),
+            outcome => outcome.map(drop),
+        }
+    }
+
+    /// Stores a half message, on the queue that it will have once it is committed.
+    pub(crate) async fn send_half(
+        &self,
+        topic: &Topic,
+        key: Option<&str>,
+        record: &Record,
+        producer_group: &str,
+        deadline: Instant,
+    ) -> Result<HalfLocation> {
+        let destination =
+            timeout_at(deadline, self.destinations.get(topic)).await.map_err(|_| not_confirmed())??;
+        let index = match key {
+            Some(key) => destination.queue_of_key(key),
+            None => destination.keyless_queues(&self.connection.sockets, 1).next().unwrap_or_default(),
+        };
+        let sending = async {
+            let queue = destination.queues[index].clone()?;
+            let request = transaction::send_half(&queue, record, producer_group);
+            HalfLocation::from_response(&queue, &self.call(&queue, request, deadline).await?)
+        };
+        sending.await.inspect_err(|_| self.destinations.expire(topic))
+    }
+
+    async fn call(&self, queue: &Queue, request: Request, deadline: Instant) -> Result<Response> {
         let time_left = deadline.checked_duration_since(Instant::now()).ok_or_else(not_confirmed)?;
         let time_left = time_left.saturating_sub(DEADLINE_MARGIN);
         let sockets = self.connection.sockets.clone();
@@ -177,14 +208,10 @@ impl Publisher {
         let sending =
             if time_left < limit { run_to_completion(sending).left_future() } else { sending.right_future() };
         match timeout_at(deadline, sending).await {
-            Ok(Ok(_)) => Ok(()),
-            Ok(Err(error)) if error.is_stored_in_part() && self.connection.config.accept_unreplicated => {
-                Ok(())
-            }
             Ok(Err(error)) if error.kind() == ErrorKind::NotFound => {
                 Err(Settings::missing_topic(&queue.topic))
             }
-            Ok(Err(error)) => Err(error),
+            Ok(outcome) => outcome,
             Err(_) => Err(not_confirmed()),
         }
     }

@@ -56,10 +56,7 @@ impl IntoFuture for Publish {
                 Ok(Receipt(message))
             };
             let outcome = span.around(pin!(publishing)).await;
-            match &outcome {
-                Ok(_) => span.succeed(),
-                Err(error) => span.fail(error),
-            }
+            span.end_with(&outcome);
             outcome
         })
     }
@@ -113,11 +110,7 @@ impl IntoFuture for PublishAll {
             let publishing =
                 self.publisher.publish_all(&topic, group.as_ref(), self.messages, self.timeout, &span);
             let results = span.around(pin!(publishing)).await;
-            let mut errors = results.iter().filter_map(|result| result.as_ref().err());
-            match errors.next() {
-                Some(first) => span.fail_some(1 + errors.count(), first),
-                None => span.succeed(),
-            }
+            span.end_with_each(&results);
             Published(results)
         })
     }

@@ -4,16 +4,21 @@
 //! 2. `publisher`: middleware, the id and the times, and the limits.
 //! 3. `batcher`: gathers concurrent publishes into batches.
 //! 4. `send`: hands a batch to the backend, and sends again what an outage failed.
+//!
+//! `prepared` takes step 2 and step 4 apart, for an outbox.
 
 mod batcher;
 mod builder;
 mod identity;
 mod known_groups;
+mod prepared;
 mod publisher;
 mod receipt;
 mod send;
 
 pub use builder::{Publish, PublishAll};
 pub(crate) use identity::{Identity, new_id};
+pub use prepared::Prepared;
+pub(crate) use prepared::publish_prepared;
 pub(crate) use publisher::{HANDLING, Publisher, WhenFull};
 pub use receipt::{Published, Receipt};

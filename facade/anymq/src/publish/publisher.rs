@@ -1,6 +1,6 @@
 //! Preparing messages and sending them. All that an `Mq` sends goes through here, replies and dead letters too.
 
-use std::{fmt, sync::Arc, time::Duration};
+use std::{fmt, pin::pin, sync::Arc, time::Duration};
 
 use anymq_core::{
     Error, ErrorKind, Group, Outbound, QueueMessage, Receipts, Result, Topic, engine::Lifecycle,
@@ -21,8 +21,8 @@ use crate::{
 };
 
 /// How much of one `publish_all` is in flight at once.
-const MAX_BATCH_MESSAGES: usize = 1000;
-const MAX_BATCH_BYTES: usize = 8 << 20;
+pub(super) const MAX_BATCH_MESSAGES: usize = 1000;
+pub(super) const MAX_BATCH_BYTES: usize = 8 << 20;
 
 tokio::task_local! {
     /// The topic whose handler runs in this task.
@@ -79,7 +79,7 @@ impl Publisher {
         self.connection.config.timeouts().publish.get()
     }
 
-    pub(super) fn begin_span(&self, topic: &Topic, messages: usize) -> OperationSpan {
+    pub(crate) fn begin_span(&self, topic: &Topic, messages: usize) -> OperationSpan {
         self.telemetry.publish(topic, messages)
     }
 
@@ -105,11 +105,29 @@ impl Publisher {
         }
     }
 
+    /// The same for a message that is sent later, in a span of its own.
+    pub(crate) async fn prepare_ahead(&self, topic: &Topic, message: QueueMessage) -> Result<QueueMessage> {
+        let span = self.telemetry.create(topic);
+        let outcome = span.around(pin!(self.prepare_own(topic, None, message, &span))).await;
+        span.end_with(&outcome);
+        outcome
+    }
+
     /// Gives a message its id and absolute times, or refuses it before anything is sent.
     pub(crate) fn prepare(&self, message: QueueMessage) -> Result<QueueMessage> {
+        self.prepare_as_of(None, message)
+    }
+
+    /// The same, with its times counted from when it was `written_ms`, if that is earlier than now.
+    pub(super) fn prepare_as_of(
+        &self,
+        written_ms: Option<u64>,
+        message: QueueMessage,
+    ) -> Result<QueueMessage> {
         let config = &self.connection.config;
         let now_ms = self.connection.backend.now_ms();
-        let message = message.seal(now_ms, &self.identity.app_id, &self.identity.instance, new_id)?;
+        let sealed_ms = written_ms.map_or(now_ms, |written_ms| written_ms.min(now_ms));
+        let message = message.seal(sealed_ms, &self.identity.app_id, &self.identity.instance, new_id)?;
         if message.body().len() > config.max_payload() {
             let hint = "store the data elsewhere and send a reference";
             return Err(too_large("payload", message.body().len(), config.max_payload(), hint));

@@ -6,7 +6,7 @@ use anymq_core::{QueueMessage, Result};
 
 /// Proof that the broker has a message.
 #[derive(Clone, Debug)]
-pub struct Receipt(pub(super) QueueMessage);
+pub struct Receipt(pub(crate) QueueMessage);
 
 impl Receipt {
     /// The id that the message had, or was given.

@@ -51,6 +51,12 @@ impl Telemetry {
         self.start(span, Operation::Publish, topic, "", count)
     }
 
+    /// Making a message that is published later. It is not counted.
+    pub(crate) fn create(&self, topic: &Topic) -> OperationSpan {
+        let span = span!(self, Span::current(), "create", "producer", "create", topic, Empty, 1);
+        OperationSpan::new(span, None, 1)
+    }
+
     pub(crate) fn call(&self, topic: &Topic) -> OperationSpan {
         let span = span!(self, Span::current(), "call", "client", "send", topic, Empty, 1);
         self.start(span, Operation::Call, topic, "", 1)

@@ -9,6 +9,8 @@ mod declare;
 mod dlq;
 mod init;
 mod migrate;
+#[cfg(feature = "outbox")]
+mod outbox;
 mod prune;
 mod publish;
 mod serve;
@@ -71,6 +73,9 @@ enum Command {
     Status(status::Args),
     /// Move a group's backlog and dead letters to another broker
     Migrate(migrate::Args),
+    /// Set up, relay and look after the outbox in a SQL database
+    #[cfg(feature = "outbox")]
+    Outbox(outbox::Args),
     /// Remove the reply inboxes that crashed processes left behind
     Prune(prune::Args),
     /// Measure the configured backend with 1 KiB messages
@@ -94,6 +99,8 @@ impl Cli {
             Command::Dlq(args) => args.run(global).await,
             Command::Status(args) => args.run(global).await,
             Command::Migrate(args) => args.run(global).await,
+            #[cfg(feature = "outbox")]
+            Command::Outbox(args) => args.run(global).await,
             Command::Prune(args) => args.run(global).await,
             Command::Bench(args) => args.run(global).await,
             Command::Completions(args) => args.run(Self::command()),

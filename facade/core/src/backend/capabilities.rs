@@ -36,9 +36,12 @@ pub enum Feature {
     /// The idle members of an unordered group, and idle servers, take over what waits at busy ones. It needs broadcasts and
     /// [`MessageQueue::may_have_subscribers`](crate::MessageQueue::may_have_subscribers).
     WorkSharing,
+    /// The broker holds a message back until its producer commits it, and asks about one that is left open. It needs
+    /// [`MessageQueue::transactional_producer`](crate::MessageQueue::transactional_producer).
+    Transactions,
 }
 
-const FEATURES: [(Feature, &str, Support); 13] = [
+const FEATURES: [(Feature, &str, Support); 14] = [
     (Feature::Durability, "durability", Support::Unavailable),
     (Feature::Broadcast, "broadcast", Support::Native),
     (Feature::Order, "order", Support::Native),
@@ -52,6 +55,7 @@ const FEATURES: [(Feature, &str, Support); 13] = [
     (Feature::Calls, "calls", Support::Supplied),
     (Feature::Streams, "streams", Support::Supplied),
     (Feature::WorkSharing, "work_sharing", Support::Unavailable),
+    (Feature::Transactions, "transactions", Support::Unavailable),
 ];
 
 impl Feature {
@@ -93,7 +97,7 @@ impl fmt::Display for Support {
 /// What one backend can do.
 ///
 /// The default has what the engine supplies and what every backend must do. It lacks durability, delay, priority,
-/// replay and work sharing.
+/// replay, work sharing and transactions.
 ///
 /// The engine refuses a program that asks for what is unavailable: broadcasts, order, delays, replay, calls or streams. Calls
 /// also need broadcasts. Retries, dead letters, expiry and tag filters always work. The group that holds dead letters

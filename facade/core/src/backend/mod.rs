@@ -6,6 +6,7 @@ mod consumer;
 mod lease;
 mod outbound;
 mod spec;
+mod transactions;
 
 use std::{
     sync::Arc,
@@ -20,8 +21,14 @@ pub use lease::{AttemptGuard, Lease, Token};
 pub use outbound::{Confirmations, Outbound, Receipts};
 pub use spec::{GroupSpec, Resource, Start};
 use tokio::runtime::Handle;
+pub use transactions::{Half, TransactionalProducer};
 
-use crate::{error::Result, message::QueueMessage, names::Topic, settings::Settings};
+use crate::{
+    error::{Error, ErrorKind, Result},
+    message::QueueMessage,
+    names::Topic,
+    settings::Settings,
+};
 
 /// A kind of broker that `backend = "..."` can choose.
 #[async_trait]
@@ -55,9 +62,9 @@ pub trait MessageQueue: Send + Sync + 'static {
     /// - An inbox is never created. If it is gone, the result is [`Topic::gone`] or `Ok`, without a long wait.
     /// - Any other missing topic is created if [`Settings::may_create`] allows it, else the result is `NotFound`.
     /// - A message that was sent and got no answer fails as `Unavailable` or `Timeout`. With any other kind, mark it
-    ///   with [`Error::with_may_be_stored`](crate::Error::with_may_be_stored).
+    ///   with [`Error::with_may_be_stored`].
     /// - One that only some groups or replicas have taken fails as `Unavailable`, marked with
-    ///   [`Error::with_stored_in_part`](crate::Error::with_stored_in_part).
+    ///   [`Error::with_stored_in_part`].
     /// - Where one partition can be slow while others answer, note each confirmation in [`Outbound::confirmations`].
     async fn publish(&self, batch: Outbound) -> Receipts;
 
@@ -137,6 +144,14 @@ pub trait MessageQueue: Send + Sync + 'static {
     /// [`Access::cannot_be_tried`].
     async fn check_access(&self, access: &Access) -> Result<()> {
         Err(access.cannot_be_tried())
+    }
+
+    /// Joins a group of transactional producers. Its name follows the rules for a topic's, and has the prefix.
+    ///
+    /// Only a backend that has [`Feature::Transactions`] is asked.
+    async fn transactional_producer(&self, group: &str) -> Result<Box<dyn TransactionalProducer>> {
+        _ = group;
+        Err(Error::new(ErrorKind::Unsupported, "this backend has no transactional messages"))
     }
 
     /// Makes a round trip to the broker.

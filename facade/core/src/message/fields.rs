@@ -10,6 +10,7 @@ use super::{headers::Headers, origin::Origin};
 #[derive(Clone, Default, PartialEq, Eq)]
 pub(crate) struct Fields {
     pub(crate) message_id: CompactString,
+    pub(crate) id_is_stand_in: Remark,
     pub(crate) payload: Option<Bytes>,
     pub(crate) key: Option<CompactString>,
     pub(crate) content_type: Option<CompactString>,
@@ -25,6 +26,18 @@ pub(crate) struct Fields {
     pub(crate) headers: Headers,
     pub(crate) rare: Sparse,
 }
+
+/// A fact about a message that does not make it differ from another.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Remark(pub(crate) bool);
+
+impl PartialEq for Remark {
+    fn eq(&self, _: &Self) -> bool {
+        true
+    }
+}
+
+impl Eq for Remark {}
 
 #[derive(Clone, PartialEq, Eq)]
 pub(crate) struct Rare {

@@ -8,7 +8,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error as _};
 use serde_json::value::RawValue;
 
 use super::{
-    fields::{Fields, Rare},
+    fields::{Fields, Rare, Remark},
     headers::{HeaderValue, Headers},
     origin::Origin,
     queue_message::{JSON, QueueMessage},
@@ -230,6 +230,7 @@ impl Form {
         };
         Ok(Fields {
             message_id: self.message_id.into(),
+            id_is_stand_in: Remark(false),
             payload,
             key: self.key.map(Into::into),
             content_type: self.content_type.map(Into::into).or(implied_type),

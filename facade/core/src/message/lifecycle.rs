@@ -100,6 +100,7 @@ impl Lifecycle for QueueMessage {
             if fields.message_id.is_empty() {
                 fields.message_id = new_id().into();
             }
+            fields.id_is_stand_in.0 = false;
             fields.timestamp_ms.get_or_insert(now_ms);
             fields.app_id.get_or_insert_with(|| app_id.into());
             fields.producer.get_or_insert_with(|| producer.into());

@@ -102,7 +102,16 @@ impl QueueMessage {
     /// Sets [`message_id`](Self::message_id).
     #[must_use]
     pub fn with_message_id(self, id: impl AsRef<str>) -> Self {
-        self.edit(|fields| fields.message_id = id.as_ref().into())
+        self.edit(|fields| {
+            fields.message_id = id.as_ref().into();
+            fields.id_is_stand_in.0 = false;
+        })
+    }
+
+    /// Whether the producer gave the message no id, so that the backend made one up on receiving it. Two copies of the message
+    /// may then have different ids, and an id may come again once its topic is made anew.
+    pub fn has_stand_in_id(&self) -> bool {
+        self.0.id_is_stand_in.0
     }
 
     /// 0, or why handling failed.

@@ -1,6 +1,6 @@
 //! What is tested in place of a case when the backend lacks a feature that it needs: the refusal.
 
-use anymq::{ErrorKind, Feature, MessageQueueFactory, Mq, RetryPolicy};
+use anymq::{ErrorKind, Feature, MessageQueueFactory, Mq, Resolution, RetryPolicy};
 
 use super::support::{SECOND, refused};
 use crate::{kit::Kit, tap::TappedBackend};
@@ -36,6 +36,11 @@ pub(super) async fn has_all(kit: &Kit, features: &[Feature]) -> bool {
                 .start_stream()
                 .await
                 .map(drop),
+            Feature::Transactions => {
+                let used = mq.transactions("producers", async |_| Ok(Resolution::Unknown)).await;
+                refused(used, ErrorKind::Unsupported, "outbox");
+                continue;
+            }
             // No call asks for it, so only `require` can refuse it.
             Feature::WorkSharing => {
                 assert!(!has(kit, &mq, **feature).await);

@@ -18,6 +18,7 @@ mod shutdown;
 mod streams;
 mod support;
 mod timing;
+mod transactions;
 
 use anymq::Feature;
 use futures::future::BoxFuture;
@@ -93,6 +94,10 @@ macro_rules! with_cases {
             }
             crashes [] {
                 a_message_that_kills_its_process_becomes_the_only_dead_letter,
+            }
+            transactions [Transactions] {
+                a_half_message_is_delivered_only_once_it_is_committed,
+                another_producer_settles_what_was_left_open,
             }
             hand_over [] {
                 a_key_never_runs_in_two_members_while_they_join_and_leave [Order],

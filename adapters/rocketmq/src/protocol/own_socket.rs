@@ -1,7 +1,8 @@
-//! One socket with TLS. The client crate only signs, encodes and decodes here.
+//! One socket with TLS, or for the checks of transactions. The client crate only signs, encodes and decodes here.
 //!
 //! The crate's own TLS takes neither a `ClientConfig` nor a stream. It calls `ClientConfig::builder()`, which installs a
 //! rustls provider for the whole process, or panics if the program links two. That choice belongs to the program.
+//! The crate also hides the body of a request that a broker sends, and a check has its message there.
 //!
 //! One task on the crate's runtime owns the stream: it connects, writes the requests that callers queue, and gives each
 //! response to the caller with its request id. The invariants:
@@ -21,7 +22,7 @@ use std::{
     time::Duration,
 };
 
-use anymq_core::{Error, Result, adapter::rustls_config, settings::Tls};
+use anymq_core::{Error, Result, adapter::rustls_config};
 use bytes::BytesMut;
 use cheetah_string::CheetahString;
 use parking_lot::Mutex;
@@ -37,6 +38,7 @@ use tokio::{
     time::timeout,
 };
 use tokio_rustls::{TlsConnector, client::TlsStream};
+use tokio_util::either::Either;
 
 use super::{hook::Hook, runtime::SocketContext};
 use crate::{config::Config, error};
@@ -50,7 +52,7 @@ const MAX_FRAME_BYTES: usize = 16 << 20;
 const MAX_QUEUED_FRAMES: usize = 512;
 const READ_BUFFER_BYTES: usize = 16 << 10;
 
-pub(super) struct TlsSocket {
+pub(super) struct OwnSocket {
     shared: Arc<Shared>,
 }
 
@@ -77,13 +79,12 @@ type Caller = oneshot::Sender<RemotingCommand>;
 /// The callers whose requests were written, by request id.
 type Pending = Mutex<HashMap<i32, Caller>>;
 
-impl TlsSocket {
+impl OwnSocket {
     /// Starts to connect. Requests may be made at once.
-    pub(super) fn open(context: &SocketContext, tls: &Tls, address: &CheetahString, hook: Arc<Hook>) -> Self {
+    pub(super) fn open(context: &SocketContext, address: &CheetahString, hook: Arc<Hook>) -> Self {
         let config = context.config.clone();
-        let tls = tls.clone();
         let peer = address.clone();
-        let (socket, task) = Self::over(async move { connect(&config, &tls, &peer).await }, address, hook);
+        let (socket, task) = Self::over(async move { connect(&config, &peer).await }, address, hook);
         let open = context.open_sockets.subscribe();
         // This fails only once the runtime is shut down. Dropping the task then makes every call fail.
         let _ = context.tasks.spawn_cancellable_service("socket", async move {
@@ -160,7 +161,7 @@ impl TlsSocket {
     }
 }
 
-impl Drop for TlsSocket {
+impl Drop for OwnSocket {
     fn drop(&mut self) {
         self.shared.stop.notify_one();
     }
@@ -181,7 +182,7 @@ impl Shared {
         let (reader, writer) = tokio::io::split(connecting.await?);
         let Err(source) =
             tokio::try_join!(self.read_frames(reader, pending), write_frames(writer, queued, pending));
-        Err(error::tls_socket_ended(&self.address, source))
+        Err(error::own_socket_ended(&self.address, source))
     }
 
     async fn read_frames(
@@ -216,6 +217,7 @@ impl Shared {
 
     /// A broker sends notices, and passes on the questions of admin tools. Those are refused, so that no tool waits.
     fn handle_request(&self, request: &RemotingCommand) -> io::Result<()> {
+        self.hook.handle_check(&self.address, request);
         if self.hook.handle_notice(request) || request.is_oneway_rpc() {
             return Ok(());
         }
@@ -252,17 +254,18 @@ async fn write_frames(
     }
 }
 
-async fn connect(config: &Config, tls: &Tls, address: &str) -> Result<TlsStream<TcpStream>> {
+async fn connect(config: &Config, address: &str) -> Result<Either<TlsStream<TcpStream>, TcpStream>> {
     // The files are read for each socket, so that renewed certificates are used. They were usable at start-up, so a
     // failure here is taken for a renewal in progress.
-    let client_config =
-        rustls_config(tls, config.settings.backend()).map_err(|why| error::unreachable(address, why))?;
+    let tls = config.name_servers.tls().map(|tls| rustls_config(tls, config.settings.backend()));
+    let tls = tls.transpose().map_err(|why| error::unreachable(address, why))?;
     let handshake = async {
-        let host = address.rsplit_once(':').map_or(address, |(host, _)| host).trim_matches(['[', ']']);
-        let name = ServerName::try_from(host.to_owned()).map_err(io::Error::other)?;
         let stream = TcpStream::connect(address).await?;
         stream.set_nodelay(true)?;
-        TlsConnector::from(client_config).connect(name, stream).await
+        let Some(tls) = tls else { return Ok(Either::Right(stream)) };
+        let host = address.rsplit_once(':').map_or(address, |(host, _)| host).trim_matches(['[', ']']);
+        let name = ServerName::try_from(host.to_owned()).map_err(io::Error::other)?;
+        TlsConnector::from(tls).connect(name, stream).await.map(Either::Left)
     };
     let connected = timeout(CONNECT_TIMEOUT, handshake).await.map_err(|_| error::no_answer(address))?;
     connected.map_err(|why| error::handshake(address, why))
@@ -303,10 +306,10 @@ mod tests {
         }
     }
 
-    fn pair() -> (TlsSocket, Peer) {
+    fn pair() -> (OwnSocket, Peer) {
         // The pipe is smaller than a frame, so each frame arrives in pieces.
         let (near, far) = tokio::io::duplex(16);
-        let (socket, task) = TlsSocket::over(async { Ok(near) }, &"broker:1".into(), Arc::default());
+        let (socket, task) = OwnSocket::over(async { Ok(near) }, &"broker:1".into(), Arc::default());
         tokio::spawn(task);
         (socket, Peer(far))
     }

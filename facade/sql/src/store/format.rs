@@ -1,0 +1,53 @@
+//! Making the tables, and checking that they are the ones that this version knows.
+
+use anymq::{ErrorKind, Result};
+use futures::TryStreamExt;
+
+use crate::sql::{AnyPool, Database, Dialect, Statement, error::check_version};
+
+const VERSION: &str = "SELECT version FROM anymq_format";
+
+const OUTBOX_TABLES: [&str; 3] = [
+    "SELECT id, topic, message, uuid, created_at_ms FROM anymq_outbox WHERE 1 = 0",
+    "SELECT id, key_hash, error, retry_at_ms FROM anymq_outbox_parked WHERE 1 = 0",
+    "SELECT holder, expires_at_ms FROM anymq_outbox_lease WHERE 1 = 0",
+];
+const DEDUP_TABLE: &str = "SELECT message_id, expires_at_ms FROM anymq_dedup WHERE 1 = 0";
+
+/// Any number that no other program is likely to lock. These are the letters `anymq`.
+const INIT_LOCK: i64 = 0x61_6e79_6d71;
+
+pub(crate) async fn check_outbox(pool: &dyn AnyPool) -> Result<()> {
+    let rows = pool.fetch(Statement::new(VERSION)).await?;
+    check_version(rows.first().map(|row| row.number(0)).transpose()?)?;
+    for probe in OUTBOX_TABLES {
+        pool.execute(Statement::new(probe)).await?;
+    }
+    Ok(())
+}
+
+/// Checks only the version, from within a transaction.
+pub(crate) async fn check_version_in<DB: Database>(connection: &mut DB::Connection) -> Result<()> {
+    let rows: Vec<_> = DB::fetch(connection, Statement::new(VERSION)).try_collect().await?;
+    check_version(rows.first().map(|row| row.number(0)).transpose()?)
+}
+
+/// Where nothing is missing, it needs no right to create.
+pub(super) async fn init(pool: &dyn AnyPool) -> Result<()> {
+    let checking = async {
+        check_outbox(pool).await?;
+        pool.execute(Statement::new(DEDUP_TABLE)).await.map(drop)
+    };
+    match checking.await {
+        Err(missing) if missing.kind() == ErrorKind::NotFound => {}
+        outcome => return outcome,
+    }
+    let schema = pool.dialect().schema();
+    let script = match pool.dialect() {
+        // There, `IF NOT EXISTS` fails when two processes run it at once. The whole script is one transaction.
+        Dialect::Postgres => format!("SELECT pg_advisory_xact_lock({INIT_LOCK});\n{schema}"),
+        _ => schema.into(),
+    };
+    pool.execute(Statement::new(script)).await?;
+    check_outbox(pool).await
+}
