@@ -80,6 +80,7 @@ impl MessageQueue for AmqpQueue {
             .with_sparse_acks(true)
             .with_renewal_interval(connection::exchanges::CHECK_INTERVAL)
             .with_native_reply_addresses(true)
+            .with_refuses_singly(true)
             .with_max_hold(self.client.config.consumer_timeout)
             .with_publish_window(8)
     }

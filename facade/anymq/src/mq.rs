@@ -101,7 +101,7 @@ impl Mq {
         Prepared::restore(&self.0.cx.publisher, self.config().topic(topic)?, message, written_ms)
     }
 
-    /// Sends prepared messages as they are, each topic's in order, and gives a result for each.
+    /// Sends prepared messages as they are, those of each topic and key in order, and gives a result for each.
     ///
     /// Once the broker fails one, those of its topic that are not yet sent fail with the same error.
     pub async fn publish_prepared(&self, messages: &[Prepared]) -> Published {

@@ -74,6 +74,35 @@ macro_rules! on_brokers {
 }
 on_brokers!(pulsar Pulsar, amqp Amqp, rocketmq RocketMq, kafka Kafka);
 
+/// The queue `q` refuses what would take it beyond this many messages. The topic `t` leads to it.
+async fn with_a_short_queue(host: &VirtualHost, length: u32) -> Mq {
+    let arguments = json!({ "x-max-length": length, "x-overflow": "reject-publish" });
+    host.pika(json!([["queue_declare", { "queue": "q", "durable": true, "arguments": arguments }]])).await;
+    let table =
+        "[timeouts]\npublish = '3s'\n[topics.t.amqp]\nexchange = ''\nrouting_key = 'q'\nqueues = { g = 'q' }";
+    connect(&(host.toml() + table)).await
+}
+
+#[tokio::test]
+async fn a_full_queue_of_amqp_holds_up_no_other_topic_and_its_key_keeps_its_order() {
+    let (db, host) = (Db::postgres().await, VirtualHost::create());
+    let mq = with_a_short_queue(&host, 20).await;
+    let other = Reader::start(mq.subscribe("other", "g")).await;
+    db.insert((0..300).map(|number| ("t", row("k", number)))).await;
+    let _relay = db.relay(&Outbox::new(&mq)).await;
+    db.settles_at(1, 279).await;
+    db.insert([("t", row("new key", 0)), ("other", row("k", "passes"))]).await;
+    other.gets(["passes"]).await;
+    db.settles_at(2, 279).await;
+
+    // The queue goes on refusing now and then while this reads it.
+    let reader = Reader::start(mq.subscribe("t", "g").ordered(true).prefetch(2)).await;
+    let has_all = || async { db.store.retry_all().await.unwrap() == 0 && reader.seen.now().len() > 300 };
+    eventually("all have come", has_all).await;
+    assert_eq!(first_arrivals(&reader.seen.now(), "k"), Vec::from_iter(0..300));
+    db.remove().await;
+}
+
 /// The group has two copies of a native message whose body is 1.
 async fn copies_without_an_id_are_refused_until_there_is_a_key_function(mq: &Mq, topic: &str) {
     let db = Db::postgres().await;

@@ -109,6 +109,9 @@ async fn a_wrong_url_gets_its_mend_and_shows_no_password() {
         ("postgres://app:hunter2/x@127.0.0.1/shop".into(), 2, "percent-encoded"),
         (format!("postgres://app:hunter2@{closed}/shop"), 1, "check that it runs"),
         (format!("mysql://app:hunter2@{closed}/shop?ssl-mode=maybe"), 2, "maybe"),
+        (format!("postgres://app@{closed}/shop?sslpassword=hunter2"), 2, "sslpassword"),
+        (format!("sqlite:app.db postgres://app:hunter2@{closed}/shop"), 2, "takes no argument"),
+        ("sqlite::memory:".into(), 2, "names no file"),
         ("sqlite:".into(), 2, "names no file"),
         ("sqlite:mq.toml".into(), 2, "not a database"),
     ];

@@ -148,6 +148,16 @@ async fn a_transaction_that_has_ended_under_the_handler_is_not_acked<DB: Sql>(db
 }
 
 #[tokio::test]
+async fn a_broadcast_is_refused() {
+    let (db, mq) = (Db::sqlite().await, connect(MEMORY).await);
+    let subscription =
+        mq.broadcast("t").start(Dedup::new(db.pool.clone()).handler(note::<sqlx::Sqlite>)).await.unwrap();
+    mq.publish("t", "1").await.unwrap();
+    _ = subscription.closed().await;
+    assert!(mq.health().await.unwrap_err().message().contains("needs a group"));
+}
+
+#[tokio::test]
 async fn on_postgres_a_swallowed_error_is_no_success() {
     let (db, mq) = (Db::postgres().await, connect(MEMORY).await);
     async fn swallow(tx: &mut Transaction<'_, Postgres>, delivery: Delivery) -> HandlerResult {

@@ -35,5 +35,6 @@ mod command;
 mod dedup;
 mod outbox;
 mod parking;
+mod rights;
 pub(crate) mod support;
 mod tables;

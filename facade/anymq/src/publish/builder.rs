@@ -110,7 +110,11 @@ impl IntoFuture for PublishAll {
             let publishing =
                 self.publisher.publish_all(&topic, group.as_ref(), self.messages, self.timeout, &span);
             let results = span.around(pin!(publishing)).await;
-            span.end_with_each(&results);
+            let mut errors = results.iter().filter_map(|result| result.as_ref().err());
+            match errors.next() {
+                Some(first) => span.fail_some(1 + errors.count(), first),
+                None => span.succeed(),
+            }
             Published(results)
         })
     }

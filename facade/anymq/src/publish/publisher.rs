@@ -74,6 +74,10 @@ impl Publisher {
         &self.identity.instance
     }
 
+    pub(super) fn refuses_singly(&self) -> bool {
+        self.connection.capabilities.refuses_singly()
+    }
+
     /// `timeouts.publish`
     pub(crate) fn default_timeout(&self) -> Duration {
         self.connection.config.timeouts().publish.get()

@@ -67,16 +67,7 @@ impl OperationSpan {
         }
     }
 
-    /// For an operation that has one outcome for each of its messages.
-    pub(crate) fn end_with_each<T>(&self, outcomes: &[Result<T, Error>]) {
-        let mut errors = outcomes.iter().filter_map(|outcome| outcome.as_ref().err());
-        match errors.next() {
-            Some(first) => self.fail_some(1 + errors.count(), first),
-            None => self.succeed(),
-        }
-    }
-
-    fn fail_some(&self, failed: usize, error: &Error) {
+    pub(crate) fn fail_some(&self, failed: usize, error: &Error) {
         self.record_failure(failed, format_args!("{:?}", error.kind()), error);
     }
 

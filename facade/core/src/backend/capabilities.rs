@@ -112,6 +112,7 @@ pub struct Capabilities {
     delayed_in_backlog: bool,
     delay_levels: bool,
     native_reply_addresses: bool,
+    refuses_singly: bool,
     publish_window: Option<usize>,
 }
 
@@ -126,6 +127,7 @@ impl Default for Capabilities {
             delayed_in_backlog: false,
             delay_levels: false,
             native_reply_addresses: false,
+            refuses_singly: false,
             publish_window: None,
         }
     }
@@ -227,6 +229,18 @@ impl Capabilities {
     #[must_use]
     pub fn with_native_reply_addresses(self, native_reply_addresses: bool) -> Self {
         Self { native_reply_addresses, ..self }
+    }
+
+    /// Whether the broker may refuse one message of a batch and take a later one of its key. An outbox then has one message of
+    /// each key on its way at a time.
+    pub fn refuses_singly(&self) -> bool {
+        self.refuses_singly
+    }
+
+    /// Sets [`refuses_singly`](Self::refuses_singly).
+    #[must_use]
+    pub fn with_refuses_singly(self, refuses_singly: bool) -> Self {
+        Self { refuses_singly, ..self }
     }
 
     /// How many batches the engine keeps in flight. Busy topics share them, and each has at least one. Publishes that

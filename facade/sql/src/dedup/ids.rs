@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anymq::{Delivery, Result};
+use anymq::Result;
 use futures::TryStreamExt;
 use sha2::{Digest, Sha256};
 
@@ -27,16 +27,12 @@ pub(super) struct Id {
 }
 
 impl Id {
-    pub(super) fn new(delivery: &Delivery, id: String) -> Self {
+    pub(super) fn new(topic: &str, group: &str, id: String) -> Self {
         let fits = id.len() <= MAX_ID_BYTES && !id.contains('\0') && !id.starts_with(HASHED);
         let hashed = |id: &str| {
             Sha256::digest(id).iter().fold(HASHED.to_owned(), |text, byte| format!("{text}{byte:02x}"))
         };
-        Self {
-            topic: delivery.topic().into(),
-            group: delivery.group().unwrap_or_default().into(),
-            message: if fits { id } else { hashed(&id) },
-        }
+        Self { topic: topic.into(), group: group.into(), message: if fits { id } else { hashed(&id) } }
     }
 
     /// Records it, and says whether it is new. It waits for a transaction that has recorded it and is still open.

@@ -72,7 +72,7 @@ impl<DB: Database> Dedup<DB> {
     /// `Ok` commits the transaction and acks. An error, a panic or a timeout rolls it back, so that a retry or a redrive runs.
     /// A copy of a message that has committed is acked unseen, and one of a message that is running waits for its outcome.
     ///
-    /// While the database is down, attempts wait, and are not spent. A missing table or right stops the subscription, and keeps
+    /// While the database is down, attempts wait, and only a handler timeout spends them. A missing table or right stops the subscription, and keeps
     /// its messages.
     pub fn handler<H>(
         &self,
@@ -95,6 +95,11 @@ impl<DB: Database> Dedup<DB> {
     }
 
     fn id_of(&self, delivery: &Delivery) -> HandlerResult<Id> {
+        let Some(group) = delivery.group() else {
+            return Err(HandlerError::release(
+                "`Dedup` needs a group: a broadcast's subscribers would take each other's messages for copies",
+            ));
+        };
         let message = delivery.message();
         let id = match &self.key {
             Some(key) => key(delivery)?,
@@ -107,7 +112,7 @@ impl<DB: Database> Dedup<DB> {
                  function that finds one in it",
             ));
         }
-        Ok(Id::new(delivery, id))
+        Ok(Id::new(delivery.topic(), group, id))
     }
 
     /// A transaction that has recorded the id. None for a copy.
@@ -152,6 +157,7 @@ async fn commit<DB: Database>(mut tx: Transaction<'_, DB>, id: &Id) -> HandlerRe
     match id.is_recorded::<DB>(&mut tx).await {
         Ok(true) => Ok(tx.commit().await.map_err(explain).map_err(|error| error.to_string())?),
         Err(error) if error.is_temporary() => Err(error.to_string().into()),
+        Err(error) if error.kind() != ErrorKind::Backend => Err(HandlerError::release(error.to_string())),
         _ => Err("the handler has succeeded, but its transaction was rolled back; do not ignore a failed statement, or \
                   run it in a savepoint"
             .into()),

@@ -42,11 +42,11 @@ impl RelayBuilder {
         Self { lease, ..self }
     }
 
-    /// Checks the tables, and starts. From then on the relay waits out every failure of the database and of the broker.
+    /// Checks the tables and the rights on them, and starts. From then on the relay waits out every failure of the database and of the broker.
     pub async fn start(self) -> Result<Relay> {
         check_range("poll interval", self.poll_interval, Duration::from_millis(1))?;
         check_range("lease", self.lease, Duration::from_millis(100))?;
-        format::check_outbox(&*self.store.pool).await?;
+        format::check_for_relay(&*self.store.pool).await?;
         let stop = CancellationToken::new();
         let report = Arc::new(Report::new());
         let cx = Context { mq: self.mq, pool: self.store.pool, report: report.clone(), stop: stop.clone() };

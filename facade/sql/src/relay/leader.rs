@@ -1,7 +1,6 @@
 //! What a relay does while it has the lease.
 
 use std::{
-    collections::HashSet,
     sync::Arc,
     time::{Duration, SystemTime, UNIX_EPOCH},
 };
@@ -15,7 +14,7 @@ use super::{
     pace::Pace,
     page::{MAX_PAGE_ROWS, Page, PageSize},
     report::Report,
-    send::{Sent, send},
+    send::{Holds, Sent, send},
     tables::{Table, Tables},
 };
 use crate::sql::AnyPool;
@@ -38,8 +37,7 @@ pub(super) struct Leader<'a> {
     cx: &'a Context,
     lease: &'a Lease<'a>,
     tables: Tables<'a>,
-    /// The keys that have rows in `anymq_outbox_parked`.
-    held: HashSet<i64>,
+    holds: Holds,
     page_size: PageSize,
     review_at: Instant,
 }
@@ -50,7 +48,7 @@ impl<'a> Leader<'a> {
             cx,
             lease,
             tables: Tables { pool: &*cx.pool, mq: &cx.mq },
-            held: HashSet::new(),
+            holds: Holds::default(),
             page_size: PageSize::new(),
             review_at: Instant::now(),
         }
@@ -91,8 +89,8 @@ impl<'a> Leader<'a> {
             };
             let (sent, next) = tokio::join!(self.send(&page), reading);
             let sent = sent?;
-            self.tables.park(&sent.stopped, self.lease.holder()).await?;
-            self.hold_keys(&sent);
+            let next = self.tables.park(&sent.stopped, self.lease.holder()).await.and(next);
+            self.hold(&sent);
             confirmed = sent.confirmed;
             match next {
                 Ok(Some(next)) if sent.outage.is_none() => page = next,
@@ -111,9 +109,13 @@ impl<'a> Leader<'a> {
         let pause = REVIEW_INTERVAL.max(REVIEW_RATIO * began.elapsed());
         let failed = keys.iter().map(|key| key.failed).sum();
         self.cx.report.set_parked(failed, keys.iter().map(|key| key.rows).sum::<i64>() - failed);
-        self.held = keys.iter().filter(|key| !key.is_due).map(|key| key.hash).collect();
+        self.holds.keys = keys.iter().filter(|key| !key.is_due).map(|key| key.hash).collect();
 
         let due: Vec<_> = keys.iter().filter(|key| key.is_due).map(|key| key.hash).collect();
+        // A key that an operator has asked for is tried at once. Without that, a refusal is as old as its first parked row.
+        if keys.iter().any(|key| key.is_requested) {
+            self.holds.topics.clear();
+        }
         let began = Instant::now();
         for some in due.chunks(MAX_PAGE_ROWS) {
             self.release(some.to_vec()).await?;
@@ -131,22 +133,25 @@ impl<'a> Leader<'a> {
             let sent = self.send(&page).await?;
             self.tables.delete(Table::Parked, &sent.confirmed).await?;
             self.tables.park_again(&sent.stopped).await?;
-            self.hold_keys(&sent);
+            self.hold(&sent);
             sent.outage.map_or(Ok(()), Err)?;
-            keys.retain(|key| page.is_full && !self.held.contains(key));
+            keys.retain(|key| page.is_full && !self.holds.keys.contains(key));
         }
         Ok(())
     }
 
     async fn send(&self, page: &Page) -> Result<Sent> {
         self.lease.check()?;
-        let sent = send(&self.cx.mq, page, &self.held).await;
+        let sent = send(&self.cx.mq, page, &self.holds).await;
         self.cx.report.count_relayed(sent.confirmed.len());
         Ok(sent)
     }
 
-    fn hold_keys(&mut self, sent: &Sent) {
-        self.held.extend(sent.stopped.iter().map(|row| row.key_hash));
+    fn hold(&mut self, sent: &Sent) {
+        self.holds.keys.extend(sent.stopped.iter().map(|row| row.key_hash));
+        for (topic, error) in &sent.refused_topics {
+            self.holds.topics.insert(topic.clone(), (error.clone(), Instant::now()));
+        }
         let mut failures = sent.stopped.iter().filter_map(|row| row.failure.as_ref());
         if let Some(first) = failures.next() {
             tracing::warn!(

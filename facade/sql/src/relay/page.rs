@@ -17,6 +17,7 @@ pub(super) const MAX_PAGE_BYTES: usize = 4 << 20;
 /// One row.
 pub(super) struct Entry {
     pub(super) id: i64,
+    pub(super) topic: String,
     /// Stands for its topic and key. A row without a key has one of its own. It is part of the stored format.
     pub(super) key_hash: i64,
     pub(super) created_at_ms: u64,
@@ -38,7 +39,7 @@ impl Entry {
                 if message.message_id().is_empty() { message.with_message_id(uuid) } else { message };
             mq.restore_prepared(&topic, message, created_at_ms)
         });
-        Ok(Self { id: row.number(0)?, key_hash, created_at_ms, bytes: json.len(), message })
+        Ok(Self { id: row.number(0)?, topic, key_hash, created_at_ms, bytes: json.len(), message })
     }
 }
 

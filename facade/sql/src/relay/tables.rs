@@ -2,7 +2,7 @@
 
 use std::{fmt::Write, time::Duration};
 
-use anymq::{Mq, Result};
+use anymq::{Error, ErrorKind, Mq, Result};
 use tokio::time::timeout;
 
 use super::{
@@ -31,6 +31,8 @@ pub(super) struct ParkedKey {
     /// How many of them have failed themselves. The others wait behind those.
     pub(super) failed: i64,
     pub(super) is_due: bool,
+    /// Whether an operator has made it due.
+    pub(super) is_requested: bool,
 }
 
 pub(super) struct Tables<'a> {
@@ -71,17 +73,18 @@ impl Tables<'_> {
     pub(super) async fn parked_keys(&self) -> Result<Vec<ParkedKey>> {
         let now = self.pool.dialect().now_ms();
         let query = self.select(&format!(
-            "key_hash, count(*), count(error), CASE WHEN max(retry_at_ms) <= {now} THEN 1 ELSE 0 END
+            "key_hash, count(*), count(error), max(retry_at_ms), {now}
              FROM anymq_outbox_parked GROUP BY key_hash"
         ));
         let mut keys = Vec::new();
         let mut take = |row: Box<dyn Row>| {
-            let is_due = row.number(3)? == 1;
+            let (retry_at_ms, now_ms) = (row.number(3)?, row.number(4)?);
             keys.push(ParkedKey {
                 hash: row.number(0)?,
                 rows: row.number(1)?,
                 failed: row.number(2)?,
-                is_due,
+                is_due: retry_at_ms <= now_ms,
+                is_requested: retry_at_ms == 0,
             });
             Ok(true)
         };
@@ -97,7 +100,7 @@ impl Tables<'_> {
             Table::Outbox => "anymq_outbox",
             Table::Parked => "anymq_outbox_parked",
         };
-        self.execute(Statement::new(self.pool.dialect().delete_by_id(name, ids.iter().copied()))).await
+        self.delete_some(self.pool.dialect().delete_by_id(name, ids.iter().copied())).await
     }
 
     /// Moves rows from the outbox to `anymq_outbox_parked`, unless `holder` has lost the lease. The next leader would not know that
@@ -123,7 +126,7 @@ impl Tables<'_> {
             "{} AND EXISTS (SELECT 1 FROM anymq_outbox_parked p WHERE p.outbox_id = o.id AND p.uuid = o.uuid)",
             dialect.delete_by_id("anymq_outbox", ids)
         );
-        self.execute(Statement::new(delete)).await
+        self.delete_some(delete).await
     }
 
     /// Notes why rows of `anymq_outbox_parked` stay there.
@@ -148,8 +151,7 @@ impl Tables<'_> {
             None => i64::MAX.to_string(),
         };
         // PostgreSQL's text cannot hold a NUL, which an error may quote from the row.
-        let text =
-            |error: &anymq::Error| format!("{:.MAX_ERROR_CHARS$}", error.message()).replace('\0', "\\0");
+        let text = |error: &Error| format!("{:.MAX_ERROR_CHARS$}", error.message()).replace('\0', "\\0");
         Failures {
             error: by_id(id, failed.iter().map(|(id, _)| (*id, "?".into())), "NULL"),
             retry_at_ms: by_id(
@@ -184,6 +186,16 @@ impl Tables<'_> {
 
     fn select(&self, rest: &str) -> Statement<'static> {
         Statement::new(format!("{}SELECT {rest}", self.pool.dialect().read_committed()))
+    }
+
+    /// Rows that stay would be published again without end.
+    async fn delete_some(&self, delete: String) -> Result<()> {
+        if patiently(self.pool.execute(Statement::new(delete))).await? > 0 {
+            return Ok(());
+        }
+        let text = "the database has deleted none of the relay's rows; unless another relay or an operator was quicker, check \
+                    the row-level security and the triggers of anymq's tables";
+        Err(Error::new(ErrorKind::Conflict, text))
     }
 
     async fn execute(&self, statement: Statement<'_>) -> Result<()> {

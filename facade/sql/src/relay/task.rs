@@ -18,6 +18,9 @@ const STANDBY_INTERVAL: Duration = Duration::from_millis(500);
 /// Longer than that, so that a relay which cannot reach its broker leaves the lease to one that can.
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(1);
 
+/// After a failure that an operator must mend. Each try may publish another copy of a row that cannot be deleted.
+const PAUSE_AFTER_REFUSAL: Duration = Duration::from_secs(10);
+
 /// How long a relay that is asked to stop waits for the broker. Rows that are not confirmed by then are published again.
 const STOP_TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -31,7 +34,7 @@ pub(super) async fn run(cx: Context, lease_duration: Duration, mut pace: Pace) -
                 if error.kind() == ErrorKind::Closed {
                     return Err(error);
                 }
-                PAUSE_AFTER_FAILURE
+                if error.is_temporary() { PAUSE_AFTER_FAILURE } else { PAUSE_AFTER_REFUSAL }
             }
         };
         cx.stop.run_until_cancelled(sleep(pause)).await;
@@ -47,7 +50,7 @@ async fn take_turn(cx: &Context, lease: &Lease<'_>, pace: &mut Pace) -> Result<(
     }
     cx.report.set_leader(true);
     let leading = async {
-        format::check_outbox(&*cx.pool).await?;
+        format::check_for_relay(&*cx.pool).await?;
         Leader::new(cx, lease).run(pace).await
     };
     let out_of_time = async {

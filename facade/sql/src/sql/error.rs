@@ -16,8 +16,6 @@ const CHANGED_TABLE: Diagnosis =
 const BAD_LOGIN: Diagnosis = (ErrorKind::Auth, "check the user and the password in its URL");
 const NO_RIGHT: Diagnosis = (ErrorKind::Auth, "check the URL, and the user's rights on anymq's tables");
 const NO_DATABASE: Diagnosis = (ErrorKind::Config, "check the database's name in the URL");
-const NO_FILE: Diagnosis =
-    (ErrorKind::Config, "check the path in the URL; `anymq outbox init` makes a new file");
 const NOT_NOW: Diagnosis = (ErrorKind::Unavailable, "it may work later");
 const OTHER: Diagnosis = (ErrorKind::Backend, "see the database's log");
 
@@ -37,7 +35,10 @@ pub(crate) fn explain(error: sqlx::Error) -> Error {
         ),
         E::PoolClosed => (ErrorKind::Closed, "the pool of connections to the database is closed".into()),
         E::Tls(_) => (ErrorKind::Auth, format!("{error}; check the TLS options in the database's URL")),
-        E::Configuration(cause) => (ErrorKind::Config, format!("the database's URL cannot be used: {cause}")),
+        E::Configuration(_) => {
+            let causes = std::iter::successors(Some(&error as &dyn std::error::Error), |cause| cause.source());
+            (ErrorKind::Config, format!("the database's URL cannot be used: {}", causes.last().unwrap_or(&error)))
+        }
         _ => (ErrorKind::Backend, format!("the database has failed: {error}")),
     };
     Error::new(kind, text).with_source(error)
@@ -53,7 +54,10 @@ fn diagnose(refusal: &dyn DatabaseError) -> Diagnosis {
             1 if refusal.message().contains("column") => CHANGED_TABLE,
             5 | 6 | 10 | 13 | 15 => NOT_NOW,
             8 => NO_RIGHT,
-            14 | 26 => NO_FILE,
+            14 | 26 => (
+                ErrorKind::Config,
+                "check the path in the URL; only `anymq outbox init` makes a new file, in a folder that exists",
+            ),
             _ => OTHER,
         };
     }
@@ -61,8 +65,9 @@ fn diagnose(refusal: &dyn DatabaseError) -> Diagnosis {
     match refusal.try_downcast_ref::<sqlx::mysql::MySqlDatabaseError>().map(|error| error.number()) {
         Some(1044 | 1142 | 1143) => return NO_RIGHT,
         Some(1049) => return NO_DATABASE,
-        // Too many connections, a shutdown, and the limits of one user. The first may come without a state.
-        Some(1040 | 1053 | 1203 | 1226) => return NOT_NOW,
+        // Their SQLSTATE says nothing: limits on connections, a full disk, a lock's timeout, a failed commit, a replica, and a
+        // connection that the server has ended.
+        Some(1040 | 1203 | 1226 | 1021 | 1114 | 1205 | 1180 | 1290 | 1836 | 1927 | 4031) => return NOT_NOW,
         _ => {}
     }
     // The SQLSTATE, whose first two characters are its class.
@@ -72,7 +77,7 @@ fn diagnose(refusal: &dyn DatabaseError) -> Diagnosis {
         ("42501", _) => NO_RIGHT,
         ("3D000", _) => NO_DATABASE,
         (_, "28") => BAD_LOGIN,
-        ("25006" | "55P03", _) | (_, "08" | "40" | "53" | "57" | "58" | "70" | "HY") => NOT_NOW,
+        ("25006" | "55P03", _) | (_, "08" | "40" | "53" | "57" | "58" | "70") => NOT_NOW,
         _ => OTHER,
     }
 }

@@ -50,8 +50,11 @@ pub(super) async fn connect(url: &str, missing_file: MissingFile) -> Result<Arc<
 #[cfg(feature = "sqlite")]
 fn sqlite_options(url: &str, missing_file: MissingFile) -> Result<sqlx::sqlite::SqliteConnectOptions> {
     let options: sqlx::sqlite::SqliteConnectOptions = url.parse().map_err(explain)?;
-    // SQLite would make a temporary database for each connection.
-    if options.get_filename().as_os_str().is_empty() || !url.starts_with("sqlite:") {
+    // Such a database would end with the pool.
+    if options.get_filename().as_os_str().is_empty()
+        || url.contains(":memory:")
+        || !url.starts_with("sqlite:")
+    {
         return Err(Error::new(
             ErrorKind::Config,
             "the database's URL names no file; write it as sqlite:app.db",
@@ -77,6 +80,11 @@ fn address(url: &str) -> Result<String> {
     let is_in_option_name = |(name, _): (std::borrow::Cow<'_, str>, _)| name.contains('@');
     if url.path().contains('@') || url.fragment().is_some() || url.query_pairs().any(is_in_option_name) {
         return Err(bad("an @ or # comes after its host"));
+    }
+    // sqlx logs each option that it does not know, with its value.
+    if url.query_pairs().any(|(name, _)| name != "password" && name.to_lowercase().contains("pass")) {
+        let text = "the database's URL has a password option that sqlx lacks, such as `sslpassword`; use a key that is not encrypted";
+        return Err(Error::new(ErrorKind::Config, text));
     }
     let host = url.host_str().unwrap_or("localhost");
     Ok(url.port().map_or_else(|| host.into(), |port| format!("{host}:{port}")))

@@ -12,6 +12,15 @@ const OUTBOX_TABLES: [&str; 3] = [
     "SELECT id, key_hash, error, retry_at_ms FROM anymq_outbox_parked WHERE 1 = 0",
     "SELECT holder, expires_at_ms FROM anymq_outbox_lease WHERE 1 = 0",
 ];
+/// Each needs a right of a relay, and changes nothing.
+const RELAY_WRITES: [&str; 5] = [
+    "DELETE FROM anymq_outbox WHERE 1 = 0",
+    "INSERT INTO anymq_outbox_parked (outbox_id, topic, message, uuid, created_at_ms, key_hash, retry_at_ms)
+     SELECT id, topic, message, uuid, created_at_ms, 0, 0 FROM anymq_outbox WHERE 1 = 0",
+    "UPDATE anymq_outbox_parked SET error = error WHERE 1 = 0",
+    "DELETE FROM anymq_outbox_parked WHERE 1 = 0",
+    "UPDATE anymq_outbox_lease SET holder = holder WHERE 1 = 0",
+];
 const DEDUP_TABLE: &str = "SELECT message_id, expires_at_ms FROM anymq_dedup WHERE 1 = 0";
 
 /// Any number that no other program is likely to lock. These are the letters `anymq`.
@@ -21,6 +30,14 @@ pub(crate) async fn check_outbox(pool: &dyn AnyPool) -> Result<()> {
     let rows = pool.fetch(Statement::new(VERSION)).await?;
     check_version(rows.first().map(|row| row.number(0)).transpose()?)?;
     for probe in OUTBOX_TABLES {
+        pool.execute(Statement::new(probe)).await?;
+    }
+    Ok(())
+}
+
+pub(crate) async fn check_for_relay(pool: &dyn AnyPool) -> Result<()> {
+    check_outbox(pool).await?;
+    for probe in RELAY_WRITES {
         pool.execute(Statement::new(probe)).await?;
     }
     Ok(())

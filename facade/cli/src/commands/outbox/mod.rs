@@ -56,13 +56,23 @@ struct Database {
     /// The database: postgres://..., mysql://... or sqlite:FILE
     #[arg(long = "database", value_name = "URL", env = "DATABASE_URL", hide_env_values = true)]
     url: String,
+    /// Takes a URL that lacks its option, which the usual error would repeat with its password.
+    #[arg(hide = true)]
+    stray: Option<String>,
 }
 
 impl Database {
+    fn url(&self) -> Outcome<&str> {
+        match self.stray {
+            Some(_) => Err(Failure::usage("this command takes no argument; give the URL with --database")),
+            None => Ok(&self.url),
+        }
+    }
+
     /// Runs a command that needs no broker, and so reads no configuration.
     async fn connected(&self, work: impl AsyncFnOnce(&Store) -> Outcome) -> Outcome {
         let working = async {
-            let store = Store::connect(&self.url).await?;
+            let store = Store::connect(self.url()?).await?;
             let outcome = work(&store).await;
             store.close().await;
             outcome
@@ -144,9 +154,9 @@ impl Args {
 impl Init {
     async fn run(self) -> Outcome {
         if self.print {
-            return output::data(Store::schema(&self.database.url)?.into()).await;
+            return output::data(Store::schema(self.database.url()?)?.into()).await;
         }
-        Stop::listen()?.interruptible(Store::create(&self.database.url)).await?.close().await;
+        Stop::listen()?.interruptible(Store::create(self.database.url()?)).await?.close().await;
         output::note("the tables are there");
         Ok(())
     }
@@ -161,7 +171,7 @@ impl Relay {
                  in mq.toml or with --backend",
             ));
         }
-        let store = session.stop.interruptible(Store::connect(&self.database.url)).await?;
+        let store = session.stop.interruptible(Store::connect(self.database.url()?)).await?;
         let relaying = session.connected(async |mq| {
             let mut options = Outbox::new(mq).relay(store);
             if let Some(interval) = self.poll_interval {
