@@ -84,8 +84,14 @@ impl<'a> Leader<'a> {
             self.page_size.adapt_to(&page);
             let goes_on = page.is_full && Instant::now() < self.review_at && !self.cx.stop.is_cancelled();
             let reading = async {
-                self.tables.delete(Table::Outbox, &confirmed).await?;
-                if goes_on { self.tables.read_behind(&page, self.page_size.rows()).await } else { Ok(None) }
+                let deleting = self.tables.delete(Table::Outbox, &confirmed);
+                if !goes_on {
+                    return deleting.await.map(|()| None);
+                }
+                let (deleted, next) =
+                    tokio::join!(deleting, self.tables.read_behind(&page, self.page_size.rows()));
+                let next = deleted.and(next)?;
+                Ok((!self.tables.has_late_row(&page).await?).then_some(next))
             };
             let (sent, next) = tokio::join!(self.send(&page), reading);
             let sent = sent?;

@@ -76,6 +76,12 @@ pub(super) struct Page {
     pub(super) is_full: bool,
 }
 
+impl Page {
+    pub(super) fn last_id(&self) -> i64 {
+        self.entries.last().map_or(i64::MIN, |entry| entry.id)
+    }
+}
+
 /// The `LIMIT` of the next read. The database sends every row up to it, also those for which a page has no room.
 pub(super) struct PageSize {
     rows: usize,

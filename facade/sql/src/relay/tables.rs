@@ -10,7 +10,7 @@ use super::{
     page::{COLUMNS, Entry, MAX_PAGE_BYTES, Page},
     send::Stopped,
 };
-use crate::sql::{AnyPool, Row, Statement, list};
+use crate::sql::{AnyPool, Row, Statement, is_among, list};
 
 /// A statement on a connection that has gone silent would hold the lease for ever, since that is renewed on another.
 const STATEMENT_TIMEOUT: Duration = Duration::from_secs(60);
@@ -46,18 +46,22 @@ impl Tables<'_> {
         self.read_page(&format!("{COLUMNS} FROM anymq_outbox"), limit, |row| Entry::read(self.mq, row)).await
     }
 
-    /// The rows that come after a page that is still in the table. None if a row has committed late among or before that page,
-    /// since one of its key may be among these.
-    pub(super) async fn read_behind(&self, page: &Page, limit: usize) -> Result<Option<Page>> {
-        let Some(last) = page.entries.last().map(|entry| entry.id) else { return Ok(None) };
-        let source = format!("{COLUMNS} FROM anymq_outbox WHERE id > {last}");
-        let next = self.read_page(&source, limit, |row| Entry::read(self.mq, row)).await?;
-        // This comes second, so it sees every row that had committed before one of `next` was written.
-        let known = list(page.entries.iter().map(|entry| entry.id));
+    /// The rows that come after a page that is still in the table. Use them only if it [has no late row](Self::has_late_row).
+    pub(super) async fn read_behind(&self, page: &Page, limit: usize) -> Result<Page> {
+        let source = format!("{COLUMNS} FROM anymq_outbox WHERE id > {}", page.last_id());
+        self.read_page(&source, limit, |row| Entry::read(self.mq, row)).await
+    }
+
+    /// Whether a row has committed late among or before a page. One of its key may have been read behind that page.
+    ///
+    /// Ask after that read, to see every row that had committed before one of those was written.
+    pub(super) async fn has_late_row(&self, page: &Page) -> Result<bool> {
+        let is_known = is_among("id", page.entries.iter().map(|entry| entry.id));
         let late = self.select(&format!(
-            "id FROM anymq_outbox WHERE id < {last} AND id NOT IN {known} ORDER BY id LIMIT 1"
+            "id FROM anymq_outbox WHERE id < {} AND NOT ({is_known}) ORDER BY id LIMIT 1",
+            page.last_id()
         ));
-        Ok(patiently(self.pool.fetch(late)).await?.is_empty().then_some(next))
+        Ok(!patiently(self.pool.fetch(late)).await?.is_empty())
     }
 
     pub(super) async fn read_parked(&self, key_hashes: &[i64], limit: usize) -> Result<Page> {

@@ -59,7 +59,7 @@ impl Dialect {
     /// With a plain list MySQL would scan a small table, whatever the hint, and so wait for the rows of every open transaction.
     pub(crate) fn rows_by_id(self, table: &str, ids: impl IntoIterator<Item = i64>) -> String {
         if self != Self::MySql {
-            return format!("{table} AS o WHERE o.id IN {}", list(ids));
+            return format!("{table} AS o WHERE {}", is_among("o.id", ids));
         }
         let ids = Vec::from_iter(ids.into_iter().map(|id| format!("SELECT {id} AS id"))).join(" UNION ALL ");
         format!("({ids}) AS chosen STRAIGHT_JOIN {table} AS o FORCE INDEX (PRIMARY) WHERE o.id = chosen.id")
@@ -84,4 +84,30 @@ pub(crate) fn list(numbers: impl IntoIterator<Item = i64>) -> String {
         _ = write!(list, "{}{number}", if list.is_empty() { '(' } else { ',' });
     }
     list + ")"
+}
+
+/// A condition that a column has one of these ids, of which there must be at least one.
+///
+/// PostgreSQL takes longer to plan a list of 1,000 than to delete their rows. A page's ids have few gaps, so ranges mostly do.
+pub(crate) fn is_among(column: &str, ids: impl IntoIterator<Item = i64>) -> String {
+    const MAX_RANGES: usize = 50;
+    let mut ids = Vec::from_iter(ids);
+    ids.sort_unstable();
+    let runs = Vec::from_iter(ids.chunk_by(|id, next| id.checked_add(1) == Some(*next)));
+    if runs.len() > MAX_RANGES {
+        return format!("{column} IN {}", list(ids));
+    }
+    let ranges = runs.iter().map(|run| format!("{column} BETWEEN {} AND {}", run[0], run[run.len() - 1]));
+    format!("({})", Vec::from_iter(ranges).join(" OR "))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_range_never_covers_a_gap() {
+        assert_eq!(is_among("id", [5, 1, 2, 3]), "(id BETWEEN 1 AND 3 OR id BETWEEN 5 AND 5)");
+        assert!(is_among("id", (0..200).step_by(2)).starts_with("id IN (0,2,4,"));
+    }
 }

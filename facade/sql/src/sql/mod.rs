@@ -5,7 +5,7 @@ mod driver;
 pub(crate) mod error;
 mod statement;
 
-pub(crate) use dialect::{Dialect, FORMAT_VERSION, list};
+pub(crate) use dialect::{Dialect, FORMAT_VERSION, is_among, list};
 pub use driver::Database;
 pub(crate) use driver::{AnyPool, Row};
 pub(crate) use statement::Statement;
