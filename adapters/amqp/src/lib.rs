@@ -16,6 +16,7 @@
 //! | `delay` | The queues in which delayed messages wait |
 //! | `publish` | Publishes batches, on one channel per topic |
 //! | `consume` | Subscribes, browses and acks |
+//! | `operations` | Lists groups, looks into them and moves them |
 
 mod admin;
 mod config;
@@ -25,14 +26,15 @@ mod delay;
 mod error;
 mod mapping;
 mod names;
+mod operations;
 mod protocol;
 mod publish;
 
 use std::sync::Arc;
 
 use anymq_core::{
-    Access, Backend, Capabilities, Consumer, Feature, GroupSpec, MessageQueue, Outbound, Receipts, Resource,
-    Result, Settings, Support, async_trait,
+    Access, Backend, Capabilities, Consumer, Feature, GroupSpec, MessageQueue, Operations, Outbound,
+    Receipts, Resource, Result, Settings, Support, async_trait,
 };
 use tokio::runtime::Handle;
 
@@ -54,13 +56,18 @@ impl Backend for AmqpBackend {
     }
 
     async fn connect(&self, settings: &Settings) -> Result<Arc<dyn MessageQueue>> {
-        let client = Client::connect(Config::read(settings)?).await?;
-        Ok(Arc::new(AmqpQueue { client, channels: PublishChannels::new() }))
+        let client = Arc::new(Client::connect(Config::read(settings)?).await?);
+        Ok(Arc::new(AmqpQueue {
+            operator: operations::Operator(client.clone()),
+            client,
+            channels: PublishChannels::new(),
+        }))
     }
 }
 
 struct AmqpQueue {
-    client: Client,
+    client: Arc<Client>,
+    operator: operations::Operator,
     channels: PublishChannels,
 }
 
@@ -122,6 +129,10 @@ impl MessageQueue for AmqpQueue {
 
     async fn check_access(&self, access: &Access) -> Result<()> {
         admin::check_access(&self.client, access).await
+    }
+
+    fn operations(&self) -> Option<&dyn Operations> {
+        Some(&self.operator)
     }
 
     async fn ping(&self) -> Result<()> {

@@ -1,6 +1,6 @@
 //! What topics and groups are called on the broker. These names are a stored format.
 
-use anymq_core::{Error, ErrorKind, Group, Result, Topic, TopicKind, adapter::java_string_hash};
+use anymq_core::{Error, ErrorKind, Group, GroupSpec, Result, Topic, TopicKind, adapter::java_string_hash};
 use lapin::{ExchangeKind, types::ShortString};
 
 use crate::config::{Config, ExchangeType, TopicTable};
@@ -57,6 +57,11 @@ pub(crate) fn queue(config: &Config, topic: &Topic, group: &Group) -> Result<Gro
         Some(name) => GroupQueue { name: name.0.clone(), foreign: true },
         None => GroupQueue { name: own_queue(topic.scoped(group))?, foreign: false },
     })
+}
+
+/// The group that reads this queue, if it is one of anymq's own.
+pub(crate) fn group_of(name: &str) -> Option<GroupSpec> {
+    GroupSpec::parse(name.strip_prefix("anymq..").filter(|rest| rest.starts_with("amq.")).unwrap_or(name))
 }
 
 /// The route that reaches one group's queue alone, whatever that is bound to.

@@ -17,6 +17,7 @@
 //! | `delay` | The tiers in which delayed messages wait |
 //! | `publish` | Sends a batch |
 //! | `consume` | Subscribes and browses, commits offsets, relays delayed messages |
+//! | `operations` | Lists groups, looks into them and moves them |
 
 mod admin;
 mod config;
@@ -26,14 +27,15 @@ mod delay;
 mod error;
 mod mapping;
 mod names;
+mod operations;
 mod protocol;
 mod publish;
 
 use std::sync::Arc;
 
 use anymq_core::{
-    Access, Backend, Capabilities, Consumer, Feature, GroupSpec, MessageQueue, Outbound, Receipts, Resource,
-    Result, Settings, Support, Topic, adapter::IoThread, async_trait,
+    Access, Backend, Capabilities, Consumer, Feature, GroupSpec, MessageQueue, Operations, Outbound,
+    Receipts, Resource, Result, Settings, Support, Topic, adapter::IoThread, async_trait,
 };
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
@@ -55,6 +57,7 @@ impl Backend for KafkaBackend {
         let connection = connection::open(settings).await?;
         Ok(Arc::new(KafkaQueue {
             relays: Relays::new(connection.clone()),
+            operator: operations::Operator(connection.clone()),
             connection,
             io_thread: Mutex::default(),
         }))
@@ -64,6 +67,7 @@ impl Backend for KafkaBackend {
 struct KafkaQueue {
     connection: Arc<Connection>,
     relays: Arc<Relays>,
+    operator: operations::Operator,
     /// Only the engine's heartbeats need it, so it is started when they do.
     io_thread: Mutex<Option<IoThread>>,
 }
@@ -130,6 +134,10 @@ impl MessageQueue for KafkaQueue {
 
     async fn check_access(&self, access: &Access) -> Result<()> {
         self.connection.run(access.clone(), admin::access::check).await
+    }
+
+    fn operations(&self) -> Option<&dyn Operations> {
+        Some(&self.operator)
     }
 
     async fn ping(&self) -> Result<()> {

@@ -119,6 +119,22 @@ impl Names {
         self.topics.keys().map(|topic| self.on_broker(topic))
     }
 
+    /// The topic that has this name on the broker.
+    pub(crate) fn topic_named(&self, name: &str) -> Option<Topic> {
+        let renamed = self.topics.keys().find(|topic| self.on_broker(topic) == name);
+        Topic::parse(renamed.map_or(name, String::as_str)).filter(|topic| self.topic(topic) == name)
+    }
+
+    /// The groups whose names on the broker the configuration gives.
+    pub(crate) fn joined_groups(&self) -> impl Iterator<Item = GroupSpec> {
+        self.topics.iter().flat_map(|(topic, table)| {
+            table
+                .groups
+                .keys()
+                .filter_map(|group| Some(GroupSpec::durable(Topic::parse(topic)?, group.clone())))
+        })
+    }
+
     /// Whether the configuration gives the group's name on the broker.
     pub(crate) fn is_joined(&self, spec: &GroupSpec) -> bool {
         let table = self.topics.get(spec.topic().as_str());

@@ -11,18 +11,20 @@
 //! | `admin` | Declares, removes and counts |
 //! | `publish` | Stores messages, and waits while a group is full |
 //! | `consume` | Subscribes, browses and acks |
+//! | `operations` | Lists groups, looks into them and moves them |
 
 mod admin;
 mod config;
 mod connection;
 mod consume;
+mod operations;
 mod publish;
 
 use std::{fmt, sync::Arc};
 
 use anymq_core::{
-    Access, Backend, Capabilities, Consumer, Feature, GroupSpec, MessageQueue, Outbound, QueueMessage,
-    Receipts, Resource, Result, Settings, Support, Topic, async_trait,
+    Access, Backend, Capabilities, Consumer, Feature, GroupSpec, MessageQueue, Operations, Outbound,
+    QueueMessage, Receipts, Resource, Result, Settings, Support, Topic, async_trait,
 };
 
 use crate::{
@@ -51,13 +53,14 @@ impl Backend for MemoryBackend {
         if let Some(credentials) = settings.credentials() {
             credentials.get().await?;
         }
-        let connection = Connection::new(self.0.clone(), Config::read(settings)?);
-        Ok(Arc::new(MemoryQueue { connection }))
+        let connection = Arc::new(Connection::new(self.0.clone(), Config::read(settings)?));
+        Ok(Arc::new(MemoryQueue { operator: operations::Operator(connection.clone()), connection }))
     }
 }
 
 struct MemoryQueue {
-    connection: Connection,
+    connection: Arc<Connection>,
+    operator: operations::Operator,
 }
 
 #[async_trait]
@@ -105,6 +108,10 @@ impl MessageQueue for MemoryQueue {
     /// There are no users, and so no rights to lack.
     async fn check_access(&self, _: &Access) -> Result<()> {
         Ok(())
+    }
+
+    fn operations(&self) -> Option<&dyn Operations> {
+        Some(&self.operator)
     }
 
     async fn ping(&self) -> Result<()> {

@@ -1,7 +1,7 @@
 //! `[backends.pulsar]` and `[topics."<topic>".pulsar]`.
 
 use anymq_core::{
-    Error, ErrorKind, Result, Settings,
+    Error, ErrorKind, GroupSpec, Result, Settings,
     adapter::{AdminApi, OAuth2, rustls_config},
     settings::{Address, CredentialSource, Schemes, Secret, Section, Tls, Url},
 };
@@ -16,6 +16,7 @@ const SCHEMES: Schemes = Schemes::new("pulsar", 6650).with_tls("pulsar+ssl", 665
 struct BackendTable {
     url: Option<Url>,
     admin_url: Option<Url>,
+    admin_tls: Option<Tls>,
     token: Option<Secret>,
     oauth2: Option<OAuth2>,
     tls: Option<Tls>,
@@ -40,6 +41,12 @@ pub(crate) struct Config {
 }
 
 impl Config {
+    /// The name that a group's subscription has on the broker.
+    pub(crate) fn subscription_name(&self, spec: &GroupSpec) -> String {
+        self.subscription_prefix.clone()
+            + spec.group().map_or("", |group| self.names.subscription(spec.topic(), group))
+    }
+
     pub(crate) fn read(settings: &Settings) -> Result<Self> {
         let section = settings.backend();
         let table: BackendTable = section.parse()?;
@@ -53,8 +60,8 @@ impl Config {
             (None, Some(token), None) => Some(CredentialSource::configured(None, token)),
             (None, None, oauth2) => oauth2.map(|oauth2| oauth2.into_source(settings)).transpose()?,
         };
-        let admin_api =
-            table.admin_url.map(|url| AdminApi::new(&url, address.tls(), settings)).transpose()?;
+        let admin_tls = table.admin_tls.as_ref().or(address.tls());
+        let admin_api = table.admin_url.map(|url| AdminApi::new(&url, admin_tls, settings)).transpose()?;
         let admin_api = admin_api.map(|api| api.with_credentials(tokens.clone()));
         check_name(section, "tenant", table.tenant.as_deref())?;
         check_name(section, "namespace", table.namespace.as_deref())?;

@@ -16,6 +16,7 @@
 //! | `admin` | Declares, counts and removes groups |
 //! | `publish` | Sends batches, and keeps the producers of recent topics |
 //! | `consume` | Subscribes, browses, receives and acks |
+//! | `operations` | Lists groups, looks into them and moves them |
 
 mod admin;
 mod config;
@@ -24,14 +25,15 @@ mod consume;
 mod error;
 mod mapping;
 mod names;
+mod operations;
 mod protocol;
 mod publish;
 
 use std::sync::Arc;
 
 use anymq_core::{
-    Access, Backend, Capabilities, Consumer, Feature, GroupSpec, MessageQueue, Outbound, Receipts, Resource,
-    Result, Settings, Support, Topic, async_trait,
+    Access, Backend, Capabilities, Consumer, Feature, GroupSpec, MessageQueue, Operations, Outbound,
+    Receipts, Resource, Result, Settings, Support, Topic, async_trait,
 };
 use tokio::runtime::Handle;
 
@@ -51,13 +53,15 @@ impl Backend for PulsarBackend {
     async fn connect(&self, settings: &Settings) -> Result<Arc<dyn MessageQueue>> {
         let cluster = Arc::new(Cluster::new(Config::read(settings)?)?);
         config::check_message_size(settings, cluster.service().await?.announced_max_bytes())?;
-        Ok(Arc::new(PulsarQueue { publisher: Publisher::new(cluster.clone()), cluster }))
+        let operator = operations::Operator::new(cluster.clone());
+        Ok(Arc::new(PulsarQueue { publisher: Publisher::new(cluster.clone()), operator, cluster }))
     }
 }
 
 struct PulsarQueue {
     cluster: Arc<Cluster>,
     publisher: Publisher,
+    operator: operations::Operator,
 }
 
 #[async_trait]
@@ -129,6 +133,10 @@ impl MessageQueue for PulsarQueue {
 
     async fn check_access(&self, access: &Access) -> Result<()> {
         admin::check_access(&self.cluster, access).await
+    }
+
+    fn operations(&self) -> Option<&dyn Operations> {
+        Some(&self.operator)
     }
 
     async fn ping(&self) -> Result<()> {

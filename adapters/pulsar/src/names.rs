@@ -1,8 +1,8 @@
 //! What topics and groups are called on the broker. These names are a stored format.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
-use anymq_core::{Group, Topic};
+use anymq_core::{Group, GroupSpec, Topic};
 use serde::Deserialize;
 
 /// The subscription that keeps a marker. It is exclusive, so it is the marker's lock too.
@@ -60,11 +60,63 @@ impl Names {
         self.topics.get(topic.as_str()).is_some_and(|table| table.groups.contains_key(group))
     }
 
+    /// Every `<tenant>/<namespace>` that may have a user's topic.
+    pub(crate) fn namespaces(&self) -> BTreeSet<String> {
+        let joined = self.topics.keys().filter_map(|name| Some(self.namespace(&Topic::parse(name)?)));
+        joined.chain([format!("{}/{}", self.tenant, self.namespace)]).collect()
+    }
+
+    /// The topic that has this full name, or whose partition has it.
+    pub(crate) fn topic_named(&self, full: &str) -> Option<Topic> {
+        let full = without_partition(full);
+        let local = full.rsplit_once('/')?.1;
+        let (base, suffix) = local.split_at(local.rfind("..").unwrap_or(local.len()));
+        let mut candidates = self
+            .topics
+            .keys()
+            .map(String::as_str)
+            .chain([base])
+            .filter_map(|base| Topic::parse(&format!("{base}{suffix}")));
+        candidates.find(|topic| self.topic(topic) == full)
+    }
+
+    /// The group that a subscription stands for. Its name is without the `subscription_prefix`.
+    pub(crate) fn group_named(&self, topic: &Topic, subscription: &str) -> Option<GroupSpec> {
+        let joined =
+            self.topics.get(topic.as_str()).into_iter().flat_map(|table| table.groups.keys().cloned());
+        let group = joined
+            .chain(Group::new(subscription))
+            .find(|group| self.subscription(topic, group) == subscription)?;
+        Some(GroupSpec::durable(topic.clone(), group))
+    }
+
+    /// The group whose [marker topic](Self::marker_topic) has this full name.
+    pub(crate) fn group_of_marker(&self, full: &str) -> Option<GroupSpec> {
+        let (topic, subscription) = without_partition(full).strip_suffix(".group")?.rsplit_once("..")?;
+        self.group_named(&self.topic_named(topic)?, &subscription.replace("%2F", "/"))
+    }
+
+    /// The groups whose subscriptions the configuration names.
+    pub(crate) fn joined_groups(&self) -> impl Iterator<Item = GroupSpec> {
+        self.topics.iter().flat_map(|(topic, table)| {
+            table
+                .groups
+                .keys()
+                .filter_map(|group| Some(GroupSpec::durable(Topic::parse(topic)?, group.clone())))
+        })
+    }
+
     /// The topic that remembers whether a group is ordered. Groups of derived topics have none.
     pub(crate) fn marker_topic(&self, topic: &Topic, group: &Group) -> Option<String> {
         let subscription = self.subscription(topic, group).replace('/', "%2F");
         topic.is_users().then(|| format!("{}..{subscription}.group", self.topic(topic)))
     }
+}
+
+fn without_partition(name: &str) -> &str {
+    name.rsplit_once("-partition-")
+        .filter(|(_, index)| index.parse::<u32>().is_ok())
+        .map_or(name, |(topic, _)| topic)
 }
 
 /// The full name of one partition of a partitioned topic.

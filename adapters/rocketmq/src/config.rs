@@ -150,6 +150,23 @@ impl Config {
         }
     }
 
+    /// The topic that has this name on the broker. One whose name was shortened is not found.
+    pub(crate) fn topic_named(&self, name: &str) -> Option<Topic> {
+        let own = names::dotted(name.strip_prefix(&self.prefix)?);
+        let mut candidates = self.topics.keys().chain([&own]).filter_map(|name| Topic::parse(name));
+        candidates.find(|topic| self.topic_name(topic) == name)
+    }
+
+    /// The groups whose names on the broker the configuration gives.
+    pub(crate) fn joined_groups(&self) -> impl Iterator<Item = GroupSpec> {
+        self.topics.iter().flat_map(|(topic, table)| {
+            table
+                .groups
+                .keys()
+                .filter_map(|group| Some(GroupSpec::durable(Topic::parse(topic)?, group.clone())))
+        })
+    }
+
     pub(crate) fn producer_group_name(&self, group: &str) -> String {
         self.prefix.clone() + &names::physical(group, names::MAX_GROUP - self.prefix.len())
     }

@@ -17,6 +17,7 @@
 //! | `admin` | Declares, removes, stores a group's progress, counts backlogs, finds stale inboxes |
 //! | `publish` | Chooses queues and sends |
 //! | `consume` | Subscribes, browses, rebalances and commits |
+//! | `operations` | Lists groups, looks into them and moves them |
 //! | `transactions` | Sends half messages, and receives the checks of a producer group |
 
 #![recursion_limit = "256"]
@@ -28,6 +29,7 @@ mod consume;
 mod error;
 mod mapping;
 mod names;
+mod operations;
 mod protocol;
 mod publish;
 mod transactions;
@@ -35,8 +37,8 @@ mod transactions;
 use std::sync::Arc;
 
 use anymq_core::{
-    Access, Backend, Capabilities, Consumer, Feature, GroupSpec, MessageQueue, Outbound, Receipts, Resource,
-    Result, Settings, Support, Topic, TransactionalProducer, async_trait,
+    Access, Backend, Capabilities, Consumer, Feature, GroupSpec, MessageQueue, Operations, Outbound,
+    Receipts, Resource, Result, Settings, Support, Topic, TransactionalProducer, async_trait,
 };
 use tokio::runtime::Handle;
 
@@ -55,13 +57,19 @@ impl Backend for RocketMqBackend {
 
     async fn connect(&self, settings: &Settings) -> Result<Arc<dyn MessageQueue>> {
         let connection = Arc::new(Connection::open(Config::read(settings)?).await?);
-        Ok(Arc::new(RocketMqQueue { publisher: Arc::new(Publisher::new(connection.clone())), connection }))
+        let operator = operations::Operator(connection.clone());
+        Ok(Arc::new(RocketMqQueue {
+            publisher: Arc::new(Publisher::new(connection.clone())),
+            operator,
+            connection,
+        }))
     }
 }
 
 struct RocketMqQueue {
     connection: Arc<Connection>,
     publisher: Arc<Publisher>,
+    operator: operations::Operator,
 }
 
 #[async_trait]
@@ -127,6 +135,10 @@ impl MessageQueue for RocketMqQueue {
 
     async fn transactional_producer(&self, group: &str) -> Result<Box<dyn TransactionalProducer>> {
         Ok(Box::new(transactions::Producer::join(&self.connection, &self.publisher, group).await?))
+    }
+
+    fn operations(&self) -> Option<&dyn Operations> {
+        Some(&self.operator)
     }
 
     async fn ping(&self) -> Result<()> {

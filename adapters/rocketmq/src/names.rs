@@ -52,9 +52,14 @@ pub(crate) fn retry_topic(group: &str) -> String {
     format!("%RETRY%{group}")
 }
 
+/// The reverse of [`physical`], for a name that was not shortened.
+pub(crate) fn dotted(name: &str) -> String {
+    name.trim_start_matches('|').replace('|', ".")
+}
+
 /// The inbox of anymq that has this name on the broker.
 pub(crate) fn inbox(name: &str) -> Option<Topic> {
-    let topic = Topic::reply_to(&name.trim_start_matches('|').replace('|', ".")).ok()?;
+    let topic = Topic::reply_to(&dotted(name)).ok()?;
     (topic.is_anymq_inbox() && physical(topic.as_str(), MAX_TOPIC) == name).then_some(topic)
 }
 

@@ -116,16 +116,17 @@ pub(crate) fn declare_group(db: &Connection, spec: &GroupSpec, settings: &Settin
         spec.report_deleted();
     }
     if was_deleted || spec.start() == Start::Earliest {
-        replay(db, topic_id, queue)?;
+        replay(db, topic_id, queue, i64::MIN)?;
     }
     Ok(queue)
 }
 
-fn replay(db: &Connection, topic_id: i64, queue: Queue) -> rusqlite::Result<()> {
+/// Queues the messages that were stored from a time on.
+pub(crate) fn replay(db: &Connection, topic_id: i64, queue: Queue, since: i64) -> rusqlite::Result<()> {
     let mut history = db.prepare_cached(
-        "SELECT message_id, iif(due_at > ?, due_at, 0), priority, slot FROM history WHERE topic_id = ?",
+        "SELECT message_id, iif(due_at > ?, due_at, 0), priority, slot FROM history WHERE topic_id = ? AND stored_at >= ?",
     )?;
-    for row in history.query_map([now(), topic_id], |row| row.try_into())? {
+    for row in history.query_map([now(), topic_id, since], |row| row.try_into())? {
         let (message_id, due_at, priority, slot) = row?;
         queue.push(db, message_id, &Placement { due_at, priority, slot })?;
     }

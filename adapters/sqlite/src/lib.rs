@@ -12,6 +12,7 @@
 //! | `admin` | Declares, removes and counts |
 //! | `publish` | Stores messages |
 //! | `consume` | Subscribes, browses and acks |
+//! | `operations` | Lists groups, looks into them and moves them |
 
 mod admin;
 mod config;
@@ -19,14 +20,15 @@ mod connection;
 mod consume;
 mod error;
 mod mapping;
+mod operations;
 mod publish;
 mod queue;
 
 use std::sync::Arc;
 
 use anymq_core::{
-    Access, Backend, Capabilities, Consumer, Feature, GroupSpec, MessageQueue, Outbound, Receipts, Resource,
-    Result, Settings, Support, Topic, async_trait,
+    Access, Backend, Capabilities, Consumer, Feature, GroupSpec, MessageQueue, Operations, Outbound,
+    Receipts, Resource, Result, Settings, Support, Topic, async_trait,
 };
 
 use crate::{
@@ -51,12 +53,13 @@ impl Backend for SqliteBackend {
             credentials.get().await?;
         }
         let database = Database::open(Config::read(settings)?).await?;
-        Ok(Arc::new(SqliteQueue { database }))
+        Ok(Arc::new(SqliteQueue { operator: operations::Operator::new(database.clone()), database }))
     }
 }
 
 struct SqliteQueue {
     database: Database,
+    operator: operations::Operator,
 }
 
 #[async_trait]
@@ -108,6 +111,10 @@ impl MessageQueue for SqliteQueue {
 
     async fn check_access(&self, access: &Access) -> Result<()> {
         admin::check_access(&self.database, access).await
+    }
+
+    fn operations(&self) -> Option<&dyn Operations> {
+        Some(&self.operator)
     }
 
     /// Taking the write lock shows that no stopped process holds it.

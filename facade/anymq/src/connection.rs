@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use anymq_core::{
-    Capabilities, Error, ErrorKind, Feature, GroupSpec, MessageQueue, QueueMessage, Result, Start,
+    Capabilities, Error, ErrorKind, Feature, GroupSpec, MessageQueue, Operations, QueueMessage, Result,
+    Start, Support,
 };
 use tokio::runtime::Handle;
 use tokio_util::task::{TaskTracker, task_tracker::TaskTrackerToken};
@@ -22,8 +23,10 @@ pub(crate) struct Connection {
 
 impl Connection {
     pub(crate) fn new(backend: Arc<dyn MessageQueue>, config: MessageQueueConfig) -> Self {
+        // A wrapper may pass on the capabilities of another backend, and not its operations.
+        let operations = if backend.operations().is_some() { Support::Native } else { Support::Unavailable };
         Self {
-            capabilities: backend.capabilities(),
+            capabilities: backend.capabilities().with(Feature::Operations, operations),
             backend,
             config,
             runtime: Handle::current(),
@@ -38,15 +41,26 @@ impl Connection {
 
     /// Refuses a feature that the backend lacks.
     pub(crate) fn require(&self, feature: Feature) -> Result<()> {
-        if self.capabilities.has(feature) {
-            return Ok(());
-        }
+        if self.capabilities.has(feature) { Ok(()) } else { Err(self.lacks(feature)) }
+    }
+
+    /// What the backend offers to an operator.
+    pub(crate) fn operator(&self) -> Result<&dyn Operations> {
+        self.backend.operations().ok_or_else(|| self.lacks(Feature::Operations))
+    }
+
+    fn lacks(&self, feature: Feature) -> Error {
         let backend = self.config.backend();
         let mend = match feature {
             Feature::Transactions => "use the outbox of `anymq-sql`, which works on every backend",
+            Feature::Replay => {
+                "it keeps no history, so a group can only start with what comes next, or seek to `latest`; publish the \
+                 messages again for that group, or choose a backend that has it"
+            }
+            Feature::Operations => "use the broker's own tools",
             _ => "do without it, or choose a backend that has it",
         };
-        Err(Error::new(ErrorKind::Unsupported, format!("the {backend} backend has no `{feature}`; {mend}")))
+        Error::new(ErrorKind::Unsupported, format!("the {backend} backend has no `{feature}`; {mend}"))
     }
 
     /// Refuses a delayed message that the backend cannot hold.

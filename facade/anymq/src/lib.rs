@@ -65,8 +65,8 @@ mod time;
 mod transactions;
 
 pub use anymq_core::{
-    Backend, Bytes, Capabilities, Error, ErrorKind, Feature, HeaderValue, Headers, MAX_DELAY, MessageQueue,
-    Origin, QueueMessage, Result, Start, Support, codes, settings::Credentials,
+    Backend, Bytes, Capabilities, Error, ErrorKind, Feature, HeaderValue, Headers, Look, MAX_DELAY,
+    MessageQueue, Origin, Position, QueueMessage, Result, Start, Support, codes, settings::Credentials,
 };
 pub use async_trait::async_trait;
 pub use calls::{Chunks, DmqKind, DmqMessage, Invoke, MqRemoteClient, OpenStream, Request, Serve, Server};
@@ -75,7 +75,10 @@ pub use delivery::{
     Deliveries, Delivery, PendingDelivery, RetryPolicy, Subscribe, Subscription, SubscriptionStats,
 };
 pub use factory::MessageQueueFactory;
-pub use groups::{DeadLetters, Declare, GroupStatus, Migrate, Migrated};
+pub use groups::{
+    DeadLetters, Declare, ErrorCount, ErrorSummary, GroupId, GroupInfo, GroupStatus, GroupWatch, Listed,
+    Migrate, MigrateAll, Migrated,
+};
 pub use handler::{HandlerError, HandlerResult};
 pub use middleware::{Middleware, Route};
 pub use mq::Mq;

@@ -2,7 +2,7 @@
 
 use std::{fmt, sync::Arc, time::Duration};
 
-use anymq_core::{Capabilities, Error, ErrorKind, QueueMessage, Result, Topic};
+use anymq_core::{Capabilities, Error, ErrorKind, Look, Position, QueueMessage, Result, Topic};
 use tokio::{sync::OnceCell, time::timeout};
 
 use crate::{
@@ -11,7 +11,10 @@ use crate::{
     context::Context,
     delivery::{RetryPolicy, Subscribe},
     error::shut_down,
-    groups::{DeadLetters, Declare, GroupStatus, Migrate, remove},
+    groups::{
+        DeadLetters, Declare, GroupId, GroupInfo, GroupStatus, GroupWatch, Listed, Migrate, MigrateAll,
+        backlog, declare, inspect, listing, remove,
+    },
     handler::HandlerResult,
     publish::{Prepared, Publish, PublishAll, Published, publish_prepared},
     roles::{self, Need, Role},
@@ -149,6 +152,40 @@ impl Mq {
     }
 }
 
+/// Looking at what the broker has under the configured prefix. None of this creates anything or takes a message, and
+/// [`side_effect`](Self::side_effect) tells what else it may do.
+impl Mq {
+    /// The users' topics.
+    pub async fn topics(&self) -> Result<Listed<String>> {
+        listing::topics(&self.0.cx, Topic::is_users).await
+    }
+
+    /// The same with the topics that anymq adds, for dead letters, retries, signals and replies.
+    pub async fn all_topics(&self) -> Result<Listed<String>> {
+        listing::topics(&self.0.cx, |_| true).await
+    }
+
+    /// The groups of one topic, or of all, with their figures.
+    pub async fn groups(&self, topic: Option<&str>) -> Result<Listed<GroupInfo>> {
+        inspect::groups(&self.0.cx, topic).await
+    }
+
+    /// The same for repeated readings, which also have rates and ages.
+    pub fn watch_groups(&self, topic: Option<&str>) -> GroupWatch {
+        GroupWatch::new(&self.0.cx, topic)
+    }
+
+    /// Up to `count` of the oldest messages in a group's backlog, and at most 1,000.
+    pub async fn peek(&self, topic: &str, group: &str, count: usize) -> Result<Vec<QueueMessage>> {
+        backlog::peek(&self.0.cx, &self.config().group(topic, group)?, count).await
+    }
+
+    /// What a [`peek`](Self::peek), or the count of a [`status`](Self::status), may disturb with this configuration, if anything.
+    pub fn side_effect(&self, look: Look) -> Option<&'static str> {
+        self.0.cx.connection.backend.operations()?.side_effect(look)
+    }
+}
+
 /// Looking after groups and topics.
 impl Mq {
     /// Prepares a durable group without consuming: it keeps all that is published from now on.
@@ -156,6 +193,26 @@ impl Mq {
     /// Declaring again changes nothing. A group that exists with another `ordered` setting is a `Conflict`.
     pub fn declare(&self, topic: &str, group: &str) -> Declare {
         Declare::new(&self.0.cx, topic, group)
+    }
+
+    /// Declares the groups in the configuration's `declare` tables, and gives their names.
+    pub async fn declare_all(&self) -> Result<Vec<GroupId>> {
+        declare::all(&self.0.cx).await
+    }
+
+    /// Moves a group to another place in its topic. What lies before that place is dropped from its backlog, and what lies after
+    /// it is delivered, perhaps again. Its retries and dead letters stay.
+    ///
+    /// Any place but the latest needs [`Feature::Replay`](crate::Feature::Replay). A group that still has members after
+    /// `timeouts.admin` is refused.
+    pub async fn seek(&self, topic: &str, group: &str, to: Position) -> Result<()> {
+        backlog::seek(&self.0.cx, &self.config().group(topic, group)?, to).await
+    }
+
+    /// Makes a dead letter of the first message in a group's backlog that has this id, and gives the letter. A group that still
+    /// has members after `timeouts.admin` is refused.
+    pub async fn skip(&self, topic: &str, group: &str, id: &str) -> Result<QueueMessage> {
+        backlog::skip(&self.0.cx, self.config().group(topic, group)?, id).await
     }
 
     /// How many messages wait for a group, and how many scheduled retries and dead letters it has.
@@ -177,16 +234,35 @@ impl Mq {
         Migrate::new(&self.0.cx, &target.0.cx, topic, group)
     }
 
+    /// [Migrates](Self::migrate) each of the [`groups`](Self::groups) in turn, and stops at the first that fails.
+    pub fn migrate_all(&self, target: &Mq) -> MigrateAll {
+        MigrateAll::new(&self.0.cx, &target.0.cx)
+    }
+
     /// Deletes a group with its backlog, retries and dead letters. One that still has members after `timeouts.admin` is
     /// refused, and stays whole.
     pub async fn remove_group(&self, topic: &str, group: &str) -> Result<()> {
         remove::group(&self.0.cx, self.config().group(topic, group)?).await
     }
 
-    /// Deletes a topic, and the control topic of its servers. Remove its groups first. Pulsar deletes an unused topic
-    /// by itself, a little later.
+    /// Deletes a topic, and the control topic of its servers. Pulsar deletes an unused topic by itself, a little later.
+    ///
+    /// It does not look for groups. On Kafka, RocketMQ, SQLite and memory their backlogs go with the topic, even while they have members, so
+    /// prefer [`remove_unused_topic`](Self::remove_unused_topic).
     pub async fn remove_topic(&self, topic: &str) -> Result<()> {
         remove::topic(&self.0.cx, self.config().topic(topic)?).await
+    }
+
+    /// Deletes a topic, if it passes [`check_unused_topic`](Self::check_unused_topic).
+    pub async fn remove_unused_topic(&self, topic: &str) -> Result<()> {
+        self.check_unused_topic(topic).await?;
+        self.remove_topic(topic).await
+    }
+
+    /// Fails with `Conflict` if a topic has groups, those of other clients included, and with `Config` if the listing has a
+    /// [gap](Listed::gap).
+    pub async fn check_unused_topic(&self, topic: &str) -> Result<()> {
+        remove::check_unused(&self.0.cx, topic).await
     }
 
     /// The reply inboxes that crashed processes left on the broker. A live inbox is never among them: where the broker

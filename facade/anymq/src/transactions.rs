@@ -81,6 +81,7 @@ impl Transactions {
         let operation = cx.connection.begin_operation()?;
         let topic = cx.config().topic(topic)?;
         let message = cx.publisher.prepare_ahead(&topic, message.into()).await?;
+        cx.publisher.declared.ensure(&topic, cx.publisher.default_timeout()).await?;
         let half = self.shared.send(&topic, &message).await?;
         let busy = Busy::mark(&self.shared, &*half);
         Ok(HalfMessage { cx: cx.clone(), topic, half, _busy: busy, _operation: operation })

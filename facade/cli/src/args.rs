@@ -1,10 +1,14 @@
 //! Arguments that several commands share.
 
-use anymq::{Agent, Mq, MqRemoteClient, Serve};
+use std::fmt;
+
+use anymq::{Agent, GroupStatus, Mq, MqRemoteClient, Serve};
 
 use crate::{
-    failure::Outcome,
+    failure::{Failure, Outcome},
+    output::count,
     session::{GlobalOptions, Session},
+    suggest,
 };
 
 /// A durable group.
@@ -23,6 +27,66 @@ impl GroupName {
         session.validator.check_group(&self.topic, &self.group).await?;
         session.warn_if_memory();
         Ok(session)
+    }
+
+    /// Does work on a group that must exist. Ctrl-C ends it at once, and a mistyped name gets a suggestion.
+    pub(crate) async fn connected<T>(
+        &self,
+        global: &GlobalOptions,
+        work: impl AsyncFnOnce(&Mq) -> Outcome<T>,
+    ) -> Outcome<T> {
+        let session = self.session(global).await?;
+        let explained =
+            async |mq: &Mq| suggest::if_mistyped(mq, &self.topic, Some(&self.group), work(mq).await).await;
+        session.connected(async |mq| session.stop.interruptible(explained(mq)).await).await
+    }
+
+    /// The counts of a group that has no members. The library would wait for them to leave.
+    pub(crate) async fn status_if_unused(&self, mq: &Mq) -> Outcome<GroupStatus> {
+        let status = mq.status(&self.topic, &self.group).await?;
+        match status.members() {
+            Some(members @ 1..) => Err(Failure::failed(format!(
+                "{self} has {}; stop its subscribers first",
+                count(members, "member")
+            ))),
+            _ => Ok(status),
+        }
+    }
+}
+
+impl fmt::Display for GroupName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "group '{}' of topic '{}'", self.group, self.topic)
+    }
+}
+
+/// The groups of one topic, or all.
+#[derive(clap::Args)]
+pub(crate) struct TopicChoice {
+    /// Only the groups of this topic
+    pub(crate) topic: Option<String>,
+}
+
+impl TopicChoice {
+    /// Starts a command about these groups, unless the topic's name is bad.
+    pub(crate) async fn session(&self, global: &GlobalOptions) -> Outcome<Session> {
+        let session = global.session()?;
+        if let Some(topic) = &self.topic {
+            session.validator.check_topic(topic).await?;
+        }
+        session.warn_if_memory();
+        Ok(session)
+    }
+
+    /// Refuses a topic that is known not to exist.
+    pub(crate) async fn check(&self, mq: &Mq) -> Outcome {
+        let Some(topic) = &self.topic else { return Ok(()) };
+        let topics = mq.topics().await?;
+        if topics.gap().is_some() || topics.items().contains(topic) {
+            return Ok(());
+        }
+        let missing = Failure::NotFound(format!("topic '{topic}' does not exist; `anymq topics` lists them"));
+        suggest::if_mistyped(mq, topic, None, Err(missing)).await
     }
 }
 

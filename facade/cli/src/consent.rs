@@ -2,9 +2,11 @@
 
 use std::io::{self, IsTerminal};
 
+use serde_json::Value;
+
 use crate::{
     failure::{Failure, Outcome},
-    output,
+    json, output,
 };
 
 #[derive(clap::Args)]
@@ -18,6 +20,28 @@ pub(crate) struct Consent {
 }
 
 impl Consent {
+    /// Does the work if the user agrees to the deed, and reports that. With `--json`, the report is `facts` and `dry_run`.
+    pub(crate) async fn act(
+        &self,
+        deed: &str,
+        facts: Option<Value>,
+        work: impl Future<Output = anymq::Result<()>>,
+    ) -> Outcome {
+        if !self.dry_run {
+            self.obtain(deed).await?;
+            work.await?;
+        }
+        match facts {
+            Some(mut facts) => {
+                facts["dry_run"] = self.dry_run.into();
+                return json::print(&facts).await;
+            }
+            None if self.dry_run => output::note(format!("this would {deed}")),
+            None => output::note(format!("done: {deed}")),
+        }
+        Ok(())
+    }
+
     /// Fails unless the user agrees to the deed, which ends the sentence "this would".
     pub(crate) async fn obtain(&self, deed: &str) -> Outcome {
         if self.yes {

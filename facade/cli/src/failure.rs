@@ -12,6 +12,8 @@ pub(crate) enum Failure {
     Usage(String),
     /// The operation failed.
     Failed(String),
+    /// The operation failed, since something that it names does not exist.
+    NotFound(String),
     /// The reader of stdout has stopped reading, as `head` does. The command ends quietly, with status 0.
     PipeClosed,
 }
@@ -30,6 +32,7 @@ impl Failure {
         match self {
             Self::Usage(text) => Self::Usage(change(text)),
             Self::Failed(text) => Self::Failed(change(text)),
+            Self::NotFound(text) => Self::NotFound(change(text)),
             Self::PipeClosed => self,
         }
     }
@@ -37,7 +40,7 @@ impl Failure {
     pub(crate) fn exit_code(&self) -> ExitCode {
         match self {
             Self::Usage(_) => ExitCode::from(2),
-            Self::Failed(_) => ExitCode::from(1),
+            Self::Failed(_) | Self::NotFound(_) => ExitCode::from(1),
             Self::PipeClosed => ExitCode::SUCCESS,
         }
     }
@@ -46,7 +49,7 @@ impl Failure {
 impl fmt::Display for Failure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
-            Self::Usage(text) | Self::Failed(text) => text,
+            Self::Usage(text) | Self::Failed(text) | Self::NotFound(text) => text,
             Self::PipeClosed => "stdout is closed",
         })
     }
@@ -59,6 +62,7 @@ impl From<anymq::Error> for Failure {
         tracing::debug!(?error, "the operation failed");
         match error.kind() {
             ErrorKind::Config | ErrorKind::InvalidName | ErrorKind::Unsupported => Self::usage(error),
+            ErrorKind::NotFound => Self::NotFound(error.to_string()),
             ErrorKind::Remote => {
                 Self::failed(format!("the server failed with code {}: {error}", error.code()))
             }

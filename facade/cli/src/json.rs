@@ -33,6 +33,15 @@ pub(crate) async fn print(value: &impl Serialize) -> Outcome {
     output::data(line).await
 }
 
+/// A line for each.
+pub(crate) async fn print_all(values: impl IntoIterator<Item = impl Serialize>) -> Outcome {
+    let mut lines = Vec::new();
+    for value in values {
+        push_line(&mut lines, &value)?;
+    }
+    output::data(lines).await
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -1,6 +1,9 @@
 //! Log events on stderr, in the form of the command's own warnings.
 
-use std::fmt::{self, Write};
+use std::{
+    fmt::{self, Write},
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
+};
 
 use anstyle::Style;
 use tracing::{Event, Level, Subscriber, field::Field, level_filters::LevelFilter};
@@ -19,10 +22,20 @@ pub(crate) fn install(verbose: bool) {
     _ = tracing_subscriber::registry().with(ToStderr).with(targets).try_init();
 }
 
+static IS_MUTED: AtomicBool = AtomicBool::new(false);
+
+/// For a command that has the whole screen.
+pub(crate) fn set_muted(is_muted: bool) {
+    IS_MUTED.store(is_muted, Relaxed);
+}
+
 struct ToStderr;
 
 impl<S: Subscriber> Layer<S> for ToStderr {
     fn on_event(&self, event: &Event<'_>, _: Context<'_, S>) {
+        if IS_MUTED.load(Relaxed) {
+            return;
+        }
         let mut message = String::new();
         let mut fields = String::new();
         event.record(&mut |field: &Field, value: &dyn fmt::Debug| {

@@ -3,17 +3,18 @@
 mod args;
 mod child;
 mod commands;
-#[cfg(feature = "outbox")]
 mod consent;
 mod failure;
 mod input;
 mod json;
+mod json_form;
 mod logs;
 mod output;
 mod progress;
 mod scratch;
 mod session;
 mod stop;
+mod suggest;
 mod table;
 #[cfg(test)]
 mod testing;

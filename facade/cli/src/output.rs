@@ -5,6 +5,7 @@ use std::{
     fmt::{Display, Write as _},
     io::{self, IsTerminal, Write},
     sync::LazyLock,
+    time::{Duration, UNIX_EPOCH},
 };
 
 use anstyle::{AnsiColor, Style};
@@ -91,6 +92,22 @@ pub(crate) fn count(number: u64, noun: &str) -> String {
         _ => "s",
     };
     format!("{number} {noun}{ending}")
+}
+
+/// A time in milliseconds since 1970, as RFC 3339.
+pub(crate) fn time(ms: u64) -> impl Display {
+    /// The end of the year 9999, after which a time cannot be printed.
+    const LATEST_MS: u64 = 253_402_300_799_999;
+    humantime::format_rfc3339_seconds(UNIX_EPOCH + Duration::from_millis(ms.min(LATEST_MS)))
+}
+
+/// The start of a text that may be long, on one line and fit for a terminal.
+pub(crate) fn excerpt(text: &[u8], chars: usize) -> String {
+    // No character has more than four bytes.
+    let text = String::from_utf8_lossy(&text[..text.len().min(4 * chars + 1)]);
+    let start: String = text.chars().take(chars).collect();
+    let more = if start.len() < text.len() { "..." } else { "" };
+    escape((start.replace(['\n', '\r', '\t'], " ") + more).as_bytes(), |_| false)
 }
 
 /// Text that quotes input, on one line and without its middle if it is long.

@@ -2,7 +2,7 @@
 
 use std::fmt::{self, Display};
 
-use anstyle::Style;
+use anstyle::{AnsiColor, Style};
 use unicode_width::UnicodeWidthStr;
 
 use crate::output;
@@ -23,10 +23,18 @@ impl Cell {
 
     /// The start of a text that may be long, on one line.
     pub(crate) fn excerpt(text: &[u8], chars: usize) -> Self {
-        let text = String::from_utf8_lossy(text);
-        let start: String = text.chars().take(chars).collect();
-        let more = if start.len() < text.len() { "..." } else { "" };
-        Self::new(start.replace(['\n', '\r', '\t'], " ") + more)
+        Self::new(output::excerpt(text, chars))
+    }
+
+    /// A figure that the broker may not tell.
+    pub(crate) fn figure(figure: Option<impl Display>) -> Self {
+        figure.map_or(Self::new("unknown"), Self::new)
+    }
+
+    /// The same, in red if it is above zero.
+    pub(crate) fn alarming(figure: Option<u64>) -> Self {
+        let style = if figure > Some(0) { AnsiColor::Red.on_default() } else { Style::new() };
+        Self { style, ..Self::figure(figure) }
     }
 }
 

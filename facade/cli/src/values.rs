@@ -1,6 +1,11 @@
 //! Parsers for the values of options.
 
-use std::{num::NonZeroU32, time::Duration};
+use std::{
+    num::NonZeroU32,
+    time::{Duration, SystemTime, UNIX_EPOCH},
+};
+
+use anymq::Position;
 
 /// A duration as `mq.toml` writes it, or zero.
 pub(crate) fn duration(text: &str) -> Result<Duration, String> {
@@ -15,6 +20,29 @@ pub(crate) fn duration(text: &str) -> Result<Duration, String> {
 pub(crate) fn positive_duration(text: &str) -> Result<Duration, String> {
     let duration = duration(text)?;
     if duration.is_zero() { Err("it must be above zero".into()) } else { Ok(duration) }
+}
+
+/// A time that has passed, in milliseconds since 1970: RFC 3339, or a duration for that long ago.
+pub(crate) fn past_time(text: &str) -> Result<u64, String> {
+    let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
+    if let Ok(ago) = duration(text) {
+        return Ok(now.saturating_sub(ago).as_millis() as u64);
+    }
+    let time = chrono::DateTime::parse_from_rfc3339(text.trim()).map_err(
+        |_| "give how long ago, such as 2h, or a time with its zone, such as 2026-05-04T09:30:00Z",
+    )?;
+    match u64::try_from(time.timestamp_millis()).unwrap_or(0) {
+        ms if ms > now.as_millis() as u64 => Err("that time lies ahead; check its date and its zone".into()),
+        ms => Ok(ms),
+    }
+}
+
+pub(crate) fn position(text: &str) -> Result<Position, String> {
+    match text.trim().to_lowercase().as_str() {
+        "earliest" => Ok(Position::Earliest),
+        "latest" => Ok(Position::Latest),
+        _ => past_time(text).map(Position::At).map_err(|why| format!("{why}; or give earliest or latest")),
+    }
 }
 
 /// A number of attempts in a period: `50/s`, `100/m`, or `5/10s`.
@@ -46,6 +74,17 @@ mod tests {
         for text in ["50", "0/s", "-1/s", "1.5/s", "5/", "5/10", "5/0s", "/s", "5/s/s"] {
             assert!(rate(text).is_err(), "{text}");
         }
+    }
+
+    #[test]
+    fn a_time_needs_a_zone_and_must_have_passed() {
+        for text in ["2020-01-02T03:04:05Z", "2020-01-02T11:04:05+08:00", " 2020-01-02 03:04:05.000z "] {
+            assert_eq!(position(text), Ok(Position::At(1_577_934_245_000)), "{text}");
+        }
+        assert!(past_time("2h").unwrap() < past_time("1h").unwrap());
+        assert!(past_time("2020-01-02T03:04:05").unwrap_err().contains("zone"));
+        assert!(past_time("9020-01-02T03:04:05Z").unwrap_err().contains("ahead"));
+        assert_eq!(position("Latest"), Ok(Position::Latest));
     }
 
     #[test]

@@ -21,8 +21,9 @@ pub mod wire;
 pub use adapter::OffsetTracker;
 pub use async_trait::async_trait;
 pub use backend::{
-    Access, AttemptGuard, Backend, Capabilities, Confirmations, Consumer, Feature, GroupSpec, Half, Inbound,
-    Lease, MessageQueue, Outbound, Receipts, Resource, Start, Support, Token, TransactionalProducer, now_ms,
+    Access, AttemptGuard, Backend, Capabilities, Confirmations, Consumer, Feature, Figures, GroupSpec, Half,
+    Inbound, Lease, Listing, Look, MessageQueue, Operations, Outbound, Position, Purpose, Receipts, Resource,
+    Scope, Start, Support, Token, TransactionalProducer, now_ms,
 };
 pub use bytes::Bytes;
 pub use error::{Error, ErrorKind, Result, codes};

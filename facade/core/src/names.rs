@@ -52,6 +52,26 @@ impl Topic {
         }
     }
 
+    /// The topic that has this whole name: a user's, one that anymq derives from it, or an inbox.
+    pub fn parse(name: &str) -> Option<Self> {
+        if inbox_id(name).is_some() {
+            return Self::reply_to(name).ok();
+        }
+        let Some((base, suffix)) = name.rsplit_once("..") else { return Self::new(name).ok() };
+        let base = Self::new(base).ok()?;
+        let Some((group, kind)) = suffix.split_once('.') else {
+            return (suffix == CONTROL).then(|| base.control());
+        };
+        let group = Group::new(group).ok()?;
+        match kind {
+            DEAD_LETTERS => Some(base.dead_letters(&group)),
+            RETRIES => Some(base.retries(&group)),
+            CRASHES => Some(base.crash_log(&group)),
+            CONTROL => Some(base.group_control(&group)),
+            _ => None,
+        }
+    }
+
     /// The inbox of one `Mq`: `[<prefix>.]anymq..inbox.<id>`.
     pub fn inbox(prefix: Option<&str>, id: &str) -> Result<Self> {
         Self::reply_to(

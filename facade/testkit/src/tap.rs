@@ -3,8 +3,9 @@
 use std::sync::Arc;
 
 use anymq_core::{
-    Backend, Capabilities, Consumer, Error, ErrorKind, GroupSpec, Inbound, MessageQueue, Outbound,
-    QueueMessage, Receipts, Resource, Result, Settings, Token, Topic, TopicKind, async_trait,
+    Backend, Capabilities, Consumer, Error, ErrorKind, GroupSpec, Inbound, MessageQueue, Operations,
+    Outbound, QueueMessage, Receipts, Resource, Result, Settings, Token, Topic, TopicKind,
+    TransactionalProducer, async_trait,
 };
 use parking_lot::Mutex;
 use tokio::{runtime::Handle, sync::Notify};
@@ -161,10 +162,11 @@ impl MessageQueue for TappedQueue {
         self.0.cluster_risks().await
     }
 
-    async fn transactional_producer(
-        &self,
-        group: &str,
-    ) -> Result<Box<dyn anymq_core::TransactionalProducer>> {
+    fn operations(&self) -> Option<&dyn Operations> {
+        self.0.operations()
+    }
+
+    async fn transactional_producer(&self, group: &str) -> Result<Box<dyn TransactionalProducer>> {
         self.0.transactional_producer(group).await
     }
 

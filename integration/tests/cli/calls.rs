@@ -1,5 +1,7 @@
 //! `serve`, `invoke` and `stream`.
 
+use std::time::Duration;
+
 use anymq_integration::cli::Running;
 
 use super::site::{Site, ends, gone, numbers, stop};
@@ -8,6 +10,7 @@ on_every_broker!(
     echo_keeps_every_digit_and_streams_an_array,
     an_agent_is_served_on_its_openjiuwen_topic,
     a_commands_output_is_the_reply_or_its_chunks,
+    a_command_gets_the_deadline_and_the_headers_and_can_answer_in_text,
     a_commands_failure_reaches_the_caller,
     cancelling_ends_the_command_and_its_children,
 );
@@ -48,6 +51,26 @@ async fn a_commands_output_is_the_reply_or_its_chunks(site: &Site) {
     assert_eq!(site.ok("invoke t 2").await, "\"plain text\\n\\n1.50\"\n");
     assert_eq!(site.ok("stream t 2").await, "\"plain text\"\n\"\"\n1.50\n");
     assert!(site.ok("stream t 3").await == numbers(0..5000));
+    stop(server).await;
+}
+
+async fn a_command_gets_the_deadline_and_the_headers_and_can_answer_in_text(site: &Site) {
+    let script = r#"printf '%s\n' "$ANYMQ_DEADLINE_MS" "$ANYMQ_REMAINING_MS" "$ANYMQ_HEADERS" ' 42'"#;
+    let server = site.exec("serve t --text", script).await;
+    let mq = site.connect().await;
+    let began_ms = anymq_core::now_ms();
+    let call =
+        mq.remote("t").invoke::<String>(()).timeout(Duration::from_secs(100)).header("tenant", "$(x)\n");
+    let reply = call.await.unwrap();
+    let [deadline, remaining, headers, _] = reply.lines().collect::<Vec<_>>()[..] else { panic!("{reply}") };
+    assert!(
+        (began_ms + 99_000..anymq_core::now_ms() + 101_000).contains(&deadline.parse().unwrap()),
+        "{reply}"
+    );
+    assert!((1..=100_001).contains(&remaining.parse::<u64>().unwrap()), "{reply}");
+    assert_eq!(serde_json::from_str::<serde_json::Value>(headers).unwrap()["tenant"], "$(x)\n");
+    assert!(site.ok("stream t 1").await.ends_with("\n\" 42\"\n"));
+    mq.shutdown().await.unwrap();
     stop(server).await;
 }
 

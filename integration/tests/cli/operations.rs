@@ -12,6 +12,7 @@ on_every_broker!(
     a_group_keeps_the_settings_it_was_declared_with,
     watching_a_status_follows_the_backlog,
     migrate_moves_the_backlog_and_the_dead_letters,
+    migrate_all_moves_each_group,
     migrate_follows_until_a_signal,
     a_killed_migration_loses_nothing_and_a_group_with_members_is_refused,
 );
@@ -41,13 +42,13 @@ async fn a_group_keeps_the_settings_it_was_declared_with(site: &Site) {
 async fn watching_a_status_follows_the_backlog(site: &Site) {
     site.ok("declare t a").await;
     let mut watcher = Running::spawn(&mut site.anymq("status t a --watch --interval 50ms"));
-    assert!(watcher.line().await.unwrap().ends_with("BACKLOG  DEAD LETTERS  RETRIES"));
+    assert!(watcher.line().await.unwrap().ends_with("BACKLOG  DEAD LETTERS  RETRIES  UNACKED  MEMBERS"));
     let mut counts =
         async || watcher.line().await.unwrap().split_whitespace().skip(1).collect::<Vec<_>>().join(" ");
-    assert_eq!(counts().await, "t a 0 0 0");
+    assert_eq!(counts().await, "t a 0 0 0 0 0");
     site.pipe("publish t --lines", numbers(0..3)).await.text();
     let mut lines = 0;
-    while counts().await != "t a 3 0 0" {
+    while counts().await != "t a 3 0 0 0 0" {
         lines += 1;
         assert!(lines < 1000, "the backlog never showed");
     }
@@ -79,6 +80,19 @@ async fn migrate_moves_the_backlog_and_the_dead_letters(site: &Site) {
     });
     assert_eq!(serde_json::from_str::<Value>(&report).unwrap(), expected);
     assert!(target.ok("consume t --group a --ordered --count 498").await == numbers(2..500));
+    target.remove().await;
+}
+
+async fn migrate_all_moves_each_group(site: &Site) {
+    site.add_admin_url();
+    let target = target_of(site);
+    site.ok("declare t b").await;
+    site.backlog("one\n").await;
+    let moved =
+        |group| json!({ "topic": "t", "group": group, "moved": { "messages": 1, "dead_letters": 0 } });
+    assert_eq!(site.json_lines("migrate --all --to target.toml --json").await, [moved("a"), moved("b")]);
+    assert_eq!(target.ok("consume t --group b --count 1").await, "one\n");
+    site.expect_counts(0, 0).await;
     target.remove().await;
 }
 

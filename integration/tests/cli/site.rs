@@ -2,7 +2,7 @@
 
 use std::{path::PathBuf, process::Stdio, time::Duration};
 
-use anymq::{MessageQueueConfig, MessageQueueFactory};
+use anymq::{MessageQueueConfig, MessageQueueFactory, Mq};
 use anymq_integration::{
     Broker,
     cli::{self, Running},
@@ -45,6 +45,24 @@ impl Site {
         std::fs::write(self.path(name), text).unwrap();
     }
 
+    /// Lets the commands use the broker's HTTP API, if it has one.
+    pub(crate) fn add_admin_url(&self) {
+        let url = match self.backend {
+            "amqp" => crate::amqp::virtual_host::admin_url(),
+            "pulsar" => crate::pulsar::support::admin_url(),
+            _ => return,
+        };
+        let toml = std::fs::read_to_string(self.path("mq.toml")).unwrap();
+        self.write("mq.toml", &format!("{toml}admin_url = {url:?}\n"));
+    }
+
+    pub(crate) async fn connect(&self) -> Mq {
+        MessageQueueFactory::new()
+            .create(&MessageQueueConfig::from_file(self.path("mq.toml")).unwrap())
+            .await
+            .unwrap()
+    }
+
     /// `words` is split at spaces; add other arguments to the result.
     pub(crate) fn anymq(&self, words: &str) -> Command {
         let mut command = cli::command();
@@ -64,6 +82,10 @@ impl Site {
 
     pub(crate) async fn json(&self, words: &str) -> Value {
         serde_json::from_str(&self.ok(words).await).unwrap()
+    }
+
+    pub(crate) async fn json_lines(&self, words: &str) -> Vec<Value> {
+        self.ok(words).await.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
     }
 
     pub(crate) async fn pipe(&self, words: &str, stdin: impl AsRef<[u8]>) -> Ran {
@@ -88,8 +110,7 @@ impl Site {
     }
 
     pub(crate) async fn remove(self) {
-        let config = MessageQueueConfig::from_file(self.path("mq.toml")).unwrap();
-        let mq = MessageQueueFactory::new().create(&config).await.unwrap();
+        let mq = self.connect().await;
         for group in ["a", "b", "default"] {
             mq.remove_group("t", group).await.unwrap();
         }

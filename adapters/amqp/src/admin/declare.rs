@@ -228,6 +228,22 @@ async fn declare_queue(
     Err(Error::new(ErrorKind::Conflict, text))
 }
 
+/// Whether the queue of a group that exists has a single active consumer. One that is not anymq's is taken to have it.
+pub(crate) async fn is_ordered(
+    admin: &mut AdminChannel<'_>,
+    spec: &GroupSpec,
+    name: &ShortString,
+) -> Result<bool> {
+    let group = spec.group().ok_or_else(|| spec.not_found())?;
+    if names::queue(admin.config, spec.topic(), group)?.foreign {
+        return Ok(true);
+    }
+    match declare_queue(admin, &spec.clone().with_ordered(false), group, name).await {
+        Err(conflict) if conflict.kind() == ErrorKind::Conflict => Ok(true),
+        outcome => outcome.map(|()| false),
+    }
+}
+
 pub(crate) fn dead_letter_queue(config: &Config, topic: &Topic, group: &Group) -> Result<ShortString> {
     Ok(names::queue(config, &topic.dead_letters(group), &Group::holding())?.name)
 }

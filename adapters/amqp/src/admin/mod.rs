@@ -4,6 +4,7 @@ mod access;
 mod arguments;
 mod channel;
 mod declare;
+pub(crate) mod management;
 mod policies;
 mod remove;
 mod risks;
@@ -15,7 +16,9 @@ pub(crate) use self::{
     access::check_access,
     arguments::queue_arguments,
     channel::{AdminChannel, exchange_exists},
-    declare::{check_bindable, dead_letter_queue, declare, declare_group, declare_topic, unbind_expired},
+    declare::{
+        check_bindable, dead_letter_queue, declare, declare_group, declare_topic, is_ordered, unbind_expired,
+    },
     remove::remove,
     risks::cluster_risks,
     witnesses::bind_backup,

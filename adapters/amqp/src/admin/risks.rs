@@ -4,7 +4,7 @@ use anymq_core::{Result, adapter::Version};
 use serde::{Deserialize, de::IgnoredAny};
 use serde_json::Value;
 
-use super::policies;
+use super::{management, policies};
 use crate::{
     config::{Config, QueueType},
     connection::Client,
@@ -42,7 +42,7 @@ pub(crate) async fn cluster_risks(client: &Client) -> Result<Vec<String>> {
     };
     let nodes: Vec<IgnoredAny> = api.get(&["api", "nodes"], Some("columns=name")).await?;
     let columns = "disable_stats=true&columns=name,type,exclusive,members,effective_policy_definition";
-    let queues: Vec<Queue> = api.get(&["api", "queues", &config.vhost], Some(columns)).await?;
+    let queues: Vec<Queue> = management::queues(api, &config.vhost, columns).await?;
     risks.extend(policies::risks(queues.iter().map(|queue| (queue.name.as_str(), &queue.policy))));
     if nodes.len() > 1 {
         risks.extend(risks_in(config, nodes.len(), queues));

@@ -26,6 +26,7 @@ const SHORT_STRING_RULE: &str = "must have at most 255 bytes, and no NUL";
 struct BackendTable {
     url: Option<Url>,
     admin_url: Option<Url>,
+    admin_tls: Option<Tls>,
     username: Option<String>,
     password: Option<Secret>,
     tls: Option<Tls>,
@@ -121,8 +122,8 @@ impl Config {
             // Each connection reads the files again.
             rustls_config(tls, section)?;
         }
-        let admin_api =
-            table.admin_url.map(|url| AdminApi::new(&url, address.tls(), settings)).transpose()?;
+        let admin_tls = table.admin_tls.as_ref().or(address.tls());
+        let admin_api = table.admin_url.map(|url| AdminApi::new(&url, admin_tls, settings)).transpose()?;
         Ok(Self {
             settings: settings.clone(),
             admin_api: admin_api.map(|api| api.with_credentials(Some(credentials.clone()))),

@@ -225,7 +225,7 @@ pub(crate) fn watermarks(
 }
 
 /// The offset that an answer gives for each partition, in order.
-fn offsets_in(
+pub(crate) fn offsets_in(
     client: &GroupClient<'_, impl ConsumerContext>,
     answer: &TopicPartitionList,
 ) -> Result<Vec<Option<u64>>> {
@@ -238,34 +238,41 @@ fn offsets_in(
 }
 
 /// What the broker has stored for a group.
-struct StoredCommits {
+pub(crate) struct StoredCommits {
     offsets: Vec<Option<u64>>,
     /// For each partition whose commit lists finished offsets.
     progress: Vec<Option<Progress>>,
     /// Unknown for a group that only other clients have committed to.
-    ordered: Option<bool>,
+    pub(crate) ordered: Option<bool>,
 }
 
 impl StoredCommits {
-    fn read(client: &GroupClient<'_, impl ConsumerContext>, partitions: i32) -> Result<Self> {
+    pub(crate) fn read(client: &GroupClient<'_, impl ConsumerContext>, partitions: i32) -> Result<Self> {
         retry(client.config.timeout, |time_left| {
             let question =
                 client.names.offset_list((0..partitions).map(|partition| (partition, Offset::Invalid)));
             let answer = client.commits(&client.explain(question)?, time_left)?;
             let entries = answer.elements();
-            let any_commit_says = |&ordered: &bool| {
-                let plain = names::commit_metadata(ordered);
-                let mut commits = entries.iter().filter(|entry| entry.offset() != Offset::Invalid);
-                commits.any(|entry| names::split_metadata(entry.metadata()).0 == plain)
-            };
-            let ordered = [true, false].into_iter().find(any_commit_says);
-            let progress = entries.iter().map(|entry| names::split_metadata(entry.metadata()).1).collect();
-            Ok(Self { offsets: offsets_in(client, &answer)?, progress, ordered })
+            let commits = offsets_in(client, &answer)?.into_iter().zip(&entries);
+            Ok(Self::new(commits.map(|(offset, entry)| Some((offset?, entry.metadata())))))
         })
     }
 
+    /// From the offset and the metadata of each partition that has a commit.
+    pub(crate) fn new<'a>(commits: impl Iterator<Item = Option<(u64, &'a str)>>) -> Self {
+        let mut stored = Self { offsets: Vec::new(), progress: Vec::new(), ordered: None };
+        for commit in commits {
+            let (plain, progress) = names::split_metadata(commit.map_or("", |(_, metadata)| metadata));
+            let says = [true, false].into_iter().find(|&ordered| names::commit_metadata(ordered) == plain);
+            stored.ordered = stored.ordered.max(says);
+            stored.offsets.push(commit.map(|(offset, _)| offset));
+            stored.progress.push(progress);
+        }
+        stored
+    }
+
     /// What is left in partitions that reach from `firsts` to `ends`.
-    fn unread(self, firsts: &[u64], ends: &[u64]) -> Vec<Unread> {
+    pub(crate) fn unread(self, firsts: &[u64], ends: &[u64]) -> Vec<Unread> {
         let mut unread = Vec::new();
         for (index, (commit, progress)) in self.offsets.into_iter().zip(self.progress).enumerate() {
             let (first, end) = (firsts[index], ends[index]);
@@ -278,7 +285,7 @@ impl StoredCommits {
         unread
     }
 
-    fn exist(&self) -> bool {
+    pub(crate) fn exist(&self) -> bool {
         self.offsets.iter().any(Option::is_some)
     }
 }

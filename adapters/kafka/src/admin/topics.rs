@@ -33,7 +33,7 @@ pub(crate) fn exists(connection: &Connection, topic: &Topic) -> Result<bool> {
 }
 
 /// The name of every topic on the broker.
-pub(super) fn list(connection: &Connection) -> Result<Vec<String>> {
+pub(crate) fn list(connection: &Connection) -> Result<Vec<String>> {
     let metadata = connection.asker()?.metadata(&connection.config, None)?;
     Ok(metadata.topics().iter().map(|topic| topic.name().to_owned()).collect())
 }

@@ -17,7 +17,7 @@ mod topic_settings;
 pub(crate) use self::{
     cluster::Cluster,
     fenced::FencedIds,
-    group_client::{GroupClient, TopicGroup, new_instance_id},
+    group_client::{GroupClient, LogOnly, TopicGroup, new_instance_id},
     open::open,
     pending_batch::{Failure, PendingBatch, RecordRef},
     producer::Producer,

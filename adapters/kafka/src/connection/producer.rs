@@ -72,6 +72,11 @@ impl Producer {
         self.has_old_secrets.fetch_or(has_old_secrets, Ordering::Relaxed) || has_old_secrets
     }
 
+    /// For questions that any client can ask.
+    pub(crate) fn client(&self) -> &rdkafka::client::Client<impl rdkafka::ClientContext + use<>> {
+        self.client.client()
+    }
+
     pub(crate) fn count_inbox(&self) {
         self.inboxes.fetch_add(1, Ordering::Relaxed);
     }

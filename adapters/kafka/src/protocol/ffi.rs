@@ -1,4 +1,4 @@
-//! The calls into librdkafka for which the `rdkafka` crate has no safe form. All of this crate's `unsafe` is here.
+//! The calls into librdkafka for which the `rdkafka` crate has no safe form. All of this crate's `unsafe` is here and in `commits`.
 
 use std::{
     borrow::Cow,

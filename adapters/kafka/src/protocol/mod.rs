@@ -1,4 +1,5 @@
 //! What it takes to use librdkafka from async code. The protocol itself is librdkafka's work.
 
+pub(crate) mod commits;
 pub(crate) mod ffi;
 pub(crate) mod threads;

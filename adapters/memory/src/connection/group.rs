@@ -47,6 +47,29 @@ impl GroupState {
         !self.members.is_empty()
     }
 
+    pub(crate) fn member_count(&self) -> usize {
+        self.members.len()
+    }
+
+    pub(crate) fn unacked_count(&self) -> usize {
+        self.members.iter().map(|member| member.unacked().len()).sum()
+    }
+
+    /// The first messages of the backlog, in publish order.
+    pub(crate) fn oldest(&self, count: usize) -> Vec<QueueMessage> {
+        let waiting = self.waiting.iter().flat_map(|queue| queue.iter().take(count));
+        let mut all: Vec<_> = self.members.iter().flat_map(Member::unacked).chain(waiting).collect();
+        all.sort_by_key(|stored| stored.sequence);
+        all.into_iter().take(count).map(|stored| stored.message.clone()).collect()
+    }
+
+    /// Drops the backlog of a group that has no members.
+    pub(crate) fn clear(&mut self) {
+        self.waiting = Default::default();
+        self.waiting_priorities = 0;
+        self.backlog = 0;
+    }
+
     pub(crate) fn member(&mut self, lease: &Lease) -> Option<&mut Member> {
         self.members.iter_mut().find(|member| member.has_lease(lease))
     }

@@ -31,6 +31,10 @@ impl Member {
         Self { lease, wake, window, unacked: Slab::new(), unreceived: VecDeque::new() }
     }
 
+    pub(super) fn unacked(&self) -> impl ExactSizeIterator<Item = &StoredMessage> {
+        self.unacked.iter().map(|(_, stored)| stored)
+    }
+
     pub(crate) fn has_messages(&self) -> bool {
         !self.unreceived.is_empty()
     }

@@ -16,6 +16,7 @@ use parking_lot::{RwLock, RwLockReadGuard};
 
 pub(crate) use self::{
     clock::Clock,
+    group::GroupState,
     member::Member,
     topic::{SharedTopic, TopicState},
 };

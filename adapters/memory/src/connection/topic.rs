@@ -34,12 +34,15 @@ pub(crate) struct TopicState {
     /// By due time, then by sequence.
     delayed: BTreeMap<(u64, u64), QueueMessage>,
     last_sequence: u64,
+    /// How many messages have gone to the groups.
+    pub(crate) appended: u64,
 }
 
 impl TopicState {
     /// Gives every group a copy.
     pub(crate) fn append(&mut self, message: QueueMessage) {
         let stored = StoredMessage { sequence: self.next_sequence(), message };
+        self.appended += 1;
         // The last group gets the original, which saves a clone.
         if let Some((last, others)) = self.groups.split_last_mut() {
             for group in others {

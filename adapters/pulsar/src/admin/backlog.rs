@@ -7,9 +7,9 @@ use futures::future::try_join_all;
 use pulsar::SubType;
 use tokio::time::timeout;
 
-use super::groups::attach_existing;
+use super::groups::{BUSY_WAIT, attach_existing};
 use crate::{
-    connection::Cluster,
+    connection::{Cluster, TopicConsumer},
     protocol::consumer::{BacklogRange, Subscription},
 };
 
@@ -33,20 +33,43 @@ struct Sample {
 
 pub(crate) async fn backlog(cluster: &Cluster, spec: &GroupSpec) -> Result<u64> {
     // Only a member may ask. This one has no permits, so it is given nothing.
-    let (member, _) = attach_existing(cluster, spec, SubType::KeyShared).await?;
+    let (member, _) = attach_existing(cluster, spec, SubType::KeyShared, BUSY_WAIT).await?;
+    let backlogs = backlogs_of(member).await?;
+    Ok(try_join_all(backlogs.iter().map(|backlog| backlog.count(cluster, spec))).await?.into_iter().sum())
+}
+
+/// What the broker tells of a group in one partition.
+pub(crate) struct PartitionBacklog {
+    /// The partition's full name.
+    pub(crate) partition: String,
+    pub(crate) range: BacklogRange,
+    pub(crate) entries: u64,
+}
+
+impl PartitionBacklog {
+    pub(crate) async fn count(&self, cluster: &Cluster, spec: &GroupSpec) -> Result<u64> {
+        if spec.topic().is_retries() {
+            // Each has an entry to itself.
+            return Ok(self.entries);
+        }
+        count(cluster, &self.partition, self.range, self.entries).await
+    }
+}
+
+/// Asks through a consumer of the group, and closes it. It has a share of the keys, which wait until it has left.
+pub(crate) async fn backlogs_of(member: TopicConsumer) -> Result<Vec<PartitionBacklog>> {
     let partitions = member.partitions();
     let ranges = try_join_all(partitions.iter().map(|partition| partition.backlog_range())).await?;
     let entries = try_join_all(partitions.iter().map(|partition| partition.backlog())).await?;
-    // It has a share of the keys, which wait until it has left.
     member.close().await?;
-    if spec.topic().is_retries() {
-        // Each has an entry to itself.
-        return Ok(entries.into_iter().sum());
-    }
     let backlogs = partitions.iter().zip(ranges).zip(entries);
-    let counts =
-        backlogs.map(|((member, range), entries)| count(cluster, member.partition(), range, entries));
-    Ok(try_join_all(counts).await?.into_iter().sum())
+    Ok(backlogs
+        .map(|((member, range), entries)| PartitionBacklog {
+            partition: member.partition().into(),
+            range,
+            entries,
+        })
+        .collect())
 }
 
 /// The messages in one partition's backlog of so many entries.

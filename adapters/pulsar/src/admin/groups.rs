@@ -140,6 +140,7 @@ pub(crate) async fn attach_existing(
     cluster: &Cluster,
     spec: &GroupSpec,
     kind: SubType,
+    max_wait: Duration,
 ) -> Result<(TopicConsumer, Deliveries)> {
     let Some(group) = spec.group() else { return Err(spec.not_found()) };
     if !group_exists(cluster, spec.topic(), group).await? {
@@ -148,7 +149,7 @@ pub(crate) async fn attach_existing(
     let names = &cluster.config.names;
     let name = names.subscription(spec.topic(), group);
     let subscription = Subscription { takes_either_order: true, ..Subscription::durable(name, kind) };
-    TopicConsumer::attach(cluster, &names.topic(spec.topic()), &subscription, BUSY_WAIT).await
+    TopicConsumer::attach(cluster, &names.topic(spec.topic()), &subscription, max_wait).await
 }
 
 /// Subscribing would create a missing group. So this asks for a non-durable subscription of the group's name, which

@@ -11,7 +11,7 @@ mod risks;
 mod topics;
 
 pub(crate) use access::check_access;
-pub(crate) use backlog::backlog;
+pub(crate) use backlog::{PartitionBacklog, backlog, backlogs_of};
 pub(crate) use groups::{
     BUSY_WAIT, RENEWAL_INTERVAL, attach_existing, declare_group, declare_topic, keep_holding_group,
     keep_idle_subscriptions, prepare_group, remove_group,

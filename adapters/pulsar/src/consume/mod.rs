@@ -33,7 +33,8 @@ pub(crate) async fn subscribe(cluster: &Arc<Cluster>, spec: &GroupSpec) -> Resul
 
 pub(crate) async fn browse(cluster: &Arc<Cluster>, spec: &GroupSpec) -> Result<PulsarConsumer> {
     // An exclusive consumer gets everything in order, delayed or not, and has no limit on unacked messages.
-    let (attached, deliveries) = admin::attach_existing(cluster, spec, SubType::Exclusive).await?;
+    let (attached, deliveries) =
+        admin::attach_existing(cluster, spec, SubType::Exclusive, admin::BUSY_WAIT).await?;
     let ends = try_join_all(attached.partitions().iter().map(|partition| BrowseEnd::find(partition))).await?;
     Ok(PulsarConsumer::start(cluster, attached, deliveries, spec, Mode::Browse(ends)))
 }

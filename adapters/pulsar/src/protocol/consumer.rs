@@ -10,7 +10,7 @@ use pulsar::{
     SubType,
     proto::{
         BaseCommand, CommandCloseConsumer, CommandConsumerStats, CommandConsumerStatsResponse, CommandFlow,
-        CommandGetLastMessageId, CommandRedeliverUnacknowledgedMessages, CommandSubscribe,
+        CommandGetLastMessageId, CommandRedeliverUnacknowledgedMessages, CommandSeek, CommandSubscribe,
         CommandUnsubscribe, KeySharedMeta, MessageIdData, command_subscribe::InitialPosition,
     },
 };
@@ -66,6 +66,7 @@ impl Subscription {
 }
 
 /// Where a subscription's backlog begins and ends.
+#[derive(Clone, Copy)]
 pub(crate) struct BacklogRange {
     /// Every entry up to this one is acked. Not every broker tells it.
     pub(crate) acked: Option<Position>,
@@ -197,6 +198,25 @@ impl PartitionConsumer {
     /// Leaves the subscription. The broker has every earlier ack when this succeeds.
     pub(crate) async fn close(&self) -> Result<()> {
         self.detach(|request_id| self.close_command(request_id)).await
+    }
+
+    /// Moves the subscription. The broker closes this consumer for that.
+    pub(crate) async fn seek(&self, to: anymq_core::Position) -> Result<()> {
+        use anymq_core::Position::{At, Earliest, Latest};
+        let entry = |number: i64| {
+            Some(MessageIdData { ledger_id: number as u64, entry_id: number as u64, ..Default::default() })
+        };
+        let (message_id, message_publish_time) = match to {
+            Earliest => (entry(-1), None),
+            Latest => (entry(i64::MAX), None),
+            At(time) => (None, Some(time)),
+        };
+        let seek =
+            |request_id| CommandSeek { consumer_id: self.id, request_id, message_id, message_publish_time };
+        self.connection
+            .request(|request_id| command!(Seek, seek: seek(request_id)), |answer| answer.success)
+            .await?;
+        Ok(())
     }
 
     /// Deletes the subscription.

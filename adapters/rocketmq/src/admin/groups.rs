@@ -41,8 +41,18 @@ impl Unread {
 pub(crate) async fn unread(connection: &Connection, spec: &GroupSpec) -> Result<Vec<Unread>> {
     let route = connection.find_route(&connection.config.topic_name(spec.topic())).await?;
     let route = route.ok_or_else(|| spec.not_found())?;
+    join_all(route.brokers().iter().map(|broker| broker.wait_until_indexed(&connection.sockets))).await;
+    unread_on(connection, spec, &route).await
+}
+
+/// The same on the topic's route. A message that the broker has just confirmed may be missing.
+pub(crate) async fn unread_on(
+    connection: &Connection,
+    spec: &GroupSpec,
+    route: &TopicRoute,
+) -> Result<Vec<Unread>> {
     route.require_every_master()?;
-    let group = Group::new(connection, spec, &route);
+    let group = Group::new(connection, spec, route);
     let committed = group.committed_offsets().await?;
     if committed.iter().all(Option::is_none) && !group.exists().await? {
         return Err(spec.not_found());
@@ -194,20 +204,19 @@ impl<'a> Group<'a> {
 
     async fn unread(&self, committed: &[Option<u64>]) -> Result<Vec<Unread>> {
         let sockets = &self.connection.sockets;
-        let ends = self.route.end_offsets(sockets).await?;
-        let firsts = try_join_all(self.queues.iter().map(|queue| queue.first_offset(sockets))).await?;
-        let unread = self.queues.iter().enumerate().map(async |(index, queue)| {
-            let (first, end) = (firsts[index], ends[index]);
-            let start = match committed[index] {
-                Some(offset) if (first..end).contains(&offset) => {
-                    ProgressRecord { sockets, group: &self.name, queue }.read(offset).await
-                }
-                Some(offset) if offset == end => Progress::at(end),
-                _ => Progress::at(first.min(end)),
+        let unread = self.queues.iter().zip(committed).map(async |(queue, &committed)| {
+            let end = queue.end_offset(sockets).await?;
+            if committed == Some(end) {
+                return Ok(Unread { queue: queue.clone(), start: Progress::at(end), end });
+            }
+            let first = queue.first_offset(sockets).await?;
+            let start = match committed.filter(|offset| (first..end).contains(offset)) {
+                Some(offset) => ProgressRecord { sockets, group: &self.name, queue }.read(offset).await,
+                None => Progress::at(first.min(end)),
             };
-            Unread { queue: queue.clone(), start, end }
+            Ok(Unread { queue: queue.clone(), start, end })
         });
-        Ok(join_all(unread).await)
+        try_join_all(unread).await
     }
 
     /// Gives a queue that has no offset `start`, or else that of its oldest message. It also restores the commits that

@@ -45,6 +45,36 @@ impl GroupSettings {
     }
 }
 
+/// The settings of every group on a broker, by name.
+pub(crate) async fn all_groups(
+    sockets: &SocketPool,
+    broker: &Broker,
+) -> Result<HashMap<String, Box<RawValue>>> {
+    #[derive(Deserialize)]
+    struct Listing {
+        #[serde(rename = "subscriptionGroupTable")]
+        groups: HashMap<String, Box<RawValue>>,
+    }
+    let response =
+        sockets.call(&broker.address, Request::new(RequestCode::GetAllSubscriptionGroupConfig)).await?;
+    Ok(response.json::<Listing>()?.groups)
+}
+
+/// The names of the groups that have members or offsets in a topic.
+pub(crate) async fn groups_reading(
+    sockets: &SocketPool,
+    broker: &Broker,
+    topic: &str,
+) -> Result<Vec<String>> {
+    #[derive(Deserialize)]
+    struct Readers {
+        #[serde(rename = "groupList")]
+        groups: Vec<String>,
+    }
+    let request = Request::new(RequestCode::QueryTopicConsumeByWho).with("topic", topic);
+    Ok(sockets.call(&broker.address, request).await?.json::<Readers>()?.groups)
+}
+
 #[derive(Clone, Copy)]
 pub(crate) struct GroupClient<'a> {
     sockets: &'a SocketPool,
@@ -68,14 +98,8 @@ impl<'a> GroupClient<'a> {
 
     /// The group's settings, from the list of all groups. That is the only way to ask that creates no group.
     pub(crate) async fn listed_settings(self) -> Result<Option<GroupSettings>> {
-        #[derive(Deserialize)]
-        struct Listing {
-            #[serde(rename = "subscriptionGroupTable")]
-            groups: HashMap<String, Box<RawValue>>,
-        }
-        let listing: Listing =
-            self.call(Request::new(RequestCode::GetAllSubscriptionGroupConfig)).await?.json()?;
-        Ok(listing.groups.get(self.group).map(|raw| serde_json::from_str(raw.get()).unwrap_or_default()))
+        let groups = all_groups(self.sockets, self.broker).await?;
+        Ok(groups.get(self.group).map(|raw| serde_json::from_str(raw.get()).unwrap_or_default()))
     }
 
     /// Creates the group, or replaces its settings.

@@ -28,7 +28,7 @@ pub(crate) mod transaction;
 
 pub(crate) use self::{
     broker::{Broker, QueueCounts, ping},
-    group::{GroupClient, GroupSettings},
+    group::{GroupClient, GroupSettings, all_groups, groups_reading},
     hook::Check,
     name_servers::{NameServers, ReplicaGroup},
     pool::SocketPool,

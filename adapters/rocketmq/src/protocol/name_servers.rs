@@ -111,13 +111,22 @@ impl NameServers {
     }
 
     pub(crate) async fn topics(&self) -> Result<Vec<String>> {
+        self.topic_list(RequestCode::GetAllTopicListFromNameserver).await
+    }
+
+    /// The names of clusters and of replica groups, each of which is a topic too.
+    pub(crate) async fn system_topics(&self) -> Result<Vec<String>> {
+        self.topic_list(RequestCode::GetSystemTopicListFromNs).await
+    }
+
+    async fn topic_list(&self, code: RequestCode) -> Result<Vec<String>> {
         #[derive(Deserialize)]
         struct Listing {
             #[serde(rename = "topicList")]
             topics: Vec<String>,
         }
         let mut topics = Vec::new();
-        for response in self.call_all(Request::new(RequestCode::GetAllTopicListFromNameserver)).await? {
+        for response in self.call_all(Request::new(code)).await? {
             topics.extend(response.json::<Listing>()?.topics);
         }
         topics.sort();

@@ -112,6 +112,18 @@ impl Queue {
         self.send_pull(sockets, request, offset).await
     }
 
+    /// When the message at `offset` was stored, if there is one.
+    pub(crate) async fn stored_ms(
+        &self,
+        sockets: &SocketPool,
+        group: &str,
+        offset: u64,
+    ) -> Result<Option<u64>> {
+        let request = self.pull_request(group, ALL_TAGS, offset, PULL_HAS_FILTER).with("maxMsgNums", 1);
+        let pulled = self.send_pull(sockets, request, offset).await?;
+        Ok(pulled.frames.first().and_then(|frame| frame.store_timestamp.try_into().ok()))
+    }
+
     /// Reads from `offset` on. The broker holds the request until there is something to read.
     pub(crate) async fn long_poll(
         &self,

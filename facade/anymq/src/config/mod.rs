@@ -1,5 +1,6 @@
 //! `mq.toml`.
 
+mod declared;
 mod sources;
 mod tables;
 
@@ -14,7 +15,7 @@ use serde::{Deserialize, Deserializer};
 use serde_json::{Value, json};
 pub(crate) use tables::{Limits, Timeouts};
 
-use self::tables::Top;
+use self::{declared::Declared, tables::Top};
 use crate::built_in::{self, canonical};
 
 /// What errors call a configuration that has no file.
@@ -33,12 +34,13 @@ const INLINE: &str = "the configuration";
 #[derive(Clone, Debug)]
 pub struct MessageQueueConfig {
     top: Top,
+    declared: Vec<Declared>,
     root: Section,
 }
 
 impl Default for MessageQueueConfig {
     fn default() -> Self {
-        Self { top: Top::default(), root: Sources::new(INLINE).into_section(json!({})) }
+        Self { top: Top::default(), declared: Vec::new(), root: Sources::new(INLINE).into_section(json!({})) }
     }
 }
 
@@ -157,6 +159,14 @@ impl MessageQueueConfig {
         Ok(spec.with_prefetch(self.limits().prefetch()))
     }
 
+    /// The groups of the `declare` tables.
+    pub(crate) fn declared_groups(&self) -> Result<Vec<GroupSpec>> {
+        let spec = |Declared { topic, group, ordered }: &Declared| {
+            Ok(self.group(topic, group)?.with_ordered(*ordered))
+        };
+        self.declared.iter().map(spec).collect()
+    }
+
     /// The name from which [`topic`](Self::topic) made this topic. A reply address may lack the prefix.
     pub(crate) fn unprefixed<'a>(&self, topic: &'a Topic) -> &'a str {
         let name = topic.as_str();
@@ -209,7 +219,7 @@ impl MessageQueueConfig {
                 Err(tables.error(second, format_args!("repeats `{first}`; keep one of them")))
             }
             (None, _) => {
-                let foreign = |key: &&str| !built_in::has(&canonical(key));
+                let foreign = |key: &&str| *key != declared::DECLARE && !built_in::has(&canonical(key));
                 match tables.keys().filter(foreign).find(|key| nearest(key, &[self.backend()]).is_some()) {
                     Some(key) => Err(tables
                         .error(key, format_args!("is not a backend; did you mean `{}`?", self.backend()))),
@@ -223,7 +233,7 @@ impl MessageQueueConfig {
         tables::check_shape(&root)?;
         let mut top: Top = root.parse()?;
         top.backend = canonical(&top.backend);
-        Ok(Self { top, root })
+        Ok(Self { top, declared: declared::read(&root.child("topics"))?, root })
     }
 }
 

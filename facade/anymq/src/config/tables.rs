@@ -11,6 +11,7 @@ use anymq_core::{
 };
 use serde::{Deserialize, de::IgnoredAny};
 
+use super::declared::DECLARE;
 use crate::built_in;
 
 #[derive(Clone, Debug, Deserialize)]
@@ -120,14 +121,15 @@ pub(super) fn check_shape(root: &Section) -> Result<()> {
     let topics = root.child("topics");
     let example = "[topics.\"order.created\".amqp]";
     only_tables(&topics, example)?;
+    let belongs_to_topic = |key: &str| key == DECLARE || built_in::has(key);
     for name in topics.keys() {
         let topic = topics.child(name);
         only_tables(&topic, example)?;
         let holds_a_backend = |key: &&str| {
             let table = topic.child(key);
-            table.keys().any(|inner| built_in::has(inner) && table.child(inner).is_table())
+            table.keys().any(|inner| belongs_to_topic(inner) && table.child(inner).is_table())
         };
-        if let Some(key) = topic.keys().filter(|key| !built_in::has(key)).find(holds_a_backend) {
+        if let Some(key) = topic.keys().filter(|key| !belongs_to_topic(key)).find(holds_a_backend) {
             return Err(topic.error(
                 key,
                 format_args!("is not a backend; put a dotted topic in quotes, as in {example}"),

@@ -1,21 +1,48 @@
-//! Listing, redriving and purging dead letters.
+//! Choosing dead letters, and listing, redriving, correcting or purging them.
 
-use std::{collections::BTreeSet, future::ready, sync::Arc};
+use std::{
+    collections::{BTreeSet, HashMap},
+    future::ready,
+    sync::Arc,
+};
 
 use anymq_core::{
-    Error, ErrorKind, Group, QueueMessage, Result, Topic,
+    Error, ErrorKind, Group, Origin, QueueMessage, Result, Topic,
     adapter::OptionalExt,
     codes,
     engine::{self, Lifecycle},
 };
 
+use super::summary::{ErrorSummary, Tally};
 use crate::{browse::Browser, context::Context, delivery::EXPIRED};
 
 /// What becomes of a letter that is taken out.
 #[derive(Clone, Copy)]
-enum Removal {
+enum Removal<'a> {
     Redrive,
+    /// The message of its id is published in its place.
+    Replace(&'a HashMap<String, QueueMessage>),
     Purge,
+}
+
+/// What a letter must meet to be chosen.
+#[derive(Clone, Debug)]
+enum Filter {
+    ErrorContains(String),
+    ErrorIs(String),
+    Key(String),
+    Since(u64),
+}
+
+impl Filter {
+    fn passes(&self, letter: &QueueMessage) -> bool {
+        match self {
+            Self::ErrorContains(text) => letter.error_msg().contains(text),
+            Self::ErrorIs(text) => letter.error_msg() == text,
+            Self::Key(key) => letter.key() == Some(key),
+            Self::Since(time_ms) => letter.origin().map_or(0, Origin::failed_at_ms) >= *time_ms,
+        }
+    }
 }
 
 /// The dead letters of one group, or some of them.
@@ -30,11 +57,12 @@ pub struct DeadLetters {
     group: String,
     /// None chooses all.
     ids: Option<BTreeSet<String>>,
+    filters: Vec<Filter>,
 }
 
 impl DeadLetters {
     pub(crate) fn new(cx: &Arc<Context>, topic: &str, group: &str) -> Self {
-        Self { cx: cx.clone(), topic: topic.into(), group: group.into(), ids: None }
+        Self { cx: cx.clone(), topic: topic.into(), group: group.into(), ids: None, filters: Vec::new() }
     }
 
     /// Narrows the choice to these message ids, and any others given so. An empty list chooses no letter. If an id has
@@ -42,6 +70,43 @@ impl DeadLetters {
     pub fn ids(mut self, ids: impl IntoIterator<Item = impl Into<String>>) -> Self {
         self.ids.get_or_insert_default().extend(ids.into_iter().map(Into::into));
         self
+    }
+
+    /// Narrows the choice to letters whose `error_msg` has this text in it.
+    pub fn error_contains(self, text: impl Into<String>) -> Self {
+        self.filter(Filter::ErrorContains(text.into()))
+    }
+
+    /// Narrows the choice to letters with just this `error_msg`, as one row of a [`summary`](Self::summary) counts them.
+    pub fn error_is(self, text: impl Into<String>) -> Self {
+        self.filter(Filter::ErrorIs(text.into()))
+    }
+
+    /// Narrows the choice to letters with this key.
+    pub fn key(self, key: impl Into<String>) -> Self {
+        self.filter(Filter::Key(key.into()))
+    }
+
+    /// Narrows the choice to letters that failed at this time or later, in milliseconds since 1970.
+    pub fn since(self, time_ms: u64) -> Self {
+        self.filter(Filter::Since(time_ms))
+    }
+
+    fn filter(mut self, filter: Filter) -> Self {
+        self.filters.push(filter);
+        self
+    }
+
+    /// Counts the letters by their error, without consuming them or keeping them in memory. `on_letter` is called for each.
+    pub async fn summary(&self, mut on_letter: impl FnMut()) -> Result<ErrorSummary> {
+        let mut tally = Tally::default();
+        let add = |letter| {
+            tally.add(&letter);
+            on_letter();
+            ready(Result::<()>::Ok(()))
+        };
+        self.try_for_each(add).await?;
+        Ok(tally.finish())
     }
 
     /// Reads the letters without consuming them.
@@ -75,14 +140,35 @@ impl DeadLetters {
             browser.close_after(pass).await?;
         }
         let Some(id) = missing.first() else { return Ok(()) };
-        let text =
-            format!("group '{}' has no dead letter with the id {id:?}; list them to see the ids", self.group);
+        let among = if self.filters.is_empty() { "" } else { " among those chosen" };
+        let text = format!(
+            "group '{}' has no dead letter with the id {id:?}{among}; list them to see the ids",
+            self.group
+        );
         Err(Error::new(ErrorKind::NotFound, text).into())
     }
 
     /// Publishes the letters again, for this group alone, without their failure and expiry. Gives how many.
     pub async fn redrive(&self) -> Result<u64> {
         self.take_out(Removal::Redrive).await
+    }
+
+    /// Redrives corrected copies of letters, each in place of the letter that has its id. Gives how many.
+    ///
+    /// If a copy is invalid, or has an id that no letter has, nothing is changed.
+    pub async fn resend(&self, corrected: impl IntoIterator<Item = QueueMessage>) -> Result<u64> {
+        let mut copies = HashMap::new();
+        for letter in corrected {
+            let id = letter.message_id().to_owned();
+            let copy = self.cx.publisher.prepare(letter.into_redriven(&self.group));
+            let copy = copy.map_err(|error| error.context(format_args!("the corrected letter {id:?}")))?;
+            if copies.insert(id.clone(), copy.with_only_group(Some(&self.group))).is_some() {
+                let text = format!("two corrected letters have the id {id:?}; keep one of them");
+                return Err(Error::new(ErrorKind::InvalidMessage, text));
+            }
+        }
+        let chosen = Self { ids: Some(copies.keys().cloned().collect()), ..self.clone() };
+        chosen.take_out(Removal::Replace(&copies)).await
     }
 
     /// Deletes the letters. Gives how many.
@@ -107,13 +193,10 @@ impl DeadLetters {
         browser.close_after(pass).await
     }
 
-    async fn take_out(&self, removal: Removal) -> Result<u64> {
-        if let Some(ids) = &self.ids {
-            // A first pass refuses an unknown id before anything is changed.
-            self.try_for_each(|_| ready(Result::<()>::Ok(()))).await?;
-            if ids.is_empty() {
-                return Ok(0);
-            }
+    async fn take_out(&self, removal: Removal<'_>) -> Result<u64> {
+        // A first pass refuses an unknown id before anything is changed, and leaves the letters alone if none is chosen.
+        if (self.ids.is_some() || !self.filters.is_empty()) && self.summary(|| ()).await?.total() == 0 {
+            return Ok(0);
         }
         let cx = &self.cx;
         let topic = cx.config().topic(&self.topic)?;
@@ -134,6 +217,11 @@ impl DeadLetters {
                         let fresh =
                             |(letter, token)| (self.with_origin(letter).into_redriven(&self.group), token);
                         browser.transfer(cx, &topic, chosen.into_iter().map(fresh).collect()).await?;
+                    }
+                    Removal::Replace(copies) => {
+                        let copy =
+                            |(letter, token): (QueueMessage, _)| (copies[letter.message_id()].clone(), token);
+                        browser.transfer(cx, &topic, chosen.into_iter().map(copy).collect()).await?;
                     }
                     Removal::Purge => {
                         for (_, token) in chosen {
@@ -164,7 +252,9 @@ impl DeadLetters {
     }
 
     fn chooses(&self, letter: &QueueMessage) -> bool {
+        let letter = self.with_origin(letter.clone());
         self.ids.as_ref().is_none_or(|ids| ids.contains(letter.message_id()))
+            && self.filters.iter().all(|filter| filter.passes(&letter))
     }
 
     /// Adds the failure and the origin to a letter that has none: a broker that expires a message moves it here as it was.

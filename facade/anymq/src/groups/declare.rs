@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
-use anymq_core::{Group, GroupSpec, Result, Start};
+use anymq_core::{GroupSpec, Position, Result, Start};
 use futures::future::BoxFuture;
 
+use super::{info::GroupId, inspect};
 use crate::context::Context;
 
 /// A declaration that happens when it is awaited.
@@ -13,11 +14,12 @@ use crate::context::Context;
 pub struct Declare {
     cx: Arc<Context>,
     spec: Result<GroupSpec>,
+    start_ms: Option<u64>,
 }
 
 impl Declare {
     pub(crate) fn new(cx: &Arc<Context>, topic: &str, group: &str) -> Self {
-        Self { cx: cx.clone(), spec: cx.config().group(topic, group) }
+        Self { cx: cx.clone(), spec: cx.config().group(topic, group), start_ms: None }
     }
 
     /// Whether the group is [ordered](crate::Subscribe::ordered).
@@ -27,7 +29,13 @@ impl Declare {
 
     /// Where the group begins, if it is new.
     pub fn start_at(self, start: Start) -> Self {
-        Self { spec: self.spec.map(|spec| spec.with_start(start)), ..self }
+        Self { spec: self.spec.map(|spec| spec.with_start(start)), start_ms: None, ..self }
+    }
+
+    /// Has the group begin, if it is new, with the first message from this time on, in milliseconds since 1970. It needs
+    /// [`Feature::Replay`](crate::Feature::Replay). If this is interrupted, the group may begin earlier.
+    pub fn start_at_time(self, time_ms: u64) -> Self {
+        Self { start_ms: Some(time_ms), ..self.start_at(Start::Earliest) }
     }
 }
 
@@ -39,15 +47,25 @@ impl IntoFuture for Declare {
         Box::pin(async move {
             let spec = self.spec?;
             let _operation = self.cx.connection.begin_operation()?;
-            self.cx.connection.require_for_group(&spec)?;
-            let group = spec.to_string();
-            let warn = move |_, cause: &str| tracing::warn!(group, cause, "a group may have missed messages");
-            self.cx.admin.declare(&spec.clone().with_loss_listener(warn)).await?;
-            // Servers and callers may lack the right to create it.
-            if spec.group() == Some(&Group::servers()) {
-                self.cx.admin.declare(&GroupSpec::broadcast(spec.topic().control())).await?;
+            let seek_to = match self.start_ms {
+                Some(time_ms) if !inspect::exists(&self.cx, &spec).await? => Some(Position::At(time_ms)),
+                _ => None,
+            };
+            self.cx.admin.declare_whole(&spec).await?;
+            match seek_to {
+                Some(position) => self.cx.admin.seek(&spec, position).await,
+                None => Ok(()),
             }
-            self.cx.admin.declare_dead_letters(&spec).await
         })
     }
+}
+
+/// Declares the groups of the configuration, and gives their names.
+pub(crate) async fn all(cx: &Context) -> Result<Vec<GroupId>> {
+    let _operation = cx.connection.begin_operation()?;
+    let groups = cx.config().declared_groups()?;
+    for spec in &groups {
+        cx.admin.declare_whole(spec).await?;
+    }
+    Ok(groups.iter().map(|spec| GroupId::of(cx.config(), spec)).collect())
 }

@@ -33,15 +33,23 @@ impl Migrated {
     pub fn dead_letters(&self) -> u64 {
         self.dead_letters
     }
+
+    pub(super) fn plus(self, more: Self) -> Self {
+        Self { messages: self.messages + more.messages, dead_letters: self.dead_letters + more.dead_letters }
+    }
 }
 
-struct Progress {
+pub(super) struct Progress {
     moved: Migrated,
-    report: Box<dyn FnMut(Migrated) + Send>,
+    pub(super) report: Box<dyn FnMut(Migrated) + Send>,
 }
 
 impl Progress {
-    fn add(&mut self, messages: u64, dead_letters: u64) {
+    pub(super) fn new() -> Self {
+        Self { moved: Migrated::default(), report: Box::new(|_| ()) }
+    }
+
+    pub(super) fn add(&mut self, messages: u64, dead_letters: u64) {
         self.moved.messages += messages;
         self.moved.dead_letters += dead_letters;
         (self.report)(self.moved);
@@ -69,7 +77,7 @@ impl Migrate {
             group: group.into(),
             follow: false,
             until: std::future::pending().boxed(),
-            progress: Progress { moved: Migrated::default(), report: Box::new(|_| ()) },
+            progress: Progress::new(),
         }
     }
 
@@ -95,10 +103,10 @@ impl Migrate {
         let origin = source.config().group(&topic, &group)?;
         // This fails if the group is missing, which declaring it would hide.
         source.admin.backlog(&origin).await?;
-        let origin = declare_as_stored(&source, origin).await?;
+        let origin = source.admin.declare_as_stored(origin).await?;
         let destination = target.config().group(&topic, &group)?.with_ordered(origin.ordered());
         target.connection.require_for_group(&destination)?;
-        let destination = declare_as_stored(&target, destination).await?;
+        let destination = target.admin.declare_as_stored(destination).await?;
         refuse_same_broker(&source, &target, &topic).await?;
         // Browsing is refused beside a member, so nothing is moved from a group that has one.
         Browser::open(&source, &origin).await?.close_after(async { Ok(()) }).await?;
@@ -212,20 +220,6 @@ impl MigrationPath {
         progress.add(confirmed, 0);
         sent
     }
-}
-
-/// Declares a group with its dead letters. If it exists with the other `ordered` setting, the spec that it gives has that.
-async fn declare_as_stored(cx: &Context, mut spec: GroupSpec) -> Result<GroupSpec> {
-    match cx.admin.declare(&spec).await {
-        Err(conflict) if conflict.kind() == ErrorKind::Conflict => {
-            let other = !spec.ordered();
-            spec = spec.with_ordered(other);
-            cx.admin.declare(&spec).await.map_err(|_| conflict)?;
-        }
-        declared => declared?,
-    }
-    cx.admin.declare_dead_letters(&spec).await?;
-    Ok(spec)
 }
 
 /// Two addresses can name one broker, and a group that is moved onto itself never empties. So this makes a group on the

@@ -1,8 +1,9 @@
 //! Deleting groups, topics and abandoned reply inboxes.
 
-use anymq_core::{ErrorKind, Feature, GroupSpec, Resource, Result, Topic};
+use anymq_core::{Error, ErrorKind, Feature, GroupSpec, Resource, Result, Topic};
 use uuid::Uuid;
 
+use super::listing::Names;
 use crate::context::Context;
 
 /// The group goes first, so that one which cannot be removed keeps its dead letters.
@@ -43,6 +44,27 @@ pub(crate) async fn topic(cx: &Context, topic: Topic) -> Result<()> {
     let _operation = cx.connection.begin_operation()?;
     cx.admin.remove(Resource::Topic(topic.control())).await?;
     cx.admin.remove(Resource::Topic(topic)).await
+}
+
+/// Fails unless the topic is known to have no group, whoever made it.
+pub(crate) async fn check_unused(cx: &Context, topic: &str) -> Result<()> {
+    let _operation = cx.connection.begin_operation()?;
+    let names = Names::read(cx, Some(topic)).await?;
+    let own = names.existing_groups(cx).await?;
+    let mut groups: Vec<_> =
+        own.iter().filter_map(GroupSpec::group).map(|group| format!("'{group}'")).collect();
+    groups.extend(names.foreign_groups.iter().map(|name| format!("{name:?} of another client")));
+    if !groups.is_empty() {
+        let text = format!("topic '{topic}' has groups: {}; remove them first", groups.join(", "));
+        return Err(Error::new(ErrorKind::Conflict, text));
+    }
+    match names.gap {
+        Some(gap) => Err(Error::new(
+            ErrorKind::Config,
+            format!("cannot tell whether topic '{topic}' has groups: {gap}"),
+        )),
+        None => Ok(()),
+    }
 }
 
 /// Gives the inboxes that it has removed.

@@ -48,9 +48,7 @@ impl IntoFuture for Publish {
             let span = self.publisher.begin_span(&topic, 1);
             let publishing = async {
                 let group = self.group.transpose()?;
-                if let Some(group) = &group {
-                    Box::pin(self.publisher.groups.check(&topic, group, self.timeout)).await?;
-                }
+                self.publisher.check_groups(&topic, group.as_ref(), self.timeout).await?;
                 let message = self.publisher.prepare_own(&topic, group.as_ref(), self.message, &span).await?;
                 self.publisher.send_one(&topic, message.clone(), self.timeout, WhenFull::Wait).await?;
                 Ok(Receipt(message))
@@ -97,9 +95,7 @@ impl IntoFuture for PublishAll {
         Box::pin(async move {
             let destination = async {
                 let (topic, group) = (self.topic?, self.group.transpose()?);
-                if let Some(group) = &group {
-                    self.publisher.groups.check(&topic, group, self.timeout).await?;
-                }
+                self.publisher.check_groups(&topic, group.as_ref(), self.timeout).await?;
                 Result::Ok((topic, group))
             };
             let (topic, group) = match destination.await {

@@ -9,6 +9,7 @@
 
 mod batcher;
 mod builder;
+mod declared_groups;
 mod identity;
 mod known_groups;
 mod prepared;

@@ -57,6 +57,9 @@ type Indexed<'a> = (usize, &'a QueueMessage);
 
 /// Gives the failures.
 async fn publish_to(publisher: &Publisher, topic: &Topic, messages: Vec<Indexed<'_>>) -> Vec<(usize, Error)> {
+    if let Err(error) = publisher.check_groups(topic, None, publisher.default_timeout()).await {
+        return messages.into_iter().map(|(index, _)| (index, error.clone())).collect();
+    }
     let span = publisher.begin_span(topic, messages.len());
     let rounds = if publisher.refuses_singly() { one_of_each_key(messages) } else { vec![messages] };
     let batches = rounds.iter().flat_map(|round| batches_of(round)).collect();

@@ -8,6 +8,7 @@ use anymq_core::{
 
 use super::{
     batcher::Batcher,
+    declared_groups::DeclaredGroups,
     identity::{Identity, new_id},
     known_groups::KnownGroups,
     receipt::Receipt,
@@ -51,6 +52,7 @@ pub(crate) struct Publisher {
     telemetry: Arc<Telemetry>,
     batcher: Arc<Batcher>,
     pub(crate) groups: KnownGroups,
+    pub(crate) declared: DeclaredGroups,
 }
 
 impl Publisher {
@@ -63,6 +65,7 @@ impl Publisher {
         Self {
             batcher: Arc::new(Batcher::new(connection.clone())),
             groups: KnownGroups::new(connection.clone()),
+            declared: DeclaredGroups::new(connection.clone()),
             connection,
             identity,
             middleware,
@@ -85,6 +88,20 @@ impl Publisher {
 
     pub(crate) fn begin_span(&self, topic: &Topic, messages: usize) -> OperationSpan {
         self.telemetry.publish(topic, messages)
+    }
+
+    /// Makes sure that the groups exist which the program's messages are for.
+    pub(super) async fn check_groups(
+        &self,
+        topic: &Topic,
+        only_group: Option<&Group>,
+        timeout: Duration,
+    ) -> Result<()> {
+        self.declared.ensure(topic, timeout).await?;
+        match only_group {
+            Some(group) => Box::pin(self.groups.check(topic, group, timeout)).await,
+            None => Ok(()),
+        }
     }
 
     /// Prepares one of the program's own messages, which first gets the trace context and passes the middleware.

@@ -7,14 +7,21 @@ mod completions;
 mod consume;
 mod declare;
 mod dlq;
+mod groups;
 mod init;
 mod migrate;
 #[cfg(feature = "outbox")]
 mod outbox;
+mod peek;
 mod prune;
 mod publish;
+mod remove;
+mod seek;
 mod serve;
+mod skip;
 mod status;
+mod top;
+mod topics;
 
 use clap::{
     CommandFactory, Parser,
@@ -67,7 +74,21 @@ enum Command {
     /// Call a server and print each chunk as it arrives
     #[command(override_usage = call::usage("stream"), after_help = call::STREAM_EXAMPLES)]
     Stream(call::Args),
-    /// List, redrive or purge a group's dead letters
+    /// List the topics
+    Topics(topics::Args),
+    /// List the groups, with their backlogs and dead letters
+    Groups(groups::Args),
+    /// Watch all groups live
+    Top(top::Args),
+    /// Show the oldest messages that wait for a group, and take none
+    Peek(peek::Args),
+    /// Move a group back in time, or empty its backlog
+    Seek(seek::Args),
+    /// Make a dead letter of a waiting message
+    Skip(skip::Args),
+    /// Delete a group, or a topic that has no groups
+    Remove(remove::Args),
+    /// List, count, redrive, correct or purge a group's dead letters
     Dlq(dlq::Args),
     /// Count a group's backlog and dead letters
     Status(status::Args),
@@ -96,6 +117,13 @@ impl Cli {
             Command::Serve(args) => args.run(global).await,
             Command::Invoke(args) => args.invoke(global).await,
             Command::Stream(args) => args.stream(global).await,
+            Command::Topics(args) => args.run(global).await,
+            Command::Groups(args) => args.run(global).await,
+            Command::Top(args) => args.run(global).await,
+            Command::Peek(args) => args.run(global).await,
+            Command::Seek(args) => args.run(global).await,
+            Command::Skip(args) => args.run(global).await,
+            Command::Remove(args) => args.run(global).await,
             Command::Dlq(args) => args.run(global).await,
             Command::Status(args) => args.run(global).await,
             Command::Migrate(args) => args.run(global).await,

@@ -2,7 +2,6 @@
 
 use std::time::{Duration, SystemTime};
 
-use anstyle::{AnsiColor, Style};
 use anymq::{GroupStatus, Mq};
 use serde_json::{Value, json};
 
@@ -11,6 +10,7 @@ use crate::{
     failure::Outcome,
     json, output,
     session::GlobalOptions,
+    suggest,
     table::{Cell, Table},
     values,
 };
@@ -39,11 +39,13 @@ impl Args {
     pub(crate) async fn run(self, global: &GlobalOptions) -> Outcome {
         let session = self.name.session(global).await?;
         let shown = session.connected(async |mq| {
+            let GroupName { topic, group } = &self.name;
+            let showing = async { suggest::if_mistyped(mq, topic, Some(group), self.show(mq).await).await };
             if !self.watch {
-                return session.stop.interruptible(self.show(mq)).await;
+                return session.stop.interruptible(showing).await;
             }
             tokio::select! {
-                outcome = self.show(mq) => outcome,
+                outcome = showing => outcome,
                 () = session.stop.requested() => Ok(()),
             }
         });
@@ -52,7 +54,16 @@ impl Args {
 
     async fn show(&self, mq: &Mq) -> Outcome {
         let GroupName { topic, group } = &self.name;
-        let mut table = Table::new(["TIME", "TOPIC", "GROUP", "BACKLOG", "DEAD LETTERS", "RETRIES"]);
+        let mut table = Table::new([
+            "TIME",
+            "TOPIC",
+            "GROUP",
+            "BACKLOG",
+            "DEAD LETTERS",
+            "RETRIES",
+            "UNACKED",
+            "MEMBERS",
+        ]);
         loop {
             let status = match mq.status(topic, group).await {
                 Err(error) if self.watch && error.is_temporary() => {
@@ -68,6 +79,8 @@ impl Args {
                 line["time"] = json!(time);
                 line["topic"] = json!(topic);
                 line["group"] = json!(group);
+                line["unacked"] = json!(status.unacked());
+                line["members"] = json!(status.members());
                 json::print(&line).await?;
             } else {
                 let [backlog, dead_letters, retries] = cells(status);
@@ -78,11 +91,18 @@ impl Args {
                     backlog,
                     dead_letters,
                     retries,
+                    Cell::figure(status.unacked()),
+                    Cell::figure(status.members()),
                 ]);
                 output::styled(&table)?;
                 table.clear();
             }
             if !self.watch {
+                if status.unacked().is_none() && mq.config().backend() == "amqp" {
+                    output::note(
+                        "what members hold is not in the backlog; RabbitMQ tells it through `backends.amqp.admin_url`",
+                    );
+                }
                 return Ok(());
             }
             tokio::time::sleep(self.interval).await;
@@ -100,7 +120,9 @@ pub(super) fn to_json(status: GroupStatus) -> Value {
 
 /// The backlog, the dead letters and the waiting retries.
 pub(super) fn cells(status: GroupStatus) -> [Cell; 3] {
-    let style = if status.dead_letters() > 0 { AnsiColor::Red.on_default() } else { Style::new() };
-    let retries = status.waiting_retries().map_or(Cell::new("unknown"), Cell::new);
-    [Cell::new(status.backlog()), Cell::styled(status.dead_letters(), style), retries]
+    [
+        Cell::new(status.backlog()),
+        Cell::alarming(Some(status.dead_letters())),
+        Cell::figure(status.waiting_retries()),
+    ]
 }

@@ -38,6 +38,20 @@ fn the_environment_sets_the_prefix_and_whether_topics_are_created() {
 }
 
 #[test]
+fn declared_groups_are_read_and_their_mistakes_named() {
+    let declare = |tables: &str| {
+        Folder::with_config(&format!("backend = 'memory'\n{tables}")).run(&["declare", "--all"])
+    };
+    declare("[topics.'a.b'.declare]\nkafka = {}\nbilling.ordered = true")
+        .ends(0, &["'kafka' of topic 'a.b'", "'billing'"]);
+    declare("").ends(2, &["declares no group"]);
+    declare("[topics.a.b.declare]\ng = {}").ends(2, &["in quotes"]);
+    declare("[topics.a.decalre]\ng = {}").ends(2, &["did you mean `declare`"]);
+    declare("[topics.a.declare]\ng = { orderd = true }").ends(2, &["`ordered`"]);
+    declare("[topics.a.declare]\n'a b' = {}").ends(2, &["not a valid group name"]);
+}
+
+#[test]
 fn a_bad_configuration_is_status_2() {
     Folder::memory().run(&["check", "--config", "missing.toml"]).ends(2, &["missing.toml"]);
     Folder::with_config("bakend = 'memory'").run(&["check"]).ends(2, &["mq.toml", "`backend`"]);

@@ -4,7 +4,7 @@ use std::io;
 
 use crate::{Folder, Ran};
 
-const COMMANDS: [&str; 14] = [
+const COMMANDS: [&str; 21] = [
     "init",
     "check",
     "declare",
@@ -13,6 +13,13 @@ const COMMANDS: [&str; 14] = [
     "serve",
     "invoke",
     "stream",
+    "topics",
+    "groups",
+    "top",
+    "peek",
+    "seek",
+    "skip",
+    "remove",
     "dlq",
     "status",
     "migrate",
@@ -102,6 +109,18 @@ fn bad_names_and_options_are_refused_before_connecting() {
         ("invoke t 1 --agent a", "not both"),
         ("invoke t 1 --agent-version 2", "--agent"),
         ("stream a/b 1", "not a valid topic name"),
+        ("declare", "<TOPIC>"),
+        ("declare t g --all", "cannot be used with"),
+        ("groups a/b", "not a valid topic name"),
+        ("top --interval 0s", "above zero"),
+        ("peek t g --count 1001", "1..=1000"),
+        ("seek t g --to 2020-01-01T10:00:00", "with its zone"),
+        ("seek t g --to 9020-01-01T10:00:00Z", "lies ahead"),
+        ("remove t a.b", "not a valid group name"),
+        ("dlq purge t g --error=", "--error"),
+        ("consume t --from yesterday", "how long ago"),
+        ("serve t --echo --text", "--text"),
+        ("migrate --to other.toml", "<TOPIC>"),
         ("migrate t g", "--to"),
         ("migrate t g --to missing.toml", "missing.toml"),
     ] {

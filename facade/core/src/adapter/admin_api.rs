@@ -1,20 +1,35 @@
 //! A client for the HTTP API that a backend's `admin_url` names.
 
 use std::{
-    sync::atomic::{AtomicUsize, Ordering::Relaxed},
-    time::Duration,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
+    time::{Duration, Instant},
 };
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use bytes::Bytes;
-use hyper::{Request, StatusCode, header::AUTHORIZATION};
+use hyper::{
+    Request, Response, StatusCode,
+    header::{AUTHORIZATION, LOCATION},
+};
+use percent_encoding::percent_decode_str;
+use rustls::ClientConfig;
 use serde::de::DeserializeOwned;
+use tokio::sync::Mutex;
 
 use super::{http, rustls_config::rustls_config};
 use crate::{
     error::{Error, ErrorKind, Result},
     settings::{CredentialSource, Section, Settings, Tls, Url},
 };
+
+/// Reading the system's roots takes milliseconds, and an operator's command makes thousands of requests.
+const TLS_FILES_INTERVAL: Duration = Duration::from_secs(10);
+
+/// Pulsar passes a request on to the broker that owns its topic.
+const MAX_REDIRECTS: usize = 5;
 
 /// Asks a broker's HTTP API what its binary protocol cannot tell.
 #[derive(Debug)]
@@ -24,6 +39,8 @@ pub struct AdminApi {
     /// The index of the address that answered last.
     preferred: AtomicUsize,
     credentials: Option<CredentialSource>,
+    /// The files are read again once this is old.
+    client_config: Mutex<Option<(Instant, Arc<ClientConfig>)>>,
     time_per_address: Duration,
     tls: Tls,
     section: Section,
@@ -31,21 +48,27 @@ pub struct AdminApi {
 
 impl AdminApi {
     /// Reads the value of the key `admin_url`. An `https://` address uses the backend's `tls` table, or else the system's roots.
+    /// A user and a password in it replace the backend's own credentials.
     pub fn new(admin_url: &Url, tls: Option<&Tls>, settings: &Settings) -> Result<Self> {
         let section = settings.backend();
         // No error here repeats the text, which may hold a password.
         let fault = |problem: &str| section.error("admin_url", problem);
         let mut addresses = Vec::new();
+        let mut credentials = None;
         for part in admin_url.parts() {
             // A console's address ends in its page. A password might hold those characters too, and is refused below.
             let part =
                 part.split_once("/#/").filter(|_| !part.contains('@')).map_or(part, |(address, _)| address);
-            let address = http::parse_url(part)
+            let mut address = http::parse_url(part)
                 .ok_or_else(|| fault("must be written like \"http://host:port\" or \"https://host:port\""))?;
-            if part.contains(['@', '?', '#']) {
+            if part.contains(['?', '#']) || address.path().contains('@') {
                 return Err(fault(
-                    "takes only a host, a port and a path; the backend's own credentials are used",
+                    "takes only a login, a host, a port and a path; percent-encode any / ? # or , in a password",
                 ));
+            }
+            if part.contains('@') {
+                credentials =
+                    Some(take_login(&mut address).ok_or_else(|| fault("needs a password after its user"))?);
             }
             addresses.push(address);
         }
@@ -56,21 +79,22 @@ impl AdminApi {
             time_per_address: settings.connect_timeout(),
             addresses,
             preferred: AtomicUsize::new(0),
-            credentials: None,
+            credentials,
+            client_config: Mutex::default(),
             tls: tls.cloned().unwrap_or_default(),
             section: section.clone(),
         })
     }
 
-    /// Logs in with what this gives for each request: a user and a password, or a bearer token.
+    /// Logs in with what this gives for each request: a user and a password, or a bearer token. A login in the URL comes first.
     #[must_use]
     pub fn with_credentials(self, credentials: Option<CredentialSource>) -> Self {
-        Self { credentials, ..self }
+        Self { credentials: self.credentials.or(credentials), ..self }
     }
 
     /// The JSON at a path, from the first address that answers. Each segment is escaped, and an empty answer reads as `null`.
     pub async fn get<T: DeserializeOwned>(&self, path: &[&str], query: Option<&str>) -> Result<T> {
-        let (authorization, tls) = (self.authorization().await?, rustls_config(&self.tls, &self.section)?);
+        let (authorization, tls) = (self.authorization().await?, self.client_config().await?);
         let mut outages = Vec::new();
         let first = self.preferred.load(Relaxed);
         for index in (first..self.addresses.len()).chain(0..first) {
@@ -80,14 +104,10 @@ impl AdminApi {
                 segments.pop_if_empty().extend(path);
             }
             url.set_query(query);
-            let mut request = Request::get(url.as_str());
-            if let Some(authorization) = &authorization {
-                request = request.header(AUTHORIZATION, authorization);
-            }
-            let cause = match http::exchange(request, Bytes::new(), &tls, self.time_per_address).await {
-                Ok((status, body)) => {
+            let cause = match self.follow(url.clone(), authorization.as_deref(), &tls).await {
+                Ok(answer) => {
                     self.preferred.store(index, Relaxed);
-                    return read(&url, status, &body);
+                    return read(&url, answer.status(), answer.body());
                 }
                 Err(cause) => cause,
             };
@@ -96,6 +116,43 @@ impl AdminApi {
         let text =
             format!("cannot reach the admin API at {}; start it, or check `admin_url`", outages.join(" or "));
         Err(Error::new(ErrorKind::Unavailable, text))
+    }
+
+    /// Follows redirects, but none from HTTPS to HTTP, which would show the login.
+    async fn follow(
+        &self,
+        mut url: url::Url,
+        authorization: Option<&str>,
+        tls: &ClientConfig,
+    ) -> Result<Response<Bytes>, String> {
+        for _ in 0..=MAX_REDIRECTS {
+            let mut request = Request::get(url.as_str());
+            if let Some(authorization) = authorization {
+                request = request.header(AUTHORIZATION, authorization);
+            }
+            let answer = http::exchange(request, Bytes::new(), tls, self.time_per_address).await?;
+            let location =
+                answer.headers().get(LOCATION).and_then(|location| url.join(location.to_str().ok()?).ok());
+            match location {
+                Some(next)
+                    if answer.status() == StatusCode::TEMPORARY_REDIRECT && next.scheme() == url.scheme() =>
+                {
+                    url = next
+                }
+                _ => return Ok(answer),
+            }
+        }
+        Err("too many redirects".into())
+    }
+
+    async fn client_config(&self) -> Result<Arc<ClientConfig>> {
+        let mut cached = self.client_config.lock().await;
+        if let Some((_, config)) =
+            cached.as_ref().filter(|(read_at, _)| read_at.elapsed() < TLS_FILES_INTERVAL)
+        {
+            return Ok(config.clone());
+        }
+        Ok(cached.insert((Instant::now(), rustls_config(&self.tls, &self.section)?)).1.clone())
     }
 
     async fn authorization(&self) -> Result<Option<String>> {
@@ -109,11 +166,19 @@ impl AdminApi {
     }
 }
 
+fn take_login(address: &mut url::Url) -> Option<CredentialSource> {
+    let decode = |text: &str| percent_decode_str(text).decode_utf8_lossy().into_owned();
+    let (user, password) = (decode(address.username()), decode(address.password()?));
+    address.set_password(None).and(address.set_username("")).ok()?;
+    Some(CredentialSource::configured(Some(user), password.into()))
+}
+
 fn read<T: DeserializeOwned>(url: &url::Url, status: StatusCode, body: &[u8]) -> Result<T> {
     let (kind, advice) = match status {
-        StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => {
-            (ErrorKind::Auth, "let the backend's user read it, or leave `admin_url` out")
-        }
+        StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => (
+            ErrorKind::Auth,
+            "give a login in `admin_url` or let the backend's user read it, or leave `admin_url` out",
+        ),
         StatusCode::NOT_FOUND => (
             ErrorKind::NotFound,
             "check the names in that path, and that `admin_url` does not repeat its start",
@@ -158,7 +223,7 @@ mod tests {
             "a:15672",
             "amqp://a",
             "http://",
-            "http://me:s3cret@a",
+            "http://s3cret@a",
             "http://me:1/s3cret@a",
             "http://a?s3cret",
         ] {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use http_body_util::{BodyExt, Full, Limited};
-use hyper::{StatusCode, http::request::Builder};
+use hyper::{Response, http::request::Builder};
 use hyper_rustls::HttpsConnectorBuilder;
 use hyper_util::{client::legacy::Client, rt::TokioExecutor};
 use rustls::ClientConfig;
@@ -19,21 +19,21 @@ pub(super) async fn exchange(
     body: Bytes,
     tls: &ClientConfig,
     limit: Duration,
-) -> Result<(StatusCode, Bytes), String> {
+) -> Result<Response<Bytes>, String> {
     match tokio::time::timeout(limit, send(request, body, tls)).await {
-        Ok(Ok((status, _))) if status.is_server_error() => Err(status.to_string()),
+        Ok(Ok(answer)) if answer.status().is_server_error() => Err(answer.status().to_string()),
         Ok(Ok(answer)) => Ok(answer),
         Ok(Err(failure)) => Err(root_cause(&*failure)),
         Err(_) => Err("no answer".into()),
     }
 }
 
-async fn send(request: Builder, body: Bytes, tls: &ClientConfig) -> Result<(StatusCode, Bytes), Failure> {
+async fn send(request: Builder, body: Bytes, tls: &ClientConfig) -> Result<Response<Bytes>, Failure> {
     let connector =
         HttpsConnectorBuilder::new().with_tls_config(tls.clone()).https_or_http().enable_http1().build();
     let client = Client::builder(TokioExecutor::new()).pool_max_idle_per_host(0).build(connector);
     let (head, body) = client.request(request.body(Full::new(body))?).await?.into_parts();
-    Ok((head.status, Limited::new(body, MAX_ANSWER_BYTES).collect().await?.to_bytes()))
+    Ok(Response::from_parts(head, Limited::new(body, MAX_ANSWER_BYTES).collect().await?.to_bytes()))
 }
 
 /// The address, if it is one of HTTP or HTTPS.

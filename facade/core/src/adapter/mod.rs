@@ -7,6 +7,7 @@
 //! | Choose a partition | [`RoundRobin`] without a key, [`java_string_hash`] with one |
 //! | Turn acks into stored positions | [`OffsetTracker`], [`Committer`] and [`CommitThrottle`] |
 //! | Tell a partition's next owner what is finished beyond the position | [`Progress`] |
+//! | Peek through a browser | [`first_messages`] |
 //! | Name the limit when the process is out of descriptors or threads | [`process_limits`] |
 //! | Keep heartbeats and acks going while handlers block the program's runtime | [`IoThread`] |
 //! | Follow the engine's window, also behind a wrapper that does not pass it on | [`WindowFallback`] |
@@ -39,6 +40,7 @@ mod java;
 mod oauth2;
 mod offsets;
 mod optional;
+mod peek;
 pub mod process_limits;
 mod progress;
 mod round_robin;
@@ -60,6 +62,7 @@ pub use java::java_string_hash;
 pub use oauth2::OAuth2;
 pub use offsets::OffsetTracker;
 pub use optional::OptionalExt;
+pub use peek::first_messages;
 pub use progress::Progress;
 pub use round_robin::RoundRobin;
 #[cfg(feature = "rustls-0-23")]

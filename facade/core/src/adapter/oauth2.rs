@@ -154,12 +154,12 @@ impl Client {
     /// An answer that is no JSON reads as `null`.
     async fn ask(&self, url: &Url, request: Builder, body: Bytes) -> Result<(StatusCode, Value)> {
         let tls = rustls_config(&self.tls, &self.section)?;
-        let (status, answer) = http::exchange(request, body, &tls, self.timeout).await.map_err(|cause| {
+        let answer = http::exchange(request, body, &tls, self.timeout).await.map_err(|cause| {
             let text =
                 format!("cannot reach the OAuth 2 server at {url} ({cause}); start it, or check `oauth2`");
             Error::new(ErrorKind::Unavailable, text)
         })?;
-        Ok((status, serde_json::from_slice(&answer).unwrap_or_default()))
+        Ok((answer.status(), serde_json::from_slice(answer.body()).unwrap_or_default()))
     }
 
     /// It quotes only the server's code, since a description may repeat the request.

@@ -40,6 +40,11 @@ impl Progress {
         self.finished.iter().map(|range| range.end - range.start).sum()
     }
 
+    /// Whether an offset lies before the position, or is finished beyond it.
+    pub fn is_finished(&self, offset: u64) -> bool {
+        offset < self.position || self.finished.iter().any(|range| range.contains(&offset))
+    }
+
     /// Whether a stored progress still holds, given the group's committed position and the offset after the log's last
     /// message. It does not once someone else has moved the position, or the log has lost its tail.
     pub fn is_valid(&self, committed: u64, log_end: u64) -> bool {

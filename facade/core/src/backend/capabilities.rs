@@ -39,9 +39,12 @@ pub enum Feature {
     /// The broker holds a message back until its producer commits it, and asks about one that is left open. It needs
     /// [`MessageQueue::transactional_producer`](crate::MessageQueue::transactional_producer).
     Transactions,
+    /// Topics and groups can be listed, and a group can be looked into and moved. A backend has it if it gives
+    /// [`MessageQueue::operations`](crate::MessageQueue::operations), and need not declare it.
+    Operations,
 }
 
-const FEATURES: [(Feature, &str, Support); 14] = [
+const FEATURES: [(Feature, &str, Support); 15] = [
     (Feature::Durability, "durability", Support::Unavailable),
     (Feature::Broadcast, "broadcast", Support::Native),
     (Feature::Order, "order", Support::Native),
@@ -56,6 +59,7 @@ const FEATURES: [(Feature, &str, Support); 14] = [
     (Feature::Streams, "streams", Support::Supplied),
     (Feature::WorkSharing, "work_sharing", Support::Unavailable),
     (Feature::Transactions, "transactions", Support::Unavailable),
+    (Feature::Operations, "operations", Support::Unavailable),
 ];
 
 impl Feature {
@@ -97,7 +101,7 @@ impl fmt::Display for Support {
 /// What one backend can do.
 ///
 /// The default has what the engine supplies and what every backend must do. It lacks durability, delay, priority,
-/// replay, work sharing and transactions.
+/// replay, work sharing, transactions and operations.
 ///
 /// The engine refuses a program that asks for what is unavailable: broadcasts, order, delays, replay, calls or streams. Calls
 /// also need broadcasts. Retries, dead letters, expiry and tag filters always work. The group that holds dead letters

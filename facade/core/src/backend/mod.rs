@@ -4,6 +4,7 @@ mod access;
 mod capabilities;
 mod consumer;
 mod lease;
+mod operations;
 mod outbound;
 mod spec;
 mod transactions;
@@ -18,6 +19,7 @@ use async_trait::async_trait;
 pub use capabilities::{Capabilities, Feature, Support};
 pub use consumer::{Consumer, Inbound};
 pub use lease::{AttemptGuard, Lease, Token};
+pub use operations::{Figures, Listing, Look, Operations, Position, Purpose, Scope};
 pub use outbound::{Confirmations, Outbound, Receipts};
 pub use spec::{GroupSpec, Resource, Start};
 use tokio::runtime::Handle;
@@ -144,6 +146,11 @@ pub trait MessageQueue: Send + Sync + 'static {
     /// [`Access::cannot_be_tried`].
     async fn check_access(&self, access: &Access) -> Result<()> {
         Err(access.cannot_be_tried())
+    }
+
+    /// What an operator can do here. The engine sets [`Feature::Operations`] by whether there is any.
+    fn operations(&self) -> Option<&dyn Operations> {
+        None
     }
 
     /// Joins a group of transactional producers. Its name follows the rules for a topic's, and has the prefix.

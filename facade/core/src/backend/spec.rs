@@ -51,6 +51,12 @@ impl GroupSpec {
         Self { group: Some(group), ..Self::broadcast(topic) }
     }
 
+    /// The group whose [scoped](Topic::scoped) name this is.
+    pub fn parse(scoped: &str) -> Option<Self> {
+        let (topic, group) = scoped.rsplit_once("..")?;
+        Some(Self::durable(Topic::parse(topic)?, Group::new(group).ok()?))
+    }
+
     /// A subscriber that gets its own copy while it is connected.
     pub fn broadcast(topic: Topic) -> Self {
         Self {

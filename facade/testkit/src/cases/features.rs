@@ -36,6 +36,7 @@ pub(super) async fn has_all(kit: &Kit, features: &[Feature]) -> bool {
                 .start_stream()
                 .await
                 .map(drop),
+            Feature::Operations => mq.topics().await.map(drop),
             Feature::Transactions => {
                 let used = mq.transactions("producers", async |_| Ok(Resolution::Unknown)).await;
                 refused(used, ErrorKind::Unsupported, "outbox");

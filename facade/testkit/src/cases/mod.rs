@@ -9,6 +9,7 @@ mod groups;
 mod hand_over;
 mod load;
 mod messages;
+mod operations;
 mod order;
 mod pacing;
 mod schedules;
@@ -98,6 +99,13 @@ macro_rules! with_cases {
             transactions [Transactions] {
                 a_half_message_is_delivered_only_once_it_is_committed,
                 another_producer_settles_what_was_left_open,
+            }
+            operations [Operations] {
+                a_publisher_makes_the_declared_groups_and_a_listing_counts_them [Order],
+                a_peek_takes_nothing_and_a_skip_takes_one_message [Order],
+                a_seek_empties_a_backlog_and_goes_back_only_with_replay [Order],
+                dead_letters_are_counted_chosen_and_corrected,
+                a_topic_that_has_a_group_is_not_removed_by_the_checked_call,
             }
             hand_over [] {
                 a_key_never_runs_in_two_members_while_they_join_and_leave [Order],

@@ -2,10 +2,11 @@
 
 mod activity;
 mod handlers;
+mod start;
 
 use std::{sync::Arc, time::Duration};
 
-use anymq::{Mq, RetryPolicy, Subscription};
+use anymq::{Mq, Position, RetryPolicy, Subscription};
 use clap::value_parser;
 
 use self::{activity::Activity, handlers::Handlers};
@@ -27,6 +28,7 @@ or after its command has succeeded.
 Examples:
   anymq consume order.created
   anymq consume order.created --group billing --count 10 --json
+  anymq consume order.created --from 2h --idle 5s
   anymq consume logs --group archive --idle 5s > logs.txt
   anymq consume order.created --group billing --exec './bill.sh "$ANYMQ_KEY"' --attempts 5
   anymq consume mail --group sender --exec ./send.sh --retry 1m,10m,1h --crash-limit 3 --rate 50/s"#
@@ -37,6 +39,10 @@ pub(crate) struct Args {
     /// The durable group to consume for [default: only watch what is published]
     #[arg(long, short, value_name = "G")]
     group: Option<String>,
+    /// Start with what the broker has from this time on: earliest, RFC 3339, or how long ago, such as 2h. A group that exists
+    /// goes on from its own position
+    #[arg(long, value_name = "TIME", value_parser = values::position)]
+    from: Option<Position>,
     /// Print each message with its properties, as one line of JSON
     #[arg(long, conflicts_with = "exec")]
     json: bool,
@@ -101,7 +107,9 @@ impl Args {
         let handlers = Arc::new(Handlers::new(activity));
         session
             .validator
-            .dry_run(async |mq| self.subscribe(mq, &retry, &handlers).await?.close().await)
+            .dry_run(async |mq| {
+                self.subscribe(mq, self.group.as_deref(), &retry, &handlers).await?.close().await
+            })
             .await?;
         session.warn_if_memory();
         if let Some(group) = &self.group
@@ -111,8 +119,15 @@ impl Args {
         }
         // Messages may be waiting for the rate limit.
         let idle = self.idle.map(|idle| idle + self.rate.map_or(Duration::ZERO, |(_, period)| period));
-        let consumed = session.connected(async |mq| {
-            let subscription = session.stop.interruptible(self.subscribe(mq, &retry, &handlers)).await?;
+        let consume = async |mq: &Mq, group: Option<&str>| {
+            if let Some((group, from)) = group.zip(self.from) {
+                session
+                    .stop
+                    .interruptible(start::declare(mq, &self.topic, group, self.ordered, from))
+                    .await?;
+            }
+            let subscription =
+                session.stop.interruptible(self.subscribe(mq, group, &retry, &handlers)).await?;
             output::note("ready");
             tokio::select! {
                 _ = subscription.closed() => {}
@@ -121,6 +136,19 @@ impl Args {
             }
             let closed = subscription.close().await.map_err(Failure::from);
             first_failure(handlers.outcome(), closed)
+        };
+        let consumed = session.connected(async |mq| {
+            if self.group.is_some() || self.from.is_none_or(|from| from == Position::Latest) {
+                return consume(mq, self.group.as_deref()).await;
+            }
+            // Only a group can read history.
+            let temporary = format!("replay-{}", &uuid::Uuid::new_v4().simple().to_string()[..12]);
+            let consumed = consume(mq, Some(&temporary)).await;
+            let removed = mq.remove_group(&self.topic, &temporary).await;
+            let left = |error: anymq::Error| {
+                error.context(format!("the temporary group '{temporary}' is left behind")).into()
+            };
+            first_failure(consumed, removed.map_err(left))
         });
         consumed.await
     }
@@ -143,13 +171,14 @@ impl Args {
     async fn subscribe(
         &self,
         mq: &Mq,
+        group: Option<&str>,
         retry: &RetryPolicy,
         handlers: &Arc<Handlers>,
     ) -> anymq::Result<Subscription> {
         let handlers = handlers.clone();
         let json = self.json;
         let concurrency = self.concurrency.into();
-        let options = match &self.group {
+        let options = match group {
             Some(group) => mq.subscribe(&self.topic, group),
             None => mq.broadcast(&self.topic),
         };

@@ -36,9 +36,13 @@ pub(crate) struct Args {
     /// Reply with the payload; stream an array element by element
     #[arg(long)]
     echo: bool,
-    /// Run `sh -c CMD` for each call, with the JSON on stdin. Its stdout is the reply, or one chunk a line
+    /// Run `sh -c CMD` for each call, with the JSON on stdin. Its stdout is the reply, or one chunk a line. It gets
+    /// ANYMQ_MESSAGE_ID, ANYMQ_DEADLINE_MS, ANYMQ_REMAINING_MS and ANYMQ_HEADERS
     #[arg(long, value_name = "CMD", value_parser = values::shell_command)]
     exec: Option<String>,
+    /// Send the command's output as text, unchanged, even where it reads as JSON
+    #[arg(long, requires = "exec", conflicts_with = "echo")]
+    text: bool,
     /// Let another server run a call again if this one dies
     #[arg(long)]
     idempotent: bool,
@@ -53,9 +57,10 @@ impl Args {
         let session = endpoint.session(global).await?;
         let served = session.connected(async |mq| {
             let options = endpoint.server(mq).idempotent(self.idempotent);
+            let output = exec::Output { limit: mq.config().max_payload(), is_text: self.text };
             let mut options = match &self.exec {
                 // Each command takes four descriptors, of the 1,024 that a process often has.
-                Some(script) => exec::answer(options.concurrency(64), script, mq.config().max_payload()),
+                Some(script) => exec::answer(options.concurrency(64), script, output),
                 None => echo(options),
             };
             if let Some(concurrency) = self.concurrency {

@@ -1,0 +1,135 @@
+//! What the admin API tells of a topic's subscriptions. Asking it joins none of them.
+
+use std::collections::{BTreeMap, HashMap};
+
+use anymq_core::{
+    Error, ErrorKind, Result,
+    adapter::{AdminApi, OptionalExt},
+};
+use percent_encoding::percent_decode_str;
+use serde::{
+    Deserialize,
+    de::{DeserializeOwned, IgnoredAny},
+};
+
+use crate::protocol::{connection::Position, consumer::BacklogRange};
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct PartitionStats {
+    /// It starts over when the topic moves to another broker.
+    pub(super) msg_in_counter: u64,
+    pub(super) subscriptions: HashMap<String, SubscriptionStats>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct SubscriptionStats {
+    /// In entries.
+    pub(super) msg_backlog: i64,
+    pub(super) unacked_messages: i64,
+    pub(super) consumers: Vec<IgnoredAny>,
+    pub(super) durable: bool,
+    /// It is 0 or -1 where unknown.
+    #[serde(default)]
+    pub(super) earliest_msg_publish_time_in_backlog: i64,
+}
+
+/// By the full name of each partition. A topic that does not exist has none.
+pub(super) async fn of_topic(
+    api: &AdminApi,
+    topic: &str,
+    with_ages: bool,
+) -> Result<BTreeMap<String, PartitionStats>> {
+    #[derive(Deserialize)]
+    struct Partitioned {
+        partitions: BTreeMap<String, PartitionStats>,
+    }
+    let query = format!(
+        "getPreciseBacklog=true&subscriptionBacklogSize=false&excludePublishers=true&getEarliestTimeInBacklog={with_ages}"
+    );
+    if let Some(stats) = get(api, topic, "stats", Some(&query)).await.optional()? {
+        return Ok([(topic.to_owned(), stats)].into());
+    }
+    let partitioned: Option<Partitioned> =
+        get(api, topic, "partitioned-stats", Some(&query)).await.optional()?;
+    Ok(partitioned.map(|stats| stats.partitions).unwrap_or_default())
+}
+
+/// Where a subscription stands in one partition.
+pub(super) struct Cursor {
+    pub(super) range: BacklogRange,
+    /// The entries after the first of each pair are acked, up to the second.
+    acked_ranges: Vec<[(i64, i64); 2]>,
+}
+
+impl Cursor {
+    pub(super) async fn read(api: &AdminApi, partition: &str, subscription: &str) -> Result<Self> {
+        #[derive(Deserialize)]
+        #[serde(rename_all = "camelCase")]
+        struct Ledger {
+            last_confirmed_entry: String,
+            cursors: HashMap<String, Stored>,
+        }
+        #[derive(Deserialize)]
+        #[serde(rename_all = "camelCase")]
+        struct Stored {
+            mark_delete_position: String,
+            individually_deleted_messages: String,
+        }
+        let ledger: Ledger = get(api, partition, "internalStats", None).await?;
+        let is_wanted =
+            |name: &str| percent_decode_str(&name.replace('+', " ")).decode_utf8_lossy() == subscription;
+        let cursor = ledger.cursors.iter().find(|(name, _)| is_wanted(name)).and_then(|(_, stored)| {
+            let range = BacklogRange {
+                acked: Some(position(&stored.mark_delete_position)?),
+                last: position(&ledger.last_confirmed_entry)?,
+            };
+            Some(Self { range, acked_ranges: ranges(&stored.individually_deleted_messages) })
+        });
+        cursor.ok_or_else(|| {
+            Error::new(
+                ErrorKind::Unavailable,
+                format!("Pulsar tells no position of {subscription:?} in {partition}"),
+            )
+        })
+    }
+
+    pub(super) fn has_acked(&self, entry: Position) -> bool {
+        let entry = entry.signed();
+        self.range.acked.is_some_and(|acked| entry <= acked.signed())
+            || self.acked_ranges.iter().any(|&[after, last]| after < entry && entry <= last)
+    }
+}
+
+/// From `ledger:entry`.
+fn position(text: &str) -> Option<Position> {
+    let (ledger, entry) = text.trim().split_once(':')?;
+    Some(Position { ledger: ledger.parse::<i64>().ok()? as u64, entry: entry.parse::<i64>().ok()? as u64 })
+}
+
+/// From `[(7:0..7:2],(7:5..8:1]]`.
+fn ranges(text: &str) -> Vec<[(i64, i64); 2]> {
+    let range = |text: &str| {
+        let (after, last) = text.trim_matches(['[', '(', ']', ' ']).split_once("..")?;
+        Some([position(after)?.signed(), position(last)?.signed()])
+    };
+    text.split(',').filter_map(range).collect()
+}
+
+async fn get<T: DeserializeOwned>(api: &AdminApi, topic: &str, what: &str, query: Option<&str>) -> Result<T> {
+    let name = topic.trim_start_matches("persistent://").splitn(3, '/');
+    let path: Vec<_> = ["admin", "v2", "persistent"].into_iter().chain(name).chain([what]).collect();
+    api.get(&path, query).await
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn acked_ranges_are_read_from_the_brokers_text() {
+        assert_eq!(ranges("[(7:-1..7:2],(7:5..8:1]]"), [[(7, -1), (7, 2)], [(7, 5), (8, 1)]]);
+        assert!(ranges("[]").is_empty());
+    }
+}
