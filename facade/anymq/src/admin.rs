@@ -115,7 +115,7 @@ impl Admin {
     /// One try, for a caller that can do without.
     pub(crate) async fn try_inspect(&self, groups: &[GroupSpec]) -> Result<Vec<Option<Figures>>> {
         let limit = self.connection.config.timeouts().admin.get() / 2;
-        let inspecting = self.connection.operator()?.inspect(groups, Purpose::Count);
+        let inspecting = self.connection.operator()?.inspect(groups, Purpose::Status);
         timeout_at(after(limit), inspecting).await.unwrap_or_else(|_| Err(no_answer()))
     }
 

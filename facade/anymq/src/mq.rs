@@ -180,7 +180,8 @@ impl Mq {
         backlog::peek(&self.0.cx, &self.config().group(topic, group)?, count).await
     }
 
-    /// What a [`peek`](Self::peek), or the count of a [`status`](Self::status), may disturb with this configuration, if anything.
+    /// What a [`peek`](Self::peek) disturbs, if anything; or what a [`status`](Self::status) does if it cannot count otherwise. A
+    /// status logs that as a warning before it acts.
     pub fn side_effect(&self, look: Look) -> Option<&'static str> {
         self.0.cx.connection.backend.operations()?.side_effect(look)
     }
@@ -259,7 +260,7 @@ impl Mq {
         self.remove_topic(topic).await
     }
 
-    /// Fails with `Conflict` if a topic has groups, those of other clients included, and with `Config` if the listing has a
+    /// Fails with `Conflict` if a topic has groups, those that the broker lists for other clients included, and with `Config` if the listing has a
     /// [gap](Listed::gap).
     pub async fn check_unused_topic(&self, topic: &str) -> Result<()> {
         remove::check_unused(&self.0.cx, topic).await

@@ -62,7 +62,12 @@ async fn a_mistyped_name_gets_a_suggestion_and_creates_nothing(site: &Site) {
     ] {
         site.pipe(words, "").await.ends(1, "did you mean group 'billing'?");
     }
-    for words in ["groups ordres", "seek ordres billing --to latest --yes", "remove ordres --yes"] {
+    for words in [
+        "groups ordres",
+        "consume ordres --from 2h",
+        "seek ordres billing --to latest --yes",
+        "remove ordres --yes",
+    ] {
         site.pipe(words, "").await.ends(1, "did you mean topic 'orders'?");
     }
     assert_eq!(site.ok("topics --all").await, before);
@@ -85,15 +90,22 @@ async fn nothing_is_destroyed_without_consent(site: &Site) {
 }
 
 #[tokio::test]
-async fn without_admin_url_pulsar_says_when_it_must_join() {
+async fn without_a_working_admin_url_pulsar_says_when_it_must_join() {
     let site = Site::new(Broker::Pulsar);
     site.ok("declare t a").await;
-    assert_eq!(site.pipe("status t a", "").await.stderr, "");
+    assert_eq!(site.json("groups --json").await["backlog"], 0);
     let member = Running::ready(&mut site.anymq("consume t --group a")).await;
     site.pipe("status t a", "").await.ends(0, "backends.pulsar.admin_url");
     site.pipe("peek t a", "").await.ends(2, "backends.pulsar.admin_url");
     let listed = site.pipe("groups --json", "").await.ends(0, "backends.pulsar.admin_url").text();
     assert!(listed.contains(r#""backlog":null"#), "{listed}");
+
+    let toml = std::fs::read_to_string(site.path("mq.toml")).unwrap();
+    site.write("wrong.toml", &format!("{toml}admin_url = '{}/wrong'", crate::pulsar::support::admin_url()));
+    site.pipe("status t a --config wrong.toml", "").await.ends(0, "counted by joining it");
+    for words in ["groups", "remove t --yes"] {
+        site.pipe(&format!("{words} --config wrong.toml"), "").await.ends(2, "404");
+    }
     stop(member).await;
     site.remove().await;
 }

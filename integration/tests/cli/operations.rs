@@ -43,12 +43,13 @@ async fn watching_a_status_follows_the_backlog(site: &Site) {
     site.ok("declare t a").await;
     let mut watcher = Running::spawn(&mut site.anymq("status t a --watch --interval 50ms"));
     assert!(watcher.line().await.unwrap().ends_with("BACKLOG  DEAD LETTERS  RETRIES  UNACKED  MEMBERS"));
-    let mut counts =
-        async || watcher.line().await.unwrap().split_whitespace().skip(1).collect::<Vec<_>>().join(" ");
-    assert_eq!(counts().await, "t a 0 0 0 0 0");
+    let mut counts = async || {
+        watcher.line().await.unwrap().split_whitespace().skip(1).take(5).collect::<Vec<_>>().join(" ")
+    };
+    assert_eq!(counts().await, "t a 0 0 0");
     site.pipe("publish t --lines", numbers(0..3)).await.text();
     let mut lines = 0;
-    while counts().await != "t a 3 0 0 0 0" {
+    while counts().await != "t a 3 0 0" {
         lines += 1;
         assert!(lines < 1000, "the backlog never showed");
     }

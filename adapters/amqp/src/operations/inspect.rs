@@ -45,7 +45,7 @@ pub(super) async fn inspect(
         );
     }
     let statistics = statistics(client, &queues).await?;
-    let asks_each = purpose == Purpose::Count && groups.len() <= MOST_ASKED;
+    let asks_each = purpose != Purpose::Watch && groups.len() <= MOST_ASKED;
     let mut admin = AdminChannel::open(client).await?;
     let mut all = Vec::new();
     for name in &queues {

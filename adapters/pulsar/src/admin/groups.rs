@@ -154,7 +154,7 @@ pub(crate) async fn attach_existing(
 
 /// Subscribing would create a missing group. So this asks for a non-durable subscription of the group's name, which
 /// the broker refuses if a durable one has that name.
-pub(super) async fn group_exists(cluster: &Cluster, topic: &Topic, group: &Group) -> Result<bool> {
+pub(crate) async fn group_exists(cluster: &Cluster, topic: &Topic, group: &Group) -> Result<bool> {
     if !topic_exists(cluster, topic).await? {
         return Ok(false);
     }

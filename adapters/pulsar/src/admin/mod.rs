@@ -13,8 +13,8 @@ mod topics;
 pub(crate) use access::check_access;
 pub(crate) use backlog::{PartitionBacklog, backlog, backlogs_of};
 pub(crate) use groups::{
-    BUSY_WAIT, RENEWAL_INTERVAL, attach_existing, declare_group, declare_topic, keep_holding_group,
-    keep_idle_subscriptions, prepare_group, remove_group,
+    BUSY_WAIT, RENEWAL_INTERVAL, attach_existing, declare_group, declare_topic, group_exists,
+    keep_holding_group, keep_idle_subscriptions, prepare_group, remove_group,
 };
 pub(crate) use policies::message_ttl;
 pub(crate) use risks::cluster_risks;

@@ -68,8 +68,17 @@ impl Inspector {
         stream::iter(counting).buffered(REQUESTS_AT_ONCE).try_collect().await
     }
 
+    /// An exclusive consumer keeps members out while it is there, and makes the broker replace the subscription's dispatcher. So a
+    /// look that is repeated does not attach.
     async fn by_attaching(&self, spec: &GroupSpec, purpose: Purpose) -> Result<Option<Figures>> {
         let mut figures = Figures::default();
+        if purpose == Purpose::Status {
+            return Ok(Some(figures));
+        }
+        if purpose != Purpose::Count || spec.topic().is_retries() {
+            let Some(group) = spec.group() else { return Ok(None) };
+            return Ok(admin::group_exists(&self.cluster, spec.topic(), group).await?.then_some(figures));
+        }
         let consumer = match admin::attach_existing(&self.cluster, spec, SubType::Exclusive, Duration::ZERO)
             .await
         {

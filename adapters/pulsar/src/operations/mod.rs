@@ -92,9 +92,12 @@ impl Operations for Operator {
     }
 
     fn side_effect(&self, look: Look) -> Option<&'static str> {
-        (look == Look::Count && self.cluster.config.admin_api.is_none()).then_some(
-            "Pulsar tells the figures of a group that has members only to another member, and joining moves some keys for a \
-             moment; set `backends.pulsar.admin_url`, such as \"http://localhost:8080\", to look without joining",
-        )
+        (look == Look::Count).then_some(if self.cluster.config.admin_api.is_some() {
+            "without an answer from Pulsar's admin API, a group is counted by joining it, which moves some keys for a \
+             moment; check `backends.pulsar.admin_url`"
+        } else {
+            "without Pulsar's admin API, only a member can count a group's backlog. `status` joins for that, which moves some keys \
+             for a moment; set `backends.pulsar.admin_url`, such as \"http://localhost:8080\", to look without joining"
+        })
     }
 }

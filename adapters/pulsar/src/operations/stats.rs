@@ -53,7 +53,20 @@ pub(super) async fn of_topic(
     }
     let partitioned: Option<Partitioned> =
         get(api, topic, "partitioned-stats", Some(&query)).await.optional()?;
-    Ok(partitioned.map(|stats| stats.partitions).unwrap_or_default())
+    match partitioned {
+        Some(stats) => Ok(stats.partitions),
+        None => check_address(api).await.map(|()| BTreeMap::new()),
+    }
+}
+
+/// A wrong address answers as a missing topic does. Any user may list the clusters.
+async fn check_address(api: &AdminApi) -> Result<()> {
+    match api.get::<IgnoredAny>(&["admin", "v2", "clusters"], None).await {
+        Err(error) if error.kind() == ErrorKind::NotFound => {
+            Err(Error::new(ErrorKind::Config, error.message()))
+        }
+        answer => answer.map(drop),
+    }
 }
 
 /// Where a subscription stands in one partition.

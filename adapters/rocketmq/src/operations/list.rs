@@ -26,7 +26,13 @@ pub(super) async fn list(connection: &Connection, topic: Option<&Topic>) -> Resu
     for master in &masters {
         match topic {
             Some(topic) => {
-                on_brokers.extend(groups_reading(sockets, master, &config.topic_name(topic)).await?)
+                let name = config.topic_name(topic);
+                let mut readers = groups_reading(sockets, master, &name).await?;
+                // Some versions list the topic itself among its groups, once it has had a consumer.
+                if readers.contains(&name) && !all_groups(sockets, master).await?.contains_key(&name) {
+                    readers.retain(|reader| *reader != name);
+                }
+                on_brokers.extend(readers);
             }
             None => on_brokers.extend(all_groups(sockets, master).await?.into_keys()),
         }

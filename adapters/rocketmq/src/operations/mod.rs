@@ -36,7 +36,7 @@ impl Operations for Operator {
 
     async fn inspect(&self, groups: &[GroupSpec], purpose: Purpose) -> Result<Vec<Option<Figures>>> {
         let connection = &*self.0;
-        if purpose == Purpose::Count {
+        if purpose != Purpose::Watch {
             let masters = connection.name_servers.masters().await?;
             join_all(masters.iter().map(|master| master.wait_until_indexed(&connection.sockets))).await;
         }

@@ -155,7 +155,7 @@ impl DeadLetters {
 
     /// Redrives corrected copies of letters, each in place of the letter that has its id. Gives how many.
     ///
-    /// If a copy is invalid, or has an id that no letter has, nothing is changed.
+    /// If a copy is invalid, or has the id of no letter or of two that differ, nothing is changed.
     pub async fn resend(&self, corrected: impl IntoIterator<Item = QueueMessage>) -> Result<u64> {
         let mut copies = HashMap::new();
         for letter in corrected {
@@ -168,7 +168,28 @@ impl DeadLetters {
             }
         }
         let chosen = Self { ids: Some(copies.keys().cloned().collect()), ..self.clone() };
+        chosen.check_ids_are_unambiguous().await?;
         chosen.take_out(Removal::Replace(&copies)).await
+    }
+
+    /// Repeats of one message may share an id. A copy that replaced two different messages would lose one.
+    async fn check_ids_are_unambiguous(&self) -> Result<()> {
+        let mut first_by_id = HashMap::new();
+        let check = |letter: QueueMessage| {
+            let id = letter.message_id();
+            let first = first_by_id.entry(id.to_owned()).or_insert_with(|| letter.clone());
+            if (first.payload(), first.key(), first.headers())
+                == (letter.payload(), letter.key(), letter.headers())
+            {
+                return ready(Ok(()));
+            }
+            let text = format!(
+                "different dead letters have the id {id:?}, so a copy cannot stand for them; purge them once they are \
+                 exported, and publish the corrected ones for this group"
+            );
+            ready(Err(Error::new(ErrorKind::Conflict, text)))
+        };
+        self.try_for_each(check).await
     }
 
     /// Deletes the letters. Gives how many.

@@ -66,14 +66,14 @@ impl GroupStatus {
     }
 }
 
-/// The figures of the group and of its retries. Without them, as for a user who may not list, the plain counts still work.
+/// The figures of the group and of its retries. They are unknown after a failure, as for a user who may not list.
 async fn inspect(cx: &Context, spec: &GroupSpec) -> [Option<Figures>; 2] {
     let groups: Vec<_> = [spec.clone()].into_iter().chain(spec.retries()).collect();
     match cx.admin.try_inspect(&groups).await {
         Ok(figures) => figures.try_into().unwrap_or_default(),
         Err(error) => {
             tracing::debug!(source = %spec, %error, "cannot inspect a group");
-            [None, None]
+            [Some(Figures::default()), None]
         }
     }
 }

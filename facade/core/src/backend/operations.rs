@@ -103,6 +103,9 @@ pub struct Figures {
 pub enum Purpose {
     /// Once. `published` and `oldest_ms` are not needed.
     Count,
+    /// As for a count, but of one group and its retries, and perhaps in a loop. A backlog that is left unknown is then asked for by
+    /// [`MessageQueue::backlog`](crate::MessageQueue::backlog).
+    Status,
     /// Every few seconds. All figures are wanted, and one that is costly may be an estimate.
     Watch,
 }
@@ -111,7 +114,7 @@ pub enum Purpose {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Look {
-    /// Counting a backlog that [`Operations::inspect`] leaves unknown.
+    /// Counting a backlog after [`Operations::inspect`] has failed, or has left it unknown.
     Count,
     /// [`Operations::peek`].
     Peek,

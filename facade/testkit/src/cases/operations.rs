@@ -123,6 +123,12 @@ pub(super) async fn dead_letters_are_counted_chosen_and_corrected(kit: Kit) {
         ("3", &b"good card"[..], "", None)
     );
     assert_eq!(ids(&all().list().await.unwrap()), ["2"]);
+
+    let subscription = mq.subscribe(&topic, "g").limit(1).start(fail).await.unwrap();
+    send(&mq, &topic, [failing("2", "a", "a namesake")]).await;
+    subscription.closed().await.unwrap();
+    dead_letters(&mq, &topic, 2).await;
+    refused(all().resend([unkeyed("2")]).await, ErrorKind::Conflict, "different dead letters");
 }
 
 pub(super) async fn a_topic_that_has_a_group_is_not_removed_by_the_checked_call(kit: Kit) {

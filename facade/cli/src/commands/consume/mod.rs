@@ -11,6 +11,7 @@ use clap::value_parser;
 
 use self::{activity::Activity, handlers::Handlers};
 use crate::{
+    args::TopicChoice,
     failure::{Failure, Outcome},
     output,
     session::{GlobalOptions, first_failure},
@@ -141,7 +142,8 @@ impl Args {
             if self.group.is_some() || self.from.is_none_or(|from| from == Position::Latest) {
                 return consume(mq, self.group.as_deref()).await;
             }
-            // Only a group can read history.
+            // Only a group can read history, and declaring one would create a mistyped topic.
+            session.stop.interruptible(TopicChoice { topic: Some(self.topic.clone()) }.check(mq)).await?;
             let temporary = format!("replay-{}", &uuid::Uuid::new_v4().simple().to_string()[..12]);
             let consumed = consume(mq, Some(&temporary)).await;
             let removed = mq.remove_group(&self.topic, &temporary).await;

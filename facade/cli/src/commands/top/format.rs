@@ -40,7 +40,8 @@ pub(super) fn ago(time_ms: u64) -> String {
 
 /// The age of the oldest message, or a dash if there is none.
 pub(super) fn age_of(group: &GroupInfo) -> Option<String> {
-    group.oldest_age().map(age).or_else(|| (group.backlog() == Some(0)).then(|| "-".into()))
+    let is_empty = group.backlog() == Some(0) && group.unacked() == Some(0);
+    group.oldest_age().map(age).or_else(|| is_empty.then(|| "-".into()))
 }
 
 pub(super) fn or_unknown(figure: Option<String>) -> String {
