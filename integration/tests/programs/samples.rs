@@ -39,7 +39,8 @@ const MANIFEST: &str = "# Cargo.toml";
 
 #[test]
 fn every_rust_sample_is_a_doctest() {
-    let includes = fs::read_to_string(in_repository("facade/testkit/src/lib.rs")).unwrap();
+    let crates = ["facade/testkit/src/lib.rs", "facade/sql/src/lib.rs"];
+    let includes = crates.map(|path| fs::read_to_string(in_repository(path)).unwrap()).concat();
     for (path, options, _) in samples("rust") {
         let name = path.strip_prefix(in_repository("")).unwrap().display();
         assert!(includes.contains(&format!("include_str!(\"../../../{name}\")")), "{name} is not included");
