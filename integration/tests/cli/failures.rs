@@ -25,8 +25,9 @@ async fn a_scheduled_retry_outlasts_a_restart_and_reaches_one_group(site: &Site)
     stop(second).await;
     let waiting = site.json("status t a --json").await["waiting_retries"].take();
     assert!(waiting == 1 || waiting.is_null(), "{waiting}");
-    let shown = if waiting.is_null() { "unknown\n" } else { "1\n" };
-    assert!(site.ok("status t a").await.ends_with(shown));
+    let table = site.ok("status t a").await;
+    let retries = table.lines().last().unwrap().split_whitespace().nth(5);
+    assert_eq!(retries, Some(if waiting.is_null() { "unknown" } else { "1" }), "{table}");
 
     site.pipe("publish t lost --to-group missing", "").await.ends(1, "'missing'");
     site.pipe("publish t --lines --key k --to-group a", "for a\n").await.text();
