@@ -1,6 +1,6 @@
 """Measures `groups`, `top` and `dlq summary` on one running broker, and prints a row of a table.
 
-python3 integration/bench/operate.py PATH_OF_ANYMQ BROKER
+`integration/bench/run operate` builds the command, starts the broker, and runs this.
 """
 
 import argparse
@@ -61,12 +61,15 @@ class Site:
 
 
 def seconds_to_list(site: Site, groups: int) -> float:
-    began = time.monotonic()
-    lines = site.run("groups --json").splitlines()
-    seconds = time.monotonic() - began
-    if [json.loads(line)["backlog"] for line in lines] != [10] * groups:
-        raise SystemExit(f"the listing is wrong: {len(lines)} groups")
-    return seconds
+    """Of a listing that is right. RabbitMQ's statistics take some seconds to count new messages."""
+    for _ in range(10):
+        began = time.monotonic()
+        lines = site.run("groups --json").splitlines()
+        seconds = time.monotonic() - began
+        if [json.loads(line)["backlog"] for line in lines] == [10] * groups:
+            return seconds
+        time.sleep(1)
+    raise SystemExit(f"the listing of {groups} groups stays wrong")
 
 
 def cpu_seconds(process: int) -> float:
@@ -129,7 +132,7 @@ def main() -> None:
         top = percent_for_top(site)
         site.add_topics(range(10, 100))
         listing = statistics.median(seconds_to_list(site, 1000) for _ in range(3))
-        few, many = (mebibytes_for_summary(site, letters) for letters in (10_000, 100_000))
+        few, many = (mebibytes_for_summary(site, letters) for letters in (30_000, 100_000))
     print(f"| {args.broker} | {listing:.1f} s | {top:.1f}% | {few:.0f} MiB | {many:.0f} MiB |")
 
 

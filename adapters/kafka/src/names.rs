@@ -3,7 +3,9 @@
 use std::{collections::HashMap, num::NonZeroU16};
 
 use anymq_core::{
-    Group, GroupSpec, Result, Settings, Topic, TopicKind, adapter::Progress, settings::Section,
+    Group, GroupSpec, Result, Settings, Topic, TopicKind,
+    adapter::{Progress, joined_groups},
+    settings::Section,
 };
 use serde::{Deserialize, Deserializer, de::Error as _};
 
@@ -126,13 +128,8 @@ impl Names {
     }
 
     /// The groups whose names on the broker the configuration gives.
-    pub(crate) fn joined_groups(&self) -> impl Iterator<Item = GroupSpec> {
-        self.topics.iter().flat_map(|(topic, table)| {
-            table
-                .groups
-                .keys()
-                .filter_map(|group| Some(GroupSpec::durable(Topic::parse(topic)?, group.clone())))
-        })
+    pub(crate) fn joined_groups(&self) -> Vec<GroupSpec> {
+        joined_groups(&self.topics, |table| &table.groups)
     }
 
     /// Whether the configuration gives the group's name on the broker.

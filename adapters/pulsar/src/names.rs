@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use anymq_core::{Group, GroupSpec, Topic};
+use anymq_core::{Group, GroupSpec, Topic, adapter::joined_groups};
 use serde::Deserialize;
 
 /// The subscription that keeps a marker. It is exclusive, so it is the marker's lock too.
@@ -97,13 +97,8 @@ impl Names {
     }
 
     /// The groups whose subscriptions the configuration names.
-    pub(crate) fn joined_groups(&self) -> impl Iterator<Item = GroupSpec> {
-        self.topics.iter().flat_map(|(topic, table)| {
-            table
-                .groups
-                .keys()
-                .filter_map(|group| Some(GroupSpec::durable(Topic::parse(topic)?, group.clone())))
-        })
+    pub(crate) fn joined_groups(&self) -> Vec<GroupSpec> {
+        joined_groups(&self.topics, |table| &table.groups)
     }
 
     /// The topic that remembers whether a group is ordered. Groups of derived topics have none.

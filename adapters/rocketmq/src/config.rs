@@ -4,7 +4,7 @@ use std::{collections::HashMap, num::NonZeroU16, time::Duration};
 
 use anymq_core::{
     Error, ErrorKind, Group, GroupSpec, Result, Settings, Topic, TopicKind,
-    adapter::rustls_config,
+    adapter::{joined_groups, rustls_config},
     settings::{Address, CredentialSource, Schemes, Secret, Section, Tls, Url},
 };
 use serde::{Deserialize, Deserializer, de::Error as _};
@@ -158,13 +158,8 @@ impl Config {
     }
 
     /// The groups whose names on the broker the configuration gives.
-    pub(crate) fn joined_groups(&self) -> impl Iterator<Item = GroupSpec> {
-        self.topics.iter().flat_map(|(topic, table)| {
-            table
-                .groups
-                .keys()
-                .filter_map(|group| Some(GroupSpec::durable(Topic::parse(topic)?, group.clone())))
-        })
+    pub(crate) fn joined_groups(&self) -> Vec<GroupSpec> {
+        joined_groups(&self.topics, |table| &table.groups)
     }
 
     pub(crate) fn producer_group_name(&self, group: &str) -> String {

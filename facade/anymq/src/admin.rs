@@ -87,12 +87,14 @@ impl Admin {
     pub(crate) async fn waiting_retries(&self, spec: &GroupSpec) -> Result<Option<u64>> {
         let Some(retries) = spec.retries() else { return Ok(Some(0)) };
         let Some(due) = self.backlog(&retries).await.optional()? else { return Ok(Some(0)) };
-        Ok(self.count_delayed(retries.topic()).await?.map(|delayed| due + delayed))
+        self.with_delayed(retries.topic(), due).await
     }
 
-    pub(crate) async fn count_delayed(&self, topic: &Topic) -> Result<Option<u64>> {
-        let doing = format!("count the delayed messages of topic '{topic}'");
-        self.with_retries(doing, || self.connection.backend.count_delayed(topic)).await
+    /// Adds the retries that the broker holds back to those that are due; none if it cannot count them.
+    pub(crate) async fn with_delayed(&self, retries: &Topic, due: u64) -> Result<Option<u64>> {
+        let doing = format!("count the delayed messages of topic '{retries}'");
+        let delayed = self.with_retries(doing, || self.connection.backend.count_delayed(retries)).await?;
+        Ok(delayed.map(|delayed| due + delayed))
     }
 
     pub(crate) async fn list(&self, scope: &Scope) -> Result<Listing> {

@@ -66,7 +66,8 @@ mod transactions;
 
 pub use anymq_core::{
     Backend, Bytes, Capabilities, Error, ErrorKind, Feature, HeaderValue, Headers, Look, MAX_DELAY,
-    MessageQueue, Origin, Position, QueueMessage, Result, Start, Support, codes, settings::Credentials,
+    MessageQueue, Origin, Position, QueueMessage, Result, Start, Support, codes, now_ms,
+    settings::Credentials,
 };
 pub use async_trait::async_trait;
 pub use calls::{Chunks, DmqKind, DmqMessage, Invoke, MqRemoteClient, OpenStream, Request, Serve, Server};

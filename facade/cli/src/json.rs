@@ -42,6 +42,15 @@ pub(crate) async fn print_all(values: impl IntoIterator<Item = impl Serialize>) 
     output::data(lines).await
 }
 
+/// Reports how many things a command has changed: under `key` in JSON, or else as "3 dead letters purged".
+pub(crate) async fn report_count(number: u64, noun: &str, key: &str, done: &str, as_json: bool) -> Outcome {
+    if as_json {
+        return print(&serde_json::json!({ key: number })).await;
+    }
+    output::note(format!("{} {done}", output::count(number, noun)));
+    Ok(())
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -1,11 +1,8 @@
 //! Parsers for the values of options.
 
-use std::{
-    num::NonZeroU32,
-    time::{Duration, SystemTime, UNIX_EPOCH},
-};
+use std::{num::NonZeroU32, time::Duration};
 
-use anymq::Position;
+use anymq::{Position, now_ms};
 
 /// A duration as `mq.toml` writes it, or zero.
 pub(crate) fn duration(text: &str) -> Result<Duration, String> {
@@ -24,7 +21,7 @@ pub(crate) fn positive_duration(text: &str) -> Result<Duration, String> {
 
 /// A time that has passed, in milliseconds since 1970: RFC 3339, or a duration for that long ago.
 pub(crate) fn past_time(text: &str) -> Result<u64, String> {
-    let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
+    let now = Duration::from_millis(now_ms());
     if let Ok(ago) = duration(text) {
         return Ok(now.saturating_sub(ago).as_millis() as u64);
     }

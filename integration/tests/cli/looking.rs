@@ -1,11 +1,16 @@
 //! `topics`, `groups`, `peek`, `seek` and `remove`: what they leave alone, and what they refuse.
 
+use anymq::{MessageQueueFactory, QueueMessage};
 use anymq_integration::{Broker, cli::Running};
 use anymq_testkit::eventually;
-use futures::StreamExt;
+use futures::{StreamExt, future::try_join_all};
 use serde_json::json;
 
 use super::site::{Site, numbers, stop};
+use crate::{
+    amqp::virtual_host::{self, VirtualHost},
+    pulsar,
+};
 
 on_every_broker!(
     a_live_group_is_looked_at_and_not_changed,
@@ -86,7 +91,10 @@ async fn nothing_is_destroyed_without_consent(site: &Site) {
     site.pipe("seek t a --to latest", "").await.ends(2, "3 messages");
     assert_eq!(site.json("remove t a --dry-run --json").await["backlog"], 3);
     site.ok("seek t a --to latest --dry-run").await;
-    assert_eq!(site.json("status t a --json").await["backlog"], 3);
+    let head = site.json("peek t a --count 1 --json").await;
+    site.ok(&format!("skip t a --id {} --dry-run", head["message_id"].as_str().unwrap())).await;
+    site.pipe("skip t a --id other --dry-run", "").await.ends(1, r#"no message with the id "other""#);
+    site.expect_counts(3, 0).await;
 }
 
 #[tokio::test]
@@ -101,7 +109,7 @@ async fn without_a_working_admin_url_pulsar_says_when_it_must_join() {
     assert!(listed.contains(r#""backlog":null"#), "{listed}");
 
     let toml = std::fs::read_to_string(site.path("mq.toml")).unwrap();
-    site.write("wrong.toml", &format!("{toml}admin_url = '{}/wrong'", crate::pulsar::support::admin_url()));
+    site.write("wrong.toml", &format!("{toml}admin_url = '{}/wrong'", pulsar::support::admin_url()));
     site.pipe("status t a --config wrong.toml", "").await.ends(0, "counted by joining it");
     for words in ["groups", "remove t --yes"] {
         site.pipe(&format!("{words} --config wrong.toml"), "").await.ends(2, "404");
@@ -119,10 +127,50 @@ async fn amqp_lists_through_an_admin_url_with_its_own_login_and_else_names_the_k
 
     let toml = std::fs::read_to_string(site.path("mq.toml")).unwrap();
     for (login, status, says) in [("guest:gu%65st", 0, "1 group"), ("guest:s3cret", 1, "401")] {
-        let url = crate::amqp::virtual_host::admin_url().replace("://", &format!("://{login}@"));
+        let url = virtual_host::admin_url().replace("://", &format!("://{login}@"));
         site.write("login.toml", &format!("{toml}admin_url = {url:?}"));
         let listed = site.pipe("groups --config login.toml", "").await.ends(status, says);
         assert!(!listed.stderr.contains("s3cret"), "{}", listed.stderr);
     }
+    site.remove().await;
+}
+
+#[tokio::test]
+async fn amqp_lists_more_queues_than_one_page_of_its_api_holds() {
+    let host = VirtualHost::create();
+    let toml = format!("{}admin_url = {:?}", host.toml(), virtual_host::admin_url());
+    let mq = MessageQueueFactory::new().create(&toml.parse().unwrap()).await.unwrap();
+    // A page has 500 queues, and a group has two.
+    let names: Vec<_> = (0..260).map(|number| format!("g{number:03}")).collect();
+    for some in names.chunks(20) {
+        try_join_all(some.iter().map(|name| mq.declare("t", name).into_future())).await.unwrap();
+    }
+    let groups = mq.groups(None).await.unwrap();
+    assert_eq!(groups.items().iter().map(|group| group.id().group()).collect::<Vec<_>>(), names);
+    mq.shutdown().await.unwrap();
+}
+
+#[tokio::test]
+async fn a_partitioned_topic_of_pulsar_is_listed_counted_and_moved_as_one() {
+    let site = Site::new(Broker::Pulsar);
+    site.add_admin_url();
+    let path = format!("persistent/public/default/{}.t/partitions", site.prefix);
+    pulsar::support::admin("PUT", &path, "3").await;
+    site.ok("declare t a").await;
+    let mq = site.connect().await;
+    for number in 0..12 {
+        mq.publish("t", QueueMessage::text(number.to_string()).with_key(format!("k{number}"))).await.unwrap();
+    }
+    mq.shutdown().await.unwrap();
+
+    assert_eq!(site.ok("topics").await, "t\n");
+    assert_eq!(site.json("groups --json").await["backlog"], 12);
+    let peeked = site.json_lines("peek t a --count 20 --json").await;
+    assert_eq!(peeked.len(), 12);
+    assert!(peeked.is_sorted_by_key(|message| message["timestamp_ms"].as_u64().unwrap()), "{peeked:?}");
+    site.ok(&format!("skip t a --id {} --yes", peeked[5]["message_id"].as_str().unwrap())).await;
+    site.expect_counts(11, 1).await;
+    site.ok("seek t a --to latest --yes").await;
+    site.expect_counts(0, 1).await;
     site.remove().await;
 }

@@ -14,6 +14,7 @@ on_every_broker!(
     migrate_moves_the_backlog_and_the_dead_letters,
     migrate_all_moves_each_group,
     migrate_follows_until_a_signal,
+    migrate_all_follows_every_group,
     a_killed_migration_loses_nothing_and_a_group_with_members_is_refused,
 );
 
@@ -110,6 +111,25 @@ async fn migrate_follows_until_a_signal(site: &Site) {
     assert_eq!(migration.line().await.unwrap(), "moved 2 messages and 0 dead letters");
     site.expect_counts(0, 0).await;
     stop(consumer).await;
+    target.remove().await;
+}
+
+async fn migrate_all_follows_every_group(site: &Site) {
+    let target = target_of(site);
+    site.add_admin_url();
+    site.ok("declare t b").await;
+    site.backlog("early\n").await;
+    let mut first = Running::ready(&mut target.anymq("consume t --group a")).await;
+    let mut second = Running::ready(&mut target.anymq("consume t --group b")).await;
+    let mut migration = Running::spawn(&mut site.anymq("migrate --all --to target.toml --follow"));
+    assert_eq!([first.line().await.unwrap(), second.line().await.unwrap()], ["early"; 2]);
+    site.ok("publish t late").await;
+    assert_eq!([first.line().await.unwrap(), second.line().await.unwrap()], ["late"; 2]);
+    migration.signal("INT").await;
+    ends(&mut migration, 0).await;
+    site.expect_counts(0, 0).await;
+    stop(first).await;
+    stop(second).await;
     target.remove().await;
 }
 

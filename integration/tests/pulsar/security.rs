@@ -22,7 +22,10 @@ async fn a_secured_broker_serves_the_right_credentials_and_all_others_are_an_aut
 
     let mut with_admin = right.clone();
     with_admin["admin_url"] = json!(broker.admin_url());
-    assert!(connect_with(settings(with_admin)).await.cluster_risks().await.unwrap().is_empty());
+    assert!(connect_with(settings(with_admin.clone())).await.cluster_risks().await.unwrap().is_empty());
+    with_admin["admin_tls"] = tls(&secrets.wrong_ca_file);
+    let error = connect_with(settings(with_admin)).await.cluster_risks().await.unwrap_err();
+    assert!(error.message().contains("certificate"), "{error}");
 
     for (key, value, says) in [
         ("token", json!("not-the-s3cret"), "`token`"),

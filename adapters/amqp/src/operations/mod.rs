@@ -6,8 +6,8 @@ mod peek;
 use std::sync::Arc;
 
 use anymq_core::{
-    Figures, GroupSpec, Listing, Look, Operations, Position, Purpose, QueueMessage, Result, Scope, Topic,
-    async_trait,
+    Figures, GroupSpec, Listing, Look, Operations, Position, Purpose, QueueMessage, Result, Scope,
+    adapter::joined_groups, async_trait,
 };
 use serde::Deserialize;
 
@@ -27,14 +27,7 @@ impl Operations for Operator {
             name: String,
         }
         let config = &self.0.config;
-        let mut groups = Vec::new();
-        for (topic, table) in &config.topics {
-            let joined = table
-                .queues
-                .keys()
-                .filter_map(|group| Some(GroupSpec::durable(Topic::parse(topic)?, group.clone())));
-            groups.extend(joined);
-        }
+        let mut groups = joined_groups(&config.topics, |table| &table.queues);
         let mut listing = Listing::default();
         match &config.admin_api {
             Some(api) => {

@@ -10,7 +10,8 @@ pub(super) fn list(connection: &Connection, topic: Option<&Topic>) -> Result<Lis
     let mut listing = Listing::default();
     let users_topics = topics::list(connection)?.into_iter().filter(|name| !name.starts_with("__"));
     listing.topics.extend(users_topics.filter_map(|name| names.topic_named(&name)));
-    listing.groups.extend(names.joined_groups());
+    let joined = names.joined_groups();
+    listing.groups.extend(joined.iter().cloned());
 
     let asker = connection.asker()?;
     let on_broker =
@@ -19,7 +20,7 @@ pub(super) fn list(connection: &Connection, topic: Option<&Topic>) -> Result<Lis
     for name in on_broker.groups().iter().map(|group| group.name()) {
         match GroupSpec::parse(name) {
             Some(spec) if spec.topic().is_users() => listing.groups.push(spec),
-            _ if name.contains("..") || names.joined_groups().any(|spec| names.group(&spec) == name) => {}
+            _ if name.contains("..") || joined.iter().any(|spec| names.group(spec) == name) => {}
             _ => others.push(name.to_owned()),
         }
     }

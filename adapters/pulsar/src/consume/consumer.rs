@@ -161,7 +161,7 @@ impl PulsarConsumer {
             renewals,
             permits,
             fallback: WindowFallback::new(spec),
-            unacked: Mutex::default(),
+            unacked: Unacked::new(spec.read_only()).into(),
             buffer: buffer.into(),
         };
         consumer.renew(&mut consumer.permits.lock());

@@ -16,13 +16,24 @@ pub(super) struct Unacked {
     last_number: u64,
     /// By the position of a message that came in chunks, the positions of its other entries.
     joined: HashMap<u64, Vec<u64>>,
+    /// For a consumer that acks nothing, this takes the place of `entries`: how many it holds of each partition.
+    only_counts: Option<HashMap<usize, u64>>,
 }
 
 impl Unacked {
+    pub(super) fn new(is_read_only: bool) -> Self {
+        Self { only_counts: is_read_only.then(HashMap::new), ..Self::default() }
+    }
+
     /// Notes an entry of `count` messages, and gives the position of its first.
     ///
     /// `ack_set` is the broker's, and is empty unless a part of the batch was acked before.
     pub(super) fn add(&mut self, partition: usize, id: &MessageIdData, count: usize, ack_set: &[i64]) -> u64 {
+        self.last_number += 1;
+        if let Some(counts) = &mut self.only_counts {
+            *counts.entry(partition).or_default() += 1;
+            return self.last_number * STRIDE;
+        }
         let mut id = MessageIdData { ledger_id: id.ledger_id, entry_id: id.entry_id, ..Default::default() };
         if count > 1 {
             id.batch_size = Some(count as i32);
@@ -31,7 +42,6 @@ impl Unacked {
                 id.ack_set[index / 64] |= 1 << (index % 64);
             }
         }
-        self.last_number += 1;
         self.entries.insert(self.last_number, (partition, id));
         self.last_number * STRIDE
     }
@@ -75,7 +85,10 @@ impl Unacked {
 
     /// How many entries of one partition are held.
     pub(super) fn count(&self, partition: usize) -> u64 {
-        self.entries.values().filter(|(held_on, _)| *held_on == partition).count() as u64
+        match &self.only_counts {
+            Some(counts) => counts.get(&partition).copied().unwrap_or(0),
+            None => self.entries.values().filter(|(held_on, _)| *held_on == partition).count() as u64,
+        }
     }
 }
 
@@ -103,6 +116,14 @@ mod tests {
         );
         assert_eq!(unacked.ack(first + 63), Some((2, id())));
         assert_eq!(unacked.count(2), 0);
+    }
+
+    #[test]
+    fn a_consumer_that_only_reads_counts_its_entries_and_keeps_none() {
+        let mut unacked = Unacked::new(true);
+        let positions = [0, 1, 1].map(|partition| unacked.add(partition, &id(), 4, &[]));
+        assert!(positions.is_sorted_by(|a, b| a + 4 <= *b));
+        assert_eq!((unacked.count(0), unacked.count(1), unacked.entries.len()), (1, 2, 0));
     }
 
     #[test]

@@ -88,9 +88,7 @@ impl Inspector {
         let Some((consumer, _)) = consumer else { return Ok(None) };
         let mut backlog = 0;
         for partition in admin::backlogs_of(consumer).await? {
-            let counting = partition.count(&self.cluster, spec);
-            backlog +=
-                self.messages(spec, &partition.partition, partition.entries, purpose, counting).await?;
+            backlog += partition.count(&self.cluster, spec).await?;
         }
         (figures.backlog, figures.unacked, figures.members) = (Some(backlog), Some(0), Some(0));
         Ok(Some(figures))

@@ -1,7 +1,7 @@
 //! Listing, looking at and moving groups.
 //!
-//! In the binary protocol only a consumer may ask about a subscription. So without `admin_url` these attach as its one
-//! exclusive consumer, which the broker refuses while the group has members.
+//! In the binary protocol only a consumer may ask about a subscription. So without `admin_url`, a listing and a peek attach
+//! as its one exclusive consumer, which the broker refuses while the group has members. A seek always does.
 
 mod inspect;
 mod peek;

@@ -25,6 +25,13 @@ enum Removal<'a> {
     Purge,
 }
 
+/// What a pass does with the letters.
+#[derive(PartialEq, Eq)]
+enum Access {
+    Read,
+    Ack,
+}
+
 /// What a letter must meet to be chosen.
 #[derive(Clone, Debug)]
 enum Filter {
@@ -127,12 +134,13 @@ impl DeadLetters {
         E: From<Error>,
     {
         let mut missing = self.ids.clone().unwrap_or_default();
-        if let Some(browser) = self.browser().await? {
+        if let Some(browser) = self.browser(Access::Read).await? {
             let pass = async {
                 while let Some(page) = browser.page().await? {
-                    for (letter, _) in page.into_iter().filter(|(letter, _)| self.chooses(letter)) {
+                    let letters = page.into_iter().map(|(letter, _)| self.with_origin(letter));
+                    for letter in letters.filter(|letter| self.chooses(letter)) {
                         missing.remove(letter.message_id());
-                        visit(self.with_origin(letter)).await?;
+                        visit(letter).await?;
                     }
                 }
                 Ok::<_, E>(())
@@ -150,7 +158,7 @@ impl DeadLetters {
 
     /// Publishes the letters again, for this group alone, without their failure and expiry. Gives how many.
     pub async fn redrive(&self) -> Result<u64> {
-        self.take_out(Removal::Redrive).await
+        if self.chooses_none().await? { Ok(0) } else { self.take_out(Removal::Redrive).await }
     }
 
     /// Redrives corrected copies of letters, each in place of the letter that has its id. Gives how many.
@@ -169,7 +177,7 @@ impl DeadLetters {
         }
         let chosen = Self { ids: Some(copies.keys().cloned().collect()), ..self.clone() };
         chosen.check_ids_are_unambiguous().await?;
-        chosen.take_out(Removal::Replace(&copies)).await
+        if copies.is_empty() { Ok(0) } else { chosen.take_out(Removal::Replace(&copies)).await }
     }
 
     /// Repeats of one message may share an id. A copy that replaced two different messages would lose one.
@@ -194,13 +202,13 @@ impl DeadLetters {
 
     /// Deletes the letters. Gives how many.
     pub async fn purge(&self) -> Result<u64> {
-        self.take_out(Removal::Purge).await
+        if self.chooses_none().await? { Ok(0) } else { self.take_out(Removal::Purge).await }
     }
 
     /// Moves every letter to the same group on another broker, and tells `moved` of each page.
     pub(super) async fn move_to(&self, target: &Context, mut moved: impl FnMut(u64)) -> Result<()> {
         let topic = self.dead_letter_topic(target)?;
-        let Some(browser) = self.browser().await? else { return Ok(()) };
+        let Some(browser) = self.browser(Access::Ack).await? else { return Ok(()) };
         let pass = async {
             while let Some(page) = browser.page().await? {
                 let letters: Vec<_> =
@@ -214,20 +222,30 @@ impl DeadLetters {
         browser.close_after(pass).await
     }
 
-    async fn take_out(&self, removal: Removal<'_>) -> Result<u64> {
-        // A first pass refuses an unknown id before anything is changed, and leaves the letters alone if none is chosen.
-        if (self.ids.is_some() || !self.filters.is_empty()) && self.summary(|| ()).await?.total() == 0 {
-            return Ok(0);
+    /// A first pass, which refuses an unknown id before anything is changed, and lets the letters lie if none is chosen.
+    async fn chooses_none(&self) -> Result<bool> {
+        if self.ids.is_none() && self.filters.is_empty() {
+            return Ok(false);
         }
+        let mut none = true;
+        let notice = |_| {
+            none = false;
+            ready(Result::<()>::Ok(()))
+        };
+        self.try_for_each(notice).await?;
+        Ok(none)
+    }
+
+    async fn take_out(&self, removal: Removal<'_>) -> Result<u64> {
         let cx = &self.cx;
         let topic = cx.config().topic(&self.topic)?;
         let dead_letter_topic = self.dead_letter_topic(cx)?;
-        let Some(browser) = self.browser().await? else { return Ok(0) };
+        let Some(browser) = self.browser(Access::Ack).await? else { return Ok(0) };
         let pass = async {
             let mut count = 0;
             while let Some(page) = browser.page().await? {
                 let (chosen, others): (Vec<_>, _) =
-                    page.into_iter().partition(|(letter, _)| self.chooses(letter));
+                    page.into_iter().partition(|(letter, _)| self.chooses(&self.with_origin(letter.clone())));
                 // An offset cannot pass one letter and stay before another, so the others move to the end.
                 if !cx.connection.capabilities.sparse_acks() {
                     browser.transfer(cx, &dead_letter_topic, others).await?;
@@ -257,9 +275,10 @@ impl DeadLetters {
     }
 
     /// None for a group that exists without a dead-letter topic, as a foreign one does.
-    async fn browser(&self) -> Result<Option<Browser<'_>>> {
+    async fn browser(&self, access: Access) -> Result<Option<Browser<'_>>> {
         let spec = self.cx.config().group(&self.topic, &self.group)?;
-        let holding = spec.dead_letters().ok_or_else(|| spec.not_found())?;
+        let holding =
+            spec.dead_letters().ok_or_else(|| spec.not_found())?.with_read_only(access == Access::Read);
         let browser = Browser::open(&self.cx, &holding).await.optional()?;
         if browser.is_none() {
             // This fails if the group itself is missing.
@@ -273,9 +292,8 @@ impl DeadLetters {
     }
 
     fn chooses(&self, letter: &QueueMessage) -> bool {
-        let letter = self.with_origin(letter.clone());
         self.ids.as_ref().is_none_or(|ids| ids.contains(letter.message_id()))
-            && self.filters.iter().all(|filter| filter.passes(&letter))
+            && self.filters.iter().all(|filter| filter.passes(letter))
     }
 
     /// Adds the failure and the origin to a letter that has none: a broker that expires a message moves it here as it was.

@@ -69,14 +69,17 @@ async fn count_holding_groups(cx: &Context, names: &Names) -> Result<HashMap<Top
     let all_figures = cx.admin.inspect(&holding, Purpose::Count).await?;
     let mut counting = Vec::new();
     for (spec, figures) in holding.iter().zip(all_figures) {
-        counting.extend(figures.map(|figures| with_delayed(cx, spec.topic(), figures.backlog)));
+        counting.extend(figures.map(|figures| count_held(cx, spec.topic(), figures.backlog)));
     }
     stream::iter(counting).buffer_unordered(COUNTS_AT_ONCE).try_collect().await
 }
 
-async fn with_delayed(cx: &Context, topic: &Topic, backlog: Option<u64>) -> Result<(Topic, Option<u64>)> {
-    let delayed = if topic.is_retries() { cx.admin.count_delayed(topic).await? } else { Some(0) };
-    Ok((topic.clone(), backlog.zip(delayed).map(|(due, delayed)| due + delayed)))
+async fn count_held(cx: &Context, topic: &Topic, backlog: Option<u64>) -> Result<(Topic, Option<u64>)> {
+    let count = match backlog {
+        Some(due) if topic.is_retries() => cx.admin.with_delayed(topic, due).await?,
+        backlog => backlog,
+    };
+    Ok((topic.clone(), count))
 }
 
 /// Whether a group exists.

@@ -80,9 +80,7 @@ async fn inspect(cx: &Context, spec: &GroupSpec) -> [Option<Figures>; 2] {
 
 async fn waiting_retries(cx: &Context, spec: &GroupSpec, figures: Option<Figures>) -> Result<Option<u64>> {
     match spec.retries().zip(figures.and_then(|figures| figures.backlog)) {
-        Some((retries, due)) => {
-            Ok(cx.admin.count_delayed(retries.topic()).await?.map(|delayed| due + delayed))
-        }
+        Some((retries, due)) => cx.admin.with_delayed(retries.topic(), due).await,
         None => cx.admin.waiting_retries(spec).await,
     }
 }

@@ -1,6 +1,6 @@
 //! `anymq peek`
 
-use anymq::{Look, Mq};
+use anymq::{Look, Mq, QueueMessage};
 use clap::value_parser;
 
 use crate::{
@@ -12,6 +12,9 @@ use crate::{
     table::{Cell, Table},
 };
 
+/// The most that the library shows at once.
+pub(super) const MAX_COUNT: u16 = 1000;
+
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
@@ -21,7 +24,7 @@ pub(crate) struct Args {
     #[command(flatten)]
     name: GroupName,
     /// Show at most this many messages
-    #[arg(long, short = 'n', value_name = "N", default_value_t = 10, value_parser = value_parser!(u16).range(1..=1000))]
+    #[arg(long, short = 'n', value_name = "N", default_value_t = 10, value_parser = value_parser!(u16).range(1..=i64::from(MAX_COUNT)))]
     count: u16,
     /// Print each message whole, as one line of JSON
     #[arg(long)]
@@ -34,10 +37,7 @@ impl Args {
     }
 
     async fn show(&self, mq: &Mq) -> Outcome {
-        if let Some(side_effect) = mq.side_effect(Look::Peek) {
-            output::warning(side_effect);
-        }
-        let messages = mq.peek(&self.name.topic, &self.name.group, self.count.into()).await?;
+        let messages = oldest(mq, &self.name, self.count).await?;
         if self.json {
             return json::print_all(&messages).await;
         }
@@ -56,4 +56,12 @@ impl Args {
         output::note(format!("{} shown", count(messages.len() as u64, "message")));
         Ok(())
     }
+}
+
+/// Peeks, after a warning of what that disturbs.
+pub(super) async fn oldest(mq: &Mq, name: &GroupName, count: u16) -> Outcome<Vec<QueueMessage>> {
+    if let Some(side_effect) = mq.side_effect(Look::Peek) {
+        output::warning(side_effect);
+    }
+    Ok(mq.peek(&name.topic, &name.group, count.into()).await?)
 }

@@ -100,7 +100,7 @@ impl Args {
             if !self.watch {
                 if status.unacked().is_none() && mq.config().backend() == "amqp" {
                     output::note(
-                        "what members hold is not in the backlog; RabbitMQ tells it through `backends.amqp.admin_url`",
+                        "what members hold is not in the backlog; to see it, set or check `backends.amqp.admin_url`",
                     );
                 }
                 return Ok(());

@@ -7,6 +7,7 @@
 //! | Choose a partition | [`RoundRobin`] without a key, [`java_string_hash`] with one |
 //! | Turn acks into stored positions | [`OffsetTracker`], [`Committer`] and [`CommitThrottle`] |
 //! | Tell a partition's next owner what is finished beyond the position | [`Progress`] |
+//! | List the groups that `mq.toml` maps to names of the broker's | [`joined_groups`] |
 //! | Peek through a browser | [`first_messages`] |
 //! | Name the limit when the process is out of descriptors or threads | [`process_limits`] |
 //! | Keep heartbeats and acks going while handlers block the program's runtime | [`IoThread`] |
@@ -36,6 +37,7 @@ pub mod heartbeat;
 mod http;
 mod io_thread;
 mod java;
+mod joined_groups;
 #[cfg(feature = "oauth2")]
 mod oauth2;
 mod offsets;
@@ -58,6 +60,7 @@ pub use batch_results::BatchResults;
 pub use committer::{CommitThrottle, Committer};
 pub use io_thread::IoThread;
 pub use java::java_string_hash;
+pub use joined_groups::joined_groups;
 #[cfg(feature = "oauth2")]
 pub use oauth2::OAuth2;
 pub use offsets::OffsetTracker;

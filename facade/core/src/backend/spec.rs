@@ -31,6 +31,7 @@ pub struct GroupSpec {
     tags: Vec<String>,
     dead_letter_expired: bool,
     rejoining: bool,
+    read_only: bool,
     loss_listener: Option<LossListener>,
 }
 
@@ -70,6 +71,7 @@ impl GroupSpec {
             tags: Vec::new(),
             dead_letter_expired: false,
             rejoining: false,
+            read_only: false,
             loss_listener: None,
         }
     }
@@ -111,6 +113,17 @@ impl GroupSpec {
     #[must_use]
     pub fn with_ordered(self, ordered: bool) -> Self {
         Self { ordered, ..self }
+    }
+
+    /// Whether a browser with this spec will ack nothing, so that the backend need not remember what it has handed out.
+    pub fn read_only(&self) -> bool {
+        self.read_only
+    }
+
+    /// Sets [`read_only`](Self::read_only).
+    #[must_use]
+    pub fn with_read_only(self, read_only: bool) -> Self {
+        Self { read_only, ..self }
     }
 
     /// Where the group begins, if it is new.

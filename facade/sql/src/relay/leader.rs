@@ -1,11 +1,8 @@
 //! What a relay does while it has the lease.
 
-use std::{
-    sync::Arc,
-    time::{Duration, SystemTime, UNIX_EPOCH},
-};
+use std::{sync::Arc, time::Duration};
 
-use anymq::{Mq, Result};
+use anymq::{Mq, Result, now_ms};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
@@ -170,6 +167,5 @@ impl<'a> Leader<'a> {
 }
 
 fn age(created_at_ms: u64) -> Duration {
-    let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
-    now.saturating_sub(Duration::from_millis(created_at_ms))
+    Duration::from_millis(now_ms().saturating_sub(created_at_ms))
 }

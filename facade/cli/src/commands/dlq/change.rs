@@ -1,18 +1,18 @@
 //! `anymq dlq redrive`, `resend` and `purge`
 
 use anymq::{DeadLetters, Mq, QueueMessage};
-use serde_json::json;
 
 use super::selection::Selection;
 use crate::{
     args::GroupName,
     failure::{Failure, Outcome},
     input::{self, Line},
-    json, json_form,
-    output::{self, count},
-    progress,
+    json::report_count,
+    json_form, progress,
     session::GlobalOptions,
 };
+
+const NOUN: &str = "dead letter";
 
 #[derive(clap::Args)]
 pub(super) struct Change {
@@ -54,15 +54,16 @@ impl Change {
         };
         let letters = selection.name.connected(global, work).await?;
         if *dry_run {
-            report(
+            report_count(
                 letters,
+                NOUN,
                 &format!("would_{}", verb.stem),
                 &format!("would be {}", verb.done),
                 selection.json,
             )
             .await
         } else {
-            report(letters, verb.done, verb.done, selection.json).await
+            report_count(letters, NOUN, verb.done, verb.done, selection.json).await
         }
     }
 }
@@ -83,7 +84,7 @@ impl Resend {
             let _spinner = progress::spinner("resending");
             Ok(mq.dead_letters(&self.name.topic, &self.name.group).resend(corrected).await?)
         };
-        report(self.name.connected(global, work).await?, "resent", "resent", self.json).await
+        report_count(self.name.connected(global, work).await?, NOUN, "resent", "resent", self.json).await
     }
 }
 
@@ -102,12 +103,4 @@ async fn read_letters(mq: &Mq) -> Outcome<Vec<QueueMessage>> {
         letters.push(letter);
     }
     Ok(letters)
-}
-
-async fn report(letters: u64, key: &str, done: &str, as_json: bool) -> Outcome {
-    if as_json {
-        return json::print(&json!({ key: letters })).await;
-    }
-    output::note(format!("{} {done}", count(letters, "dead letter")));
-    Ok(())
 }

@@ -11,6 +11,8 @@ use crate::{
     table::{Cell, Table},
 };
 
+const NOUN: &str = "parked row";
+
 /// How many rows are read at once. Any of them may be huge.
 const PAGE: u32 = 50;
 
@@ -63,13 +65,13 @@ pub(super) async fn list(store: &Store, as_json: bool) -> Outcome {
     if total > 0 {
         output::styled(table)?;
     }
-    output::note(count(total, "parked row"));
+    output::note(count(total, NOUN));
     Ok(())
 }
 
 pub(super) async fn retry(store: &Store, ids: &[i64], as_json: bool) -> Outcome {
     let rows = if ids.is_empty() { store.retry_all().await? } else { store.retry(ids).await? };
-    report(rows, "retried", "will be tried again by the relay", as_json).await
+    json::report_count(rows, NOUN, "retried", "will be tried again by the relay", as_json).await
 }
 
 /// It drops only the rows that it has counted for the question, and none that are parked meanwhile.
@@ -89,22 +91,14 @@ pub(super) async fn discard(store: &Store, ids: &[i64], consent: &Consent, as_js
     }
     let total = chosen.len() as u64;
     if consent.dry_run {
-        return report(total, "would_drop", "would be dropped", as_json).await;
+        return json::report_count(total, NOUN, "would_drop", "would be dropped", as_json).await;
     }
     if total > 0 {
-        consent.obtain(&format!("delete {} for good", count(total, "parked row"))).await?;
+        consent.obtain(&format!("delete {} for good", count(total, NOUN))).await?;
     }
     let mut dropped = 0;
     for some in chosen.chunks(1000) {
         dropped += store.discard(some).await?;
     }
-    report(dropped, "dropped", "dropped", as_json).await
-}
-
-async fn report(rows: u64, key: &str, done: &str, as_json: bool) -> Outcome {
-    if as_json {
-        return json::print(&json!({ key: rows })).await;
-    }
-    output::note(format!("{} {done}", count(rows, "parked row")));
-    Ok(())
+    json::report_count(dropped, NOUN, "dropped", "dropped", as_json).await
 }

@@ -1,11 +1,8 @@
 //! Answering calls with a shell command. A cancelled call drops its [`Child`], which kills the command.
 
-use std::{
-    sync::Arc,
-    time::{Duration, SystemTime, UNIX_EPOCH},
-};
+use std::{sync::Arc, time::Duration};
 
-use anymq::{HandlerError, HandlerResult, Request, Serve};
+use anymq::{HandlerError, HandlerResult, Request, Serve, now_ms};
 use futures::stream;
 use serde_json::Value;
 use tokio::io::AsyncReadExt;
@@ -40,7 +37,7 @@ pub(super) fn answer(options: Serve, script: &str, output: Output) -> Serve {
 }
 
 fn spawn(script: &str, request: &Request<Json>) -> HandlerResult<Child> {
-    let now = SystemTime::now().duration_since(UNIX_EPOCH)?;
+    let now = Duration::from_millis(now_ms());
     let in_ms = |time: Option<Duration>| time.map(|time| time.as_millis().to_string()).unwrap_or_default();
     let remaining = request.remaining();
     let json_form = serde_json::to_value(request.message().clone().with_payload(""))?;

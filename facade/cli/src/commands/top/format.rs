@@ -1,8 +1,8 @@
 //! Figures in few columns.
 
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::Duration;
 
-use anymq::GroupInfo;
+use anymq::{GroupInfo, now_ms};
 
 /// At most five characters: `99999`, `100k`, `2.5M`.
 pub(super) fn number(number: u64) -> String {
@@ -34,8 +34,7 @@ pub(super) fn age(age: Duration) -> String {
 
 /// How long ago a time in milliseconds since 1970 was.
 pub(super) fn ago(time_ms: u64) -> String {
-    let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
-    age(now.saturating_sub(Duration::from_millis(time_ms)))
+    age(Duration::from_millis(now_ms().saturating_sub(time_ms)))
 }
 
 /// The age of the oldest message, or a dash if there is none.
