@@ -140,6 +140,11 @@ impl Admin {
         self.with_retries(format!("move {spec}"), || operator.seek(spec, to)).await
     }
 
+    pub(crate) async fn finish_removal(&self, topic: &Topic) -> Result<()> {
+        let operator = self.connection.operator()?;
+        self.with_retries(format!("delete topic '{topic}'"), || operator.finish_removal(topic)).await
+    }
+
     pub(crate) async fn check_access(&self, access: &Access) -> Result<()> {
         self.with_retries(format!("try to {access}"), || self.connection.backend.check_access(access)).await
     }

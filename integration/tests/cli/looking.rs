@@ -1,7 +1,7 @@
 //! `topics`, `groups`, `peek`, `seek` and `remove`: what they leave alone, and what they refuse.
 
 use anymq::{MessageQueueFactory, QueueMessage};
-use anymq_integration::{Broker, cli::Running};
+use anymq_integration::{Broker, cli::Running, driver};
 use anymq_testkit::eventually;
 use futures::{StreamExt, future::try_join_all};
 use serde_json::json;
@@ -9,7 +9,7 @@ use serde_json::json;
 use super::site::{Site, numbers, stop};
 use crate::{
     amqp::virtual_host::{self, VirtualHost},
-    pulsar,
+    pulsar::support as pulsar_api,
 };
 
 on_every_broker!(
@@ -80,6 +80,7 @@ async fn a_mistyped_name_gets_a_suggestion_and_creates_nothing(site: &Site) {
     assert_eq!(site.json("groups --json").await["group"], "billing");
     site.ok("remove orders billing --yes").await;
     site.ok("remove orders --yes").await;
+    eventually("the topic to go", || async { site.ok("topics").await.is_empty() }).await;
 }
 
 async fn nothing_is_destroyed_without_consent(site: &Site) {
@@ -109,13 +110,16 @@ async fn without_a_working_admin_url_pulsar_says_when_it_must_join() {
     assert!(listed.contains(r#""backlog":null"#), "{listed}");
 
     let toml = std::fs::read_to_string(site.path("mq.toml")).unwrap();
-    site.write("wrong.toml", &format!("{toml}admin_url = '{}/wrong'", pulsar::support::admin_url()));
+    site.write("wrong.toml", &format!("{toml}admin_url = '{}/wrong'", pulsar_api::admin_url()));
     site.pipe("status t a --config wrong.toml", "").await.ends(0, "counted by joining it");
     for words in ["groups", "remove t --yes"] {
         site.pipe(&format!("{words} --config wrong.toml"), "").await.ends(2, "404");
     }
     stop(member).await;
-    site.remove().await;
+    site.ok("remove t a --yes").await;
+    let mq = site.connect().await;
+    assert!(mq.remove_unused_topic("t").await.unwrap_err().message().contains("backends.pulsar.admin_url"));
+    mq.shutdown().await.unwrap();
 }
 
 #[tokio::test]
@@ -155,7 +159,7 @@ async fn a_partitioned_topic_of_pulsar_is_listed_counted_and_moved_as_one() {
     let site = Site::new(Broker::Pulsar);
     site.add_admin_url();
     let path = format!("persistent/public/default/{}.t/partitions", site.prefix);
-    pulsar::support::admin("PUT", &path, "3").await;
+    pulsar_api::admin("PUT", &path, "3").await;
     site.ok("declare t a").await;
     let mq = site.connect().await;
     for number in 0..12 {
@@ -172,5 +176,28 @@ async fn a_partitioned_topic_of_pulsar_is_listed_counted_and_moved_as_one() {
     site.expect_counts(11, 1).await;
     site.ok("seek t a --to latest --yes").await;
     site.expect_counts(0, 1).await;
+    site.ok("remove t a --yes").await;
+    site.ok("remove t --yes").await;
+    assert_eq!(site.ok("topics").await, "");
+}
+
+#[tokio::test]
+async fn amqp_shows_a_fresh_backlog_and_nothing_going_out_of_a_group_without_members() {
+    let site = Site::new(Broker::Amqp);
+    site.add_admin_url();
+    site.ok("declare t a").await;
+    let mq = site.connect().await;
+    let mut watch = mq.watch_groups(Some("t"));
+    let mut published = 0;
+    let has_rate_in = async || {
+        mq.publish("t", "x").await.unwrap();
+        published += 1;
+        let groups = watch.read().await.unwrap();
+        let group = &groups.items()[0];
+        assert_eq!((group.backlog(), group.rate_out().unwrap_or(0.0)), (Some(published), 0.0));
+        group.rate_in() > Some(0.0)
+    };
+    driver::eventually(has_rate_in).await;
+    mq.shutdown().await.unwrap();
     site.remove().await;
 }

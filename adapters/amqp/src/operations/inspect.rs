@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use anymq_core::{Figures, GroupSpec, Purpose, Result, adapter::OptionalExt};
+use anymq_core::{Figures, GroupSpec, Result, adapter::OptionalExt};
 use serde::Deserialize;
 
 use crate::{
@@ -11,7 +11,8 @@ use crate::{
     names,
 };
 
-const COLUMNS: &str = "columns=name,messages_ready,messages_unacknowledged,consumers,head_message_timestamp,message_stats.publish";
+const COLUMNS: &str = "columns=name,messages_ready,messages_unacknowledged,consumers,head_message_timestamp,\
+                       message_stats.publish_details,message_stats.ack_details,message_stats.deliver_no_ack_details";
 
 /// Up to this many queues are each asked for themselves, and so are up to date.
 const MOST_ASKED: usize = 300;
@@ -33,11 +34,7 @@ struct Statistics {
     message_stats: serde_json::Value,
 }
 
-pub(super) async fn inspect(
-    client: &Client,
-    groups: &[GroupSpec],
-    purpose: Purpose,
-) -> Result<Vec<Option<Figures>>> {
+pub(super) async fn inspect(client: &Client, groups: &[GroupSpec]) -> Result<Vec<Option<Figures>>> {
     let mut queues = Vec::new();
     for spec in groups {
         queues.push(
@@ -45,7 +42,7 @@ pub(super) async fn inspect(
         );
     }
     let statistics = statistics(client, &queues).await?;
-    let asks_each = purpose != Purpose::Watch && groups.len() <= MOST_ASKED;
+    let asks_each = groups.len() <= MOST_ASKED;
     let mut admin = AdminChannel::open(client).await?;
     let mut all = Vec::new();
     for name in &queues {
@@ -72,7 +69,9 @@ fn figures_of(statistics: &Statistics) -> Figures {
     figures.backlog = statistics.messages_ready;
     figures.unacked = statistics.messages_unacknowledged;
     figures.members = statistics.consumers;
-    figures.published = Some(statistics.message_stats["publish"].as_u64().unwrap_or(0));
+    // Its counters and its backlog are sampled at different moments, so rates that were worked out from them would be wrong.
+    let rate = |name: &str| statistics.message_stats[name]["rate"].as_f64().unwrap_or(0.0);
+    figures.rates = Some((rate("publish_details"), rate("ack_details") + rate("deliver_no_ack_details")));
     figures.oldest_ms =
         statistics.head_message_timestamp.as_u64().map(|seconds| seconds.saturating_mul(1000));
     figures

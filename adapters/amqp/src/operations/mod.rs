@@ -47,8 +47,8 @@ impl Operations for Operator {
         Ok(listing)
     }
 
-    async fn inspect(&self, groups: &[GroupSpec], purpose: Purpose) -> Result<Vec<Option<Figures>>> {
-        inspect::inspect(&self.0, groups, purpose).await
+    async fn inspect(&self, groups: &[GroupSpec], _: Purpose) -> Result<Vec<Option<Figures>>> {
+        inspect::inspect(&self.0, groups).await
     }
 
     async fn peek(&self, group: &GroupSpec, count: usize) -> Result<Vec<QueueMessage>> {

@@ -10,8 +10,8 @@ mod stats;
 use std::{collections::HashSet, sync::Arc};
 
 use anymq_core::{
-    Figures, GroupSpec, Listing, Look, Operations, Position, Purpose, QueueMessage, Result, Scope, Topic,
-    async_trait,
+    Error, ErrorKind, Figures, GroupSpec, Listing, Look, Operations, Position, Purpose, QueueMessage, Result,
+    Scope, Topic, adapter::OptionalExt, async_trait,
 };
 use futures::{StreamExt, TryStreamExt, future::try_join_all, stream};
 use pulsar::SubType;
@@ -89,6 +89,18 @@ impl Operations for Operator {
             admin::attach_existing(&self.cluster, group, SubType::Exclusive, admin::BUSY_WAIT).await?;
         try_join_all(consumer.partitions().iter().map(|partition| partition.seek(to))).await?;
         Ok(())
+    }
+
+    async fn finish_removal(&self, topic: &Topic) -> Result<()> {
+        let config = &self.cluster.config;
+        let Some(api) = &config.admin_api else {
+            let text = "Pulsar deletes a topic only through its admin API, or by its policy for inactive topics; set \
+                        `backends.pulsar.admin_url`, such as \"http://localhost:8080\"";
+            return Err(Error::new(ErrorKind::Config, text));
+        };
+        let name = config.names.topic(topic);
+        let is_plain = stats::of_topic(api, &name, false).await?.contains_key(&name);
+        api.delete(&stats::path(&name, (!is_plain).then_some("partitions"))).await.optional().map(drop)
     }
 
     fn side_effect(&self, look: Look) -> Option<&'static str> {

@@ -131,9 +131,13 @@ fn ranges(text: &str) -> Vec<[(i64, i64); 2]> {
 }
 
 async fn get<T: DeserializeOwned>(api: &AdminApi, topic: &str, what: &str, query: Option<&str>) -> Result<T> {
+    api.get(&path(topic, Some(what)), query).await
+}
+
+/// The path of a topic in the admin API, or of something that belongs to it.
+pub(super) fn path<'a>(topic: &'a str, what: Option<&'a str>) -> Vec<&'a str> {
     let name = topic.trim_start_matches("persistent://").splitn(3, '/');
-    let path: Vec<_> = ["admin", "v2", "persistent"].into_iter().chain(name).chain([what]).collect();
-    api.get(&path, query).await
+    ["admin", "v2", "persistent"].into_iter().chain(name).chain(what).collect()
 }
 
 #[cfg(test)]

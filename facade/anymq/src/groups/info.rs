@@ -52,8 +52,6 @@ pub struct GroupInfo {
     pub(super) figures: Figures,
     pub(super) failures: Failures,
     pub(super) age: Option<Duration>,
-    /// In and out.
-    pub(super) rates: Option<(f64, f64)>,
 }
 
 impl GroupInfo {
@@ -94,11 +92,11 @@ impl GroupInfo {
 
     /// The messages that it gets in a second, from a watch's second reading on.
     pub fn rate_in(&self) -> Option<f64> {
-        self.rates.map(|(rate_in, _)| rate_in)
+        self.figures.rates.map(|(rate_in, _)| rate_in)
     }
 
     /// The messages that leave its backlog in a second, from a watch's second reading on.
     pub fn rate_out(&self) -> Option<f64> {
-        self.rates.map(|(_, rate_out)| rate_out)
+        self.figures.rates.map(|(_, rate_out)| rate_out)
     }
 }

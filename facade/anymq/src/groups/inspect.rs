@@ -34,7 +34,7 @@ pub(super) fn combine(
         let Some(figures) = figures else { continue };
         let age =
             figures.oldest_ms.map(|published_ms| Duration::from_millis(now_ms.saturating_sub(published_ms)));
-        items.push(GroupInfo { id: GroupId::of(cx.config(), spec), figures, failures, age, rates: None });
+        items.push(GroupInfo { id: GroupId::of(cx.config(), spec), figures, failures, age });
     }
     Listed { items, gap: names.gap.clone() }
 }

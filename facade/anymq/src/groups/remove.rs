@@ -46,6 +46,14 @@ pub(crate) async fn topic(cx: &Context, topic: Topic) -> Result<()> {
     cx.admin.remove(Resource::Topic(topic)).await
 }
 
+pub(crate) async fn unused_topic(cx: &Context, name: &str) -> Result<()> {
+    let _operation = cx.connection.begin_operation()?;
+    check_unused(cx, name).await?;
+    let unused = cx.config().topic(name)?;
+    topic(cx, unused.clone()).await?;
+    cx.admin.finish_removal(&unused).await
+}
+
 /// Fails unless the topic is known to have no group, whoever made it.
 pub(crate) async fn check_unused(cx: &Context, topic: &str) -> Result<()> {
     let _operation = cx.connection.begin_operation()?;

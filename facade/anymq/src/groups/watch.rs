@@ -19,7 +19,7 @@ use crate::context::Context;
 /// How often the names, the dead letters and the retries are read. They cost more than the rest, and change less.
 const SURVEY_INTERVAL: Duration = Duration::from_secs(10);
 
-/// A rate is the mean over about this long. RabbitMQ updates its counts only every 5 s.
+/// A rate is the mean over about this long.
 const RATE_WINDOW: Duration = Duration::from_secs(10);
 
 /// Readings of all groups, with their rates and the age of their oldest messages.
@@ -52,7 +52,7 @@ impl GroupWatch {
     }
 
     /// Reads the groups. The list of them, their dead letters and their retries may be 10 s old. Rates cover the last 10 s, or
-    /// else the time since the last reading.
+    /// else the time since the last reading. RabbitMQ's are its own, over about 5 s.
     pub async fn read(&mut self) -> Result<Listed<GroupInfo>> {
         let cx = &*self.cx;
         let _operation = cx.connection.begin_operation()?;
@@ -73,7 +73,7 @@ impl GroupWatch {
                 continue;
             };
             let mut samples = earlier.remove(&group.id).unwrap_or_default();
-            group.rates = add_sample(&mut samples, Sample { at, published, backlog });
+            group.figures.rates = add_sample(&mut samples, Sample { at, published, backlog });
             self.samples.insert(group.id.clone(), samples);
         }
         Ok(groups)

@@ -18,7 +18,9 @@ use crate::{
 Examples:
   anymq remove order.created billing --dry-run
   anymq remove order.created billing
-  anymq remove order.created --yes")]
+  anymq remove order.created --yes
+
+A group that mq.toml declares is made again by the next publish, so take it out of that file too.")]
 pub(crate) struct Args {
     /// The topic, such as order.created
     topic: String,

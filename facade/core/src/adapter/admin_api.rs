@@ -11,12 +11,12 @@ use std::{
 use base64::{Engine, prelude::BASE64_STANDARD};
 use bytes::Bytes;
 use hyper::{
-    Request, Response, StatusCode,
+    Method, Request, Response, StatusCode,
     header::{AUTHORIZATION, LOCATION},
 };
 use percent_encoding::percent_decode_str;
 use rustls::ClientConfig;
-use serde::de::DeserializeOwned;
+use serde::de::{DeserializeOwned, IgnoredAny};
 use tokio::sync::Mutex;
 
 use super::{http, rustls_config::rustls_config};
@@ -94,6 +94,20 @@ impl AdminApi {
 
     /// The JSON at a path, from the first address that answers. Each segment is escaped, and an empty answer reads as `null`.
     pub async fn get<T: DeserializeOwned>(&self, path: &[&str], query: Option<&str>) -> Result<T> {
+        self.request(Method::GET, path, query).await
+    }
+
+    /// Deletes what is at a path. If the broker refuses since that is in use, the error is `Unavailable`.
+    pub async fn delete(&self, path: &[&str]) -> Result<()> {
+        self.request::<IgnoredAny>(Method::DELETE, path, None).await.map(drop)
+    }
+
+    async fn request<T: DeserializeOwned>(
+        &self,
+        method: Method,
+        path: &[&str],
+        query: Option<&str>,
+    ) -> Result<T> {
         let (authorization, tls) = (self.authorization().await?, self.client_config().await?);
         let mut outages = Vec::new();
         let first = self.preferred.load(Relaxed);
@@ -104,10 +118,10 @@ impl AdminApi {
                 segments.pop_if_empty().extend(path);
             }
             url.set_query(query);
-            let cause = match self.follow(url.clone(), authorization.as_deref(), &tls).await {
+            let cause = match self.follow(&method, url.clone(), authorization.as_deref(), &tls).await {
                 Ok(answer) => {
                     self.preferred.store(index, Relaxed);
-                    return read(&url, answer.status(), answer.body());
+                    return read(&method, &url, answer.status(), answer.body());
                 }
                 Err(cause) => cause,
             };
@@ -121,12 +135,13 @@ impl AdminApi {
     /// Follows redirects, but none from HTTPS to HTTP, which would show the login.
     async fn follow(
         &self,
+        method: &Method,
         mut url: url::Url,
         authorization: Option<&str>,
         tls: &ClientConfig,
     ) -> Result<Response<Bytes>, String> {
         for _ in 0..=MAX_REDIRECTS {
-            let mut request = Request::get(url.as_str());
+            let mut request = Request::builder().method(method).uri(url.as_str());
             if let Some(authorization) = authorization {
                 request = request.header(AUTHORIZATION, authorization);
             }
@@ -173,7 +188,7 @@ fn take_login(address: &mut url::Url) -> Option<CredentialSource> {
     Some(CredentialSource::configured(Some(user), password.into()))
 }
 
-fn read<T: DeserializeOwned>(url: &url::Url, status: StatusCode, body: &[u8]) -> Result<T> {
+fn read<T: DeserializeOwned>(method: &Method, url: &url::Url, status: StatusCode, body: &[u8]) -> Result<T> {
     let (kind, advice) = match status {
         StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => (
             ErrorKind::Auth,
@@ -183,6 +198,9 @@ fn read<T: DeserializeOwned>(url: &url::Url, status: StatusCode, body: &[u8]) ->
             ErrorKind::NotFound,
             "check the names in that path, and that `admin_url` does not repeat its start",
         ),
+        StatusCode::PRECONDITION_FAILED if method == Method::DELETE => {
+            (ErrorKind::Unavailable, "it is in use, so stop its publishers and readers")
+        }
         _ if !status.is_success() => (ErrorKind::Backend, "check `admin_url`"),
         _ => match serde_json::from_slice(if body.is_empty() { b"null" } else { body }) {
             Ok(answer) => return Ok(answer),

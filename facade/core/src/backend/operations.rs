@@ -25,6 +25,13 @@ pub trait Operations: Send + Sync {
     /// A backend without [`Feature::Replay`](crate::Feature::Replay) is asked only for [`Position::Latest`].
     async fn seek(&self, group: &GroupSpec, to: Position) -> Result<()>;
 
+    /// Deletes a topic that has no groups, and its history, if [`MessageQueue::remove`](crate::MessageQueue::remove) has not. It
+    /// is called after that.
+    async fn finish_removal(&self, topic: &Topic) -> Result<()> {
+        _ = topic;
+        Ok(())
+    }
+
     /// What this look disturbs with the present configuration, and how to avoid that. It is shown before the look.
     fn side_effect(&self, look: Look) -> Option<&'static str> {
         _ = look;
@@ -82,7 +89,7 @@ pub struct Listing {
 }
 
 /// What a broker tells of one group. None is unknown.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 #[non_exhaustive]
 pub struct Figures {
     /// As [`MessageQueue::backlog`](crate::MessageQueue::backlog) counts it.
@@ -91,8 +98,11 @@ pub struct Figures {
     pub unacked: Option<u64>,
     /// How many members it has.
     pub members: Option<u64>,
-    /// A count that rises with each message for the group. It may start anywhere.
+    /// A count that rises with each message for the group. It may start anywhere. The engine works the rates out from this and the
+    /// backlog, so both must be of the same moment.
     pub published: Option<u64>,
+    /// Messages a second, in and out, from a broker that measures them itself. They take the place of `published`.
+    pub rates: Option<(f64, f64)>,
     /// When its oldest message was published, in milliseconds since 1970.
     pub oldest_ms: Option<u64>,
 }
@@ -101,7 +111,7 @@ pub struct Figures {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Purpose {
-    /// Once. `published` and `oldest_ms` are not needed.
+    /// Once. `published`, `rates` and `oldest_ms` are not needed.
     Count,
     /// As for a count, but of one group and its retries, and perhaps in a loop. A backlog that is left unknown is then asked for by
     /// [`MessageQueue::backlog`](crate::MessageQueue::backlog).

@@ -159,6 +159,9 @@ impl App<'_> {
                 });
                 let id = details.id.clone();
                 self.count_letters(&id);
+                if self.mq.side_effect(Look::Peek).is_none() {
+                    self.peek(id);
+                }
             }
         }
     }
