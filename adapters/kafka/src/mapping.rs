@@ -60,7 +60,7 @@ pub(crate) fn from_record(record: &BorrowedMessage<'_>) -> QueueMessage {
 
 fn read<'a>(
     record: &impl Message,
-    headers: impl Iterator<Item = (Cow<'a, str>, Option<&'a [u8]>)>,
+    headers: impl Iterator<Item = (Cow<'a, str>, Option<&'a [u8]>)> + Clone,
 ) -> QueueMessage {
     let payload = record.payload().map(Bytes::copy_from_slice);
     let mut message = payload.map_or_else(QueueMessage::default, QueueMessage::new);
@@ -74,15 +74,20 @@ fn read<'a>(
     if let Some(time) = record.timestamp().to_millis().and_then(|time| time.try_into().ok()) {
         message = message.with_timestamp_ms(time);
     }
-    let mut others = Vec::new();
-    let headers = headers.map(|(name, value)| {
-        if !name.starts_with("anymq-") {
-            others.push((name.clone(), value));
+    let is_users = |name: &str| !name.starts_with("anymq-");
+    // Names that rise, as anymq writes them, have no repeats.
+    let (mut last_name, mut is_regular) = (Cow::Borrowed(""), true);
+    let entries = headers.clone().map(|(name, value)| {
+        if is_users(&name) {
+            is_regular &= value.is_some() && last_name < name;
+            last_name.clone_from(&name);
         }
         (name, value.unwrap_or_default().into())
     });
-    let message = wire::decode(message, headers);
-    let message = with_all_values(message, others);
+    message = wire::decode(message, entries);
+    if !is_regular {
+        message = with_all_values(message, headers.filter(|(name, _)| is_users(name)).collect());
+    }
     wire::or_stand_in_id(message, || format!("{}-{}-{}", record.topic(), record.partition(), record.offset()))
 }
 
@@ -129,7 +134,8 @@ mod tests {
         let payload = payload.map(Vec::from);
         let record = OwnedMessage::new(payload, key, "a.b".into(), Timestamp::CreateTime(77), 2, 41, headers);
         let headers = record.headers().into_iter().flat_map(Headers::iter);
-        read(&record, headers.map(|header| (header.key.into(), header.value)))
+        let headers: Vec<_> = headers.map(|header| (header.key.into(), header.value)).collect();
+        read(&record, headers.into_iter())
     }
 
     #[test]
@@ -139,6 +145,21 @@ mod tests {
         assert_eq!((message.key(), message.payload()), (Some(r"\xff\x00k"), None));
         assert_eq!(to_record("t", None, &message, ()).key, Some(&b"\xff\x00k"[..]));
         assert_eq!(to_record("t", None, &message.with_key("other"), ()).key, Some(&b"other"[..]));
+    }
+
+    #[test]
+    fn repeated_and_null_headers_are_sent_again_as_they_came_in_any_order() {
+        let repeated = [("a", Some("1")), ("a", Some("2")), ("b", Some("3"))];
+        let apart = [("a", Some("1")), ("b", Some("3")), ("a", Some("2"))];
+        let null = [("a", Some("1")), ("b", None), ("c", Some("3"))];
+        for (came, sent) in [(repeated, repeated), (apart, repeated), (null, null)] {
+            let add = |headers: OwnedHeaders, (key, value)| headers.insert(Header { key, value });
+            let message = stored(None, None, Some(came.into_iter().fold(OwnedHeaders::new(), add)));
+            let headers = to_record("t", None, &message, ()).headers.unwrap();
+            let users = headers.iter().filter(|header| !header.key.starts_with("anymq-"));
+            let users: Vec<_> = users.map(|header| (header.key, header.value)).collect();
+            assert_eq!(users, sent.map(|(key, value)| (key, value.map(str::as_bytes))));
+        }
     }
 
     #[test]

@@ -62,6 +62,7 @@ mod shutdown;
 mod stall;
 mod telemetry;
 mod time;
+mod topic_handle;
 mod transactions;
 
 pub use anymq_core::{
@@ -87,4 +88,5 @@ pub use openjiuwen::{Agent, InvokeQueueMessage, StreamQueueMessage};
 pub use publish::{Prepared, Publish, PublishAll, Published, Receipt};
 pub use roles::{Need, Role};
 pub use shutdown::Shutdown;
+pub use topic_handle::TopicHandle;
 pub use transactions::{HalfMessage, Resolution, Transactions};

@@ -9,7 +9,7 @@ use crate::{
     calls::{Dialect, MqRemoteClient, Plain, Serve, client::Caller},
     config::MessageQueueConfig,
     context::Context,
-    delivery::{RetryPolicy, Subscribe},
+    delivery::Subscribe,
     error::shut_down,
     groups::{
         DeadLetters, Declare, GroupId, GroupInfo, GroupStatus, GroupWatch, Listed, Migrate, MigrateAll,
@@ -19,6 +19,7 @@ use crate::{
     publish::{Prepared, Publish, PublishAll, Published, publish_prepared},
     roles::{self, Need, Role},
     shutdown::Shutdown,
+    topic_handle::TopicHandle,
     transactions::{Resolution, Transactions},
 };
 
@@ -37,6 +38,11 @@ struct Inner {
 
 /// Publishing and subscribing.
 impl Mq {
+    /// A handle for one topic, whose name is checked once. It creates nothing on the broker.
+    pub fn topic(&self, name: &str) -> Result<TopicHandle> {
+        TopicHandle::new(&self.0.cx, name)
+    }
+
     /// Publishes one message, and succeeds once the broker has confirmed it.
     ///
     /// An outage is waited out until the timeout. After an error, [`Error::may_be_stored`] says whether the broker may
@@ -85,7 +91,7 @@ impl Mq {
     /// Gets a copy of every message while connected: at most once, with one attempt and no dead letters. Nothing stays
     /// on the broker afterwards.
     pub fn broadcast(&self, topic: &str) -> Subscribe {
-        Subscribe::new(&self.0.cx, topic, None).retry(RetryPolicy::attempts(1))
+        Subscribe::broadcast(&self.0.cx, topic)
     }
 }
 
@@ -254,10 +260,9 @@ impl Mq {
         remove::topic(&self.0.cx, self.config().topic(topic)?).await
     }
 
-    /// Deletes a topic, if it passes [`check_unused_topic`](Self::check_unused_topic).
+    /// Deletes a topic, if it passes [`check_unused_topic`](Self::check_unused_topic). On Pulsar that takes `admin_url`.
     pub async fn remove_unused_topic(&self, topic: &str) -> Result<()> {
-        self.check_unused_topic(topic).await?;
-        self.remove_topic(topic).await
+        remove::unused_topic(&self.0.cx, topic).await
     }
 
     /// Fails with `Conflict` if a topic has groups, those that the broker lists for other clients included, and with `Config` if the listing has a

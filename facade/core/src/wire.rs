@@ -19,6 +19,8 @@ use crate::{
 
 const RESERVED: &str = "anymq-";
 const ESCAPED: &str = "anymq-esc-";
+const ID: &str = "anymq-id";
+const PRODUCER: &str = "anymq-producer";
 
 /// A property that some broker has a native field for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -100,7 +102,7 @@ fn properties(f: &Fields, native: Native, mut put: impl FnMut(&str, &str)) {
         _ => None,
     };
     let texts = [
-        ("anymq-id", Some(f.message_id.as_str()).filter(|id| !id.is_empty() && lacks(P::MessageId))),
+        (ID, Some(f.message_id.as_str()).filter(|id| !id.is_empty() && lacks(P::MessageId))),
         ("anymq-stand-in-id", f.id_is_stand_in.0.then_some("true")),
         ("anymq-payload", payload),
         ("anymq-error-msg", Some(f.rare.error_msg.as_str()).filter(|text| !text.is_empty())),
@@ -110,7 +112,7 @@ fn properties(f: &Fields, native: Native, mut put: impl FnMut(&str, &str)) {
         ("anymq-correlation-id", f.rare.correlation_id.as_deref().filter(|_| lacks(P::CorrelationId))),
         ("anymq-reply-to", f.rare.reply_to.as_deref().filter(|_| lacks(P::ReplyTo))),
         ("anymq-app-id", f.app_id.as_deref().filter(|_| lacks(P::AppId))),
-        ("anymq-producer", f.producer.as_deref()),
+        (PRODUCER, f.producer.as_deref()),
         ("anymq-persistent", (f.transient && lacks(P::Persistent)).then_some("false")),
         ("anymq-transaction-id", f.rare.transaction_id.as_deref()),
         ("anymq-only-group", f.rare.only_group.as_deref()),
@@ -156,10 +158,19 @@ pub fn decode<N: AsRef<str>>(
     from_native.edit(|fields| {
         for (name, value) in headers {
             let name = name.as_ref();
-            let understood = match value.as_str() {
+            let understood = match value.as_str().filter(|_| name.starts_with(RESERVED)) {
+                // Most messages have these two, and they are long. So they are moved, and not copied.
+                Some(text) if name == ID && !text.is_empty() => {
+                    fields.message_id = value.into_text().unwrap_or_default();
+                    continue;
+                }
+                Some(_) if name == PRODUCER => {
+                    fields.producer = value.into_text();
+                    continue;
+                }
                 Some(text) if name.starts_with(ESCAPED) => unescape(fields, text),
-                Some(text) if name.starts_with(RESERVED) => set_property(fields, name, text),
-                _ => None,
+                Some(text) => set_property(fields, name, text),
+                None => None,
             };
             if understood.is_none() {
                 fields.headers.insert(name, value);

@@ -28,7 +28,7 @@ use rdkafka::{
 #[allow(unsafe_code, reason = "every safe accessor of rdkafka panics on a name that is not UTF-8")]
 pub(crate) fn headers<'a>(
     record: &'a BorrowedMessage<'_>,
-) -> impl Iterator<Item = (Cow<'a, str>, Option<&'a [u8]>)> {
+) -> impl Iterator<Item = (Cow<'a, str>, Option<&'a [u8]>)> + Clone {
     let mut list = null_mut();
     // SAFETY: the record is alive, and owns the list that is written to `list`.
     let has_headers = unsafe { bindings::rd_kafka_message_headers(record.ptr(), &mut list) } == OK;
@@ -43,7 +43,9 @@ pub(crate) fn headers<'a>(
                 && bindings::rd_kafka_header_get_all(list, index, &mut name, &mut value, &mut size) == OK;
             found.then(|| {
                 let bytes = (!value.is_null()).then(|| std::slice::from_raw_parts(value.cast(), size));
-                (CStr::from_ptr(name).to_string_lossy(), bytes)
+                // The lossy form is several times slower, even for a name that needs no change.
+                let name = CStr::from_ptr(name);
+                (name.to_str().map_or_else(|_| name.to_string_lossy(), Cow::Borrowed), bytes)
             })
         }
     })

@@ -4,6 +4,7 @@
 //! between a look at the state and the wait after it. A worker that takes a job wakes the next, if more may start.
 
 use std::{
+    mem::replace,
     sync::atomic::{AtomicUsize, Ordering},
     time::Duration,
 };
@@ -48,6 +49,9 @@ struct State {
     window: Window,
     /// Whether a worker has asked for a job in vain, and has not been given enough since.
     has_idle_worker: bool,
+    /// The [next timer](Self::next_timer) and whether the gate was open, as of the last change.
+    known_timer: Option<Instant>,
+    was_open: bool,
     /// Whether anybody waits for room.
     is_room_awaited: bool,
     /// Whether anybody waits for `became_idle`.
@@ -157,6 +161,8 @@ impl Dispatcher {
             gate: Gate::new(rate),
             window: Window::new(bounds),
             has_idle_worker: false,
+            known_timer: None,
+            was_open: true,
             is_room_awaited: false,
             is_draining: false,
         };
@@ -177,21 +183,21 @@ impl Dispatcher {
     /// Changes the state, and wakes whoever the change concerns.
     fn change<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
         let mut state = self.state.lock();
-        let was_open = state.gate.is_open();
-        let old_timer = state.next_timer();
         let outcome = change(&mut state);
         let is_open = state.gate.is_open();
         if is_open && state.scheduler.has_ready() {
             self.job_may_start.notify_one();
         }
-        if is_open != was_open {
+        if is_open != replace(&mut state.was_open, is_open) {
             self.gate_is_open.send_replace(is_open);
         }
         if state.is_room_awaited && state.demand().room > 0 {
             state.is_room_awaited = false;
             self.demand_changed.notify_waiters();
         }
-        if state.next_timer().is_some_and(|timer| old_timer.is_none_or(|old| timer < old)) {
+        let timer = state.next_timer();
+        let old_timer = replace(&mut state.known_timer, timer);
+        if timer.is_some_and(|timer| old_timer.is_none_or(|old| timer < old)) {
             self.timer_is_earlier.notify_one();
         }
         if state.scheduler.is_done() {

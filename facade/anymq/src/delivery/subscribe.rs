@@ -33,6 +33,10 @@ impl Subscribe {
         Self { cx: cx.clone(), options: Options::new(cx, source) }
     }
 
+    pub(crate) fn broadcast(cx: &Arc<Context>, topic: &str) -> Self {
+        Self::new(cx, topic, None).retry(RetryPolicy::attempts(1))
+    }
+
     /// How many handlers run at once. The default is 1.
     pub fn concurrency(mut self, concurrency: usize) -> Self {
         self.options.concurrency = concurrency;

@@ -46,6 +46,16 @@ fn every_request_and_reply_is_written_back_field_for_field() {
 }
 
 #[test]
+fn any_character_in_a_name_is_written_as_serde_writes_it() {
+    for character in ('\0'..='\u{80}').chain(['é', '上']) {
+        let id = serde_json::to_string(&format!("a{character}b")).unwrap();
+        let wire = format!(r#"{{"__class__":"DmqRequestMessage","message_id":{id}}}"#);
+        let written = String::from_utf8(DmqMessage::decode(wire).unwrap().encode()).unwrap();
+        assert_eq!(fields(&written)[1], ("message_id".into(), id));
+    }
+}
+
+#[test]
 fn plain_messages_are_read_as_queue_messages() {
     let plain: Vec<_> = vectors().into_iter().filter(|vector| vector.name.starts_with("plain_")).collect();
     for vector in &plain {

@@ -19,4 +19,5 @@ mod schedules;
 mod scripted;
 mod sharing;
 mod stalls;
+mod topic_handle;
 mod window;

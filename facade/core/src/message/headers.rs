@@ -1,6 +1,6 @@
 //! A message's own headers.
 
-use std::{any::Any, fmt, sync::Arc};
+use std::{any::Any, cmp::Ordering, fmt, sync::Arc};
 
 use compact_str::CompactString;
 
@@ -33,6 +33,14 @@ impl HeaderValue {
             Repr::Text(text) => text.as_bytes(),
             Repr::Binary(bytes) => bytes,
             Repr::Native(native) => native.0.as_bytes(),
+        }
+    }
+
+    /// The text without a copy of it; none if it is not UTF-8.
+    pub(crate) fn into_text(self) -> Option<CompactString> {
+        match self.0 {
+            Repr::Text(text) => Some(text),
+            _ => self.as_str().map(Into::into),
         }
     }
 
@@ -125,6 +133,10 @@ impl Headers {
     }
 
     pub(crate) fn insert(&mut self, name: &str, value: HeaderValue) {
+        // A received message's headers come in this order, if anymq has sent it.
+        if self.0.last().is_none_or(|(last, _)| compare(last, name).is_lt()) {
+            return self.0.push((name.into(), value));
+        }
         match self.find(name) {
             Ok(at) => self.0[at].1 = value,
             Err(at) => self.0.insert(at, (name.into(), value)),
@@ -138,12 +150,14 @@ impl Headers {
     }
 
     fn find(&self, name: &str) -> Result<usize, usize> {
-        // Most names differ in their first byte, which spares a call.
-        let (name, first) = (name.as_bytes(), name.as_bytes().first());
-        self.0.binary_search_by(|(known, _)| {
-            known.as_bytes().first().cmp(&first).then_with(|| known.as_bytes().cmp(name))
-        })
+        self.0.binary_search_by(|(known, _)| compare(known, name))
     }
+}
+
+/// The usual order of text. Most names differ in their first byte, which spares a call.
+#[inline]
+fn compare(a: &str, b: &str) -> Ordering {
+    a.as_bytes().first().cmp(&b.as_bytes().first()).then_with(|| a.cmp(b))
 }
 
 impl fmt::Debug for Headers {

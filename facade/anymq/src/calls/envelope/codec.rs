@@ -56,8 +56,10 @@ impl DmqMessage {
         if !bytes.trim_ascii_start().starts_with(b"{") {
             return Err(bad(&"it is not a JSON object"));
         }
+        // One check of the whole is quicker than serde's of each string.
+        let json = str::from_utf8(&bytes).map_err(|error| bad(&error))?;
         let raw: RawEnvelope<'_> =
-            serde_json::from_slice(&bytes).map_err(|error| match without_non_finite(&bytes) {
+            serde_json::from_str(json).map_err(|error| match without_non_finite(&bytes) {
                 Some(_) => bad(
                     &"it holds NaN or Infinity, which JSON does not have; send null or text in their place",
                 ),
@@ -123,16 +125,16 @@ impl DmqMessage {
         };
         let is_request = class == "DmqRequestMessage";
         let mut out = ObjectWriter(Vec::with_capacity(self.body.len() + 400));
-        out.field("__class__", class).field("message_id", self.message_id()).raw("payload", self.json());
-        out.field("error_code", &self.error_code).field("error_msg", &self.error_msg).field("type", kind);
+        out.text("__class__", class).text("message_id", self.message_id()).raw("payload", self.json());
+        out.field("error_code", &self.error_code).text("error_msg", &self.error_msg).text("type", kind);
         match self.kind {
-            _ if is_request => out.field("reply_topic", self.reply_topic()),
-            DmqKind::Failure => out.field("result_type", "ERROR"),
-            _ => out.field("result_type", "MESSAGE"),
+            _ if is_request => out.text("reply_topic", self.reply_topic()),
+            DmqKind::Failure => out.text("result_type", "ERROR"),
+            _ => out.text("result_type", "MESSAGE"),
         };
-        out.field("request_id", self.request_id())
-            .field("sender_id", self.sender_id())
-            .field("receiver_id", self.receiver_id());
+        out.text("request_id", self.request_id())
+            .text("sender_id", self.sender_id())
+            .text("receiver_id", self.receiver_id());
         if is_request {
             out.field("enable_stream", &self.enable_stream);
         } else {
@@ -167,11 +169,23 @@ impl fmt::Debug for DmqMessage {
 struct ObjectWriter(Vec<u8>);
 
 impl ObjectWriter {
+    #[inline]
     fn raw(&mut self, name: &str, json: &[u8]) -> &mut Self {
         let opening: &[u8] = if self.0.is_empty() { b"{\"" } else { b",\"" };
         for part in [opening, name.as_bytes(), b"\":", json] {
             self.0.extend_from_slice(part);
         }
+        self
+    }
+
+    /// Ids and names rarely need an escape, and testing all their bytes at once is quicker than serde's loop over them.
+    fn text(&mut self, name: &str, text: &str) -> &mut Self {
+        let needs_escape = |byte| byte < b' ' || byte == b'"' || byte == b'\\';
+        if text.bytes().fold(false, |found, byte| found | needs_escape(byte)) {
+            return self.field(name, text);
+        }
+        self.raw(name, b"\"").0.extend_from_slice(text.as_bytes());
+        self.0.push(b'"');
         self
     }
 

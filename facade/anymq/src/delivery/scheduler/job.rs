@@ -8,6 +8,7 @@ use tokio::time::Instant;
 
 use crate::consumer::{AckHandle, weight};
 
+/// It is moved a dozen times. Beyond 128 bytes, each of those moves would be a call of `memcpy`.
 pub(crate) struct Job {
     pub(crate) message: QueueMessage,
     pub(crate) ack: AckHandle,
@@ -16,8 +17,9 @@ pub(crate) struct Job {
 
 /// What is known about a job. It outlives the ack.
 pub(crate) struct JobState {
-    /// Priority, then arrival: the greatest goes first.
-    pub(super) rank: (u8, Reverse<u64>),
+    pub(super) priority: u8,
+    /// Its number in the order in which the jobs came.
+    pub(super) arrival: u64,
     /// The key whose order it keeps, if any.
     pub(super) key: Option<CompactString>,
     pub(super) weight: usize,
@@ -40,7 +42,8 @@ pub(crate) struct JobState {
 impl Job {
     pub(crate) fn new(message: QueueMessage, ack: AckHandle, attempts: u32, received_at: Instant) -> Self {
         let state = JobState {
-            rank: (0, Reverse(0)),
+            priority: 0,
+            arrival: 0,
             key: None,
             weight: weight(&message),
             received_at,
@@ -53,5 +56,10 @@ impl Job {
             fingerprint: None,
         };
         Self { message, ack, state }
+    }
+
+    /// The greatest goes first.
+    pub(super) fn rank(&self) -> (u8, Reverse<u64>) {
+        (self.state.priority, Reverse(self.state.arrival))
     }
 }

@@ -28,7 +28,6 @@ mod model_test;
 mod ready;
 
 use std::{
-    cmp::Reverse,
     collections::{BTreeMap, VecDeque},
     time::Duration,
 };
@@ -93,8 +92,8 @@ impl Scheduler {
         self.held += 1;
         self.held_bytes += job.state.weight;
         self.arrivals += 1;
-        let priority = if self.by_priority { job.message.priority() } else { 0 };
-        job.state.rank = (priority, Reverse(self.arrivals));
+        job.state.arrival = self.arrivals;
+        job.state.priority = if self.by_priority { job.message.priority() } else { 0 };
         job.state.is_premature = due_in > Some(MAX_EARLINESS);
         if self.ordered && due_in.is_none() {
             job.state.key = job.message.key().map(CompactString::from);
@@ -339,7 +338,6 @@ impl Scheduler {
     }
 
     fn set_timer(&mut self, job: Job, at: Instant) {
-        let (_, Reverse(arrival)) = job.state.rank;
-        self.timers.insert((at, arrival), job);
+        self.timers.insert((at, job.state.arrival), job);
     }
 }

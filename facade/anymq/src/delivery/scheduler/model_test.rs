@@ -1,5 +1,7 @@
 //! The scheduler against a model: a flat list of messages, from which the rules derive anew what may run.
 
+use std::cmp::Reverse;
+
 use anymq_core::{Lease, QueueMessage};
 use proptest::{collection::vec, option, prelude::*, sample::Index};
 

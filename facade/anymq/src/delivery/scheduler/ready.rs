@@ -56,7 +56,7 @@ struct ByRank(Job);
 
 impl Ord for ByRank {
     fn cmp(&self, other: &Self) -> Ordering {
-        self.0.state.rank.cmp(&other.0.state.rank)
+        self.0.rank().cmp(&other.0.rank())
     }
 }
 
