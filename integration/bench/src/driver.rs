@@ -1,141 +1,137 @@
-//! Goes through the rounds, with a child process for each run.
+//! Goes through the rounds of one row, until its figures are steady enough to compare.
 
-use std::{
-    fs,
-    io::Write,
-    path::{Path, PathBuf},
-    time::{Duration, Instant, SystemTime},
-};
+use std::{collections::HashMap, fs, io::Write, time::Instant};
 
-use anyhow::{Context, Result, anyhow, ensure};
-use clap::ValueEnum;
-use tokio::{
-    process::Command,
-    signal::unix::{SignalKind, signal},
-};
+use anyhow::{Context, Result, ensure};
+use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
 use crate::{
+    child,
+    options::{Options, Row},
     plan::{Backend, Contender, Measure, Run},
     process,
-    record::{Figures, Outcome, Record},
-    report,
-    scratch::Scratch,
+    record::{Outcome, Record},
+    report::{self, Results},
 };
 
-const HOME: &str = env!("CARGO_MANIFEST_DIR");
+/// A backlog is this much longer than the timed phase needs at the best rate so far. A tenth of it is the warm-up.
+const BACKLOG_MARGIN: f64 = 1.35;
 
-/// These take a broker's JVM through the code that all measures use.
-const WARM_UP: [Measure; 2] = [Measure::Bulk, Measure::Calls];
+/// The most that a row may write to RocketMQ, which keeps it all until it is wiped.
+const MAX_ROCKETMQ_BYTES: f64 = 30e9;
 
-#[derive(clap::Args)]
-pub struct Options {
-    /// Only these backends, joined by commas
-    #[arg(short, long, value_delimiter = ',')]
-    backend: Vec<Backend>,
-    /// Only these measures
-    #[arg(short, long, value_delimiter = ',')]
-    measure: Vec<Measure>,
-    /// Only these contenders
-    #[arg(short, long, value_delimiter = ',')]
-    contender: Vec<Contender>,
-    /// How often each run is made
-    #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u16).range(1..))]
-    rounds: u16,
-    /// Leave out round 0, which is short, is not recorded, and warms the brokers up
-    #[arg(long)]
-    no_warm_up: bool,
-    /// How long a run publishes or calls
-    #[arg(long, default_value_t = 3.0, value_parser = seconds)]
-    seconds: f64,
-    /// The folder for results.jsonl, which is added to, report.md and ratios.svg [default: a new one in results/]
-    #[arg(long, value_name = "FOLDER")]
-    out: Option<PathBuf>,
-    /// Only print the backends and contenders that would take part
-    #[arg(long, hide = true)]
-    needs: bool,
-}
-
-fn seconds(text: &str) -> Result<f64, &'static str> {
-    text.parse()
-        .ok()
-        .filter(|seconds| (0.01..=600.0).contains(seconds))
-        .ok_or("give a number from 0.01 to 600")
-}
-
-fn chosen<T: ValueEnum + PartialEq>(wanted: &[T]) -> Vec<T> {
-    T::value_variants().iter().filter(|one| wanted.is_empty() || wanted.contains(one)).cloned().collect()
-}
-
-impl Options {
-    /// The contenders of a measure follow each other, and each round starts with another.
-    fn round(&self, round: usize) -> Vec<Run> {
-        let (mut runs, warms_up) = (Vec::new(), round == 0);
-        let seconds = if warms_up { self.seconds.min(1.0) } else { self.seconds };
-        for backend in chosen(&self.backend) {
-            for measure in chosen(&self.measure) {
-                if warms_up && (backend == Backend::Memory || !WARM_UP.contains(&measure)) {
-                    continue;
-                }
-                let mut contenders = chosen(&self.contender);
-                contenders.retain(|&contender| measure.applies(backend, contender));
-                let first = round.checked_rem(contenders.len()).unwrap_or(0);
-                contenders.rotate_left(first);
-                runs.extend(contenders.into_iter().map(|contender| {
-                    let topic = format!("bench-{:012x}", fastrand::u64(..1 << 48));
-                    Run { backend, measure, contender, seconds, topic }
-                }));
-            }
-        }
-        runs
-    }
-}
+/// A row with this many failed runs is given up.
+const MAX_FAILURES: usize = 3;
 
 pub async fn run(options: &Options) -> Result<()> {
-    let rounds = usize::from(options.no_warm_up)..=usize::from(options.rounds);
-    let runs: Vec<_> =
-        rounds.flat_map(|round| options.round(round).into_iter().map(move |run| (round, run))).collect();
+    let rows = options.rows();
     ensure!(
-        !runs.is_empty(),
+        !rows.is_empty(),
         "none of these contenders takes these measures on these backends: drop a filter"
     );
     if options.needs {
-        for (_, run) in &runs {
-            println!("{} {}", run.backend, run.contender);
+        for Row { backend, measure, contenders } in &rows {
+            let contenders: Vec<_> = contenders.iter().map(Contender::to_string).collect();
+            println!("{backend} {measure} {}", contenders.join(" "));
         }
         return Ok(());
     }
+    let Some(name) = &options.row else { return report::write(&[options.results_file()]) };
+    let row = rows.into_iter().find(|row| format!("{},{}", row.backend, row.measure) == *name);
+    measure(options, row.context("the filters leave that row out")?).await
+}
 
-    let fresh = Path::new(HOME).join("results").join(SystemTime::UNIX_EPOCH.elapsed()?.as_secs().to_string());
-    let folder = options.out.clone().unwrap_or(fresh);
-    let path = folder.join("results.jsonl");
-    let mut results = fs::create_dir_all(&folder)
-        .and_then(|()| fs::File::options().create(true).append(true).open(&path))
-        .with_context(|| format!("cannot write {}; choose another --out", path.display()))?;
-    let (machine, stop, total, mut failed) = (process::machine()?, on_signal()?, runs.len(), 0);
-    for (index, (round, run)) in runs.into_iter().enumerate() {
-        eprint!("{:>4}/{total} {:<8} {:<11} {:<10} ", index + 1, run.backend, run.measure, run.contender);
-        let began = Instant::now();
-        let outcome = in_scratch(&run, &stop).await;
-        if stop.is_cancelled() {
-            eprintln!("interrupted");
+/// Round 0 warms the broker up, and is not recorded.
+async fn measure(options: &Options, mut row: Row) -> Result<()> {
+    let mut file = open_results(options)?;
+    let mut runner = Runner::new(options.seconds)?;
+    let mut results = Results(Vec::new());
+    for round in 0..=usize::from(options.rounds) {
+        for &contender in &row.contenders {
+            let mut record = runner.run(&row, contender, round).await?;
+            if round == 0 {
+                continue;
+            }
+            while is_too_short(&record) {
+                record = runner.run(&row, contender, round).await?;
+            }
+            file.write_all((serde_json::to_string(&record)? + "\n").as_bytes())?;
+            results.0.push(record);
+        }
+        let is_disk_full = row.backend == Backend::Rocketmq && runner.bytes > MAX_ROCKETMQ_BYTES;
+        if results.are_steady() || is_disk_full || results.failures() >= MAX_FAILURES {
             break;
         }
-        if round == 0 {
-            eprintln!("to warm up");
-            continue;
-        }
-        failed += usize::from(outcome.is_err());
-        let outcome = outcome.map_or_else(|error| Outcome::Error(format!("{error:#}")), Outcome::Figures);
-        let record =
-            Record { run, round, machine: machine.clone(), took_s: began.elapsed().as_secs_f64(), outcome };
-        eprintln!("{}", report::line(&record));
-        results.write_all((serde_json::to_string(&record)? + "\n").as_bytes())?;
+        // Each round starts with another.
+        row.contenders.rotate_left(1);
     }
-    report::write(&[path])?;
-    ensure!(!stop.is_cancelled(), "interrupted; the report has the runs that had ended");
-    ensure!(failed == 0, "{failed} of {total} runs failed; the report lists them");
+    ensure!(results.failures() == 0, "{} runs failed; the report lists them", results.failures());
     Ok(())
+}
+
+/// Does the runs of one row, and learns how long a backlog each contender needs.
+struct Runner {
+    seconds: f64,
+    machine: String,
+    stop: CancellationToken,
+    backlogs: HashMap<Contender, u64>,
+    /// Of all backlogs so far.
+    bytes: f64,
+}
+
+impl Runner {
+    fn new(seconds: f64) -> Result<Self> {
+        Ok(Self {
+            seconds,
+            machine: process::machine()?,
+            stop: on_signal()?,
+            backlogs: HashMap::new(),
+            bytes: 0.0,
+        })
+    }
+
+    async fn run(
+        &mut self,
+        &Row { backend, measure, .. }: &Row,
+        contender: Contender,
+        round: usize,
+    ) -> Result<Record> {
+        eprint!("{backend:<8} {measure:<16} {round:>2} {contender:<10} ");
+        let backlog = self.backlogs.entry(contender).or_default();
+        let topic = format!("bench-{:012x}", fastrand::u64(..1 << 48));
+        let run = Run { backend, measure, contender, seconds: self.seconds, backlog: *backlog, topic };
+        let began = Instant::now();
+        let outcome = child::run(&run, &self.stop).await;
+        ensure!(!self.stop.is_cancelled(), "interrupted");
+        let outcome = outcome.map_or_else(|error| Outcome::Error(format!("{error:#}")), Outcome::Figures);
+        let took_s = began.elapsed().as_secs_f64();
+        let record = Record { run, round, machine: self.machine.clone(), took_s, outcome };
+        eprintln!("{}", report::line(&record));
+        if let Some(rate) = record.figure("consume_per_s").filter(|_| times_consuming(measure)) {
+            *backlog = (*backlog).max((rate * self.seconds * BACKLOG_MARGIN) as u64);
+        }
+        self.bytes += record.figure("publish_count").unwrap_or(0.0) * measure.shape().bytes as f64;
+        Ok(record)
+    }
+}
+
+/// The backlogs of these two are consumed too, but that rate is in no row.
+fn times_consuming(measure: Measure) -> bool {
+    !matches!(measure, Measure::Single | Measure::BulkTenfold)
+}
+
+fn is_too_short(record: &Record) -> bool {
+    times_consuming(record.run.measure)
+        && record.figure("consume_s").is_some_and(|took| took < record.run.seconds)
+}
+
+fn open_results(options: &Options) -> Result<fs::File> {
+    let path = options.results_file();
+    let folder = path.parent().context("the file is in a folder")?;
+    fs::create_dir_all(folder)
+        .and_then(|()| fs::File::options().create(true).append(true).open(&path))
+        .with_context(|| format!("cannot write {}; choose another --out", path.display()))
 }
 
 fn on_signal() -> Result<CancellationToken> {
@@ -145,56 +141,4 @@ fn on_signal() -> Result<CancellationToken> {
         tokio::spawn(async move { signals.recv().await.inspect(|()| stop.cancel()) });
     }
     Ok(stop)
-}
-
-async fn in_scratch(run: &Run, stop: &CancellationToken) -> Result<Figures> {
-    if run.backend == Backend::Memory {
-        return in_child(run, stop).await;
-    }
-    let scratch = Scratch::connect(run).await?;
-    let figures = async {
-        scratch.create().await?;
-        let figures = in_child(run, stop).await?;
-        scratch.check_acked().await.map(|()| figures)
-    };
-    let figures = figures.await;
-    if let Err(error) = scratch.remove().await {
-        eprintln!("warning: some of {}* may be left on the broker: {error:#}", run.topic);
-    }
-    figures
-}
-
-async fn in_child(run: &Run, stop: &CancellationToken) -> Result<Figures> {
-    let limit = Duration::from_secs_f64(60.0 + 20.0 * run.seconds + 2.0 * run.shape().topics as f64);
-    let output =
-        stop.run_until_cancelled(tokio::time::timeout(limit, command(run)?.kill_on_drop(true).output()));
-    let output = (output.await.context("interrupted")?)
-        .map_err(|_| anyhow!("it hung, or lost messages: no end after {limit:.0?}"))?
-        .context("cannot start it")?;
-    let said = String::from_utf8_lossy(&output.stderr);
-    let mut last: Vec<_> = said.lines().rev().filter(|line| !line.trim().is_empty()).take(3).collect();
-    last.reverse();
-    ensure!(output.status.success(), "{} ({})", last.join(" "), output.status);
-    serde_json::from_slice(&output.stdout).context("it printed no figures")
-}
-
-fn command(run: &Run) -> Result<Command> {
-    if run.contender != Contender::Openjiuwen {
-        // Unlike the program's path, this outlasts a rebuild.
-        let mut command = Command::new("/proc/self/exe");
-        command.arg("child").arg(serde_json::to_string(run)?).env("RUST_BACKTRACE", "0");
-        return Ok(command);
-    }
-    let python = std::env::var_os("ANYMQ_TEST_PYTHON")
-        .context("set ANYMQ_TEST_PYTHON to a Python that has openjiuwen, or use integration/bench/run")?;
-    let mut command = Command::new(python);
-    command.arg(format!("{HOME}/openjiuwen_calls.py")).env("PYTHONPATH", format!("{HOME}/../peers"));
-    command.args([
-        run.backend.url(),
-        run.topic.clone(),
-        run.inbox(),
-        run.duration().as_secs_f64().to_string(),
-    ]);
-    command.args([run.shape().bytes, run.shape().in_flight].map(|number| number.to_string()));
-    Ok(command)
 }

@@ -1,7 +1,9 @@
 //! Measures anymq against the raw clients and its peers. `integration/bench/run` is the way in.
 
+mod child;
 mod clients;
 mod driver;
+mod options;
 mod ours;
 mod record;
 mod report;
@@ -21,7 +23,7 @@ use rivals::{message, plan, process};
 #[command(bin_name = "integration/bench/run", args_conflicts_with_subcommands = true)]
 struct Args {
     #[command(flatten)]
-    options: driver::Options,
+    options: options::Options,
     #[command(subcommand)]
     command: Option<Command>,
 }

@@ -1,7 +1,7 @@
 //! anymq on its default settings.
 
 use anyhow::Result;
-use anymq::{MessageQueueFactory, Mq, QueueMessage};
+use anymq::{MessageQueueFactory, Mq, QueueMessage, TopicHandle};
 use async_trait::async_trait;
 use futures::future;
 use tokio_util::sync::CancellationToken;
@@ -15,7 +15,7 @@ use rivals::client::{Client, Consuming, Handler, Messages, each};
 struct Anymq {
     mq: Mq,
     /// They take turns.
-    topics: Vec<String>,
+    topics: Vec<TopicHandle>,
     has_crash_limit: bool,
 }
 
@@ -30,7 +30,8 @@ pub async fn connect(run: &Run) -> Result<Box<dyn Client>> {
         mq.declare(&run.topic, GROUP).await?;
     }
     let has_crash_limit = matches!(run.measure, Measure::BulkCrashLimit | Measure::HandlerCrashLimit);
-    Ok(Box::new(Anymq { mq, topics: run.topics(), has_crash_limit }))
+    let topics = run.topics().iter().map(|name| mq.topic(name)).collect::<anymq::Result<_>>()?;
+    Ok(Box::new(Anymq { mq, topics, has_crash_limit }))
 }
 
 impl Anymq {
@@ -42,7 +43,7 @@ impl Anymq {
         if let Some(key) = key {
             message = message.with_key(key);
         }
-        self.mq.publish(&self.topics[id as usize % self.topics.len()], message).await?;
+        self.topics[id as usize % self.topics.len()].publish(message).await?;
         Ok(())
     }
 }

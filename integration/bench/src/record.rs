@@ -18,6 +18,16 @@ pub struct Record {
     pub outcome: Outcome,
 }
 
+impl Record {
+    /// A failed run has none.
+    pub fn figure(&self, name: &str) -> Option<f64> {
+        match &self.outcome {
+            Outcome::Figures(figures) => figures.0.get(name).copied(),
+            Outcome::Error(_) => None,
+        }
+    }
+}
+
 #[derive(Deserialize, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Outcome {
@@ -34,10 +44,11 @@ impl Figures {
         self.0.insert(name.into(), value);
     }
 
-    /// Sets `<what>_count`, `<what>_per_s` and `<what>_cpu_us`.
+    /// Sets `<what>_count`, `<what>_s`, `<what>_per_s` and `<what>_cpu_us`.
     pub fn rate(&mut self, what: &str, count: u64, wall: Duration, cpu: Duration) {
         let count = count as f64;
         self.set(format!("{what}_count"), count);
+        self.set(format!("{what}_s"), wall.as_secs_f64());
         self.set(format!("{what}_per_s"), count / wall.as_secs_f64());
         self.set(format!("{what}_cpu_us"), cpu.as_secs_f64() * 1e6 / count);
     }

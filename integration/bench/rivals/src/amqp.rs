@@ -2,6 +2,8 @@
 //!
 //! At its defaults it has no prefetch limit, and awaits each publish and each ack before the next. Tuned, publishes
 //! overlap, the prefetch is 1,000, and one ack covers 100 messages of a backlog, or all the calls that have come.
+//!
+//! Like anymq, its queue is one that anymq has declared, with priorities and dead letters, and it sends anymq's properties.
 
 use std::{collections::VecDeque, pin::pin};
 
@@ -17,7 +19,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::{
     client::{Client, Consuming, Handler, Messages, each},
-    message::{HEADERS, Message},
+    message::{ANYMQ_APP_ID, ANYMQ_PRODUCER, ANYMQ_TIMESTAMP, HEADERS, Message, now_ms},
     plan::{Backend, Run, Workload, group_name},
 };
 
@@ -56,13 +58,19 @@ pub async fn connect(run: &Run, topic: &str) -> Result<Box<dyn Client>> {
 impl Raw {
     async fn send(&self, Message { id, key, body }: Message) -> Result<PublisherConfirm> {
         let mut headers = FieldTable::default();
-        for (name, value) in HEADERS.into_iter().chain(key.as_deref().map(|key| ("key", key))) {
-            headers.insert(name.into(), AMQPValue::LongString(value.into()));
+        let mut put = |(name, value): (&str, &str)| {
+            _ = headers.insert(name.into(), AMQPValue::LongString(value.into()))
+        };
+        HEADERS.into_iter().chain(key.as_deref().map(|key| ("anymq-key", key))).for_each(&mut put);
+        let mut properties =
+            BasicProperties::default().with_delivery_mode(PERSISTENT).with_message_id(id.to_string().into());
+        if self.run.is_like_anymq() {
+            let now_ms = now_ms();
+            put(ANYMQ_PRODUCER);
+            put((ANYMQ_TIMESTAMP, &now_ms.to_string()));
+            properties = properties.with_app_id(ANYMQ_APP_ID.1.into()).with_timestamp(now_ms / 1000);
         }
-        let properties = BasicProperties::default()
-            .with_delivery_mode(PERSISTENT)
-            .with_message_id(id.to_string().into())
-            .with_headers(headers);
+        let properties = properties.with_headers(headers);
         Ok(self
             .channel
             .basic_publish("".into(), self.queue.clone(), Default::default(), &body, properties)

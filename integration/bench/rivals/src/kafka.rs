@@ -2,6 +2,8 @@
 //!
 //! Tuned, `linger.ms` is 0 with one in flight and otherwise 1, and `fetch.queue.backoff.ms` is 10. For a backlog,
 //! `fetch.wait.max.ms` is 10 too.
+//!
+//! Like anymq, it is also idempotent, and has anymq's four headers in place of its own id.
 
 use anyhow::Result;
 use async_trait::async_trait;
@@ -16,7 +18,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::{
     client::{Client, Consuming, Handler, Messages, each},
-    message::{HEADERS, ID, Message},
+    message::{ANYMQ_APP_ID, ANYMQ_PRODUCER, ANYMQ_TIMESTAMP, HEADERS, Message, now_ms},
     plan::{Backend, Run, Workload, group_name},
 };
 
@@ -37,6 +39,9 @@ pub fn connect(run: &Run, topic: &str) -> Result<Box<dyn Client>> {
     if run.is_tuned() {
         config.set("linger.ms", if run.shape().in_flight > 1 { "1" } else { "0" });
     }
+    if run.is_like_anymq() {
+        config.set("enable.idempotence", "true");
+    }
     Ok(Box::new(Raw { producer: config.create()?, topic: topic.into(), run: run.clone() }))
 }
 
@@ -45,8 +50,13 @@ impl Raw {
         let delivery = {
             // The client copies the body, so it need not be held until the confirmation.
             let Message { id, key, body } = message;
-            let mut headers =
-                OwnedHeaders::new_with_capacity(4).insert(Header { key: ID, value: Some(&id.to_string()) });
+            let mut headers = OwnedHeaders::new_with_capacity(7);
+            headers = headers.insert(Header { key: self.run.id_header(), value: Some(&id.to_string()) });
+            if self.run.is_like_anymq() {
+                for (key, value) in [ANYMQ_APP_ID, ANYMQ_PRODUCER, (ANYMQ_TIMESTAMP, &now_ms().to_string())] {
+                    headers = headers.insert(Header { key, value: Some(value) });
+                }
+            }
             for (key, value) in HEADERS {
                 headers = headers.insert(Header { key, value: Some(value) });
             }
@@ -58,11 +68,11 @@ impl Raw {
     }
 }
 
-async fn handle(consumer: &StreamConsumer, handler: Handler) -> Result<()> {
+async fn handle(consumer: &StreamConsumer, id_header: &str, handler: Handler) -> Result<()> {
     let mut messages = consumer.stream();
     while let Some(message) = messages.next().await {
         let message = message?;
-        let id = message.headers().and_then(|headers| headers.iter().find(|header| header.key == ID));
+        let id = message.headers().and_then(|headers| headers.iter().find(|header| header.key == id_header));
         handler(id.and_then(|id| id.value), message.payload().unwrap_or_default());
         consumer.store_offset_from_message(&message)?;
     }
@@ -86,8 +96,9 @@ impl Client for Raw {
         }
         let consumer: StreamConsumer = config.create()?;
         consumer.subscribe(&[topic])?;
+        let id_header = self.run.id_header();
         Ok(Box::pin(async move {
-            stop.run_until_cancelled(handle(&consumer, handler)).await.transpose()?;
+            stop.run_until_cancelled(handle(&consumer, id_header, handler)).await.transpose()?;
             // Dropping it commits, and blocks until the broker has answered.
             Ok(tokio::task::spawn_blocking(|| drop(consumer)).await?)
         }))

@@ -22,19 +22,23 @@ use futures::future::BoxFuture;
 
 use crate::{
     client::Client,
-    plan::{Backend, Contender, Run},
+    plan::{
+        Backend,
+        Contender::{Like, Raw, Ruststream, Shove, Tuned},
+        Run,
+    },
 };
 
 /// A client that publishes to `topic`.
 pub fn connect<'a>(run: &'a Run, topic: &'a str) -> BoxFuture<'a, Result<Box<dyn Client>>> {
     Box::pin(async move {
         match (run.contender, run.backend) {
-            (Contender::Ruststream, _) => ruststream::connect(run, topic).await,
-            (Contender::Shove, _) => shove::connect(run, topic).await,
-            (Contender::Raw | Contender::Tuned, Backend::Pulsar) => pulsar::connect(run, topic).await,
-            (Contender::Raw | Contender::Tuned, Backend::Amqp) => amqp::connect(run, topic).await,
-            (Contender::Raw | Contender::Tuned, Backend::Rocketmq) => rocketmq::connect(run, topic).await,
-            (Contender::Raw | Contender::Tuned, Backend::Kafka) => kafka::connect(run, topic),
+            (Ruststream, _) => ruststream::connect(run, topic).await,
+            (Shove, _) => shove::connect(run, topic).await,
+            (Raw | Tuned | Like, Backend::Pulsar) => pulsar::connect(run, topic).await,
+            (Raw | Tuned | Like, Backend::Amqp) => amqp::connect(run, topic).await,
+            (Raw | Tuned | Like, Backend::Rocketmq) => rocketmq::connect(run, topic).await,
+            (Raw | Tuned | Like, Backend::Kafka) => kafka::connect(run, topic),
             (contender, backend) => bail!("{contender} has no Rust client for {backend}"),
         }
     })

@@ -1,11 +1,23 @@
 //! The message that every contender sends: an id, three headers, and a body that starts with the id.
 
+use std::time::UNIX_EPOCH;
+
 use anyhow::{Context, Result, ensure};
 
 /// The header for the id, where a client has no field for it.
 pub const ID: &str = "id";
 pub const HEADERS: [(&str, &str); 3] =
     [("tenant", "acme"), ("origin", "checkout-eu"), ("trace", "4bf92f3577b34da6")];
+
+/// What anymq adds to each message, with values of the usual length.
+pub const ANYMQ_ID: &str = "anymq-id";
+pub const ANYMQ_TIMESTAMP: &str = "anymq-timestamp";
+pub const ANYMQ_APP_ID: (&str, &str) = ("anymq-app-id", "exe");
+pub const ANYMQ_PRODUCER: (&str, &str) = ("anymq-producer", "localhost-12345-a1b2c3");
+
+pub fn now_ms() -> u64 {
+    UNIX_EPOCH.elapsed().map_or(0, |since| since.as_millis() as u64)
+}
 
 pub struct Message {
     pub id: u64,

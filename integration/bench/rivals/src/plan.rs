@@ -5,10 +5,12 @@ use std::{fmt, time::Duration};
 use clap::ValueEnum;
 use serde::{Deserialize, Serialize};
 
+use crate::message::{ANYMQ_ID, ID};
+
 macro_rules! named {
     ($(#[$doc:meta])* $name:ident { $($variants:tt)* }) => {
         $(#[$doc])*
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize, ValueEnum)]
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Deserialize, Serialize, ValueEnum)]
         #[serde(rename_all = "kebab-case")]
         pub enum $name { $($variants)* }
 
@@ -29,6 +31,8 @@ named!(Contender {
     Raw,
     /// The same, tuned for the measure
     Tuned,
+    /// The same, with anymq's guarantees and anymq's bytes on the wire
+    Like,
     Ruststream,
     Shove,
     Openjiuwen,
@@ -43,8 +47,8 @@ named!(Measure {
     BulkLarge,
     /// The same with 64 keys
     BulkKeys,
-    /// The same for a tenth of the time
-    BulkTenth,
+    /// The same with 64 B, for ten times as long
+    BulkTenfold,
     /// The same with a crash limit
     BulkCrashLimit,
     /// One publish at a time
@@ -92,7 +96,7 @@ pub struct Shape {
     pub in_flight: usize,
     pub keys: usize,
     pub topics: usize,
-    /// The part of `--seconds` that it gets.
+    /// How many times `--seconds` it gets.
     pub share: f64,
 }
 
@@ -110,10 +114,10 @@ impl Measure {
         let relay = Shape { workload: Workload::Relay, ..bulk };
         match self {
             Self::Bulk | Self::BulkCrashLimit => bulk,
-            Self::BulkSmall => Shape { bytes: 64, share: 0.5, ..bulk },
-            Self::BulkLarge => Shape { bytes: 64 << 10, share: 0.5, ..bulk },
-            Self::BulkKeys => Shape { keys: 64, share: 0.5, ..bulk },
-            Self::BulkTenth => Shape { share: 0.1, ..bulk },
+            Self::BulkSmall => Shape { bytes: 64, ..bulk },
+            Self::BulkLarge => Shape { bytes: 64 << 10, ..bulk },
+            Self::BulkKeys => Shape { keys: 64, ..bulk },
+            Self::BulkTenfold => Shape { bytes: 64, share: 10.0, ..bulk },
             Self::Single => Shape { in_flight: 1, ..bulk },
             Self::Call => call,
             Self::CallSmall => Shape { bytes: 64, ..call },
@@ -135,7 +139,7 @@ impl Measure {
         let on_broker = backend != Memory;
         let has_backend = match contender {
             Anymq => true,
-            Raw | Tuned => on_broker,
+            Raw | Tuned | Like => on_broker,
             Ruststream => backend != Rocketmq,
             Shove => matches!(backend, Amqp | Kafka | Memory),
             Openjiuwen => matches!(backend, Pulsar | Memory),
@@ -143,8 +147,9 @@ impl Measure {
         has_backend
             && match self {
                 Bulk | BulkSmall | BulkLarge | Single => on_broker && contender != Openjiuwen,
-                BulkKeys => on_broker && matches!(contender, Anymq | Raw | Tuned),
-                BulkTenth | BulkCrashLimit => on_broker && contender == Anymq,
+                // shove has keys only on topics that it splits into queues of its own.
+                BulkKeys => on_broker && !matches!(contender, Shove | Openjiuwen),
+                BulkTenfold | BulkCrashLimit => on_broker && contender == Anymq,
                 Calls if !on_broker => contender == Anymq,
                 Call | Calls => on_broker && contender != Shove,
                 CallSmall => !on_broker && matches!(contender, Anymq | Openjiuwen),
@@ -185,6 +190,9 @@ pub struct Run {
     pub measure: Measure,
     pub contender: Contender,
     pub seconds: f64,
+    /// A backlog has at least this many messages, so that consuming it takes long enough.
+    #[serde(default)]
+    pub backlog: u64,
     pub topic: String,
 }
 
@@ -198,7 +206,16 @@ impl Run {
     }
 
     pub fn is_tuned(&self) -> bool {
-        self.contender == Contender::Tuned
+        matches!(self.contender, Contender::Tuned | Contender::Like)
+    }
+
+    pub fn is_like_anymq(&self) -> bool {
+        self.contender == Contender::Like
+    }
+
+    /// The header for the id, where a client has no field for it.
+    pub fn id_header(&self) -> &'static str {
+        if self.is_like_anymq() { ANYMQ_ID } else { ID }
     }
 
     pub fn topics(&self) -> Vec<String> {

@@ -2,6 +2,9 @@
 //!
 //! Tuned, it has `TCP_NODELAY`, and with several messages in flight it sends batches of up to 500, 1 MiB or 1 ms.
 //! It batches messages with keys too, although a Key_Shared subscription could not keep those in order.
+//!
+//! Like anymq, it subscribes as Key_Shared, sends anymq's properties, and has one key in a batch. The crate batches by
+//! producer, so that takes a producer for each key. It cannot put the key on the batch itself, as several members would need.
 
 use std::{collections::VecDeque, pin::pin, time::Duration};
 
@@ -17,44 +20,61 @@ use tokio_util::sync::CancellationToken;
 
 use crate::{
     client::{Client, Consuming, Handler, Messages},
-    message::{HEADERS, ID, Message},
-    plan::{GROUP, Run},
+    message::{ANYMQ_APP_ID, ANYMQ_PRODUCER, HEADERS, Message, now_ms},
+    plan::{GROUP, Run, Shape},
     process,
 };
 
 struct Raw {
     client: Pulsar<TokioExecutor>,
-    producer: Mutex<Producer<TokioExecutor>>,
-    tuned: bool,
+    /// A key is the id modulo the number of keys, so dealing by id keeps it to one producer.
+    producers: Mutex<Vec<Producer<TokioExecutor>>>,
+    run: Run,
 }
 
 pub async fn connect(run: &Run, topic: &str) -> Result<Box<dyn Client>> {
-    let (tuned, in_flight) = (run.is_tuned(), run.shape().in_flight);
+    let Shape { in_flight, keys, .. } = run.shape();
+    let count = if run.is_like_anymq() { keys.max(1) } else { 1 };
     let client = Pulsar::builder(run.backend.url(), TokioExecutor).build().await?;
     // Otherwise a publish fails once 100 wait for the socket.
     let mut options = ProducerOptions { block_queue_if_full: true, ..Default::default() };
-    if tuned && in_flight > 1 {
-        options.batch_size = Some(in_flight.min(500) as u32);
+    if run.is_tuned() && in_flight > 1 {
+        options.batch_size = Some((in_flight / count).min(500) as u32);
         options.batch_byte_size = Some(1 << 20);
         options.batch_timeout = Some(Duration::from_millis(1));
     }
-    let producer = client.producer().with_topic(topic).with_options(options).build().await?;
-    if tuned {
+    let mut producers = Vec::new();
+    for _ in 0..count {
+        producers.push(client.producer().with_topic(topic).with_options(options.clone()).build().await?);
+    }
+    if run.is_tuned() {
         process::turn_nagle_off()?;
     }
-    Ok(Box::new(Raw { client, producer: Mutex::new(producer), tuned }))
+    Ok(Box::new(Raw { client, producers: Mutex::new(producers), run: run.clone() }))
+}
+
+impl Raw {
+    fn native(&self, Message { id, key, body }: Message) -> producer::Message {
+        let owned = |(name, value): (&str, &str)| (name.to_owned(), value.to_owned());
+        let properties =
+            HEADERS.map(owned).into_iter().chain([(self.run.id_header().into(), id.to_string())]).collect();
+        let mut message =
+            producer::Message { payload: body, properties, partition_key: key, ..Default::default() };
+        if self.run.is_like_anymq() {
+            message.properties.extend([ANYMQ_APP_ID, ANYMQ_PRODUCER].map(owned));
+            message.event_time = Some(now_ms());
+        }
+        message
+    }
 }
 
 #[async_trait]
 impl Client for Raw {
     async fn publish(&self, mut messages: Messages<'_>, window: usize) -> Result<()> {
-        let (mut producer, mut receipts) = (self.producer.lock().await, VecDeque::new());
-        while let Some(Message { id, key, body }) = messages.next().await {
-            let headers = HEADERS.map(|(name, value)| (name.to_owned(), value.to_owned()));
-            let properties = headers.into_iter().chain([(ID.into(), id.to_string())]).collect();
-            let message =
-                producer::Message { payload: body, properties, partition_key: key, ..Default::default() };
-            receipts.push_back(producer.send_non_blocking(message).await?);
+        let (mut producers, mut receipts) = (self.producers.lock().await, VecDeque::new());
+        while let Some(message) = messages.next().await {
+            let index = message.id as usize % producers.len();
+            receipts.push_back(producers[index].send_non_blocking(self.native(message)).await?);
             if receipts.len() == window
                 && let Some(oldest) = receipts.pop_front()
             {
@@ -69,15 +89,17 @@ impl Client for Raw {
 
     async fn consume(&self, topic: &str, handler: Handler, stop: CancellationToken) -> Result<Consuming> {
         let consumer = self.client.consumer().with_topic(topic).with_subscription(GROUP);
-        let mut consumer = consumer.with_subscription_type(SubType::Shared).build::<Vec<u8>>().await?;
-        if self.tuned {
+        let kind = if self.run.is_like_anymq() { SubType::KeyShared } else { SubType::Shared };
+        let mut consumer = consumer.with_subscription_type(kind).build::<Vec<u8>>().await?;
+        let id_header = self.run.id_header();
+        if self.run.is_tuned() {
             process::turn_nagle_off()?;
         }
         Ok(Box::pin(async move {
             let mut stopped = pin!(stop.cancelled());
             while let Either::Left((Some(message), _)) = select(consumer.next(), &mut stopped).await {
                 let message = message?;
-                let id = message.metadata().properties.iter().find(|property| property.key == ID);
+                let id = message.metadata().properties.iter().find(|property| property.key == id_header);
                 handler(id.map(|id| id.value.as_bytes()), &message.payload.data);
                 consumer.ack(&message).await?;
             }

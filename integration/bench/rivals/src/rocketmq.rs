@@ -2,6 +2,8 @@
 //!
 //! Tuned, each queue has one batch in flight, which takes what queued up meanwhile. It does not compress, and pulls
 //! 32 messages at a time, which is the most that the broker gives.
+//!
+//! Like anymq, it also has anymq's four properties in place of its own id.
 
 use std::{collections::HashMap, sync::Arc};
 
@@ -18,7 +20,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::{
     client::{Client, Consuming, Handler, Messages, each},
-    message::{HEADERS, ID, Message},
+    message::{ANYMQ_APP_ID, ANYMQ_PRODUCER, ANYMQ_TIMESTAMP, HEADERS, Message, now_ms},
     plan::{Run, group_name},
 };
 
@@ -58,8 +60,16 @@ fn stored(result: Option<SendResult>) -> Result<()> {
 
 impl Raw {
     fn native(&self, Message { id, key, body }: Message) -> Result<Native> {
-        let mut message =
-            Native::builder().topic(self.topic.as_str()).body(body).raw_property(ID, id.to_string())?;
+        let mut message = Native::builder()
+            .topic(self.topic.as_str())
+            .body(body)
+            .raw_property(self.run.id_header(), id.to_string())?;
+        if self.run.is_like_anymq() {
+            for (name, value) in [ANYMQ_APP_ID, ANYMQ_PRODUCER] {
+                message = message.raw_property(name, value)?;
+            }
+            message = message.raw_property(ANYMQ_TIMESTAMP, now_ms().to_string())?;
+        }
         for (name, value) in HEADERS {
             message = message.raw_property(name, value)?;
         }
@@ -127,13 +137,14 @@ impl Client for Raw {
         consumer.subscribe(topic).await?;
         consumer.start().await?;
         let queues = consumer.fetch_message_queues(topic).await?;
+        let id_header = self.run.id_header();
         Ok(Box::pin(async move {
             let mut handled = HashMap::new();
             // A poll commits what the polls before it gave, every 5 s.
             while let Some(messages) = stop.run_until_cancelled(consumer.poll_zero_copy()).await {
                 for message in messages {
                     let inner = message.message_inner();
-                    handler(inner.property(ID).map(str::as_bytes), inner.body_slice());
+                    handler(inner.property(id_header).map(str::as_bytes), inner.body_slice());
                     handled.insert(message.queue_id(), message.queue_offset() + 1);
                 }
             }

@@ -1,7 +1,7 @@
 //! ruststream, with raw bytes through its handler API.
 //!
 //! It departs from its defaults for equal guarantees: confirms on RabbitMQ, and tracked commits on Kafka. On RabbitMQ
-//! its prefetch is 1,000.
+//! its prefetch is 1,000. With keys, it subscribes to Pulsar as Key_Shared.
 
 use std::time::Duration;
 
@@ -14,7 +14,9 @@ use ruststream::{
     prelude::*,
 };
 use ruststream_lapin::{ConfirmsPublish, ConfirmsPublisher, ConnectedLapinBroker, LapinBroker, RabbitQueue};
-use ruststream_pulsar::{ConnectedPulsarBroker, PulsarBroker, PulsarPublisher, PulsarSubscription};
+use ruststream_pulsar::{
+    ConnectedPulsarBroker, PulsarBroker, PulsarPublisher, PulsarSubscription, SubscriptionType,
+};
 use ruststream_rdkafka::{
     Commit, ConnectedKafkaBroker, KafkaBroker, KafkaPublish, KafkaPublisher, KafkaTopic,
 };
@@ -66,19 +68,26 @@ pub async fn connect(run: &Run, topic: &str) -> Result<Box<dyn Client>> {
 }
 
 impl Ruststream {
-    fn outgoing<P>(&self, id: u64, payload: P) -> OutgoingMessage<'_, P> {
+    fn outgoing<P>(&self, id: u64, key: Option<String>, payload: P) -> OutgoingMessage<'_, P> {
         let mut headers = HeaderMap::with_capacity(4);
         headers.insert(Str::from_static(ID), id.to_string());
         for (name, value) in HEADERS {
             headers.insert(Str::from_static(name), value);
         }
+        if let Some(key) = key {
+            let name = match self.link {
+                Link::Kafka { .. } => ruststream_rdkafka::PARTITION_KEY_HEADER,
+                _ => ruststream_pulsar::PARTITION_KEY_HEADER,
+            };
+            headers.insert(Str::from_static(name), key);
+        }
         OutgoingMessage::assembled(&self.destination, payload, headers)
     }
 
     /// It fails a publish while 100 wait for the socket, and has no setting to wait instead.
-    async fn insist(&self, publisher: &PulsarPublisher, Message { id, body, .. }: Message) -> Result<()> {
+    async fn insist(&self, publisher: &PulsarPublisher, Message { id, key, body }: Message) -> Result<()> {
         loop {
-            match publisher.publish(self.outgoing(id, BytesMut::from(&body[..])), None).await {
+            match publisher.publish(self.outgoing(id, key.clone(), BytesMut::from(&body[..])), None).await {
                 Err(error) if format!("{error:?}").contains("SlowDown") => {}
                 result => return Ok(result?),
             }
@@ -109,8 +118,8 @@ impl Client for Ruststream {
     async fn publish(&self, messages: Messages<'_>, window: usize) -> Result<()> {
         macro_rules! publish {
             ($publisher:ident, |$body:ident| $payload:expr) => {
-                each(messages, window, |Message { id, body: $body, .. }| async move {
-                    Ok($publisher.publish(self.outgoing(id, $payload), None).await?)
+                each(messages, window, |Message { id, key, body: $body }| async move {
+                    Ok($publisher.publish(self.outgoing(id, key, $payload), None).await?)
                 })
                 .await
             };
@@ -136,7 +145,13 @@ impl Client for Ruststream {
         }
         let (url, group) = (self.run.backend.url(), group_name(self.run.backend, topic));
         let running = match &self.link {
-            Link::Pulsar { .. } => start!(PulsarBroker::new(url), PulsarSubscription::new(topic, GROUP)),
+            Link::Pulsar { .. } => {
+                let mut subscription = PulsarSubscription::new(topic, GROUP);
+                if self.run.shape().keys > 0 {
+                    subscription = subscription.subscription_type(SubscriptionType::KeyShared);
+                }
+                start!(PulsarBroker::new(url), subscription)
+            }
             Link::Amqp { .. } => {
                 let inbox = topic == self.run.inbox();
                 let broker = LapinBroker::new(url).prefetch(1000.try_into()?).declare_topology(inbox);

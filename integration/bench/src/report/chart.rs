@@ -4,7 +4,10 @@ use std::fmt::{self, Write};
 
 use clap::ValueEnum;
 
-use super::targets::{Goal, Verdict};
+use super::{
+    estimate::Estimate,
+    targets::{Goal, Verdict},
+};
 use crate::plan::Backend;
 
 const LABELS: f64 = 250.0;
@@ -37,7 +40,7 @@ pub fn svg(verdicts: &[Verdict]) -> Result<String, fmt::Error> {
             writeln!(body, r#"<text x="10" y="{y}">{title}</text>"#)?;
         }
         let (x, top) = (left(verdict.backend), y - 11.0);
-        let Some(ratio) = verdict.value else {
+        let Some(ratio) = verdict.value.map(Estimate::value) else {
             writeln!(body, r#"<text x="{x}" y="{y}" fill="{MISSED}">a run failed</text>"#)?;
             continue;
         };
@@ -58,7 +61,7 @@ pub fn svg(verdicts: &[Verdict]) -> Result<String, fmt::Error> {
  font-family="sans-serif" font-size="12" role="img">
 <title>anymq's ratios against its targets</title>
 <rect width="100%" height="100%" fill="white"/>
-{body}<text x="10" y="{legend}">Ratios of medians, on a logarithmic scale from 1/8 to 16. The black mark is the target:
+{body}<text x="10" y="{legend}">Ratios of means, on a logarithmic scale from 1/8 to 16. The black mark is the target:
 <tspan fill="{MET}">blue meets it</tspan>, <tspan fill="{MISSED}">orange misses it</tspan>.</text>
 </svg>
 "#

@@ -1,6 +1,7 @@
 //! Turns results into `report.md` and `ratios.svg`.
 
 mod chart;
+mod estimate;
 mod rows;
 mod targets;
 
@@ -8,7 +9,8 @@ use std::{collections::BTreeSet, fmt::Write, fs, path::PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
-use rows::{ROWS, Results, Row};
+pub use rows::Results;
+use rows::{ROWS, Row};
 use targets::{Goal, Verdict};
 
 use crate::{
@@ -52,8 +54,8 @@ fn markdown(results: &Results, targets: &str) -> Result<String> {
     };
     let minutes = results.0.iter().map(|record| record.took_s).sum::<f64>() / 60.0;
     let mut out = format!(
-        "# Benchmark\n\n{} runs of up to {} s, in {minutes:.1} minutes, on {}.\n\n## Targets\n\n\
-         Each ratio is one of medians. For a time it is the other's over anymq's, so more is faster.\n\n\
+        "# Benchmark\n\n{} runs with phases of {} s or more, in {minutes:.1} minutes, on {}.\n\n## Targets\n\n\
+         Each ratio is one of geometric means, with its 95% confidence interval. For a time it is the other's over anymq's, so more is faster.\n\n\
          {targets}\n![The ratios](ratios.svg)\n\n## Figures\n\n\
          The spread is from the least to the most. CPU is the whole client process's, for each message or call, and \
          for calls it includes the server. Peak memory is the process's resident set over the whole run.\n",
@@ -76,14 +78,17 @@ fn markdown(results: &Results, targets: &str) -> Result<String> {
 
 fn targets_table(verdicts: &[Verdict]) -> Result<String> {
     let mut out = String::from(
-        "| Measure | Backend | Against | Ratio | Target | Result |\n|---|---|---|--:|---|---|\n",
+        "| Measure | Backend | Against | Ratio | Interval | Target | Result |\n|---|---|---|--:|---|---|---|\n",
     );
     for verdict in verdicts {
         let Verdict { title, backend, against, value, goal, .. } = verdict;
         let unit = if matches!(goal, Goal::UnderPercent(_)) { "%" } else { "" };
-        let value = value.map(|value| goal.show(value) + unit).unwrap_or_default();
+        let interval = value.and_then(|value| Some((value.value(), value.margin()?)));
+        let interval = interval.map(|(value, margin)| format!("{:.2}–{:.2}", value / margin, value * margin));
+        let interval = interval.unwrap_or_default();
+        let value = value.map(|value| goal.show(value.value()) + unit).unwrap_or_default();
         let result = verdict.met().map_or("**a run failed**", |met| if met { "met" } else { "**missed**" });
-        writeln!(out, "| {title} | {backend} | {against} | {value} | {goal} | {result} |")?;
+        writeln!(out, "| {title} | {backend} | {against} | {value} | {interval} | {goal} | {result} |")?;
     }
     let met = verdicts.iter().filter(|verdict| verdict.met() == Some(true)).count();
     writeln!(out, "\n{met} of {} met.", verdicts.len())?;

@@ -1,9 +1,11 @@
 //! The report's rows, and finding their figures among the results.
 
+use super::estimate::Estimate;
 use crate::{
     plan::{
         Backend, Contender,
         Measure::{self, *},
+        Run,
     },
     record::{Outcome, Record},
 };
@@ -38,8 +40,7 @@ pub const ROWS: &[Row] = &[
     row("Call with 64 B, p50", CallSmall, "call_p50_us"),
     row("Chunks in one stream", Stream, "chunk_per_s"),
     row("Pipelined publish to handler, one key", OneKey, "relay_per_s"),
-    row("Publish, a tenth of the messages", BulkTenth, "publish_per_s"),
-    row("Consume, a tenth of the messages", BulkTenth, "consume_per_s"),
+    row("Publish, 64 B, ten times as long", BulkTenfold, "publish_per_s"),
     row("Pipelined publish to handler, 10 topics", Topics, "relay_per_s"),
     row("Pipelined publish to handler, 100 topics", TopicsMany, "relay_per_s"),
     row("Calls, 640 in flight", CallsMany, "call_per_s"),
@@ -51,11 +52,17 @@ impl Row {
         self.figure.ends_with("_us")
     }
 
+    pub fn is_percentage(&self) -> bool {
+        self.figure.ends_with("_percent")
+    }
+
     pub fn unit(&self) -> &'static str {
-        match self.figure {
-            "idle_percent" => "% of a core",
-            _ if self.is_time() => "µs",
-            _ => "per second",
+        if self.is_percentage() {
+            "% of a core"
+        } else if self.is_time() {
+            "µs"
+        } else {
+            "per second"
         }
     }
 
@@ -67,28 +74,59 @@ impl Row {
 
 pub struct Results(pub Vec<Record>);
 
+/// A row is repeated until each interval reaches no further than this factor from its value.
+const STEADY_MARGIN: f64 = 1.1;
+
+/// Two runs can agree by chance.
+const MIN_RUNS: usize = 3;
+
 impl Results {
     pub fn of(&self, measure: Measure, backend: Backend, contender: Contender) -> Runs<'_> {
         let wanted = |Record { run, .. }: &&Record| {
             (run.measure, run.backend, run.contender) == (measure, backend, contender)
         };
-        Runs(self.0.iter().filter(wanted).map(|record| &record.outcome).collect())
+        Runs(self.0.iter().filter(wanted).collect())
+    }
+
+    pub fn failures(&self) -> usize {
+        self.0.iter().filter(|record| matches!(record.outcome, Outcome::Error(_))).count()
+    }
+
+    /// Whether the runs of one measure on one backend tell each contender's ratio to anymq closely enough. anymq's ratio to
+    /// itself stands for those to its other rows.
+    pub fn are_steady(&self) -> bool {
+        let is_steady = |run: &Run, row: &Row| {
+            let estimate = |contender| {
+                let values = self.of(run.measure, run.backend, contender).values(row.figure);
+                Estimate::of(&values).filter(|_| values.len() >= MIN_RUNS)
+            };
+            let Some(theirs) = estimate(run.contender) else { return false };
+            let ours = estimate(Contender::Anymq).unwrap_or(theirs);
+            ours.over(theirs).margin().is_some_and(|margin| margin <= STEADY_MARGIN)
+        };
+        let all_rows_are_steady = |record: &Record| {
+            // An idle share near zero varies by any factor.
+            let mut rows =
+                ROWS.iter().filter(|row| row.measure == record.run.measure && !row.is_percentage());
+            rows.all(|row| record.figure(row.figure).is_none() || is_steady(&record.run, row))
+        };
+        !self.0.is_empty() && self.0.iter().all(all_rows_are_steady)
     }
 }
 
 /// The rounds of one contender at one measure.
-pub struct Runs<'a>(pub Vec<&'a Outcome>);
+pub struct Runs<'a>(pub Vec<&'a Record>);
 
 impl Runs<'_> {
     /// Sorted. A failed run has none.
     pub fn values(&self, figure: &str) -> Vec<f64> {
-        let value = |outcome: &&Outcome| match outcome {
-            Outcome::Figures(figures) => figures.0.get(figure).copied(),
-            Outcome::Error(_) => None,
-        };
-        let mut values: Vec<_> = self.0.iter().filter_map(value).collect();
+        let mut values: Vec<_> = self.0.iter().filter_map(|record| record.figure(figure)).collect();
         values.sort_by(f64::total_cmp);
         values
+    }
+
+    pub fn estimate(&self, figure: &str) -> Option<Estimate> {
+        Estimate::of(&self.values(figure))
     }
 
     pub fn median(&self, figure: &str) -> Option<f64> {

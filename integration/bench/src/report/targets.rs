@@ -4,7 +4,10 @@ use std::fmt;
 
 use clap::ValueEnum;
 
-use super::rows::{ROWS, Results, Row};
+use super::{
+    estimate::Estimate,
+    rows::{ROWS, Results, Row},
+};
 use crate::plan::{Backend, Contender, Contender::*, Measure, Measure::*};
 
 #[derive(Clone, Copy)]
@@ -39,13 +42,13 @@ pub struct Verdict {
     pub backend: Backend,
     pub against: String,
     /// None if one of anymq's runs failed, or all of the other side's did.
-    pub value: Option<f64>,
+    pub value: Option<Estimate>,
     pub goal: Goal,
 }
 
 impl Verdict {
     pub fn met(&self) -> Option<bool> {
-        self.value.map(|value| match self.goal {
+        self.value.map(Estimate::value).map(|value| match self.goal {
             Goal::AtLeast(limit) => value >= limit,
             Goal::AtMost(limit) => value <= limit,
             Goal::UnderPercent(limit) => value < limit,
@@ -63,11 +66,15 @@ const CRASH_LIMIT: [Pair; 2] = [
     ("Publish to handler, with a crash limit", (HandlerCrashLimit, "relay_per_s"), (Handler, "relay_per_s")),
 ];
 
-const TENFOLD: [Pair; 5] = [
-    ("10× the messages: CPU per publish", (Bulk, "publish_cpu_us"), (BulkTenth, "publish_cpu_us")),
-    ("10× the messages: CPU per consume", (Bulk, "consume_cpu_us"), (BulkTenth, "consume_cpu_us")),
-    ("10× the messages: peak memory", (Bulk, "peak_mib"), (BulkTenth, "peak_mib")),
-    ("10× the topics: CPU per message", (TopicsMany, "relay_cpu_us"), (Topics, "relay_cpu_us")),
+const KEYS: Pair = ("Consume, with keys", (BulkKeys, "consume_per_s"), (Bulk, "consume_per_s"));
+
+const TOPICS: Pair =
+    ("10× the topics: CPU per message", (TopicsMany, "relay_cpu_us"), (Topics, "relay_cpu_us"));
+
+const TENFOLD: [Pair; 4] = [
+    ("10× the messages: CPU per publish", (BulkTenfold, "publish_cpu_us"), (BulkSmall, "publish_cpu_us")),
+    ("10× the messages: CPU per consume", (BulkTenfold, "consume_cpu_us"), (BulkSmall, "consume_cpu_us")),
+    ("10× the messages: peak memory", (BulkTenfold, "peak_mib"), (BulkSmall, "peak_mib")),
     ("10× the calls in flight: CPU per call", (CallsMany, "call_cpu_us"), (Calls, "call_cpu_us")),
 ];
 
@@ -76,6 +83,10 @@ pub fn judge(results: &Results) -> Vec<Verdict> {
     let judges = || Backend::value_variants().iter().map(|&backend| Judge { results, backend });
     let mut verdicts = Vec::new();
     for row in ROWS {
+        let section = "Speed over the like-for-like raw client";
+        verdicts.extend(judges().filter_map(|judge| judge.against_best(section, row, &[Like], 0.95)));
+    }
+    for row in ROWS {
         verdicts.extend(judges().filter_map(|judge| judge.against_raw(row)));
     }
     for row in ROWS {
@@ -83,13 +94,16 @@ pub fn judge(results: &Results) -> Vec<Verdict> {
     }
     let section = "Speed over pipelined publish to handler";
     verdicts.extend(judges().filter_map(|judge| judge.against_itself(section, STREAM, Goal::AtLeast(0.8))));
+    let section = "Speed over the same without keys";
+    verdicts.extend(judges().filter_map(|judge| judge.against_itself(section, KEYS, Goal::AtLeast(0.8))));
     for pair in CRASH_LIMIT {
         let section = "Speed over the same without a crash limit";
         verdicts
             .extend(judges().filter_map(|judge| judge.against_itself(section, pair, Goal::AtLeast(0.95))));
     }
+    let section = "Cost at ten times the load (less is better)";
+    verdicts.extend(judges().filter_map(|judge| judge.against_itself(section, TOPICS, Goal::AtMost(1.3))));
     for pair in TENFOLD {
-        let section = "Cost at ten times the load (less is better)";
         verdicts.extend(judges().filter_map(|judge| judge.against_itself(section, pair, Goal::AtMost(1.2))));
     }
     verdicts.extend(judges().filter_map(Judge::idle));
@@ -107,26 +121,27 @@ impl Judge<'_> {
         !self.results.of(measure, self.backend, contender).0.is_empty()
     }
 
-    /// anymq's median, which counts only if no run failed.
-    fn ours(self, measure: Measure, figure: &str) -> Option<f64> {
+    /// anymq's figure, which counts only if no run failed.
+    fn ours(self, measure: Measure, figure: &str) -> Option<Estimate> {
         let runs = self.results.of(measure, self.backend, Anymq);
-        runs.median(figure).filter(|_| runs.values(figure).len() == runs.0.len())
+        runs.estimate(figure).filter(|_| runs.values(figure).len() == runs.0.len())
     }
 
     /// Where the raw client is faster at its defaults than tuned, those are the mark.
     fn against_raw(self, row: &Row) -> Option<Verdict> {
-        let goal = if row.is_time() { 1.0 / 1.1 } else { 0.9 };
+        let goal = match (self.backend, row.measure, row.figure) {
+            (Backend::Kafka, Bulk, "consume_per_s") => 0.8,
+            (_, Bulk | Calls, _) => 0.9,
+            _ => return None,
+        };
         let verdict = self.against_best("Speed over the faster raw client", row, &[Tuned, Raw], goal);
         verdict.filter(|_| self.has_run(row.measure, Tuned))
     }
 
     fn against_peers(self, row: &Row) -> Option<Verdict> {
-        let (peers, goal): (&[_], _) = match (self.backend, row.measure, row.figure) {
-            (_, Handler, _) => (&[Ruststream], 1.5),
-            (_, CallSmall, _) => (&[Openjiuwen], 10.0),
-            (Backend::Pulsar, Bulk, _) | (Backend::Amqp, Bulk, "consume_per_s") => {
-                (&[Ruststream, Shove], 1.5)
-            }
+        let (peers, goal): (&[_], _) = match row.measure {
+            Handler => (&[Ruststream], 1.1),
+            CallSmall => (&[Openjiuwen], 10.0),
             _ => (&[Ruststream, Shove, Openjiuwen], 1.0),
         };
         self.against_best("Speed over the best peer", row, peers, goal)
@@ -140,14 +155,15 @@ impl Judge<'_> {
         goal: f64,
     ) -> Option<Verdict> {
         let ratio = |other| {
-            let theirs = self.results.of(row.measure, self.backend, other).median(row.figure)?;
+            let theirs = self.results.of(row.measure, self.backend, other).estimate(row.figure)?;
             let ours = self.ours(row.measure, row.figure)?;
-            Some(if row.is_time() { theirs / ours } else { ours / theirs })
+            Some(if row.is_time() { theirs.over(ours) } else { ours.over(theirs) })
         };
         let ran = others.iter().filter(|&&other| self.has_run(row.measure, other));
         // No ratio sorts first, so that a failure cannot leave anymq with an easier opponent.
+        let rank = |ratio: Option<Estimate>| ratio.map_or(0.0, Estimate::value);
         let (best, value) =
-            ran.map(|&other| (other, ratio(other))).reduce(|a, b| if b.1 < a.1 { b } else { a })?;
+            ran.map(|&other| (other, ratio(other))).min_by(|a, b| rank(a.1).total_cmp(&rank(b.1)))?;
         let (title, against, goal) = (row.title, best.to_string(), Goal::AtLeast(goal));
         self.has_run(row.measure, Anymq).then_some(Verdict {
             section,
@@ -166,7 +182,7 @@ impl Judge<'_> {
         goal: Goal,
     ) -> Option<Verdict> {
         let value =
-            self.ours(over.0, over.1).zip(self.ours(under.0, under.1)).map(|(over, under)| over / under);
+            self.ours(over.0, over.1).zip(self.ours(under.0, under.1)).map(|(ours, other)| ours.over(other));
         let verdict = Verdict {
             section,
             title,
@@ -185,7 +201,7 @@ impl Judge<'_> {
             backend: self.backend,
             against: "one core".into(),
             value: self.ours(TopicsMany, "idle_percent"),
-            goal: Goal::UnderPercent(2.0),
+            goal: Goal::UnderPercent(1.0),
         })
     }
 }

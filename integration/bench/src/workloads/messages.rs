@@ -16,30 +16,30 @@ use tokio::time::sleep;
 use crate::{
     clients::{self, Consumers},
     message::{Message, Payload},
-    plan::{Backend, Measure, Run, Shape},
+    plan::{Measure, Run, Shape, Workload},
     process::Stopwatch,
     record::Figures,
     tally::Tally,
 };
 
-/// Publishes a backlog, and then consumes it. Consuming is timed from the first message to the last.
+/// Publishes a backlog, and then consumes it. Each phase is timed after a warm-up, which for consuming is the first tenth.
 pub async fn backlog(run: &Run) -> Result<Figures> {
     let (traffic, mut figures) = (Traffic::connect(run).await?, Figures::default());
-    // RocketMQ frees its disk by age, not when a topic is removed.
-    let disk: f64 = if run.backend == Backend::Rocketmq { 400e6 } else { 800e6 };
-    let most = (disk * run.shape().share) as u64 / run.shape().bytes as u64;
-    traffic.warm_up(most / 10).await?;
+    traffic.warm_up(run).await?;
 
     let watch = Stopwatch::start();
-    let published = traffic.publish(run.duration(), most, u64::MAX).await?;
+    let published = traffic.publish(run.duration(), run.backlog, u64::MAX).await?;
     figures.rate("publish", published, watch.wall(), watch.cpu());
 
-    let (watch, sent) = (Stopwatch::start(), traffic.sent.load(Relaxed));
+    let sent = traffic.sent.load(Relaxed);
+    let warm = traffic.tally.start_watch_at(sent.div_ceil(10));
     let consumers = traffic.consume(run).await?;
-    let wall = traffic.tally.complete(sent).await?.elapsed();
+    let watch = warm.await?;
+    traffic.tally.complete(sent).await?;
+    let wall = watch.wall();
     // Acks that are still to be sent cost CPU too.
     consumers.stop().await?;
-    figures.rate("consume", sent, wall, watch.cpu());
+    figures.rate("consume", sent - sent.div_ceil(10), wall, watch.cpu());
     traffic.client.close().await?;
     Ok(figures)
 }
@@ -55,13 +55,13 @@ pub async fn relay(run: &Run) -> Result<Figures> {
         sleep(run.duration() * 2).await;
         figures.set("idle_percent", 100.0 * watch.cpu().div_duration_f64(watch.wall()));
     }
-    let early = traffic.warm_up(u64::MAX).await?;
+    let early = traffic.warm_up(run).await?;
     traffic.tally.complete(early).await?;
 
     // Some queues have no bound of their own, and would only measure the allocator.
     let lead = if run.shape().in_flight == 1 { 1000 } else { 8000 };
     let watch = Stopwatch::start();
-    let sent = traffic.publish(run.duration(), u64::MAX, lead).await?;
+    let sent = traffic.publish(run.duration(), 0, lead).await?;
     traffic.tally.complete(early + sent).await?;
     figures.rate("relay", sent, watch.wall(), watch.cpu());
     consumers.stop().await?;
@@ -84,16 +84,18 @@ impl Traffic {
         Ok(Self { client, shape, payload, sent: AtomicU64::new(0), tally: Arc::default() })
     }
 
-    /// Has the client open its connections and producers.
-    async fn warm_up(&self, most: u64) -> Result<u64> {
-        self.publish(Duration::MAX, most.min(self.shape.in_flight.max(20) as u64), u64::MAX).await
+    /// Has the client open its connections and producers, and fill its window.
+    async fn warm_up(&self, run: &Run) -> Result<u64> {
+        let first = self.publish(Duration::ZERO, self.shape.in_flight.max(20) as u64, u64::MAX).await?;
+        let lead = if self.shape.workload == Workload::Relay { 8000 } else { u64::MAX };
+        Ok(first + self.publish(run.duration() / 10, 0, lead).await?)
     }
 
-    /// Publishes at least one message and at most `most`, never more than `lead` ahead of the consumers.
-    async fn publish(&self, time: Duration, most: u64, lead: u64) -> Result<u64> {
+    /// Publishes for this long and at least `least` messages, never more than `lead` ahead of the consumers.
+    async fn publish(&self, time: Duration, least: u64, lead: u64) -> Result<u64> {
         let (began, first) = (Instant::now(), self.sent.load(Relaxed));
         let messages = stream::unfold((first, lead), move |(id, mut allowed)| async move {
-            if id > first && (id - first >= most || began.elapsed() >= time) {
+            if id - first >= least.max(1) && began.elapsed() >= time {
                 self.sent.store(id, Relaxed);
                 return None;
             }
