@@ -76,6 +76,7 @@ impl MessageQueue for PulsarQueue {
             .with_renewal_interval(admin::RENEWAL_INTERVAL)
             .with_delayed_in_backlog(true)
             .with_publish_window(4)
+            .with_splits_by_key(true)
     }
 
     async fn publish(&self, batch: Outbound) -> Receipts {

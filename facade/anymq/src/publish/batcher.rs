@@ -30,7 +30,7 @@ use std::{
 };
 
 use anymq_core::{Outbound, QueueMessage, Receipts, Result, Topic};
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use parking_lot::Mutex;
 use tokio::{
     sync::oneshot,
@@ -65,10 +65,13 @@ pub(super) struct Batcher {
 /// The topics that have a sender.
 type Queues = HashMap<Topic, TopicQueue>;
 
+#[derive(Default)]
 struct TopicQueue {
     senders: usize,
     /// How many of the senders are about to take a batch.
     ready_senders: usize,
+    /// Whether its last batch [asked for a larger one](wants_larger_batch), so that its share is one sender.
+    is_gathering: bool,
     waiting: VecDeque<Waiting>,
 }
 
@@ -127,8 +130,7 @@ impl Batcher {
         let mut queues = self.queues.lock();
         let share = self.share_of_window(&queues);
         let Some(queue) = queues.get_mut(topic) else {
-            queues
-                .insert(topic.clone(), TopicQueue { senders: 1, ready_senders: 0, waiting: VecDeque::new() });
+            queues.insert(topic.clone(), TopicQueue { senders: 1, ..TopicQueue::default() });
             return Dispatch::Direct(message, Some(SenderGuard { batcher: self, topic }));
         };
         let (receipt, answer) = oneshot::channel();
@@ -143,7 +145,8 @@ impl Batcher {
     }
 
     fn spawn_sender_if_needed(self: &Arc<Self>, topic: &Topic, queue: &mut TopicQueue, share: usize) {
-        if !queue.waiting.is_empty() && queue.ready_senders == 0 && queue.senders < share {
+        if !queue.waiting.is_empty() && queue.ready_senders == 0 && queue.senders < queue.most_senders(share)
+        {
             queue.senders += 1;
             queue.ready_senders += 1;
             self.connection.runtime.spawn(self.clone().run_sender(topic.clone()));
@@ -223,11 +226,12 @@ impl Batcher {
         let Some(queue) = queues.get_mut(topic) else { return Vec::new() };
         queue.ready_senders -= 1;
         // The share shrinks when other topics become busy.
-        let batch =
-            if queue.senders > share { Vec::new() } else { queue.take(MAX_IN_FLIGHT.div_ceil(share)) };
+        let most = queue.most_senders(share);
+        let batch = if queue.senders > most { Vec::new() } else { queue.take(MAX_IN_FLIGHT.div_ceil(most)) };
         if batch.is_empty() {
             self.end_sender(&mut queues, topic);
         } else {
+            queue.is_gathering = self.connection.capabilities.splits_by_key() && wants_larger_batch(&batch);
             self.spawn_sender_if_needed(topic, queue, share);
         }
         batch
@@ -245,6 +249,10 @@ impl Batcher {
 }
 
 impl TopicQueue {
+    fn most_senders(&self, share: usize) -> usize {
+        if self.is_gathering { 1 } else { share }
+    }
+
     /// The oldest messages that somebody still waits for.
     fn take(&mut self, max_messages: usize) -> Vec<Waiting> {
         let now = Instant::now();
@@ -261,6 +269,18 @@ impl TopicQueue {
         }
         batch
     }
+}
+
+/// Whether a larger batch would be split into longer runs of one key. It would not if keys rarely repeat, and need not if there
+/// are only a few. Large messages would fill it by their bytes.
+fn wants_larger_batch(batch: &[Waiting]) -> bool {
+    const FEWEST_KEYS: usize = 8;
+    const LARGEST_AVERAGE: usize = 2 * MAX_BATCH_BYTES / MAX_IN_FLIGHT;
+    let messages = batch.iter().map(|waiting| &waiting.message);
+    let keys: HashSet<_> = messages.clone().filter_map(QueueMessage::key).collect();
+    let keyed = messages.clone().filter(|message| message.key().is_some()).count();
+    let bytes: usize = messages.map(|message| message.body().len()).sum();
+    (FEWEST_KEYS..=keyed * 3 / 4).contains(&keys.len()) && bytes <= batch.len() * LARGEST_AVERAGE
 }
 
 /// Ends one of a topic's senders when it is dropped.

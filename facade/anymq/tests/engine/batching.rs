@@ -37,8 +37,12 @@ impl Setup {
 
     /// `failure` is given a message's id and the round.
     async fn failing(window: usize, failure: fn(usize, u128) -> Option<Error>) -> Self {
+        Self::with(Capabilities::default().with_publish_window(window), failure).await
+    }
+
+    async fn with(capabilities: Capabilities, failure: fn(usize, u128) -> Option<Error>) -> Self {
         let backend = Scripted::default();
-        backend.script().capabilities = Some(Capabilities::default().with_publish_window(window));
+        backend.script().capabilities = Some(capabilities);
         backend.script().latency = LATENCY;
         let began = Instant::now();
         let batches = Arc::<Mutex<Vec<Batch>>>::default();
@@ -111,6 +115,31 @@ async fn a_batch_ends_with_the_message_that_brings_it_to_a_mebibyte() {
     let large = |id| setup.mq.publish("t", message(id).with_payload(vec![0; 400_000])).into_future();
     assert!(join_all((0..8).map(large)).await.iter().all(Result::is_ok));
     assert_eq!(setup.sent(), [vec![0], vec![1, 2, 3], vec![4, 5, 6], vec![7]]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn where_batches_are_split_by_key_small_messages_that_share_keys_leave_in_one_large_batch() {
+    let cases = [
+        (true, 64, 100, 1024),
+        (false, 64, 100, 256),
+        (true, 2, 100, 256),
+        (true, 5000, 100, 256),
+        (true, 64, 4000, 256),
+    ];
+    for (splits, keys, bytes, largest) in cases {
+        let capabilities = Capabilities::default().with_publish_window(4).with_splits_by_key(splits);
+        let setup = Setup::with(capabilities, |_, _| None).await;
+        let keyed = |id| message(id).with_key((id % keys).to_string()).with_payload(vec![0; bytes]);
+        let tasks: Vec<_> =
+            (0..5000).map(|id| tokio::spawn(setup.mq.publish("t", keyed(id)).into_future())).collect();
+        assert!(join_all(tasks).await.into_iter().all(|task| task.unwrap().is_ok()));
+        assert_eq!(setup.sent().concat(), Vec::from_iter(0..5000));
+        assert_eq!(
+            setup.sent().iter().map(Vec::len).max(),
+            Some(largest),
+            "{splits}, {keys} keys, {bytes} B"
+        );
+    }
 }
 
 #[tokio::test(start_paused = true)]
