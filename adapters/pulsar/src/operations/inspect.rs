@@ -13,8 +13,9 @@ use anymq_core::{
 use futures::{StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
 use pulsar::SubType;
+use tokio::sync::OnceCell;
 
-use super::stats::{self, Cursor, PartitionStats};
+use super::stats::{self, Cursors, PartitionStats};
 use crate::{
     admin::{self, PartitionBacklog},
     connection::Cluster,
@@ -37,6 +38,14 @@ struct Sample {
     entries: u64,
     messages: u64,
     read_at: Instant,
+}
+
+/// What the admin API tells of one partition. All its groups share that.
+struct Partition {
+    name: String,
+    stats: PartitionStats,
+    /// They are asked for only if a backlog must be read.
+    cursors: OnceCell<Cursors>,
 }
 
 impl Inspector {
@@ -62,7 +71,14 @@ impl Inspector {
             asking.push(stats::of_topic(api, name, purpose == Purpose::Watch && topic.is_users()));
         }
         let answers: Vec<_> = stream::iter(asking).buffered(REQUESTS_AT_ONCE).try_collect().await?;
-        let stats: HashMap<_, _> = topics.keys().copied().zip(answers).collect();
+        let partitions_of = |stats: BTreeMap<_, _>| -> Vec<_> {
+            stats
+                .into_iter()
+                .map(|(name, stats)| Partition { name, stats, cursors: OnceCell::new() })
+                .collect()
+        };
+        let stats: HashMap<_, _> =
+            topics.keys().copied().zip(answers.into_iter().map(partitions_of)).collect();
         let counting: Vec<_> =
             groups.iter().map(|spec| self.by_stats(api, spec, &stats[spec.topic()], purpose)).collect();
         stream::iter(counting).buffered(REQUESTS_AT_ONCE).try_collect().await
@@ -98,18 +114,19 @@ impl Inspector {
         &self,
         api: &AdminApi,
         spec: &GroupSpec,
-        partitions: &BTreeMap<String, PartitionStats>,
+        partitions: &[Partition],
         purpose: Purpose,
     ) -> Result<Option<Figures>> {
         let subscription = self.cluster.config.subscription_name(spec);
         let mut found = None;
-        for (partition, topic) in partitions {
+        for Partition { name: partition, stats: topic, cursors } in partitions {
             let Some(stats) = topic.subscriptions.get(&subscription).filter(|stats| stats.durable) else {
                 continue;
             };
             let entries = stats.msg_backlog.try_into().unwrap_or(0);
             let counting = async {
-                let range = Cursor::read(api, partition, &subscription).await?.range;
+                let range =
+                    cursors.get_or_try_init(|| Cursors::read(api, partition)).await?.of(&subscription)?.range;
                 PartitionBacklog { partition: partition.clone(), range, entries }
                     .count(&self.cluster, spec)
                     .await

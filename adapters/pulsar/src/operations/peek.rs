@@ -10,7 +10,7 @@ use futures::future::try_join_all;
 use pulsar::SubType;
 use tokio::time::timeout;
 
-use super::stats::{self, Cursor};
+use super::stats::{self, Cursors};
 use crate::{
     connection::Cluster,
     consume,
@@ -56,7 +56,7 @@ async fn head(
     subscription: &str,
     count: usize,
 ) -> Result<Vec<QueueMessage>> {
-    let cursor = Cursor::read(api, partition, subscription).await?;
+    let cursor = Cursors::read(api, partition).await?.of(subscription)?;
     let own = Subscription {
         start: cursor.range.acked,
         ..Subscription::private(SubType::Exclusive).of_existing_topic()

@@ -76,38 +76,43 @@ pub(super) struct Cursor {
     acked_ranges: Vec<[(i64, i64); 2]>,
 }
 
-impl Cursor {
-    pub(super) async fn read(api: &AdminApi, partition: &str, subscription: &str) -> Result<Self> {
-        #[derive(Deserialize)]
-        #[serde(rename_all = "camelCase")]
-        struct Ledger {
-            last_confirmed_entry: String,
-            cursors: HashMap<String, Stored>,
-        }
-        #[derive(Deserialize)]
-        #[serde(rename_all = "camelCase")]
-        struct Stored {
-            mark_delete_position: String,
-            individually_deleted_messages: String,
-        }
-        let ledger: Ledger = get(api, partition, "internalStats", None).await?;
-        let is_wanted =
-            |name: &str| percent_decode_str(&name.replace('+', " ")).decode_utf8_lossy() == subscription;
-        let cursor = ledger.cursors.iter().find(|(name, _)| is_wanted(name)).and_then(|(_, stored)| {
-            let range = BacklogRange {
-                acked: Some(position(&stored.mark_delete_position)?),
-                last: position(&ledger.last_confirmed_entry)?,
-            };
-            Some(Self { range, acked_ranges: ranges(&stored.individually_deleted_messages) })
-        });
-        cursor.ok_or_else(|| {
-            Error::new(
-                ErrorKind::Unavailable,
-                format!("Pulsar tells no position of {subscription:?} in {partition}"),
-            )
-        })
+/// Where all subscriptions stand in one partition.
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Cursors {
+    last_confirmed_entry: String,
+    cursors: HashMap<String, StoredCursor>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct StoredCursor {
+    mark_delete_position: String,
+    individually_deleted_messages: String,
+}
+
+impl Cursors {
+    pub(super) async fn read(api: &AdminApi, partition: &str) -> Result<Self> {
+        get(api, partition, "internalStats", None).await
     }
 
+    pub(super) fn of(&self, subscription: &str) -> Result<Cursor> {
+        let is_wanted =
+            |name: &str| percent_decode_str(&name.replace('+', " ")).decode_utf8_lossy() == subscription;
+        let cursor = self.cursors.iter().find(|(name, _)| is_wanted(name)).and_then(|(_, stored)| {
+            let range = BacklogRange {
+                acked: Some(position(&stored.mark_delete_position)?),
+                last: position(&self.last_confirmed_entry)?,
+            };
+            Some(Cursor { range, acked_ranges: ranges(&stored.individually_deleted_messages) })
+        });
+        cursor.ok_or_else(|| {
+            Error::new(ErrorKind::Unavailable, format!("Pulsar tells no position of {subscription:?}"))
+        })
+    }
+}
+
+impl Cursor {
     pub(super) fn has_acked(&self, entry: Position) -> bool {
         let entry = entry.signed();
         self.range.acked.is_some_and(|acked| entry <= acked.signed())
