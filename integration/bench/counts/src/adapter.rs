@@ -24,13 +24,13 @@ const WARM_UP: usize = 2 * BATCH;
 pub fn find(name: &str) -> Option<(Box<dyn Backend>, &'static str)> {
     let backends: Vec<(Box<dyn Backend>, _)> = vec![
         #[cfg(feature = "pulsar")]
-        (Box::new(anymq_pulsar::PulsarBackend), "pulsar://127.0.0.1:6650"),
+        (Box::new(anymq_pulsar::PulsarBackend::default()), "pulsar://127.0.0.1:6650"),
         #[cfg(feature = "amqp")]
-        (Box::new(anymq_amqp::AmqpBackend), "amqp://guest:guest@127.0.0.1:5672/%2f"),
+        (Box::new(anymq_amqp::AmqpBackend::default()), "amqp://guest:guest@127.0.0.1:5672/%2f"),
         #[cfg(feature = "rocketmq")]
-        (Box::new(anymq_rocketmq::RocketMqBackend), "127.0.0.1:9876"),
+        (Box::new(anymq_rocketmq::RocketMqBackend::default()), "127.0.0.1:9876"),
         #[cfg(feature = "kafka")]
-        (Box::new(anymq_kafka::KafkaBackend), "127.0.0.1:9092"),
+        (Box::new(anymq_kafka::KafkaBackend::default()), "127.0.0.1:9092"),
     ];
     backends.into_iter().find(|(backend, _)| backend.name() == name)
 }
