@@ -1,6 +1,6 @@
 //! One SQLite file, one workload, and a series of faults of the processes that share it.
 
-use std::{path::PathBuf, time::Duration};
+use std::{fs, path::PathBuf, time::Duration};
 
 use anymq::MessageQueueFactory;
 use tempfile::TempDir;
@@ -119,14 +119,26 @@ impl FileRound {
 async fn stop(child: &Child, workload: &Workload, in_a_write: bool) {
     until("the right moment to stop the member", async || {
         signal(child, "STOP").await;
-        let health = workload.mq().health().await;
-        let is_writing = health.is_err_and(|error| error.message().contains("in the middle of a write"));
-        if is_writing != in_a_write {
+        until("the member to stop", async || has_stopped(child)).await;
+        let is_right = match workload.mq().health().await {
+            Ok(()) => !in_a_write,
+            Err(error) => in_a_write && error.message().contains("in the middle of a write"),
+        };
+        if !is_right {
             signal(child, "CONT").await;
         }
-        is_writing == in_a_write
+        is_right
     })
     .await;
+}
+
+/// A thread goes on for a moment after the signal was sent, and may begin a write.
+fn has_stopped(child: &Child) -> bool {
+    let id = child.id().expect("the member runs");
+    let threads = fs::read_dir(format!("/proc/{id}/task")).expect("Linux lists a process's threads");
+    let mut states =
+        threads.flatten().filter_map(|thread| fs::read_to_string(thread.path().join("stat")).ok());
+    states.all(|stat| stat.contains(") T "))
 }
 
 async fn end_cleanly(mut child: Child) {
