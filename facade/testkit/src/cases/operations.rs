@@ -140,12 +140,14 @@ pub(super) async fn a_topic_that_has_a_group_is_not_removed_by_the_checked_call(
     backlog(&mq, &topic, 1).await;
 
     mq.remove_group(&topic, "g").await.unwrap();
-    match mq.remove_unused_topic(&topic).await {
-        Ok(()) => {
+    let removed = mq.remove_unused_topic(&topic).await;
+    match mq.groups(Some(&topic)).await.unwrap().gap() {
+        Some(gap) => _ = refused(removed, ErrorKind::Config, gap),
+        // A broker may list its groups, and yet delete a topic only through its admin API.
+        None if removed.is_err() => _ = refused(removed, ErrorKind::Config, "admin_url"),
+        None => {
             let is_gone = || async { !mq.topics().await.unwrap().items().contains(&topic) };
             eventually("the topic to go", is_gone).await;
         }
-        // The broker may need a setting for it, such as the address of its admin API.
-        Err(refusal) => assert_eq!(refusal.kind(), ErrorKind::Config, "{refusal}"),
     }
 }
