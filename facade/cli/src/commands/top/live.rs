@@ -119,10 +119,14 @@ impl App<'_> {
     }
 
     fn open(&mut self, id: GroupId) {
-        let side_effect = self.mq.side_effect(Look::Peek);
-        self.details = Some(Details::new(id.clone(), side_effect));
+        self.details = Some(Details::new(id.clone(), self.mq.side_effect(Look::Peek)));
+        self.load_details(id);
+    }
+
+    /// A peek that would disturb the group waits until the user asks for it.
+    fn load_details(&mut self, id: GroupId) {
         self.count_letters(&id);
-        if side_effect.is_none() {
+        if self.mq.side_effect(Look::Peek).is_none() {
             self.peek(id);
         }
     }
@@ -158,10 +162,7 @@ impl App<'_> {
                     Err(error) => error.to_string(),
                 });
                 let id = details.id.clone();
-                self.count_letters(&id);
-                if self.mq.side_effect(Look::Peek).is_none() {
-                    self.peek(id);
-                }
+                self.load_details(id);
             }
         }
     }
