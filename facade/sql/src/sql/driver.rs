@@ -88,12 +88,15 @@ driver!(sqlx::MySql, sqlx::mysql::MySqlRow, MySql, text as [u8]);
 #[cfg(feature = "sqlite")]
 driver!(sqlx::Sqlite, sqlx::sqlite::SqliteRow, Sqlite, text as [u8]);
 
-/// A pool of any driver. Each statement commits by itself, so a process that is frozen holds no lock.
+/// A pool of any driver. Outside `execute_atomically` each statement commits by itself, so a process that is frozen holds no lock.
 #[async_trait]
 pub(crate) trait AnyPool: Send + Sync {
     fn dialect(&self) -> Dialect;
 
     async fn execute(&self, statement: Statement<'_>) -> Result<u64>;
+
+    /// Runs a script in a transaction that starts with the SQL in `begin`.
+    async fn execute_atomically(&self, begin: &'static str, script: Statement<'_>) -> Result<()>;
 
     /// Passes on each row, until `take` says that it wants no more.
     async fn fetch_while(
@@ -124,6 +127,12 @@ impl<DB: Driver> AnyPool for Pool<DB> {
     async fn execute(&self, statement: Statement<'_>) -> Result<u64> {
         let mut connection = self.acquire().await.map_err(error::explain)?;
         DB::execute(&mut connection, statement).await
+    }
+
+    async fn execute_atomically(&self, begin: &'static str, script: Statement<'_>) -> Result<()> {
+        let mut transaction = self.begin_with(begin).await.map_err(error::explain)?;
+        DB::execute(&mut transaction, script).await?;
+        transaction.commit().await.map_err(error::explain)
     }
 
     async fn fetch_while(

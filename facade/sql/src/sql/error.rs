@@ -50,9 +50,10 @@ fn diagnose(refusal: &dyn DatabaseError) -> Diagnosis {
     if refusal.try_downcast_ref::<sqlx::sqlite::SqliteError>().is_some() {
         // The low byte is the primary code.
         return match code.parse::<u32>().unwrap_or_default() & 0xff {
-            1 if refusal.message().starts_with("no such table") => MISSING_TABLE,
+            // With 17, another connection has changed the schema while the statement was compiled.
+            1 | 17 if refusal.message().starts_with("no such table") => MISSING_TABLE,
             1 if refusal.message().contains("column") => CHANGED_TABLE,
-            5 | 6 | 10 | 13 | 15 => NOT_NOW,
+            5 | 6 | 10 | 13 | 15 | 17 => NOT_NOW,
             8 => NO_RIGHT,
             14 | 26 => (
                 ErrorKind::Config,

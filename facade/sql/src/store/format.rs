@@ -60,11 +60,16 @@ pub(super) async fn init(pool: &dyn AnyPool) -> Result<()> {
         outcome => return outcome,
     }
     let schema = pool.dialect().schema();
-    let script = match pool.dialect() {
-        // There, `IF NOT EXISTS` fails when two processes run it at once. The whole script is one transaction.
-        Dialect::Postgres => format!("SELECT pg_advisory_xact_lock({INIT_LOCK});\n{schema}"),
-        _ => schema.into(),
-    };
-    pool.execute(Statement::new(script)).await?;
+    // Other processes may be making the tables too.
+    match pool.dialect() {
+        // `IF NOT EXISTS` fails when two run it at once.
+        Dialect::Postgres => {
+            let script = format!("SELECT pg_advisory_xact_lock({INIT_LOCK});\n{schema}");
+            pool.execute_atomically("BEGIN", Statement::new(script)).await?;
+        }
+        // A statement fails when the schema changes twice while it is compiled.
+        Dialect::Sqlite => pool.execute_atomically("BEGIN IMMEDIATE", Statement::new(schema)).await?,
+        Dialect::MySql => _ = pool.execute(Statement::new(schema)).await?,
+    }
     check_outbox(pool).await
 }
