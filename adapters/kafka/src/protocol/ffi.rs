@@ -43,9 +43,14 @@ pub(crate) fn headers<'a>(
                 && bindings::rd_kafka_header_get_all(list, index, &mut name, &mut value, &mut size) == OK;
             found.then(|| {
                 let bytes = (!value.is_null()).then(|| std::slice::from_raw_parts(value.cast(), size));
-                // The lossy form is several times slower, even for a name that needs no change.
-                let name = CStr::from_ptr(name);
-                (name.to_str().map_or_else(|_| name.to_string_lossy(), Cow::Borrowed), bytes)
+                let name = CStr::from_ptr(name).to_bytes();
+                // SAFETY: ASCII is UTF-8. On a short name, that check is several times quicker than the whole one.
+                let name = if name.is_ascii() {
+                    Cow::Borrowed(str::from_utf8_unchecked(name))
+                } else {
+                    String::from_utf8_lossy(name)
+                };
+                (name, bytes)
             })
         }
     })

@@ -18,7 +18,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::{
     gate::{Gate, Rate},
-    scheduler::{Job, Scheduler},
+    scheduler::{Job, JobState, Scheduler},
     window::{Bounds, Window},
 };
 use crate::consumer::{Refresh, URGENT_REFRESH_WAIT};
@@ -314,6 +314,14 @@ impl Dispatcher {
                 return job;
             }
         }
+    }
+
+    /// Finishes a job that a handler has seen, and takes the next without waiting.
+    pub(super) fn finish_and_take(&self, finished: JobState) -> Option<Job> {
+        self.change(|state| {
+            state.scheduler.finish(finished, true);
+            if self.stop.is_cancelled() { None } else { state.take() }
+        })
     }
 
     /// Adds jobs to a batch, up to `size`. Says whether it is worth waiting for more.

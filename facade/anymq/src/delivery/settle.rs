@@ -90,6 +90,13 @@ pub(super) fn succeed(member: &Member, job: Job) {
     ack(member, job);
 }
 
+/// The same, and gives the next job if one is ready and fit.
+pub(super) fn succeed_and_take(member: &Arc<Member>, job: Job) -> Option<Job> {
+    member.counters.count_success(job.state.attempts > 1);
+    job.ack.ack();
+    screen(member, member.dispatcher.finish_and_take(job.state)?)
+}
+
 /// Finishes a job for good. It uses up one of the subscription's limit if a handler has seen it.
 fn ack(member: &Member, job: Job) {
     job.ack.ack();

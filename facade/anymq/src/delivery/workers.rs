@@ -7,7 +7,11 @@ use std::{
 };
 
 use anymq_core::codes;
-use tokio::{sync::Mutex, time::timeout_at};
+use tokio::{
+    sync::Mutex,
+    task::coop::{consume_budget, has_budget_remaining},
+    time::timeout_at,
+};
 
 use super::{
     attempt::Delivery,
@@ -35,8 +39,17 @@ pub(super) async fn handle_messages<F>(
     F: Future<Output = HandlerResult>,
 {
     let mut yielded_at = Instant::now();
-    while let Some(job) = settle::next_job(&member).await {
-        let Some(([mut job], turn)) = wait_for_turn(&member, [job]).await else { continue };
+    let mut next = None;
+    loop {
+        if next.is_none() {
+            next = settle::next_job(&member).await;
+        }
+        let Some(mut job) = next.take() else { return };
+        let mut turn = None;
+        if member.crash_guard.is_some() {
+            let Some(admitted) = wait_for_turn(&member, [job]).await else { continue };
+            ([job], turn) = admitted;
+        }
         let mut delivery = member.begin_attempt(&mut job);
         let span = member.begin_span(std::slice::from_ref(&delivery));
         let outcome = {
@@ -49,6 +62,12 @@ pub(super) async fn handle_messages<F>(
         };
         drop(span);
         match outcome {
+            // With nothing to wait for in between, one lock serves to finish this job and to take the next.
+            Ok(()) if turn.is_none() && has_budget_remaining() && yielded_at.elapsed() < YIELD_INTERVAL => {
+                consume_budget().await;
+                next = settle::succeed_and_take(&member, job);
+                continue;
+            }
             Ok(()) => settle::succeed(&member, job),
             Err(error) => settle::fail(&member, job, &error, Attempted::Alone),
         }
