@@ -29,7 +29,7 @@ struct Raw {
     run: Run,
     connection: Connection,
     channel: Channel,
-    queue: ShortString,
+    queues: Vec<ShortString>,
 }
 
 async fn open() -> Result<(Connection, Channel)> {
@@ -52,7 +52,8 @@ pub async fn declare(topic: &str) -> Result<()> {
 pub async fn connect(run: &Run, topic: &str) -> Result<Box<dyn Client>> {
     let (connection, channel) = open().await?;
     channel.confirm_select(Default::default()).await?;
-    Ok(Box::new(Raw { run: run.clone(), connection, channel, queue: queue(topic) }))
+    let queues = run.topics_from(topic).iter().map(|topic| queue(topic)).collect();
+    Ok(Box::new(Raw { run: run.clone(), connection, channel, queues }))
 }
 
 impl Raw {
@@ -71,10 +72,8 @@ impl Raw {
             properties = properties.with_app_id(ANYMQ_APP_ID.1.into()).with_timestamp(now_ms / 1000);
         }
         let properties = properties.with_headers(headers);
-        Ok(self
-            .channel
-            .basic_publish("".into(), self.queue.clone(), Default::default(), &body, properties)
-            .await?)
+        let queue = self.queues[id as usize % self.queues.len()].clone();
+        Ok(self.channel.basic_publish("".into(), queue, Default::default(), &body, properties).await?)
     }
 }
 

@@ -3,13 +3,14 @@
 //! Tuned, `linger.ms` is 0 with one in flight and otherwise 1, and `fetch.queue.backoff.ms` is 10. For a backlog,
 //! `fetch.wait.max.ms` is 10 too.
 //!
-//! Like anymq, it is also idempotent, and has anymq's four headers in place of its own id.
+//! Like anymq, it is also idempotent, and has anymq's four headers in place of its own id. Stripped, it copies each record, since an
+//! async handler owns its message.
 
 use anyhow::Result;
 use async_trait::async_trait;
 use futures::StreamExt;
 use rdkafka::{
-    ClientConfig, Message as _,
+    ClientConfig,
     consumer::{Consumer, StreamConsumer},
     message::{Header, Headers, OwnedHeaders},
     producer::{FutureProducer, FutureRecord},
@@ -19,12 +20,12 @@ use tokio_util::sync::CancellationToken;
 use crate::{
     client::{Client, Consuming, Handler, Messages, each},
     message::{ANYMQ_APP_ID, ANYMQ_PRODUCER, ANYMQ_TIMESTAMP, HEADERS, Message, now_ms},
-    plan::{Backend, Run, Workload, group_name},
+    plan::{Backend, Contender, Run, Workload, group_name},
 };
 
 struct Raw {
     producer: FutureProducer,
-    topic: String,
+    topics: Vec<String>,
     run: Run,
 }
 
@@ -42,7 +43,7 @@ pub fn connect(run: &Run, topic: &str) -> Result<Box<dyn Client>> {
     if run.is_like_anymq() {
         config.set("enable.idempotence", "true");
     }
-    Ok(Box::new(Raw { producer: config.create()?, topic: topic.into(), run: run.clone() }))
+    Ok(Box::new(Raw { producer: config.create()?, topics: run.topics_from(topic), run: run.clone() }))
 }
 
 impl Raw {
@@ -60,7 +61,8 @@ impl Raw {
             for (key, value) in HEADERS {
                 headers = headers.insert(Header { key, value: Some(value) });
             }
-            let record = FutureRecord { key: key.as_ref(), ..FutureRecord::to(&self.topic) };
+            let topic = &self.topics[id as usize % self.topics.len()];
+            let record = FutureRecord { key: key.as_ref(), ..FutureRecord::to(topic) };
             self.producer.send_result(record.payload(&body).headers(headers)).map_err(|(error, _)| error)?
         };
         delivery.await?.map_err(|(error, _)| error)?;
@@ -68,15 +70,23 @@ impl Raw {
     }
 }
 
-async fn handle(consumer: &StreamConsumer, id_header: &str, handler: Handler) -> Result<()> {
+async fn handle(consumer: &StreamConsumer, run: &Run, handler: Handler) -> Result<()> {
     let mut messages = consumer.stream();
     while let Some(message) = messages.next().await {
         let message = message?;
-        let id = message.headers().and_then(|headers| headers.iter().find(|header| header.key == id_header));
-        handler(id.and_then(|id| id.value), message.payload().unwrap_or_default());
+        if run.contender == Contender::Stripped {
+            hand_over(&message.detach(), run.id_header(), &handler);
+        } else {
+            hand_over(&message, run.id_header(), &handler);
+        }
         consumer.store_offset_from_message(&message)?;
     }
     Ok(())
+}
+
+fn hand_over(message: &impl rdkafka::Message, id_header: &str, handler: &Handler) {
+    let id = message.headers().and_then(|headers| headers.iter().find(|header| header.key == id_header));
+    handler(id.and_then(|id| id.value), message.payload().unwrap_or_default());
 }
 
 #[async_trait]
@@ -92,13 +102,16 @@ impl Client for Raw {
             config.set("fetch.queue.backoff.ms", "10");
             if self.run.shape().workload == Workload::Backlog {
                 config.set("fetch.wait.max.ms", "10");
+            } else if self.run.shape().topics > 1 {
+                // As anymq has with many subscriptions.
+                config.set("fetch.wait.max.ms", "3000");
             }
         }
         let consumer: StreamConsumer = config.create()?;
         consumer.subscribe(&[topic])?;
-        let id_header = self.run.id_header();
+        let run = self.run.clone();
         Ok(Box::pin(async move {
-            stop.run_until_cancelled(handle(&consumer, id_header, handler)).await.transpose()?;
+            stop.run_until_cancelled(handle(&consumer, &run, handler)).await.transpose()?;
             // Dropping it commits, and blocks until the broker has answered.
             Ok(tokio::task::spawn_blocking(|| drop(consumer)).await?)
         }))

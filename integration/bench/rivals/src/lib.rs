@@ -9,6 +9,7 @@
 mod amqp;
 pub mod client;
 mod kafka;
+mod memory;
 pub mod message;
 pub mod plan;
 pub mod process;
@@ -24,7 +25,7 @@ use crate::{
     client::Client,
     plan::{
         Backend,
-        Contender::{Like, Raw, Ruststream, Shove, Tuned},
+        Contender::{Like, Raw, Ruststream, Shove, Stripped, Tuned},
         Run,
     },
 };
@@ -35,10 +36,11 @@ pub fn connect<'a>(run: &'a Run, topic: &'a str) -> BoxFuture<'a, Result<Box<dyn
         match (run.contender, run.backend) {
             (Ruststream, _) => ruststream::connect(run, topic).await,
             (Shove, _) => shove::connect(run, topic).await,
-            (Raw | Tuned | Like, Backend::Pulsar) => pulsar::connect(run, topic).await,
-            (Raw | Tuned | Like, Backend::Amqp) => amqp::connect(run, topic).await,
-            (Raw | Tuned | Like, Backend::Rocketmq) => rocketmq::connect(run, topic).await,
-            (Raw | Tuned | Like, Backend::Kafka) => kafka::connect(run, topic),
+            (Raw | Tuned | Like | Stripped, Backend::Pulsar) => pulsar::connect(run, topic).await,
+            (Raw | Tuned | Like | Stripped, Backend::Amqp) => amqp::connect(run, topic).await,
+            (Raw | Tuned | Like | Stripped, Backend::Rocketmq) => rocketmq::connect(run, topic).await,
+            (Raw | Tuned | Like | Stripped, Backend::Kafka) => kafka::connect(run, topic),
+            (Stripped, Backend::Memory) => Ok(memory::connect(topic)),
             (contender, backend) => bail!("{contender} has no Rust client for {backend}"),
         }
     })

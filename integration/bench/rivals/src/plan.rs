@@ -33,6 +33,8 @@ named!(Contender {
     Tuned,
     /// The same, with anymq's guarantees and anymq's bytes on the wire
     Like,
+    /// The same, and the least that a program must add for anymq's handlers, calls and memory backend
+    Stripped,
     Ruststream,
     Shove,
     Openjiuwen,
@@ -138,7 +140,7 @@ impl Measure {
         use {Backend::*, Contender::*, Measure::*};
         let on_broker = backend != Memory;
         let has_backend = match contender {
-            Anymq => true,
+            Anymq | Stripped => true,
             Raw | Tuned | Like => on_broker,
             Ruststream => backend != Rocketmq,
             Shove => matches!(backend, Amqp | Kafka | Memory),
@@ -146,13 +148,17 @@ impl Measure {
         };
         has_backend
             && match self {
+                // The other clients give owned messages already, so `Like` has nothing to add.
+                Bulk | BulkSmall | BulkLarge | BulkKeys if contender == Stripped => backend == Kafka,
+                Single if contender == Stripped => false,
+                Topics | TopicsMany if contender == Stripped => on_broker,
                 Bulk | BulkSmall | BulkLarge | Single => on_broker && contender != Openjiuwen,
                 // shove has keys only on topics that it splits into queues of its own.
                 BulkKeys => on_broker && !matches!(contender, Shove | Openjiuwen),
                 BulkTenfold | BulkCrashLimit => on_broker && contender == Anymq,
                 Calls if !on_broker => contender == Anymq,
                 Call | Calls => on_broker && contender != Shove,
-                CallSmall => !on_broker && matches!(contender, Anymq | Openjiuwen),
+                CallSmall => !on_broker && matches!(contender, Anymq | Stripped | Openjiuwen),
                 Handler => !on_broker && contender != Openjiuwen,
                 HandlerMetrics | HandlerTraces | HandlerCrashLimit => !on_broker && contender == Anymq,
                 CallsMany | Stream | OneKey | Topics | TopicsMany => contender == Anymq,
@@ -206,11 +212,11 @@ impl Run {
     }
 
     pub fn is_tuned(&self) -> bool {
-        matches!(self.contender, Contender::Tuned | Contender::Like)
+        self.contender == Contender::Tuned || self.is_like_anymq()
     }
 
     pub fn is_like_anymq(&self) -> bool {
-        self.contender == Contender::Like
+        matches!(self.contender, Contender::Like | Contender::Stripped)
     }
 
     /// The header for the id, where a client has no field for it.
@@ -221,6 +227,11 @@ impl Run {
     pub fn topics(&self) -> Vec<String> {
         let more = (1..self.shape().topics).map(|n| format!("{}-{n}", self.topic));
         std::iter::once(self.topic.clone()).chain(more).collect()
+    }
+
+    /// The topics that take turns for a client that publishes to `topic`.
+    pub fn topics_from(&self, topic: &str) -> Vec<String> {
+        if topic == self.topic { self.topics() } else { vec![topic.into()] }
     }
 
     /// Where replies go, except anymq's.

@@ -27,14 +27,15 @@ use crate::{
 
 struct Raw {
     client: Pulsar<TokioExecutor>,
-    /// A key is the id modulo the number of keys, so dealing by id keeps it to one producer.
+    /// A key is the id modulo the number of keys, so dealing by id keeps it to one producer. Topics take turns likewise.
     producers: Mutex<Vec<Producer<TokioExecutor>>>,
     run: Run,
 }
 
 pub async fn connect(run: &Run, topic: &str) -> Result<Box<dyn Client>> {
     let Shape { in_flight, keys, .. } = run.shape();
-    let count = if run.is_like_anymq() { keys.max(1) } else { 1 };
+    let topics = run.topics_from(topic);
+    let count = if run.is_like_anymq() { keys.max(topics.len()) } else { 1 };
     let client = Pulsar::builder(run.backend.url(), TokioExecutor).build().await?;
     // Otherwise a publish fails once 100 wait for the socket.
     let mut options = ProducerOptions { block_queue_if_full: true, ..Default::default() };
@@ -44,7 +45,7 @@ pub async fn connect(run: &Run, topic: &str) -> Result<Box<dyn Client>> {
         options.batch_timeout = Some(Duration::from_millis(1));
     }
     let mut producers = Vec::new();
-    for _ in 0..count {
+    for topic in topics.iter().cycle().take(count) {
         producers.push(client.producer().with_topic(topic).with_options(options.clone()).build().await?);
     }
     if run.is_tuned() {

@@ -30,8 +30,9 @@ const BATCH_BYTES: usize = 1 << 20;
 
 struct Raw {
     run: Run,
-    topic: String,
+    topics: Vec<String>,
     producer: DefaultMQProducer,
+    /// Those of each topic in turn.
     queues: Vec<MessageQueue>,
     runtime: Arc<ClientRuntime>,
     _owner: RuntimeOwner,
@@ -48,8 +49,11 @@ pub async fn connect(run: &Run, topic: &str) -> Result<Box<dyn Client>> {
     }
     let mut producer = producer.build();
     producer.start().await?;
-    let queues = producer.fetch_publish_message_queues(topic).await?;
-    Ok(Box::new(Raw { run: run.clone(), topic: topic.into(), producer, queues, runtime, _owner: owner }))
+    let (topics, mut queues) = (run.topics_from(topic), Vec::new());
+    for topic in &topics {
+        queues.extend(producer.fetch_publish_message_queues(topic.as_str()).await?);
+    }
+    Ok(Box::new(Raw { run: run.clone(), topics, producer, queues, runtime, _owner: owner }))
 }
 
 fn stored(result: Option<SendResult>) -> Result<()> {
@@ -61,7 +65,7 @@ fn stored(result: Option<SendResult>) -> Result<()> {
 impl Raw {
     fn native(&self, Message { id, key, body }: Message) -> Result<Native> {
         let mut message = Native::builder()
-            .topic(self.topic.as_str())
+            .topic(self.topics[id as usize % self.topics.len()].as_str())
             .body(body)
             .raw_property(self.run.id_header(), id.to_string())?;
         if self.run.is_like_anymq() {
@@ -114,11 +118,13 @@ impl Client for Raw {
         }
         // Runs of messages make full batches. A key is the id modulo a multiple of the number of queues, so dealing
         // one by one keeps it to one queue.
-        let run = if self.run.shape().keys == 0 { window.div_ceil(entrances.len()) } else { 1 };
+        let (topics, queues) = (self.topics.len(), entrances.len() / self.topics.len());
+        let run = if self.run.shape().keys == 0 { window.div_ceil(queues) } else { 1 };
         let dealing = async move {
             while let Some(message) = messages.next().await {
                 room.acquire().await?.forget();
-                entrances[message.id as usize / run % entrances.len()].unbounded_send(message)?;
+                let id = message.id as usize;
+                entrances[id % topics * queues + id / run % queues].unbounded_send(message)?;
             }
             anyhow::Ok(())
         };

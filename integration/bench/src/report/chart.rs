@@ -1,68 +1,61 @@
-//! The ratios as a grid of bars: a line for each target, and a column for each backend.
+//! anymq's speed over the like-for-like raw client's, as a grid of bars: a line for each row, and a column for each broker.
 
 use std::fmt::{self, Write};
 
-use clap::ValueEnum;
-
-use super::{
-    estimate::Estimate,
-    targets::{Goal, Verdict},
-};
+use super::targets::{LIKE_FOR_LIKE, Verdict};
 use crate::plan::Backend;
 
-const LABELS: f64 = 250.0;
-const COLUMN: f64 = 140.0;
-const BAR: f64 = 92.0;
-const LINE: f64 = 20.0;
-const MET: &str = "#0072b2";
-const MISSED: &str = "#d55e00";
+const BROKERS: [(Backend, &str); 4] = [
+    (Backend::Pulsar, "Pulsar"),
+    (Backend::Amqp, "RabbitMQ"),
+    (Backend::Rocketmq, "RocketMQ"),
+    (Backend::Kafka, "Kafka"),
+];
 
-/// The scale is logarithmic, from 1/8 to 16.
+const LABELS: f64 = 170.0;
+const COLUMN: f64 = 170.0;
+const BAR: f64 = 120.0;
+const LINE: f64 = 22.0;
+
+/// A whole bar stands for twice the speed.
 fn length(ratio: f64) -> f64 {
-    BAR * ((ratio.log2() + 3.0) / 7.0).clamp(0.01, 1.0)
+    BAR * (ratio / 2.0).min(1.0)
 }
 
 pub fn svg(verdicts: &[Verdict]) -> Result<String, fmt::Error> {
-    let backends = Backend::value_variants();
     let left = |backend: Backend| LABELS + COLUMN * f64::from(backend as u8);
-    let (mut body, mut y, mut section, mut title) = (String::new(), LINE, "", "");
-    for &backend in backends {
-        writeln!(body, r#"<text x="{}" y="{y}" font-weight="bold">{backend}</text>"#, left(backend))?;
+    let (mut body, mut y, mut title) = (String::new(), LINE, "");
+    for (backend, name) in BROKERS {
+        writeln!(body, r#"<text x="{}" y="{y}" font-weight="bold">{name}</text>"#, left(backend))?;
     }
-    for verdict in verdicts {
-        let (Goal::AtLeast(goal) | Goal::AtMost(goal)) = verdict.goal else { continue };
-        if verdict.section != section {
-            (section, title, y) = (verdict.section, "", y + LINE * 1.4);
-            writeln!(body, r#"<text x="10" y="{y}" font-weight="bold">{section}</text>"#)?;
-        }
+    for verdict in verdicts.iter().filter(|verdict| verdict.section == LIKE_FOR_LIKE) {
         if verdict.title != title {
             (title, y) = (verdict.title, y + LINE);
             writeln!(body, r#"<text x="10" y="{y}">{title}</text>"#)?;
         }
         let (x, top) = (left(verdict.backend), y - 11.0);
-        let Some(ratio) = verdict.value.map(Estimate::value) else {
-            writeln!(body, r#"<text x="{x}" y="{y}" fill="{MISSED}">a run failed</text>"#)?;
+        let Some(estimate) = verdict.value else {
+            writeln!(body, r#"<text x="{x}" y="{y}">a run failed</text>"#)?;
             continue;
         };
-        let colour = if verdict.met() == Some(true) { MET } else { MISSED };
-        writeln!(body, r##"<rect x="{x}" y="{top}" width="{BAR}" height="13" fill="#eee"/>"##)?;
-        writeln!(
-            body,
-            r#"<rect x="{x}" y="{top}" width="{:.1}" height="13" fill="{colour}"/>"#,
-            length(ratio)
-        )?;
-        writeln!(body, r#"<path d="M{:.1} {}v17" stroke="black"/>"#, x + length(goal), top - 2.0)?;
-        let shown = verdict.goal.show(ratio);
-        writeln!(body, r#"<text x="{}" y="{y}" fill="{colour}">{shown}</text>"#, x + BAR + 4.0)?;
+        let ratio = estimate.value();
+        for (width, colour) in [(BAR, "#eee"), (length(ratio), "#56b4e9")] {
+            writeln!(body, r#"<rect x="{x}" y="{top}" width="{width:.1}" height="13" fill="{colour}"/>"#)?;
+        }
+        writeln!(body, r#"<path d="M{:.1} {}v17" stroke="gray"/>"#, x + length(1.0), top - 2.0)?;
+        if let Some(margin) = estimate.margin() {
+            let (from, to) = (x + length(ratio / margin), x + length(ratio * margin));
+            writeln!(body, r#"<path d="M{from:.1} {}H{to:.1}" stroke="black"/>"#, top + 6.5)?;
+        }
+        writeln!(body, r#"<text x="{}" y="{y}">{ratio:.2}</text>"#, x + BAR + 5.0)?;
     }
-    let (width, legend, height) = (LABELS + COLUMN * backends.len() as f64, y + LINE * 1.5, y + LINE * 2.0);
+    let (width, legend, height) = (LABELS + COLUMN * BROKERS.len() as f64, y + LINE * 1.4, y + LINE * 2.0);
     Ok(format!(
         r#"<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" viewBox="0 0 {width} {height}"
  font-family="sans-serif" font-size="12" role="img">
-<title>anymq's ratios against its targets</title>
+<title>anymq's speed over that of a tuned raw client with the same guarantees</title>
 <rect width="100%" height="100%" fill="white"/>
-{body}<text x="10" y="{legend}">Ratios of means, on a logarithmic scale from 1/8 to 16. The black mark is the target:
-<tspan fill="{MET}">blue meets it</tspan>, <tspan fill="{MISSED}">orange misses it</tspan>.</text>
+{body}<text x="10" y="{legend}">anymq's speed over the raw client's. At the grey mark they are equal. The black line is the 95% confidence interval.</text>
 </svg>
 "#
     ))

@@ -29,8 +29,9 @@ pub fn write(files: &[PathBuf]) -> Result<()> {
         }
     }
     ensure!(!results.0.is_empty(), "no run has ended, so there is nothing to report");
-    let verdicts = targets::judge(&results);
-    let (targets, report) = (targets_table(&verdicts)?, files[0].with_file_name("report.md"));
+    let verdicts = targets::judge(&results, Contender::Anymq);
+    let floors = [Contender::Stripped, Contender::Like].map(|floor| targets::judge(&results, floor));
+    let (targets, report) = (targets_table(&verdicts, &floors)?, files[0].with_file_name("report.md"));
     fs::write(&report, markdown(&results, &targets)?)?;
     fs::write(files[0].with_file_name("ratios.svg"), chart::svg(&verdicts)?)?;
     println!("\n{targets}\nThe report is {}", report.display());
@@ -55,7 +56,8 @@ fn markdown(results: &Results, targets: &str) -> Result<String> {
     let minutes = results.0.iter().map(|record| record.took_s).sum::<f64>() / 60.0;
     let mut out = format!(
         "# Benchmark\n\n{} runs with phases of {} s or more, in {minutes:.1} minutes, on {}.\n\n## Targets\n\n\
-         Each ratio is one of geometric means, with its 95% confidence interval. For a time it is the other's over anymq's, so more is faster.\n\n\
+         Each ratio is one of geometric means, with its 95% confidence interval. For a time it is the other's over anymq's, so more is faster. \
+         The last column has the same ratio for the stripped program, or else for the like-for-like client.\n\n\
          {targets}\n![The ratios](ratios.svg)\n\n## Figures\n\n\
          The spread is from the least to the most. CPU is the whole client process's, for each message or call, and \
          for calls it includes the server. Peak memory is the process's resident set over the whole run.\n",
@@ -76,9 +78,10 @@ fn markdown(results: &Results, targets: &str) -> Result<String> {
     Ok(out)
 }
 
-fn targets_table(verdicts: &[Verdict]) -> Result<String> {
+/// The last column has what the first of the `floors` that has run makes of the same target.
+fn targets_table(verdicts: &[Verdict], floors: &[Vec<Verdict>]) -> Result<String> {
     let mut out = String::from(
-        "| Measure | Backend | Against | Ratio | Interval | Target | Result |\n|---|---|---|--:|---|---|---|\n",
+        "| Measure | Backend | Against | Ratio | Interval | Target | Result | Without anymq |\n|---|---|---|--:|---|---|---|--:|\n",
     );
     for verdict in verdicts {
         let Verdict { title, backend, against, value, goal, .. } = verdict;
@@ -88,7 +91,15 @@ fn targets_table(verdicts: &[Verdict]) -> Result<String> {
         let interval = interval.unwrap_or_default();
         let value = value.map(|value| goal.show(value.value()) + unit).unwrap_or_default();
         let result = verdict.met().map_or("**a run failed**", |met| if met { "met" } else { "**missed**" });
-        writeln!(out, "| {title} | {backend} | {against} | {value} | {interval} | {goal} | {result} |")?;
+        let is_same = |other: &&Verdict| {
+            (other.section, other.title, other.backend) == (verdict.section, title, *backend)
+        };
+        let floor = floors.iter().flatten().find(is_same).and_then(|floor| floor.value);
+        let floor = floor.map(|floor| goal.show(floor.value()) + unit).unwrap_or_default();
+        writeln!(
+            out,
+            "| {title} | {backend} | {against} | {value} | {interval} | {goal} | {result} | {floor} |"
+        )?;
     }
     let met = verdicts.iter().filter(|verdict| verdict.met() == Some(true)).count();
     writeln!(out, "\n{met} of {} met.", verdicts.len())?;

@@ -56,6 +56,8 @@ impl Verdict {
     }
 }
 
+pub const LIKE_FOR_LIKE: &str = "Speed over the like-for-like raw client";
+
 /// A title, and a measure with its figure for each side.
 type Pair = (&'static str, (Measure, &'static str), (Measure, &'static str));
 
@@ -78,13 +80,12 @@ const TENFOLD: [Pair; 4] = [
     ("10× the calls in flight: CPU per call", (CallsMany, "call_cpu_us"), (Calls, "call_cpu_us")),
 ];
 
-/// A verdict on each target whose two sides have both run.
-pub fn judge(results: &Results) -> Vec<Verdict> {
-    let judges = || Backend::value_variants().iter().map(|&backend| Judge { results, backend });
+/// A verdict on each target whose two sides have both run, with `subject` in anymq's place.
+pub fn judge(results: &Results, subject: Contender) -> Vec<Verdict> {
+    let judges = || Backend::value_variants().iter().map(|&backend| Judge { results, backend, subject });
     let mut verdicts = Vec::new();
     for row in ROWS {
-        let section = "Speed over the like-for-like raw client";
-        verdicts.extend(judges().filter_map(|judge| judge.against_best(section, row, &[Like], 0.95)));
+        verdicts.extend(judges().filter_map(|judge| judge.against_best(LIKE_FOR_LIKE, row, &[Like], 0.95)));
     }
     for row in ROWS {
         verdicts.extend(judges().filter_map(|judge| judge.against_raw(row)));
@@ -114,6 +115,7 @@ pub fn judge(results: &Results) -> Vec<Verdict> {
 struct Judge<'a> {
     results: &'a Results,
     backend: Backend,
+    subject: Contender,
 }
 
 impl Judge<'_> {
@@ -121,9 +123,9 @@ impl Judge<'_> {
         !self.results.of(measure, self.backend, contender).0.is_empty()
     }
 
-    /// anymq's figure, which counts only if no run failed.
+    /// The subject's figure, which counts only if no run failed.
     fn ours(self, measure: Measure, figure: &str) -> Option<Estimate> {
-        let runs = self.results.of(measure, self.backend, Anymq);
+        let runs = self.results.of(measure, self.backend, self.subject);
         runs.estimate(figure).filter(|_| runs.values(figure).len() == runs.0.len())
     }
 
@@ -165,7 +167,7 @@ impl Judge<'_> {
         let (best, value) =
             ran.map(|&other| (other, ratio(other))).min_by(|a, b| rank(a.1).total_cmp(&rank(b.1)))?;
         let (title, against, goal) = (row.title, best.to_string(), Goal::AtLeast(goal));
-        self.has_run(row.measure, Anymq).then_some(Verdict {
+        self.has_run(row.measure, self.subject).then_some(Verdict {
             section,
             title,
             backend: self.backend,
@@ -187,15 +189,15 @@ impl Judge<'_> {
             section,
             title,
             backend: self.backend,
-            against: format!("anymq, {}", under.0),
+            against: format!("itself, {}", under.0),
             value,
             goal,
         };
-        (self.has_run(over.0, Anymq) && self.has_run(under.0, Anymq)).then_some(verdict)
+        (self.has_run(over.0, self.subject) && self.has_run(under.0, self.subject)).then_some(verdict)
     }
 
     fn idle(self) -> Option<Verdict> {
-        self.has_run(TopicsMany, Anymq).then(|| Verdict {
+        self.has_run(TopicsMany, self.subject).then(|| Verdict {
             section: "Idle",
             title: "Idle, 100 subscriptions",
             backend: self.backend,

@@ -2,8 +2,10 @@
 //!
 //! As in anymq, both messages are confirmed, and a request's ack does not wait for its reply. Unlike there, a call
 //! returns with its reply even if the request's confirmation is still to come.
+//!
+//! The stripped program adds an envelope, a timeout, and a task for each request, so that handlers can run side by side.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use anyhow::Result;
 use futures::{
@@ -13,11 +15,13 @@ use futures::{
 use parking_lot::Mutex;
 use rivals::client::Client;
 
-use super::calls;
+use tokio::time::timeout;
+
+use super::{calls, envelope::Envelope};
 use crate::{
     clients::{self, Consumers},
     message::{Message, Payload},
-    plan::Run,
+    plan::{Backend, Contender, Run},
     process,
     record::Figures,
 };
@@ -25,32 +29,55 @@ use crate::{
 /// More than the calls in flight, so that no call waits for the confirmation of another.
 const WINDOW: usize = 1000;
 
+const TIMEOUT: Duration = Duration::from_secs(30);
+
 pub async fn call(run: &Run) -> Result<Figures> {
     let calling: Arc<dyn Client> = clients::connect(run, &run.topic).await?.into();
     let serving: Arc<dyn Client> = clients::connect(run, &run.inbox()).await?.into();
-    let (requests, replies) = (outbox(calling.clone()), outbox(serving.clone()));
+    let window = if run.backend == Backend::Memory { 1 } else { WINDOW };
+    let (requests, replies) = (outbox(calling.clone(), window), outbox(serving.clone(), window));
     let payload = Arc::new(Payload::new(run.shape().bytes));
     let waiting = Arc::new(Mutex::new(HashMap::<u64, oneshot::Sender<Result<()>>>::new()));
 
+    let is_stripped = run.contender == Contender::Stripped;
     let (expected, callers) = (payload.clone(), waiting.clone());
     let on_reply = move |id, body: &[u8]| {
         // Nobody waits for a repeat.
-        let caller = callers.lock().remove(&id);
-        drop(caller.map(|caller| caller.send(expected.check(id, body))));
+        let Some(caller) = callers.lock().remove(&id) else { return Ok(()) };
+        if is_stripped {
+            _ = caller.send(expected.check(id, Envelope::read(body)?.payload.as_bytes()));
+        } else {
+            _ = caller.send(expected.check(id, body));
+        }
         Ok(())
     };
-    let on_request =
-        move |id, body: &[u8]| Ok(replies.unbounded_send(Message { id, key: None, body: body.to_vec() })?);
+    let on_request = move |id, body: &[u8]| {
+        let body = body.to_vec();
+        if !is_stripped {
+            return Ok(replies.unbounded_send(Message { id, key: None, body })?);
+        }
+        let replies = replies.clone();
+        tokio::spawn(async move {
+            _ = replies
+                .unbounded_send(process::or_exit(Envelope::read(&body).and_then(|call| call.reply(id))));
+        });
+        Ok(())
+    };
     let inbox = Consumers::start(&*calling, &[run.inbox()], on_reply).await?;
     let server = Consumers::start(&*serving, &run.topics(), on_request).await?;
 
     let figures = calls::time(run, move |id| {
         let (caller, reply) = oneshot::channel();
         waiting.lock().insert(id, caller);
-        let sent = requests.unbounded_send(Message { id, key: None, body: payload.body(id) });
+        let request = if is_stripped {
+            process::or_exit(Envelope::request(id, payload.text(id)))
+        } else {
+            Message { id, key: None, body: payload.body(id) }
+        };
+        let sent = requests.unbounded_send(request);
         async move {
             sent?;
-            reply.await?
+            if is_stripped { timeout(TIMEOUT, reply).await?? } else { reply.await? }
         }
     });
     let figures = figures.await;
@@ -58,8 +85,8 @@ pub async fn call(run: &Run) -> Result<Figures> {
     figures
 }
 
-fn outbox(client: Arc<dyn Client>) -> mpsc::UnboundedSender<Message> {
+fn outbox(client: Arc<dyn Client>, window: usize) -> mpsc::UnboundedSender<Message> {
     let (sender, messages) = mpsc::unbounded();
-    tokio::spawn(async move { process::or_exit(client.publish(messages.boxed(), WINDOW).await) });
+    tokio::spawn(async move { process::or_exit(client.publish(messages.boxed(), window).await) });
     sender
 }

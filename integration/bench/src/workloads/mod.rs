@@ -2,6 +2,7 @@
 
 mod calls;
 mod echo;
+mod envelope;
 mod messages;
 
 use anyhow::Result;
