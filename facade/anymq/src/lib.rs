@@ -50,6 +50,7 @@ mod error;
 mod factory;
 mod groups;
 mod handler;
+mod handler_context;
 mod loss;
 mod middleware;
 mod mq;
@@ -82,6 +83,7 @@ pub use groups::{
     Migrate, MigrateAll, Migrated,
 };
 pub use handler::{HandlerError, HandlerResult};
+pub use handler_context::HandlerContext;
 pub use middleware::{Middleware, Route};
 pub use mq::Mq;
 pub use openjiuwen::{Agent, InvokeQueueMessage, StreamQueueMessage};

@@ -28,7 +28,7 @@ use crate::{error::shut_down, time::after};
 
 tokio::task_local! {
     /// The service whose handler runs in this task.
-    static HANDLER_OF: ServiceId;
+    pub(crate) static HANDLER_OF: ServiceId;
 }
 
 /// Tells a service from all others, and the services of one `Mq` from those of another.
@@ -259,7 +259,7 @@ impl Registration {
             id,
             ended: task.map(move |joined| joined.unwrap_or_else(lost)).boxed().shared(),
             stop: stop.drop_guard(),
-            _failure: failure,
+            failure: Mutex::new(Some(failure)),
         }
     }
 
@@ -287,7 +287,8 @@ pub(crate) struct ServiceHandle {
     id: ServiceId,
     ended: Shared<BoxFuture<'static, Result<()>>>,
     stop: DropGuard,
-    _failure: Arc<OnceLock<Error>>,
+    /// It counts against the health until the program closes or drops the service.
+    failure: Mutex<Option<Arc<OnceLock<Error>>>>,
 }
 
 impl ServiceHandle {
@@ -297,11 +298,12 @@ impl ServiceHandle {
     }
 
     /// One of the service's own handlers would wait for itself, so it only starts the drain.
-    pub(crate) async fn close(self) -> Result<()> {
-        drop(self.stop);
+    pub(crate) async fn close(&self) -> Result<()> {
+        self.stop.token().cancel();
+        let _failure = self.failure.lock().take();
         if HANDLER_OF.try_with(|handler| *handler == self.id).unwrap_or(false) {
             return Ok(());
         }
-        self.ended.await
+        self.ended().await
     }
 }

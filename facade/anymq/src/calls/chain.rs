@@ -8,7 +8,7 @@ pub(super) const MAX_DEPTH: usize = 32;
 
 tokio::task_local! {
     /// The servers of the calls that led to the handler which runs in this task, its own last.
-    pub(super) static CALLED_VIA: Vec<Hop>;
+    pub(crate) static CALLED_VIA: Vec<Hop>;
 }
 
 /// One server in a chain of calls.

@@ -14,6 +14,7 @@ mod envelope;
 mod flow;
 mod server;
 
+pub(crate) use chain::{CALLED_VIA, Hop};
 pub use client::{Chunks, Invoke, MqRemoteClient, OpenStream};
 pub(crate) use dialect::{Dialect, Plain};
 pub(crate) use envelope::from_json;

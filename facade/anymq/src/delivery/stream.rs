@@ -61,6 +61,11 @@ impl Deliveries {
         self.subscription.stats()
     }
 
+    /// Parts the subscription from its deliveries, so that one task can pause or close it while another reads.
+    pub fn split(self) -> (Subscription, impl Stream<Item = Result<PendingDelivery>> + Send + Unpin) {
+        (self.subscription, self.items)
+    }
+
     /// Drains, and waits until the broker has every ack. Settle or drop every delivery first: the drain waits for them.
     pub async fn close(self) -> Result<()> {
         // It may hold a delivery that is still in the middleware.

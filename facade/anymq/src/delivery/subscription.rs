@@ -142,6 +142,11 @@ impl Subscription {
         self.service.close().await
     }
 
+    /// Does what [`close`](Self::close) does, for a handle that is shared or whose [`stats`](Self::stats) are read afterwards.
+    pub async fn drain(&self) -> Result<()> {
+        self.service.close().await
+    }
+
     /// Waits until the subscription has ended: by its limit, a handler's release, a shutdown, or an error that
     /// reconnecting cannot overcome.
     pub async fn closed(&self) -> Result<()> {

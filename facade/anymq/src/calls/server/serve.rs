@@ -150,6 +150,11 @@ impl Server {
         self.0.close().await
     }
 
+    /// Does what [`close`](Self::close) does, for a handle that is shared.
+    pub async fn drain(&self) -> Result<()> {
+        self.0.close().await
+    }
+
     /// Waits until the server has ended: by a shutdown, or an error that reconnecting cannot overcome.
     pub async fn closed(&self) -> Result<()> {
         self.0.ended().await
