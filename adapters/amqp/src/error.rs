@@ -31,7 +31,7 @@ pub(crate) fn failed(error: lapin::Error) -> Error {
         PRECONDITION_FAILED | NOT_IMPLEMENTED => (ErrorKind::Backend, ""),
         _ => (ErrorKind::Unavailable, ""),
     };
-    Error::new(kind, format!("RabbitMQ answered {text:?}{hint}"))
+    Error::new(kind, format!("RabbitMQ answered {text:?}{hint}")).with_broker_code(code.into())
 }
 
 /// The error of an operation on something that existed a moment ago. If it is missing, the error is temporary, since
@@ -41,18 +41,22 @@ pub(crate) fn interrupted(error: lapin::Error) -> Error {
 }
 
 pub(crate) fn as_interruption(error: Error) -> Error {
-    match error.kind() {
-        ErrorKind::NotFound => Error::new(ErrorKind::Unavailable, error.message()),
-        _ => error,
+    if error.kind() != ErrorKind::NotFound {
+        return error;
+    }
+    let interruption = Error::new(ErrorKind::Unavailable, error.message());
+    match error.broker_code() {
+        Some(code) => interruption.with_broker_code(code),
+        None => interruption,
     }
 }
 
 /// The error of a published message whose channel was closed before its confirmation came.
 pub(crate) fn not_confirmed(error: lapin::Error, body_bytes: usize) -> Error {
     match reply(&error) {
-        Some((_, why)) if why.contains(&format!("message size {body_bytes} ")) => {
+        Some((code, why)) if why.contains(&format!("message size {body_bytes} ")) => {
             let text = format!("RabbitMQ answered {why:?}; send less, or raise its `max_message_size`");
-            Error::new(ErrorKind::TooLarge, text)
+            Error::new(ErrorKind::TooLarge, text).with_broker_code(code.into())
         }
         Some((_, why)) if why.contains("message size") => {
             Error::new(ErrorKind::Unavailable, "RabbitMQ closed the channel over another, oversized message")
@@ -147,7 +151,11 @@ pub(crate) fn not_connected(config: &Config, host: &Endpoint, user: &str, error:
         ),
         _ => return unreachable(config, &error.to_string()),
     };
-    Error::new(kind, format!("RabbitMQ at {host} {problem}"))
+    let refusal = Error::new(kind, format!("RabbitMQ at {host} {problem}"));
+    match reply(&error) {
+        Some((code, _)) => refusal.with_broker_code(code.into()),
+        None => refusal,
+    }
 }
 
 pub(crate) fn unreachable(config: &Config, why: &str) -> Error {

@@ -143,7 +143,7 @@ impl Config {
         // An idempotent producer whose user may write nowhere is refused as a whole.
         match code {
             Code::TopicAuthorizationFailed | Code::ClusterAuthorizationFailed => {
-                self.denied(right, "topic", topic)
+                self.denied(right, "topic", topic).with_broker_code(code as i32)
             }
             _ => self.explain_code(code),
         }
@@ -166,6 +166,12 @@ impl Config {
     }
 
     pub(crate) fn explain_code(&self, code: Code) -> Error {
+        let error = self.describe(code);
+        // Those below -1 are librdkafka's own.
+        if code as i32 >= Code::Unknown as i32 { error.with_broker_code(code as i32) } else { error }
+    }
+
+    fn describe(&self, code: Code) -> Error {
         let (kind, hint) = match code {
             Code::BrokerTransportFailure | Code::AllBrokersDown | Code::Resolve | Code::OperationTimedOut => {
                 return self.unreachable(code);

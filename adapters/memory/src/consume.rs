@@ -17,7 +17,8 @@ pub(crate) fn subscribe(connection: &Connection, spec: &GroupSpec) -> Result<Mem
     {
         let mut state = topic.lock();
         state.release_due(&connection.clock);
-        state.declare_group(spec)?.join(Member::new(lease.clone(), wake.clone(), spec.window()));
+        let member = Member::new(lease.clone(), wake.clone(), spec.window());
+        state.declare_group(spec)?.join(member.storing_offsets(connection.config.like.stores_offsets()));
     }
     Ok(MemoryConsumer {
         topic,

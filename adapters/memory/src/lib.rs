@@ -6,7 +6,9 @@
 //!
 //! | Module | Job |
 //! |---|---|
+//! | `like` | The limits of other backends, which it can take on |
 //! | `config` | Reads the settings |
+//! | `recorder` | Keeps what was published, and the faults to come, for a test |
 //! | `connection` | The broker itself: its topics, groups and clock. Another adapter has its client here |
 //! | `admin` | Declares, removes and counts |
 //! | `publish` | Stores messages, and waits while a group is full |
@@ -17,16 +19,19 @@ mod admin;
 mod config;
 mod connection;
 mod consume;
+mod like;
 mod operations;
 mod publish;
+mod recorder;
 
 use std::{fmt, sync::Arc};
 
 use anymq_core::{
-    Access, Backend, Capabilities, Consumer, Feature, GroupSpec, MessageQueue, Operations, Outbound,
-    QueueMessage, Receipts, Resource, Result, Settings, Support, Topic, async_trait,
+    Access, Backend, Capabilities, Consumer, GroupSpec, MessageQueue, Operations, Outbound, QueueMessage,
+    Receipts, Resource, Result, Settings, Topic, async_trait,
 };
 
+pub use crate::recorder::Fault;
 use crate::{
     config::Config,
     connection::{Broker, Connection},
@@ -35,6 +40,26 @@ use crate::{
 /// A broker in memory. All connections to one value, and to its clones, see the same topics.
 #[derive(Clone, Default)]
 pub struct MemoryBackend(Arc<Broker>);
+
+/// What `anymq::TestMq` is built on.
+impl MemoryBackend {
+    /// A broker that keeps all that is published to users' topics, and takes faults.
+    pub fn recording() -> Self {
+        Self(Arc::new(Broker::recording()))
+    }
+
+    /// What a [`recording`](Self::recording) broker has confirmed for a topic, oldest first.
+    pub fn published(&self, topic: &Topic) -> Vec<QueueMessage> {
+        self.0.recorder.as_ref().map(|recorder| recorder.published(topic)).unwrap_or_default()
+    }
+
+    /// Has a [`recording`](Self::recording) broker apply a fault to a publish to this topic, after any earlier faults.
+    pub fn inject(&self, topic: &Topic, fault: Fault) {
+        if let Some(recorder) = &self.0.recorder {
+            recorder.add_fault(topic, fault);
+        }
+    }
+}
 
 impl fmt::Debug for MemoryBackend {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -66,11 +91,7 @@ struct MemoryQueue {
 #[async_trait]
 impl MessageQueue for MemoryQueue {
     fn capabilities(&self) -> Capabilities {
-        Capabilities::default()
-            .with(Feature::Delay, Support::Native)
-            .with(Feature::Priority, Support::Native)
-            .with(Feature::WorkSharing, Support::Supplied)
-            .with_sparse_acks(true)
+        self.connection.config.like.capabilities()
     }
 
     async fn publish(&self, batch: Outbound) -> Receipts {

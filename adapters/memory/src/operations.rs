@@ -1,4 +1,4 @@
-//! Listing, looking at and emptying groups.
+//! Listing, looking at and moving groups.
 
 use std::sync::Arc;
 
@@ -55,18 +55,12 @@ impl Operations for Operator {
         self.with_group(spec, |group, _| group.oldest(count)).ok_or_else(|| spec.not_found())
     }
 
-    async fn seek(&self, spec: &GroupSpec, _: Position) -> Result<()> {
-        let empty = |group: &mut GroupState, _| {
-            if group.has_members() {
-                return Err(spec.busy());
-            }
-            group.clear();
-            Ok(())
-        };
-        self.with_group(spec, empty).ok_or_else(|| spec.not_found())??;
-        if let Some(topic) = self.0.find_topic(spec.topic()) {
-            topic.has_room.notify_waiters();
-        }
+    async fn seek(&self, spec: &GroupSpec, to: Position) -> Result<()> {
+        let topic = self.0.find_topic(spec.topic()).ok_or_else(|| spec.not_found())?;
+        let mut state = topic.lock();
+        state.release_due(&self.0.clock);
+        state.seek(spec, to)?;
+        topic.has_room.notify_waiters();
         Ok(())
     }
 }

@@ -3,13 +3,16 @@
 use std::collections::VecDeque;
 
 use anymq_core::{Error, ErrorKind, Group, Outbound, QueueMessage, Receipts, Topic, TopicKind};
-use tokio::time::timeout_at;
+use tokio::time::{sleep_until, timeout_at};
 
-use crate::connection::{Clock, Connection, TopicState};
+use crate::{
+    connection::{Clock, Connection, TopicState},
+    recorder::{Fault, Recorder},
+};
 
 /// The fast path: it takes a message without a delay, for a topic that exists and has room.
 pub(crate) fn try_publish(connection: &Connection, topic: &Topic, message: &QueueMessage) -> bool {
-    if message.deliver_at_ms().is_some() {
+    if message.deliver_at_ms().is_some() || connection.recorder().is_some() {
         return false;
     }
     let topics = connection.topics();
@@ -23,8 +26,34 @@ pub(crate) fn try_publish(connection: &Connection, topic: &Topic, message: &Queu
     true
 }
 
-/// Stores the messages in order. If one finds no room by the deadline, it fails, and so do all after it.
 pub(crate) async fn publish(connection: &Connection, batch: Outbound) -> Receipts {
+    match connection.recorder() {
+        Some(recorder) if batch.topic().is_users() => store_and_record(connection, recorder, batch).await,
+        _ => store(connection, batch).await,
+    }
+}
+
+async fn store_and_record(connection: &Connection, recorder: &Recorder, batch: Outbound) -> Receipts {
+    let fault = recorder.take_fault(batch.topic());
+    if let Some(Fault::Fail(kind)) = fault {
+        if matches!(kind, ErrorKind::Unavailable | ErrorKind::Timeout) {
+            sleep_until(batch.deadline()).await;
+        }
+        return batch.fail(&Error::new(kind, "the test has made this publish fail"));
+    }
+    let receipts = store(connection, batch.clone()).await;
+    let confirmed = batch.messages().iter().zip(&receipts).filter(|(_, receipt)| receipt.is_ok());
+    let confirmed: Vec<_> = confirmed.map(|(message, _)| message.clone()).collect();
+    recorder.record(batch.topic(), confirmed.clone());
+    if fault == Some(Fault::Duplicate) {
+        let copies = Outbound::new(batch.topic().clone(), confirmed, batch.deadline());
+        store(connection, copies.with_passes_cap(true)).await;
+    }
+    receipts
+}
+
+/// Stores the messages in order. If one finds no room by the deadline, it fails, and so do all after it.
+async fn store(connection: &Connection, batch: Outbound) -> Receipts {
     let name = batch.topic().clone();
     let found = match name.kind() {
         TopicKind::Inbox => connection.find_topic(&name).ok_or_else(|| name.gone()),

@@ -96,7 +96,9 @@ pub(crate) fn refused(code: ServerError, text: &str) -> Error {
         let quoted: String = text.chars().take(MAX_QUOTED_CHARS).collect();
         format!("{meaning} (Pulsar said {quoted:?})")
     };
-    Error::new(kind, message).with_source(BrokerError { code, refusal: Refusal::classify(code, text) })
+    Error::new(kind, message)
+        .with_broker_code(code as i32)
+        .with_source(BrokerError { code, refusal: Refusal::classify(code, text) })
 }
 
 fn kind_and_meaning(code: ServerError, text: &str) -> (ErrorKind, &'static str) {

@@ -133,7 +133,8 @@ fn refusal(code: i32, remark: &str) -> Error {
         _ => (ErrorKind::Backend, ""),
     };
     let remark = &remark[..remark.floor_char_boundary(MAX_REMARK_BYTES)];
-    let error = Error::new(kind, format!("RocketMQ answered with code {code}, {remark:?}{hint}"));
+    let error = Error::new(kind, format!("RocketMQ answered with code {code}, {remark:?}{hint}"))
+        .with_broker_code(code);
     match ResponseCode::from(code) {
         C::FlushDiskTimeout | C::FlushSlaveTimeout | C::SlaveNotAvailable => error.with_stored_in_part(),
         C::SystemBusy | C::FlowControl => error.with_source(Busy),

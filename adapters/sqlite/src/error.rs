@@ -29,34 +29,40 @@ impl From<Error> for Failure {
 
 impl Failure {
     pub(crate) fn explain(self, path: &Path) -> Error {
-        let error = match self {
-            Self::Refused(error) => return error,
-            Self::Sqlite(rusqlite::Error::QueryReturnedNoRows) => return damaged(path, &"a row is missing"),
-            Self::Sqlite(error) => error,
-        };
-        let (kind, problem) = match error.sqlite_error_code() {
-            Some(ErrorCode::DatabaseBusy | ErrorCode::FileLockingProtocolFailed) => (
-                ErrorKind::Unavailable,
-                "is held by another process in the middle of a write; if that is stopped, resume or end it"
-                    .into(),
-            ),
-            Some(ErrorCode::DiskFull) => {
-                (ErrorKind::Unavailable, "cannot grow, since its disk is full; free some space".into())
-            }
-            Some(ErrorCode::SystemIoFailure) => (
-                ErrorKind::Unavailable,
-                format!("cannot be read or written ({error}); check its disk, and that there is space on it"),
-            ),
-            Some(ErrorCode::ReadOnly | ErrorCode::CannotOpen | ErrorCode::PermissionDenied) => {
-                // SQLite does not say when it is out of descriptors. It needs one for each of its three files.
-                return check_open_files(3).err().unwrap_or_else(|| not_writable(path, &error));
-            }
-            Some(ErrorCode::NotADatabase) => return not_ours(path),
-            Some(ErrorCode::DatabaseCorrupt) => return damaged(path, &error),
-            _ => (ErrorKind::Backend, format!("cannot be used: {error}")),
-        };
-        about(path, kind, problem)
+        match self {
+            Self::Refused(error) => error,
+            Self::Sqlite(rusqlite::Error::QueryReturnedNoRows) => damaged(path, &"a row is missing"),
+            Self::Sqlite(error) => match error.sqlite_error() {
+                Some(result) => describe(path, &error).with_broker_code(result.extended_code),
+                None => describe(path, &error),
+            },
+        }
     }
+}
+
+fn describe(path: &Path, error: &rusqlite::Error) -> Error {
+    let (kind, problem) = match error.sqlite_error_code() {
+        Some(ErrorCode::DatabaseBusy | ErrorCode::FileLockingProtocolFailed) => (
+            ErrorKind::Unavailable,
+            "is held by another process in the middle of a write; if that is stopped, resume or end it"
+                .into(),
+        ),
+        Some(ErrorCode::DiskFull) => {
+            (ErrorKind::Unavailable, "cannot grow, since its disk is full; free some space".into())
+        }
+        Some(ErrorCode::SystemIoFailure) => (
+            ErrorKind::Unavailable,
+            format!("cannot be read or written ({error}); check its disk, and that there is space on it"),
+        ),
+        Some(ErrorCode::ReadOnly | ErrorCode::CannotOpen | ErrorCode::PermissionDenied) => {
+            // SQLite does not say when it is out of descriptors. It needs one for each of its three files.
+            return check_open_files(3).err().unwrap_or_else(|| not_writable(path, error));
+        }
+        Some(ErrorCode::NotADatabase) => return not_ours(path),
+        Some(ErrorCode::DatabaseCorrupt) => return damaged(path, error),
+        _ => (ErrorKind::Backend, format!("cannot be used: {error}")),
+    };
+    about(path, kind, problem)
 }
 
 pub(crate) fn about(path: &Path, kind: ErrorKind, problem: impl Display) -> Error {

@@ -15,6 +15,7 @@ use crate::{
     connection::Connection,
     context::Context,
     credentials::{Callback, Supplied},
+    error::during,
     middleware::{Middleware, Stack},
     mq::Mq,
     publish::Identity,
@@ -76,6 +77,10 @@ impl MessageQueueFactory {
 
     /// Connects. A broker that is down is an error; there is no falling back to memory.
     pub async fn create(&self, config: &MessageQueueConfig) -> Result<Mq> {
+        during("connect", None, self.connect(config)).await
+    }
+
+    async fn connect(&self, config: &MessageQueueConfig) -> Result<Mq> {
         let name = config.backend();
         let backend = self.find(name)?;
         let identity = Identity::new(config.app_id());

@@ -13,6 +13,9 @@ pub type HandlerResult<T = ()> = Result<T, HandlerError>;
 /// `?` builds one from text, or from any error that is `Send` and `Sync`. The message is then retried, and dead-lettered
 /// after the last attempt. A failure to decode, from anymq or `serde_json`, is permanent, and the failure of a nested
 /// call keeps its code.
+///
+/// **That includes a failure to parse something other than the message**, such as a web service's answer. Wrap that in
+/// [`new`](Self::new), or subscribe to a [`TypedTopic`](crate::TypedTopic), where `?` never makes a failure permanent.
 pub struct HandlerError {
     cause: Box<dyn StdError + Send + Sync>,
     code: Option<i32>,
@@ -24,7 +27,25 @@ pub(crate) enum Verdict {
     Retry,
     RetryAfter(Duration),
     Permanent,
+    /// `?` has met a failure to decode, which is taken for the message's fault.
+    Undecodable,
     Release,
+}
+
+/// A [`HandlerError`] as a plain error. It cannot be one itself, since it converts from all of them.
+#[derive(Debug)]
+struct Boxed(HandlerError);
+
+impl fmt::Display for Boxed {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(&self.0.cause, f)
+    }
+}
+
+impl StdError for Boxed {
+    fn source(&self) -> Option<&(dyn StdError + 'static)> {
+        self.0.cause.source()
+    }
 }
 
 impl HandlerError {
@@ -61,14 +82,45 @@ impl HandlerError {
         self.code
     }
 
+    /// Whether the message becomes a dead letter at once. That is also true of a failure to decode that `?` has converted, though
+    /// the subscription of a [`TypedTopic`](crate::TypedTopic) retries it.
+    pub fn is_permanent(&self) -> bool {
+        matches!(self.verdict, Verdict::Permanent | Verdict::Undecodable)
+    }
+
+    /// The wait that was given to [`retry_after`](Self::retry_after).
+    pub fn wait(&self) -> Option<Duration> {
+        match self.verdict {
+            Verdict::RetryAfter(wait) => Some(wait),
+            _ => None,
+        }
+    }
+
     /// The error that this was built from.
     pub fn cause(&self) -> &(dyn StdError + Send + Sync + 'static) {
         &*self.cause
     }
 
-    /// The error that this was built from, for a function whose own errors are boxed.
+    /// The error that this was built from, without what should happen to the message.
     pub fn into_cause(self) -> Box<dyn StdError + Send + Sync> {
         self.cause
+    }
+
+    /// A boxed error that keeps the code, and what should happen to the message. `?` or `HandlerError::from` restores those,
+    /// also from an error that has this one among its sources.
+    ///
+    /// ```
+    /// # use anymq::HandlerError;
+    /// let boxed = HandlerError::permanent("no such customer").into_boxed();
+    /// assert!(HandlerError::from(boxed).is_permanent());
+    /// ```
+    pub fn into_boxed(self) -> Box<dyn StdError + Send + Sync> {
+        Box::new(Boxed(self))
+    }
+
+    /// For a handler that got its payload decoded: whatever it failed to decode was not the message.
+    pub(crate) fn after_decoding(self) -> Self {
+        if self.verdict == Verdict::Undecodable { Self::new(self) } else { self }
     }
 
     fn panicked(panic: Box<dyn Any + Send>) -> Self {
@@ -80,21 +132,38 @@ impl HandlerError {
 
 impl<E: Into<Box<dyn StdError + Send + Sync>>> From<E> for HandlerError {
     fn from(error: E) -> Self {
-        let cause = error.into();
+        let cause = match error.into().downcast::<Boxed>() {
+            Ok(boxed) => return boxed.0,
+            Err(cause) => cause,
+        };
+        let inner = sources(&*cause).find_map(|source| source.downcast_ref::<Boxed>());
+        if let Some(&Boxed(Self { code, verdict, .. })) = inner {
+            return Self { cause, code, verdict };
+        }
         let ours = cause.downcast_ref::<Error>();
         let undecodable = ours.is_some_and(|error| error.kind() == ErrorKind::Decode)
             || cause.downcast_ref::<serde_json::Error>().is_some_and(|error| !error.is_io());
         let code = ours.filter(|error| error.kind() == ErrorKind::Remote).map(Error::code);
-        Self { cause, code, verdict: if undecodable { Verdict::Permanent } else { Verdict::Retry } }
+        Self { cause, code, verdict: if undecodable { Verdict::Undecodable } else { Verdict::Retry } }
     }
+}
+
+/// As [`HandlerError::into_boxed`], so that `?` works in a `main` or a test that calls a handler.
+impl From<HandlerError> for Box<dyn StdError> {
+    fn from(error: HandlerError) -> Self {
+        error.into_boxed()
+    }
+}
+
+fn sources(error: &dyn StdError) -> impl Iterator<Item = &(dyn StdError + 'static)> {
+    std::iter::successors(error.source(), |&error| error.source())
 }
 
 /// The error and its chain of sources.
 impl fmt::Display for HandlerError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}", self.cause)?;
-        std::iter::successors(self.cause.source(), |&error| error.source())
-            .try_for_each(|source| write!(f, ": {source}"))
+        sources(&*self.cause).try_for_each(|source| write!(f, ": {source}"))
     }
 }
 

@@ -28,13 +28,15 @@
 //! # }
 //! ```
 //!
-//! To write a [`Backend`] of your own, depend on `anymq-core` as well.
+//! A [`TypedTopic`] has publishers and handlers agree on a type, [`Subscribe::state`] gives a handler what it shares, and a [`TestMq`] tests
+//! it all without a broker. To write a [`Backend`] of your own, depend on `anymq-core` as well.
 //!
 //! # Cargo features
 //!
 //! `pulsar` (default), `amqp`, `rocketmq` and `kafka` each add a backend; memory is always in. `kafka-tls` adds TLS,
 //! SCRAM and OAuth 2 for Kafka. `bundled-protoc` (default) builds the Pulsar backend without an installed protoc. `full` is all
 //! of these. `sqlite` adds the backend that needs no server, and bundles SQLite. `opentelemetry-0-33` carries W3C trace context in headers.
+//! `protobuf` adds a codec on prost 0.14, and `tower` makes a handler of a tower `Service`.
 
 mod admin;
 mod browse;
@@ -51,6 +53,7 @@ mod factory;
 mod groups;
 mod handler;
 mod handler_context;
+mod handlers;
 mod loss;
 mod middleware;
 mod mq;
@@ -62,6 +65,7 @@ mod sharing;
 mod shutdown;
 mod stall;
 mod telemetry;
+mod testing;
 mod time;
 mod topic_handle;
 mod transactions;
@@ -84,11 +88,20 @@ pub use groups::{
 };
 pub use handler::{HandlerError, HandlerResult};
 pub use handler_context::HandlerContext;
-pub use middleware::{Middleware, Route};
+#[cfg(feature = "protobuf")]
+pub use handlers::Protobuf;
+#[cfg(feature = "tower")]
+pub use handlers::tower_handler;
+pub use handlers::{
+    Codec, CodecError, Json, StatefulServe, StatefulSubscribe, StatefulTypedSubscribe, Typed, TypedSubscribe,
+    TypedTopic,
+};
+pub use middleware::{Middleware, Next, Route};
 pub use mq::Mq;
 pub use openjiuwen::{Agent, InvokeQueueMessage, StreamQueueMessage};
 pub use publish::{Prepared, Publish, PublishAll, Published, Receipt};
 pub use roles::{Need, Role};
 pub use shutdown::Shutdown;
+pub use testing::TestMq;
 pub use topic_handle::TopicHandle;
 pub use transactions::{HalfMessage, Resolution, Transactions};

@@ -10,7 +10,7 @@ use crate::{
     config::MessageQueueConfig,
     context::Context,
     delivery::Subscribe,
-    error::shut_down,
+    error::{during, shut_down},
     groups::{
         DeadLetters, Declare, GroupId, GroupInfo, GroupStatus, GroupWatch, Listed, Migrate, MigrateAll,
         backlog, declare, inspect, listing, remove,
@@ -59,7 +59,7 @@ impl Mq {
         topic: &str,
         messages: impl IntoIterator<Item = impl Into<QueueMessage>>,
     ) -> PublishAll {
-        let messages = messages.into_iter().map(Into::into).collect();
+        let messages = messages.into_iter().map(|message| Ok(message.into())).collect();
         PublishAll::new(self.0.cx.publisher.clone(), self.config().topic(topic), messages)
     }
 
@@ -100,14 +100,22 @@ impl Mq {
     /// Does all that [`publish`](Self::publish) does before it sends: the trace context, the middleware, the id, the times, and
     /// the checks of name and size. It needs no broker.
     pub async fn prepare(&self, topic: &str, message: impl Into<QueueMessage>) -> Result<Prepared> {
-        Prepared::new(&self.0.cx.publisher, self.config().topic(topic)?, message.into()).await
+        let message = message.into();
+        during("prepare", Some(topic), async {
+            Prepared::new(&self.0.cx.publisher, self.config().topic(topic)?, message).await
+        })
+        .await
     }
 
     /// Checks a message that was kept since it was [prepared](Self::prepare). It runs no middleware, and keeps the trace context.
     ///
     /// What the message lacks is filled in as if it had been published at `written_ms`, in milliseconds since 1970.
     pub fn restore_prepared(&self, topic: &str, message: QueueMessage, written_ms: u64) -> Result<Prepared> {
-        Prepared::restore(&self.0.cx.publisher, self.config().topic(topic)?, message, written_ms)
+        let restore = |topic| Prepared::restore(&self.0.cx.publisher, topic, message, written_ms);
+        self.config()
+            .topic(topic)
+            .and_then(restore)
+            .map_err(|error| error.with_operation("prepare").with_topic(topic))
     }
 
     /// Sends prepared messages as they are, those of each topic and key in order, and gives a result for each.
@@ -126,7 +134,7 @@ impl Mq {
         C: Fn(QueueMessage) -> F + Send + Sync + 'static,
         F: Future<Output = HandlerResult<Resolution>> + Send + 'static,
     {
-        Transactions::start(&self.0.cx, group, check).await
+        during("transactions", None, Transactions::start(&self.0.cx, group, check)).await
     }
 }
 
@@ -163,17 +171,17 @@ impl Mq {
 impl Mq {
     /// The users' topics.
     pub async fn topics(&self) -> Result<Listed<String>> {
-        listing::topics(&self.0.cx, Topic::is_users).await
+        during("topics", None, listing::topics(&self.0.cx, Topic::is_users)).await
     }
 
     /// The same with the topics that anymq adds, for dead letters, retries, signals and replies.
     pub async fn all_topics(&self) -> Result<Listed<String>> {
-        listing::topics(&self.0.cx, |_| true).await
+        during("topics", None, listing::topics(&self.0.cx, |_| true)).await
     }
 
     /// The groups of one topic, or of all, with their figures.
     pub async fn groups(&self, topic: Option<&str>) -> Result<Listed<GroupInfo>> {
-        inspect::groups(&self.0.cx, topic).await
+        during("groups", topic, inspect::groups(&self.0.cx, topic)).await
     }
 
     /// The same for repeated readings, which also have rates and ages.
@@ -183,7 +191,10 @@ impl Mq {
 
     /// Up to `count` of the oldest messages in a group's backlog, and at most 1,000.
     pub async fn peek(&self, topic: &str, group: &str, count: usize) -> Result<Vec<QueueMessage>> {
-        backlog::peek(&self.0.cx, &self.config().group(topic, group)?, count).await
+        during("peek", Some(topic), async {
+            backlog::peek(&self.0.cx, &self.config().group(topic, group)?, count).await
+        })
+        .await
     }
 
     /// What a [`peek`](Self::peek) disturbs, if anything; or what a [`status`](Self::status) does if it cannot count otherwise. A
@@ -204,7 +215,7 @@ impl Mq {
 
     /// Declares the groups in the configuration's `declare` tables, and gives their names.
     pub async fn declare_all(&self) -> Result<Vec<GroupId>> {
-        declare::all(&self.0.cx).await
+        during("declare", None, declare::all(&self.0.cx)).await
     }
 
     /// Moves a group to another place in its topic. What lies before that place is dropped from its backlog, and what lies after
@@ -213,18 +224,27 @@ impl Mq {
     /// Any place but the latest needs [`Feature::Replay`](crate::Feature::Replay). A group that still has members after
     /// `timeouts.admin` is refused.
     pub async fn seek(&self, topic: &str, group: &str, to: Position) -> Result<()> {
-        backlog::seek(&self.0.cx, &self.config().group(topic, group)?, to).await
+        during("seek", Some(topic), async {
+            backlog::seek(&self.0.cx, &self.config().group(topic, group)?, to).await
+        })
+        .await
     }
 
     /// Makes a dead letter of the first message in a group's backlog that has this id, and gives the letter. A group that still
     /// has members after `timeouts.admin` is refused.
     pub async fn skip(&self, topic: &str, group: &str, id: &str) -> Result<QueueMessage> {
-        backlog::skip(&self.0.cx, self.config().group(topic, group)?, id).await
+        during("skip", Some(topic), async {
+            backlog::skip(&self.0.cx, self.config().group(topic, group)?, id).await
+        })
+        .await
     }
 
     /// How many messages wait for a group, and how many scheduled retries and dead letters it has.
     pub async fn status(&self, topic: &str, group: &str) -> Result<GroupStatus> {
-        GroupStatus::read(&self.0.cx, &self.config().group(topic, group)?).await
+        during("status", Some(topic), async {
+            GroupStatus::read(&self.0.cx, &self.config().group(topic, group)?).await
+        })
+        .await
     }
 
     /// The dead letters of one group.
@@ -249,7 +269,10 @@ impl Mq {
     /// Deletes a group with its backlog, retries and dead letters. One that still has members after `timeouts.admin` is
     /// refused, and stays whole.
     pub async fn remove_group(&self, topic: &str, group: &str) -> Result<()> {
-        remove::group(&self.0.cx, self.config().group(topic, group)?).await
+        during("remove_group", Some(topic), async {
+            remove::group(&self.0.cx, self.config().group(topic, group)?).await
+        })
+        .await
     }
 
     /// Deletes a topic, and the control topic of its servers. Pulsar deletes an unused topic by itself, a little later.
@@ -257,29 +280,34 @@ impl Mq {
     /// It does not look for groups. On Kafka, RocketMQ, SQLite and memory their backlogs go with the topic, even while they have members, so
     /// prefer [`remove_unused_topic`](Self::remove_unused_topic).
     pub async fn remove_topic(&self, topic: &str) -> Result<()> {
-        remove::topic(&self.0.cx, self.config().topic(topic)?).await
+        during("remove_topic", Some(topic), async {
+            remove::topic(&self.0.cx, self.config().topic(topic)?).await
+        })
+        .await
     }
 
     /// Deletes a topic, if it passes [`check_unused_topic`](Self::check_unused_topic). On Pulsar that takes `admin_url`.
     pub async fn remove_unused_topic(&self, topic: &str) -> Result<()> {
-        remove::unused_topic(&self.0.cx, topic).await
+        during("remove_topic", Some(topic), remove::unused_topic(&self.0.cx, topic)).await
     }
 
     /// Fails with `Conflict` if a topic has groups, those that the broker lists for other clients included, and with `Config` if the listing has a
     /// [gap](Listed::gap).
     pub async fn check_unused_topic(&self, topic: &str) -> Result<()> {
-        remove::check_unused(&self.0.cx, topic).await
+        during("check_unused_topic", Some(topic), remove::check_unused(&self.0.cx, topic)).await
     }
 
     /// The reply inboxes that crashed processes left on the broker. A live inbox is never among them: where the broker
     /// cannot tell, its owner writes heartbeats, and it is stale after 30 s without one.
     pub async fn stale_inboxes(&self) -> Result<Vec<String>> {
-        Ok(remove::stale_inboxes(&self.0.cx).await?.iter().map(Topic::to_string).collect())
+        let stale = during("stale_inboxes", None, remove::stale_inboxes(&self.0.cx)).await?;
+        Ok(stale.iter().map(Topic::to_string).collect())
     }
 
     /// Deletes the [`stale_inboxes`](Self::stale_inboxes), and gives their names.
     pub async fn prune(&self) -> Result<Vec<String>> {
-        Ok(remove::prune(&self.0.cx).await?.iter().map(Topic::to_string).collect())
+        let pruned = during("prune", None, remove::prune(&self.0.cx)).await?;
+        Ok(pruned.iter().map(Topic::to_string).collect())
     }
 }
 
@@ -292,6 +320,10 @@ impl Mq {
             cx,
             shutdown_result: Arc::default(),
         }))
+    }
+
+    pub(crate) fn context(&self) -> &Context {
+        &self.0.cx
     }
 
     /// The configuration that this was created from.
@@ -317,6 +349,10 @@ impl Mq {
     /// A subscription or server that has ended with an error, or by a
     /// handler's [release](crate::HandlerError::release), counts against it until its handle is dropped.
     pub async fn health(&self) -> Result<()> {
+        during("health", None, self.check_health()).await
+    }
+
+    async fn check_health(&self) -> Result<()> {
         let cx = &self.0.cx;
         if cx.services.is_shutting_down() {
             return Err(shut_down());
@@ -339,13 +375,13 @@ impl Mq {
     /// How this set-up could lose confirmed messages, or stop, by the loss of one node, by a policy or by its version: one
     /// sentence for each way, with its mend. Each was logged as a warning when this connected.
     pub async fn cluster_risks(&self) -> Result<Vec<String>> {
-        self.0.cx.admin.cluster_risks().await
+        during("cluster_risks", None, self.0.cx.admin.cluster_risks()).await
     }
 
     /// Tries each thing that a service of this role needs of a topic, as the configured user. Nothing is created, published or
     /// consumed, so it is safe beside running services.
     pub async fn check_role(&self, topic: &str, role: Role<'_>) -> Result<Vec<Need>> {
-        roles::check(&self.0.cx, topic, role).await
+        during("check_role", Some(topic), roles::check(&self.0.cx, topic, role)).await
     }
 
     /// Drains every subscription and server, ends pending calls, flushes, and disconnects.

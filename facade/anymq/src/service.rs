@@ -93,15 +93,22 @@ impl Services {
         }
     }
 
-    /// Enters a service that is about to subscribe. `topic` is the program's name for the topic.
+    /// Enters a service that is about to subscribe. `operation` and `topic` are the program's names, for errors.
     ///
     /// An `Mq` is one member of a group. If it has that member already this fails, unless the member is draining: then
     /// it waits for the drain to end.
-    pub(crate) async fn register(self: &Arc<Self>, topic: &str, spec: &GroupSpec) -> Result<Registration> {
+    pub(crate) async fn register(
+        self: &Arc<Self>,
+        operation: &'static str,
+        topic: &str,
+        spec: &GroupSpec,
+    ) -> Result<Registration> {
         let mut registration = Registration {
             services: self.clone(),
             id: ServiceId { mq: self.id, service: fastrand::u64(..) },
             handling: Mutex::new(Some(self.handling.token())),
+            operation,
+            topic: topic.into(),
             group: None,
             lifetime: Lifetime { stop: self.shutting_down.child_token(), ended: CancellationToken::new() },
             failure: Weak::new(),
@@ -195,6 +202,8 @@ pub(crate) struct Registration {
     services: Arc<Services>,
     pub(crate) id: ServiceId,
     handling: Mutex<Option<TaskTrackerToken>>,
+    operation: &'static str,
+    topic: String,
     /// Its key among the members, unless it is a broadcast.
     group: Option<String>,
     lifetime: Lifetime,
@@ -251,8 +260,7 @@ impl Registration {
         let id = self.id;
         let registration = Arc::new(self);
         let running = service(registration.clone());
-        let task =
-            runtime.spawn(async move { running.await.inspect_err(|error| registration.report(error)) });
+        let task = runtime.spawn(async move { running.await.map_err(|error| registration.report(error)) });
         let lost =
             |error| Err(Error::new(ErrorKind::Closed, format!("the subscription's task ended: {error}")));
         ServiceHandle {
@@ -264,12 +272,14 @@ impl Registration {
     }
 
     /// Reports the error that ended the service: in the log, in `health`, and as the result of a shutdown.
-    fn report(&self, error: &Error) {
+    fn report(&self, error: Error) -> Error {
+        let error = error.with_operation(self.operation).with_topic(&self.topic);
         tracing::warn!(group = self.group, %error, "a subscription ended badly");
-        self.note_failure(error);
+        self.note_failure(&error);
         if self.services.is_shutting_down() {
             self.services.drain_error.lock().get_or_insert_with(|| error.clone());
         }
+        error
     }
 }
 

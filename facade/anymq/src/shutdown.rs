@@ -75,7 +75,7 @@ impl IntoFuture for Shutdown {
                 cx.connection.runtime.spawn(shutting_down);
                 return Ok(());
             }
-            shutting_down.await
+            shutting_down.await.map_err(|error| error.with_operation("shutdown"))
         })
     }
 }

@@ -41,9 +41,20 @@ impl TopicHandle {
         Publish::new(self.cx.publisher.clone(), Ok(self.topic.clone()), message.into())
     }
 
+    /// The same for a value that may have failed to encode. The publish then fails when it is awaited.
+    pub(crate) fn publish_encoded(&self, message: Result<QueueMessage>) -> Publish {
+        match message {
+            Ok(message) => self.publish(message),
+            Err(error) => Publish::new(self.cx.publisher.clone(), Err(error), QueueMessage::default()),
+        }
+    }
+
     /// Publishes many messages in order, as [`Mq::publish_all`](crate::Mq::publish_all) does.
     pub fn publish_all(&self, messages: impl IntoIterator<Item = impl Into<QueueMessage>>) -> PublishAll {
-        let messages = messages.into_iter().map(Into::into).collect();
+        self.publish_all_encoded(messages.into_iter().map(|message| Ok(message.into())).collect())
+    }
+
+    pub(crate) fn publish_all_encoded(&self, messages: Vec<Result<QueueMessage>>) -> PublishAll {
         PublishAll::new(self.cx.publisher.clone(), Ok(self.topic.clone()), messages)
     }
 

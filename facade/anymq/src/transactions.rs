@@ -12,6 +12,7 @@ use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use crate::{
     context::Context,
+    error::during,
     handler::{HandlerResult, catch_panic},
     publish::Receipt,
     service::ServiceHandle,
@@ -61,7 +62,8 @@ impl Transactions {
             .config()
             .topic(group)
             .map_err(|error| error.context("a producer group is named like a topic"))?;
-        let registration = cx.services.register(group, &GroupSpec::broadcast(name.clone())).await?;
+        let registration =
+            cx.services.register("transactions", group, &GroupSpec::broadcast(name.clone())).await?;
         let producer = cx.admin.transactional_producer(name.as_str()).await?;
         let shared = Arc::new(Shared { cx: cx.clone(), producer, busy: Mutex::default() });
         let checker = shared.clone();
@@ -77,10 +79,14 @@ impl Transactions {
     /// Has the broker store a message that no consumer gets until it is committed. Do the local work only once this has
     /// succeeded. An outage is waited out until `timeouts.publish`.
     pub async fn begin(&self, topic: &str, message: impl Into<QueueMessage>) -> Result<HalfMessage> {
+        during("begin", Some(topic), self.send_half(topic, message.into())).await
+    }
+
+    async fn send_half(&self, topic: &str, message: QueueMessage) -> Result<HalfMessage> {
         let cx = &self.shared.cx;
         let operation = cx.connection.begin_operation()?;
         let topic = cx.config().topic(topic)?;
-        let message = cx.publisher.prepare_ahead(&topic, message.into()).await?;
+        let message = cx.publisher.prepare_ahead(&topic, message).await?;
         cx.publisher.declared.ensure(&topic, cx.publisher.default_timeout()).await?;
         let half = self.shared.send(&topic, &message).await?;
         let busy = Busy::mark(&self.shared, &*half);
@@ -194,23 +200,26 @@ impl HalfMessage {
     /// Has the broker deliver the message. An error loses nothing: the broker's check then settles it.
     pub async fn commit(self) -> Result<Receipt> {
         let span = self.cx.publisher.begin_span(&self.topic, 1);
-        let outcome = span.around(pin!(self.end(self.half.commit()))).await;
+        let outcome = span.around(pin!(self.end("commit", self.half.commit()))).await;
         span.end_with(&outcome);
         outcome.map(|()| Receipt(self.message().clone()))
     }
 
     /// Has the broker drop the message. After an error, the broker's check settles it.
     pub async fn roll_back(self) -> Result<()> {
-        self.end(self.half.roll_back()).await
+        self.end("roll_back", self.half.roll_back()).await
     }
 
     /// It is not tried again, since each commit that arrives delivers a copy.
-    async fn end(&self, request: impl Future<Output = Result<()>>) -> Result<()> {
+    async fn end(&self, operation: &'static str, request: impl Future<Output = Result<()>>) -> Result<()> {
         let no_answer = |_| Err(Error::new(ErrorKind::Timeout, "the broker did not answer"));
         let ended =
             timeout_at(after(self.cx.publisher.default_timeout()), request).await.unwrap_or_else(no_answer);
         ended.map_err(|error| {
-            error.context(format_args!("transaction {} is left to the broker's check", self.transaction_id()))
+            self.cx
+                .config()
+                .locate(error, operation, &self.topic)
+                .context(format_args!("transaction {} is left to the broker's check", self.transaction_id()))
         })
     }
 }

@@ -78,6 +78,9 @@ struct Inner {
     kind: ErrorKind,
     message: String,
     code: Option<i32>,
+    topic: Option<String>,
+    operation: Option<&'static str>,
+    broker_code: Option<i32>,
     may_be_stored: bool,
     is_stored_in_part: bool,
     source: Option<Arc<dyn StdError + Send + Sync>>,
@@ -92,6 +95,9 @@ impl Error {
             kind,
             message,
             code: None,
+            topic: None,
+            operation: None,
+            broker_code: None,
             may_be_stored,
             is_stored_in_part: false,
             source: None,
@@ -109,6 +115,27 @@ impl Error {
     #[must_use]
     pub fn with_code(mut self, code: i32) -> Self {
         self.0.code = Some(code);
+        self
+    }
+
+    /// Sets [`topic`](Self::topic). The engine does that, so a backend need not.
+    #[must_use]
+    pub fn with_topic(mut self, topic: &str) -> Self {
+        self.0.topic = Some(topic.into());
+        self
+    }
+
+    /// Sets [`operation`](Self::operation). The engine does that, so a backend need not.
+    #[must_use]
+    pub fn with_operation(mut self, operation: &'static str) -> Self {
+        self.0.operation = Some(operation);
+        self
+    }
+
+    /// Sets [`broker_code`](Self::broker_code).
+    #[must_use]
+    pub fn with_broker_code(mut self, code: i32) -> Self {
+        self.0.broker_code = Some(code);
         self
     }
 
@@ -141,6 +168,23 @@ impl Error {
     /// The text of the error, as `Display` prints it.
     pub fn message(&self) -> &str {
         &self.0.message
+    }
+
+    /// The topic of the operation that failed, as the program names it.
+    pub fn topic(&self) -> Option<&str> {
+        self.0.topic.as_deref()
+    }
+
+    /// What failed, named after the method that began it: `connect`, `publish`, `subscribe`, `serve`, `invoke`, `stream`,
+    /// `declare`, `redrive` and so on.
+    pub fn operation(&self) -> Option<&str> {
+        self.0.operation
+    }
+
+    /// The number in the broker's own refusal, if it gave one: Pulsar's `ServerError`, AMQP's reply code, RocketMQ's response
+    /// code, Kafka's error code, or SQLite's extended result code.
+    pub fn broker_code(&self) -> Option<i32> {
+        self.0.broker_code
     }
 
     /// Whether the same operation may succeed later.

@@ -28,7 +28,8 @@ pub(crate) fn defer_result<T: for<'py> IntoPyObject<'py> + Send + 'static>(
 /// The exception of the error's kind, from `anymq.errors`. It needs the GIL.
 pub(crate) fn exception(error: Error) -> PyErr {
     let kind = format!("{:?}", error.kind());
-    let arguments = (kind, error.message(), error.code(), error.is_temporary(), error.may_be_stored());
+    let place = (error.operation(), error.topic(), error.broker_code());
+    let arguments = (kind, error.message(), error.code(), error.is_temporary(), error.may_be_stored(), place);
     Python::attach(|py| {
         let made = py.import("anymq.errors").and_then(|errors| errors.call_method1("_of_kind", arguments));
         made.map_or_else(|failure| failure, PyErr::from_value)

@@ -27,8 +27,9 @@ pub use target::{Report, Target};
 #[doc = include_str!("../../../docs/brokers/rocketmq.md")]
 #[doc = include_str!("../../../docs/calls.md")]
 #[doc = include_str!("../../../docs/delivery.md")]
+#[doc = include_str!("../../../docs/handlers.md")]
+#[doc = include_str!("../../../docs/recipes.md")]
 #[doc = include_str!("../../../docs/security.md")]
-#[doc = include_str!("../../../docs/telemetry.md")]
 struct Samples;
 
 /// Makes one `#[test]` for each case. The argument gives the [`Target`], and is evaluated anew for each.

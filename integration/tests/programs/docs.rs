@@ -1,6 +1,6 @@
 //! What the docs and the example configurations claim about the backends.
 
-use anymq::{Feature, MessageQueueConfig, MessageQueueFactory};
+use anymq::{Feature, MessageQueueConfig, MessageQueueFactory, Mq, TestMq};
 use anymq_integration::{Broker, sqlite_toml};
 
 use super::support::{connect, in_repository};
@@ -24,6 +24,21 @@ async fn the_table_of_backends_and_features_is_true() {
         std::fs::read_to_string(in_repository("docs/backends.md")).unwrap().contains(&table),
         "it should be:\n{table}"
     );
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn memory_takes_on_the_limits_that_each_backend_has() {
+    let limits = |mq: &Mq| {
+        let can = mq.capabilities();
+        (can.has(Feature::Priority), can.has(Feature::Replay), can.sparse_acks(), can.max_hold())
+    };
+    let folder = tempfile::tempdir().unwrap();
+    for toml in Broker::ALL.map(Broker::toml).into_iter().chain([sqlite_toml(folder.path())]) {
+        let real = connect(&toml).await;
+        let like = TestMq::with(MessageQueueFactory::new(), real.config()).await.unwrap();
+        assert_eq!(limits(&like), limits(&real), "{toml}");
+        real.shutdown().await.unwrap();
+    }
 }
 
 #[tokio::test]

@@ -69,11 +69,13 @@ async fn run_each_role(users: Users, refusals: Refusals) {
     assert_eq!(chunks.try_collect::<Vec<_>>().await.unwrap().len(), 3000);
 
     let subscribing = publisher.subscribe("t", "g").start(async |_| Ok(())).await.unwrap_err();
+    assert_fields(&subscribing, "subscribe", "t");
     let tried_consuming = first_failure(&publisher, "t", Role::Consumer("g")).await.unwrap();
     for refusal in [subscribing, tried_consuming] {
         assert_names(&refusal, refusals.consuming);
     }
     let publishing = caller.publish("other", "x").await.unwrap_err();
+    assert_fields(&publishing, "publish", "other");
     let tried_publishing = first_failure(&caller, "other", Role::Publisher).await.unwrap();
     for refusal in [publishing, tried_publishing] {
         assert_names(&refusal, refusals.publishing);
@@ -93,4 +95,9 @@ async fn first_failure(mq: &Mq, topic: &str, role: Role<'_>) -> Option<anymq::Er
 fn assert_names(refusal: &anymq::Error, words: &[&str]) {
     assert_eq!(refusal.kind(), ErrorKind::Auth, "{refusal}");
     assert!(words.iter().all(|word| refusal.message().contains(word)), "{refusal} lacks one of {words:?}");
+}
+
+fn assert_fields(refusal: &anymq::Error, operation: &str, topic: &str) {
+    assert_eq!((refusal.operation(), refusal.topic()), (Some(operation), Some(topic)), "{refusal}");
+    assert!(refusal.broker_code().is_some(), "{refusal}");
 }

@@ -126,7 +126,9 @@ impl<'a, C: ConsumerContext> GroupClient<'a, C> {
 
     pub(crate) fn explain_code(&self, code: Code) -> Error {
         match code {
-            Code::GroupAuthorizationFailed => self.config.denied("Read", "group", &self.names.group),
+            code @ Code::GroupAuthorizationFailed => {
+                self.config.denied("Read", "group", &self.names.group).with_broker_code(code as i32)
+            }
             _ => self.config.explain_for_topic(code, "Read", &self.names.topic),
         }
     }

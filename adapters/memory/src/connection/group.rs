@@ -7,6 +7,7 @@ use std::collections::VecDeque;
 use anymq_core::{Group, GroupSpec, Lease, QueueMessage, Token};
 
 use super::member::{Member, StoredMessage};
+use crate::like::Like;
 
 const MAX_PRIORITY: u8 = 9;
 
@@ -14,6 +15,8 @@ pub(crate) struct GroupState {
     /// `None` for the group of a broadcast subscriber, which is its only member.
     pub(crate) name: Option<Group>,
     pub(super) ordered: bool,
+    /// Ordered groups and broadcasts ignore priority.
+    by_priority: bool,
     /// The messages that no member holds: one queue per priority, each in publish order.
     waiting: [VecDeque<StoredMessage>; MAX_PRIORITY as usize + 1],
     /// Bit `n` is set while `waiting[n]` is not empty.
@@ -26,10 +29,11 @@ pub(crate) struct GroupState {
 }
 
 impl GroupState {
-    pub(super) fn new(spec: &GroupSpec) -> Self {
+    pub(super) fn new(spec: &GroupSpec, like: Like) -> Self {
         Self {
             name: spec.group().cloned(),
             ordered: spec.ordered(),
+            by_priority: like.has_priority() && !spec.ordered() && spec.group().is_some(),
             waiting: Default::default(),
             waiting_priorities: 0,
             members: Vec::new(),
@@ -79,11 +83,13 @@ impl GroupState {
         self.assign_waiting();
     }
 
-    /// Removes the member with this lease, if it is here, and puts its unacked messages back where they were.
+    /// Removes the member with this lease, if it is here, and puts its uncommitted messages back where they were.
     pub(super) fn leave(&mut self, lease: &Lease) {
         let Some(index) = self.members.iter().position(|member| member.has_lease(lease)) else { return };
+        let member = self.members.remove(index);
+        self.backlog += member.acked_ahead_count();
         // The newest goes first, so that each is inserted near the front of its queue, which is cheap.
-        for stored in self.members.remove(index).into_unacked().into_iter().rev() {
+        for stored in member.into_uncommitted().into_iter().rev() {
             let queue = self.queue_to_fill(&stored.message);
             let place = queue.partition_point(|other| other.sequence < stored.sequence);
             queue.insert(place, stored);
@@ -126,10 +132,9 @@ impl GroupState {
         true
     }
 
-    /// The queue that the caller must put this message in. Ordered groups and broadcasts ignore priority.
+    /// The queue that the caller must put this message in.
     fn queue_to_fill(&mut self, message: &QueueMessage) -> &mut VecDeque<StoredMessage> {
-        let priority =
-            if self.ordered || self.name.is_none() { 0 } else { message.priority().min(MAX_PRIORITY) };
+        let priority = if self.by_priority { message.priority().min(MAX_PRIORITY) } else { 0 };
         self.waiting_priorities |= 1 << priority;
         &mut self.waiting[usize::from(priority)]
     }

@@ -1,6 +1,9 @@
 //! One member of a group, and the messages that it holds.
 
-use std::{collections::VecDeque, sync::Arc};
+use std::{
+    collections::{BTreeMap, VecDeque},
+    sync::Arc,
+};
 
 use anymq_core::{Inbound, Lease, QueueMessage};
 use slab::Slab;
@@ -24,11 +27,28 @@ pub(crate) struct Member {
     unacked: Slab<StoredMessage>,
     /// Those of them that the consumer has not received yet.
     unreceived: VecDeque<Inbound>,
+    /// Whether its acks count only up to the first unacked message.
+    stores_offsets: bool,
+    /// If so, the acked messages behind that one, by sequence.
+    acked_ahead: BTreeMap<u64, StoredMessage>,
 }
 
 impl Member {
     pub(crate) fn new(lease: Lease, wake: Arc<Notify>, window: usize) -> Self {
-        Self { lease, wake, window, unacked: Slab::new(), unreceived: VecDeque::new() }
+        Self {
+            lease,
+            wake,
+            window,
+            unacked: Slab::new(),
+            unreceived: VecDeque::new(),
+            stores_offsets: false,
+            acked_ahead: BTreeMap::new(),
+        }
+    }
+
+    pub(crate) fn storing_offsets(mut self, stores_offsets: bool) -> Self {
+        self.stores_offsets = stores_offsets;
+        self
     }
 
     pub(super) fn unacked(&self) -> impl ExactSizeIterator<Item = &StoredMessage> {
@@ -70,14 +90,25 @@ impl Member {
 
     /// Says whether the member held that message.
     pub(super) fn ack(&mut self, position: u64) -> bool {
-        self.unacked.try_remove(position as usize).is_some()
+        let Some(acked) = self.unacked.try_remove(position as usize) else { return false };
+        if self.stores_offsets {
+            self.acked_ahead.insert(acked.sequence, acked);
+            let offset = self.unacked().map(|stored| stored.sequence).min().unwrap_or(u64::MAX);
+            self.acked_ahead = self.acked_ahead.split_off(&offset);
+        }
+        true
     }
 
-    /// The unacked messages, oldest first.
-    pub(super) fn into_unacked(mut self) -> Vec<StoredMessage> {
-        let mut unacked: Vec<_> = self.unacked.drain().collect();
-        unacked.sort_unstable_by_key(|stored| stored.sequence);
-        unacked
+    pub(super) fn acked_ahead_count(&self) -> usize {
+        self.acked_ahead.len()
+    }
+
+    /// The messages that come again when it leaves, oldest first.
+    pub(super) fn into_uncommitted(mut self) -> Vec<StoredMessage> {
+        let acked_ahead = std::mem::take(&mut self.acked_ahead).into_values();
+        let mut uncommitted: Vec<_> = self.unacked.drain().chain(acked_ahead).collect();
+        uncommitted.sort_unstable_by_key(|stored| stored.sequence);
+        uncommitted
     }
 }
 

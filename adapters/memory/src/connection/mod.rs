@@ -20,7 +20,7 @@ pub(crate) use self::{
     member::Member,
     topic::{SharedTopic, TopicState},
 };
-use crate::config::Config;
+use crate::{config::Config, recorder::Recorder};
 
 type Topics = HashMap<String, Arc<SharedTopic>>;
 
@@ -30,6 +30,13 @@ pub(crate) struct Broker {
     topics: RwLock<Topics>,
     /// It starts at the first connection, which is made inside the runtime whose time it follows.
     clock: OnceLock<Clock>,
+    pub(crate) recorder: Option<Recorder>,
+}
+
+impl Broker {
+    pub(crate) fn recording() -> Self {
+        Self { recorder: Some(Recorder::default()), ..Self::default() }
+    }
 }
 
 /// The broker, as one client with its own settings sees it.
@@ -43,6 +50,10 @@ impl Connection {
     pub(crate) fn new(broker: Arc<Broker>, config: Config) -> Self {
         let clock = *broker.clock.get_or_init(Clock::start);
         Self { broker, config, clock }
+    }
+
+    pub(crate) fn recorder(&self) -> Option<&Recorder> {
+        self.broker.recorder.as_ref()
     }
 
     /// All topics by name. Unlike [`find_topic`](Self::find_topic), this clones no `Arc`.
@@ -62,7 +73,14 @@ impl Connection {
         if !self.config.settings.may_create(topic) {
             return Err(Settings::missing_topic(topic.as_str()));
         }
-        Ok(self.broker.topics.write().entry(topic.to_string()).or_default().clone())
+        let Config { like, capacity, .. } = self.config;
+        let mut topics = self.broker.topics.write();
+        like.check_name(topic, topics.keys())?;
+        let history = if like.has_replay() && topic.is_users() { capacity } else { 0 };
+        Ok(topics
+            .entry(topic.to_string())
+            .or_insert_with(|| Arc::new(SharedTopic::new(like, history)))
+            .clone())
     }
 
     pub(crate) fn remove_topic(&self, topic: &Topic) -> Option<Arc<SharedTopic>> {

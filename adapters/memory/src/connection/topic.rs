@@ -1,8 +1,8 @@
 //! One topic: its groups and its delayed messages.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 
-use anymq_core::{GroupSpec, Lease, QueueMessage, Result, Token};
+use anymq_core::{GroupSpec, Lease, Position, QueueMessage, Result, Start, Token};
 use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::Notify;
 
@@ -11,8 +11,8 @@ use super::{
     group::GroupState,
     member::{Member, StoredMessage},
 };
+use crate::like::Like;
 
-#[derive(Default)]
 pub(crate) struct SharedTopic {
     state: Mutex<TopicState>,
     /// Wakes the publishers that wait for room in a full group.
@@ -20,6 +20,14 @@ pub(crate) struct SharedTopic {
 }
 
 impl SharedTopic {
+    /// It keeps its last `max_history` messages for a replay.
+    pub(super) fn new(like: Like, max_history: usize) -> Self {
+        Self {
+            state: Mutex::new(TopicState { like, max_history, ..TopicState::default() }),
+            has_room: Notify::new(),
+        }
+    }
+
     pub(crate) fn lock(&self) -> MutexGuard<'_, TopicState> {
         self.state.lock()
     }
@@ -36,6 +44,10 @@ pub(crate) struct TopicState {
     last_sequence: u64,
     /// How many messages have gone to the groups.
     pub(crate) appended: u64,
+    like: Like,
+    /// The last of those, oldest first.
+    history: VecDeque<StoredMessage>,
+    max_history: usize,
 }
 
 impl TopicState {
@@ -43,6 +55,12 @@ impl TopicState {
     pub(crate) fn append(&mut self, message: QueueMessage) {
         let stored = StoredMessage { sequence: self.next_sequence(), message };
         self.appended += 1;
+        if self.max_history > 0 {
+            if self.history.len() == self.max_history {
+                self.history.pop_front();
+            }
+            self.history.push_back(stored.clone());
+        }
         // The last group gets the original, which saves a clone.
         if let Some((last, others)) = self.groups.split_last_mut() {
             for group in others {
@@ -95,12 +113,33 @@ impl TopicState {
         let index = match self.index_of(spec) {
             Some(index) => index,
             None => {
-                self.groups.push(GroupState::new(spec));
+                let mut group = GroupState::new(spec, self.like);
+                if spec.start() == Start::Earliest {
+                    self.history.iter().for_each(|stored| group.push(stored.clone()));
+                }
+                self.groups.push(group);
                 self.groups.len() - 1
             }
         };
         let group = &mut self.groups[index];
         if group.ordered == spec.ordered() { Ok(group) } else { Err(spec.conflict()) }
+    }
+
+    /// Replaces the backlog of a group that has no members with the history from this position on.
+    pub(crate) fn seek(&mut self, spec: &GroupSpec, to: Position) -> Result<()> {
+        let index = self.index_of(spec).ok_or_else(|| spec.not_found())?;
+        let group = &mut self.groups[index];
+        if group.has_members() {
+            return Err(spec.busy());
+        }
+        group.clear();
+        let is_passed = |stored: &&StoredMessage| match to {
+            Position::Earliest => false,
+            Position::At(time_ms) => stored.message.timestamp_ms() < Some(time_ms),
+            _ => true,
+        };
+        self.history.iter().skip_while(is_passed).for_each(|stored| group.push(stored.clone()));
+        Ok(())
     }
 
     /// The durable group of this spec.

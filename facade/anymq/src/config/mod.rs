@@ -136,6 +136,12 @@ impl MessageQueueConfig {
         &self.top.require
     }
 
+    /// The same without one of the features in `require`.
+    pub(crate) fn without_required(mut self, feature: Feature) -> Self {
+        self.top.require.retain(|&required| required != feature);
+        self
+    }
+
     pub(crate) fn timeouts(&self) -> &Timeouts {
         &self.top.timeouts
     }
@@ -146,11 +152,11 @@ impl MessageQueueConfig {
 
     /// Checks a user's topic name and puts the prefix in front.
     pub(crate) fn topic(&self, name: &str) -> Result<Topic> {
-        let plain = Topic::new(name)?;
-        match self.prefix() {
+        let checked = Topic::new(name).and_then(|plain| match self.prefix() {
             Some(prefix) => Topic::new(&format!("{prefix}.{name}")),
             None => Ok(plain),
-        }
+        });
+        checked.map_err(|error| error.with_topic(name))
     }
 
     /// Checks a user's names for a durable group.
@@ -171,6 +177,11 @@ impl MessageQueueConfig {
     pub(crate) fn unprefixed<'a>(&self, topic: &'a Topic) -> &'a str {
         let name = topic.as_str();
         self.prefix().and_then(|prefix| name.strip_prefix(prefix)?.strip_prefix('.')).unwrap_or(name)
+    }
+
+    /// Names an operation and its topic in an error.
+    pub(crate) fn locate(&self, error: Error, operation: &'static str, topic: &Topic) -> Error {
+        error.with_operation(operation).with_topic(self.unprefixed(topic))
     }
 
     /// The chosen backend's share of the configuration.

@@ -4,6 +4,8 @@ use std::{fmt, sync::Arc};
 
 use anymq_core::{Lease, QueueMessage};
 
+use crate::publish::new_id;
+
 /// A topic and a group, as the program names them.
 #[derive(Debug)]
 pub(super) struct Source {
@@ -18,6 +20,44 @@ pub struct Delivery {
     pub(super) attempt: u32,
     pub(super) source: Arc<Source>,
     pub(super) lease: Lease,
+}
+
+/// For the unit tests of a handler.
+impl Delivery {
+    /// A first attempt at this message, for the topic `test` and the group `test`. It belongs to no broker.
+    ///
+    /// ```
+    /// let delivery = anymq::Delivery::new("A1025").with_attempt(3);
+    /// assert_eq!((delivery.message().body(), delivery.attempt()), (&b"A1025"[..], 3));
+    /// ```
+    pub fn new(message: impl Into<QueueMessage>) -> Self {
+        let mut message = message.into();
+        if message.message_id().is_empty() {
+            message = message.with_message_id(new_id());
+        }
+        let source = Source { topic: "test".into(), group: Some("test".into()) };
+        Self { message, attempt: 1, source: Arc::new(source), lease: Lease::new() }
+    }
+
+    /// Sets [`attempt`](Self::attempt).
+    #[must_use]
+    pub fn with_attempt(self, attempt: u32) -> Self {
+        Self { attempt, ..self }
+    }
+
+    /// Sets [`topic`](Self::topic) and [`group`](Self::group).
+    #[must_use]
+    pub fn with_source(self, topic: &str, group: Option<&str>) -> Self {
+        Self { source: Arc::new(Source { topic: topic.into(), group: group.map(Into::into) }), ..self }
+    }
+
+    /// A copy that [`is_lost`](Self::is_lost).
+    #[must_use]
+    pub fn into_lost(self) -> Self {
+        let lease = Lease::new();
+        lease.revoke();
+        Self { lease, ..self }
+    }
 }
 
 impl Delivery {

@@ -101,13 +101,39 @@ impl Member {
         self.cx.telemetry.handle(&self.spec, attempt, deliveries.iter().map(Delivery::message))
     }
 
-    /// Takes a delivery through the program's middleware.
+    /// Takes a delivery through the `incoming` step of the program's middleware.
     pub(super) async fn run_middleware(&self, delivery: &mut Delivery) -> HandlerResult {
-        if !self.cx.middleware.is_empty() {
-            let route =
-                Route { topic: &self.source.topic, group: self.source.group.as_deref(), is_call: false };
-            delivery.message = Box::pin(self.cx.middleware.incoming(route, delivery.message.clone())).await?;
-        }
+        delivery.message = self.cx.middleware.incoming(self.route(), delivery.message.clone()).await?;
         Ok(())
+    }
+
+    /// Runs a handler on one delivery or a batch, inside the program's middleware.
+    pub(super) async fn run_handler<D, F>(
+        &self,
+        mut deliveries: D,
+        handler: impl FnOnce(D) -> F + Send,
+    ) -> HandlerResult
+    where
+        D: AsMut<[Delivery]> + Send,
+        F: Future<Output = HandlerResult> + Send,
+    {
+        if self.cx.middleware.is_empty() {
+            return handler(deliveries).await;
+        }
+        // It is boxed to keep the future small where there is no middleware.
+        Box::pin(async move {
+            let mut messages = Vec::new();
+            for delivery in deliveries.as_mut() {
+                self.run_middleware(delivery).await?;
+                messages.push(delivery.message.clone());
+            }
+            let handling = async move { handler(deliveries).await };
+            self.cx.middleware.around(self.route(), &messages, handling).await.map(drop)
+        })
+        .await
+    }
+
+    fn route(&self) -> Route<'_> {
+        Route { topic: &self.source.topic, group: self.source.group.as_deref(), is_call: false }
     }
 }

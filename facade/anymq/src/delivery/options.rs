@@ -61,6 +61,12 @@ impl Options {
 
     /// Checks the options, for handlers that take `batch_size` messages each.
     pub(super) fn plan(&self, cx: &Context, batch_size: usize) -> Result<Plan> {
+        if self.is_stream && self.crash_limit.is_some() {
+            return Err(bad_option(
+                "a crash limit must run a message alone, and the reader of a stream decides what runs at once; \
+                 start with a handler",
+            ));
+        }
         let config = cx.config();
         let spec = match &self.source.group {
             Some(group) => config.group(&self.source.topic, group)?,

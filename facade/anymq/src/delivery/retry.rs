@@ -37,8 +37,8 @@ pub(super) fn decide(member: &Member, verdict: Verdict, attempts: u32, attempted
         Verdict::Release => Decision::Release,
         // The steps of a schedule are too long to spend one on another message's fault.
         _ if is_owed_an_attempt && is_scheduled => Decision::RetryAlone,
-        Verdict::Permanent if is_owed_an_attempt => Decision::Retry(Duration::ZERO),
-        Verdict::Permanent => Decision::GiveUp,
+        Verdict::Permanent | Verdict::Undecodable if is_owed_an_attempt => Decision::Retry(Duration::ZERO),
+        Verdict::Permanent | Verdict::Undecodable => Decision::GiveUp,
         _ if !may_retry => Decision::GiveUp,
         Verdict::Retry if is_scheduled => {
             Decision::Schedule(member.retry.wait_after(attempts).min(MAX_DELAY))

@@ -16,7 +16,7 @@ use super::{
     subscription::{Joined, Subscription},
     workers::{self, Batches},
 };
-use crate::{context::Context, error::bad_option, handler::HandlerResult, publish::HANDLING};
+use crate::{context::Context, error::during, handler::HandlerResult, publish::HANDLING};
 
 /// The options of a subscription. Once a `start` method returns, all that is published is received.
 #[derive(Debug)]
@@ -170,14 +170,13 @@ impl Subscribe {
     /// Starts as a stream of deliveries that the program acks itself. The reader sets the pace, so `concurrency` and
     /// `handler_timeout` do not apply.
     pub async fn start_stream(self) -> Result<Deliveries> {
-        if self.options.crash_limit.is_some() {
-            return Err(bad_option(
-                "a crash limit must run a message alone, and the reader of a stream decides what runs at once; \
-                 start with a handler",
-            ));
-        }
-        let joined = Joined::join(self.cx, Options { is_stream: true, ..self.options }, 1).await?;
+        let joined = Self { options: Options { is_stream: true, ..self.options }, ..self }.join(1).await?;
         Ok(Deliveries::new(joined.member.clone(), joined.run(JoinSet::new())))
+    }
+
+    async fn join(self, batch_size: usize) -> Result<Joined> {
+        let topic = self.options.source.topic.clone();
+        during("subscribe", Some(&topic), Joined::join(self.cx, self.options, batch_size)).await
     }
 
     async fn start_workers<W>(
@@ -189,7 +188,7 @@ impl Subscribe {
         W: Future<Output = ()> + Send + 'static,
     {
         let concurrency = self.options.concurrency;
-        let joined = Joined::join(self.cx, self.options, batch_size).await?;
+        let joined = self.join(batch_size).await?;
         let member = &joined.member;
         let mut workers = JoinSet::new();
         for _ in 0..concurrency {

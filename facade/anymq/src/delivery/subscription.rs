@@ -34,7 +34,7 @@ pub(super) struct Joined {
 impl Joined {
     pub(super) async fn join(cx: Arc<Context>, options: Options, batch_size: usize) -> Result<Self> {
         let plan = options.plan(&cx, batch_size)?;
-        let registration = cx.services.register(&options.source.topic, &plan.spec).await?;
+        let registration = cx.services.register("subscribe", &options.source.topic, &plan.spec).await?;
         let counters = Arc::<Counters>::default();
         let consumers = Consumers::open(&cx, &plan, &counters.losses).await?;
         let crash_guard = match options.crash_limit {

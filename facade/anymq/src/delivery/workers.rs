@@ -34,9 +34,9 @@ const YIELD_INTERVAL: Duration = Duration::from_millis(10);
 pub(super) async fn handle_messages<F>(
     member: Arc<Member>,
     timeout: Option<Duration>,
-    handler: Arc<impl Fn(Delivery) -> F>,
+    handler: Arc<impl Fn(Delivery) -> F + Send + Sync>,
 ) where
-    F: Future<Output = HandlerResult>,
+    F: Future<Output = HandlerResult> + Send,
 {
     let mut yielded_at = Instant::now();
     let mut next = None;
@@ -50,13 +50,10 @@ pub(super) async fn handle_messages<F>(
             let Some(admitted) = wait_for_turn(&member, [job]).await else { continue };
             ([job], turn) = admitted;
         }
-        let mut delivery = member.begin_attempt(&mut job);
+        let delivery = member.begin_attempt(&mut job);
         let span = member.begin_span(std::slice::from_ref(&delivery));
         let outcome = {
-            let handling = pin!(async {
-                member.run_middleware(&mut delivery).await?;
-                handler(delivery).await
-            });
+            let handling = pin!(member.run_handler([delivery], |[delivery]| handler(delivery)));
             announce_if_recalled(&member, std::slice::from_ref(&job), run_attempt(timeout, &span, handling))
                 .await
         };
@@ -79,9 +76,9 @@ pub(super) async fn handle_batches<F>(
     member: Arc<Member>,
     timeout: Option<Duration>,
     batches: Arc<Batches>,
-    handler: Arc<impl Fn(Vec<Delivery>) -> F>,
+    handler: Arc<impl Fn(Vec<Delivery>) -> F + Send + Sync>,
 ) where
-    F: Future<Output = HandlerResult>,
+    F: Future<Output = HandlerResult> + Send,
 {
     let mut yielded_at = Instant::now();
     while let Some(batch) = batches.next(&member).await {
@@ -89,14 +86,9 @@ pub(super) async fn handle_batches<F>(
             continue;
         }
         let Some((mut batch, turn)) = wait_for_turn(&member, batch).await else { continue };
-        let mut deliveries: Vec<_> = batch.iter_mut().map(|job| member.begin_attempt(job)).collect();
+        let deliveries: Vec<_> = batch.iter_mut().map(|job| member.begin_attempt(job)).collect();
         let span = member.begin_span(&deliveries);
-        let handling = async {
-            for delivery in &mut deliveries {
-                member.run_middleware(delivery).await?;
-            }
-            handler(deliveries).await
-        };
+        let handling = member.run_handler(deliveries, &*handler);
         let outcome =
             announce_if_recalled(&member, &batch, run_attempt(timeout, &span, pin!(handling))).await;
         drop(span);

@@ -14,7 +14,7 @@ use anymq_core::{
 };
 
 use super::summary::{ErrorSummary, Tally};
-use crate::{browse::Browser, context::Context, delivery::EXPIRED};
+use crate::{browse::Browser, context::Context, delivery::EXPIRED, error::during};
 
 /// What becomes of a letter that is taken out.
 #[derive(Clone, Copy)]
@@ -133,10 +133,11 @@ impl DeadLetters {
         F: Future<Output = Result<(), E>>,
         E: From<Error>,
     {
+        let locate = |error: Error| error.with_operation("list").with_topic(&self.topic);
         let mut missing = self.ids.clone().unwrap_or_default();
-        if let Some(browser) = self.browser(Access::Read).await? {
+        if let Some(browser) = self.browser(Access::Read).await.map_err(locate)? {
             let pass = async {
-                while let Some(page) = browser.page().await? {
+                while let Some(page) = browser.page().await.map_err(locate)? {
                     let letters = page.into_iter().map(|(letter, _)| self.with_origin(letter));
                     for letter in letters.filter(|letter| self.chooses(letter)) {
                         missing.remove(letter.message_id());
@@ -153,18 +154,22 @@ impl DeadLetters {
             "group '{}' has no dead letter with the id {id:?}{among}; list them to see the ids",
             self.group
         );
-        Err(Error::new(ErrorKind::NotFound, text).into())
+        Err(locate(Error::new(ErrorKind::NotFound, text)).into())
     }
 
     /// Publishes the letters again, for this group alone, without their failure and expiry. Gives how many.
     pub async fn redrive(&self) -> Result<u64> {
-        if self.chooses_none().await? { Ok(0) } else { self.take_out(Removal::Redrive).await }
+        during("redrive", Some(&self.topic), self.take_out_chosen(Removal::Redrive)).await
     }
 
     /// Redrives corrected copies of letters, each in place of the letter that has its id. Gives how many.
     ///
     /// If a copy is invalid, or has the id of no letter or of two that differ, nothing is changed.
     pub async fn resend(&self, corrected: impl IntoIterator<Item = QueueMessage>) -> Result<u64> {
+        during("resend", Some(&self.topic), self.replace(corrected)).await
+    }
+
+    async fn replace(&self, corrected: impl IntoIterator<Item = QueueMessage>) -> Result<u64> {
         let mut copies = HashMap::new();
         for letter in corrected {
             let id = letter.message_id().to_owned();
@@ -202,7 +207,7 @@ impl DeadLetters {
 
     /// Deletes the letters. Gives how many.
     pub async fn purge(&self) -> Result<u64> {
-        if self.chooses_none().await? { Ok(0) } else { self.take_out(Removal::Purge).await }
+        during("purge", Some(&self.topic), self.take_out_chosen(Removal::Purge)).await
     }
 
     /// Moves every letter to the same group on another broker, and tells `moved` of each page.
@@ -220,6 +225,10 @@ impl DeadLetters {
             Ok(())
         };
         browser.close_after(pass).await
+    }
+
+    async fn take_out_chosen(&self, removal: Removal<'_>) -> Result<u64> {
+        if self.chooses_none().await? { Ok(0) } else { self.take_out(removal).await }
     }
 
     /// A first pass, which refuses an unknown id before anything is changed, and lets the letters lie if none is chosen.

@@ -6,20 +6,21 @@ use anymq_core::{GroupSpec, Position, Result, Start};
 use futures::future::BoxFuture;
 
 use super::{info::GroupId, inspect};
-use crate::context::Context;
+use crate::{context::Context, error::during};
 
 /// A declaration that happens when it is awaited.
 #[derive(Debug)]
 #[must_use = "nothing is declared until this is awaited"]
 pub struct Declare {
     cx: Arc<Context>,
+    topic: String,
     spec: Result<GroupSpec>,
     start_ms: Option<u64>,
 }
 
 impl Declare {
     pub(crate) fn new(cx: &Arc<Context>, topic: &str, group: &str) -> Self {
-        Self { cx: cx.clone(), spec: cx.config().group(topic, group), start_ms: None }
+        Self { cx: cx.clone(), topic: topic.into(), spec: cx.config().group(topic, group), start_ms: None }
     }
 
     /// Whether the group is [ordered](crate::Subscribe::ordered).
@@ -37,6 +38,20 @@ impl Declare {
     pub fn start_at_time(self, time_ms: u64) -> Self {
         Self { start_ms: Some(time_ms), ..self.start_at(Start::Earliest) }
     }
+
+    async fn run(&self) -> Result<()> {
+        let spec = self.spec.clone()?;
+        let _operation = self.cx.connection.begin_operation()?;
+        let seek_to = match self.start_ms {
+            Some(time_ms) if !inspect::exists(&self.cx, &spec).await? => Some(Position::At(time_ms)),
+            _ => None,
+        };
+        self.cx.admin.declare_whole(&spec).await?;
+        match seek_to {
+            Some(position) => self.cx.admin.seek(&spec, position).await,
+            None => Ok(()),
+        }
+    }
 }
 
 impl IntoFuture for Declare {
@@ -44,19 +59,7 @@ impl IntoFuture for Declare {
     type IntoFuture = BoxFuture<'static, Self::Output>;
 
     fn into_future(self) -> Self::IntoFuture {
-        Box::pin(async move {
-            let spec = self.spec?;
-            let _operation = self.cx.connection.begin_operation()?;
-            let seek_to = match self.start_ms {
-                Some(time_ms) if !inspect::exists(&self.cx, &spec).await? => Some(Position::At(time_ms)),
-                _ => None,
-            };
-            self.cx.admin.declare_whole(&spec).await?;
-            match seek_to {
-                Some(position) => self.cx.admin.seek(&spec, position).await,
-                None => Ok(()),
-            }
-        })
+        Box::pin(async move { during("declare", Some(&self.topic), self.run()).await })
     }
 }
 

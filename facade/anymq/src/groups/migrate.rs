@@ -248,7 +248,10 @@ impl IntoFuture for Migrate {
     type IntoFuture = BoxFuture<'static, Self::Output>;
 
     fn into_future(self) -> Self::IntoFuture {
-        self.run().boxed()
+        let topic = self.topic.clone();
+        self.run()
+            .map(move |moved| moved.map_err(|error| error.with_operation("migrate").with_topic(&topic)))
+            .boxed()
     }
 }
 

@@ -100,7 +100,7 @@ impl IntoFuture for MigrateAll {
     type IntoFuture = BoxFuture<'static, Self::Output>;
 
     fn into_future(self) -> Self::IntoFuture {
-        self.run().boxed()
+        self.run().map(|moved| moved.map_err(|error| error.with_operation("migrate"))).boxed()
     }
 }
 

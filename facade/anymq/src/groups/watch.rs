@@ -14,7 +14,7 @@ use super::{
     inspect,
     listing::{Listed, Names},
 };
-use crate::context::Context;
+use crate::{context::Context, error::during};
 
 /// How often the names, the dead letters and the retries are read. They cost more than the rest, and change less.
 const SURVEY_INTERVAL: Duration = Duration::from_secs(10);
@@ -54,6 +54,11 @@ impl GroupWatch {
     /// Reads the groups. The list of them, their dead letters and their retries may be 10 s old. Rates cover the last 10 s, or
     /// else the time since the last reading. RabbitMQ's are its own, over about 5 s.
     pub async fn read(&mut self) -> Result<Listed<GroupInfo>> {
+        let topic = self.topic.clone();
+        during("groups", topic.as_deref(), self.take_reading()).await
+    }
+
+    async fn take_reading(&mut self) -> Result<Listed<GroupInfo>> {
         let cx = &*self.cx;
         let _operation = cx.connection.begin_operation()?;
         let survey = match self.survey.take().filter(|survey| survey.read_at.elapsed() < SURVEY_INTERVAL) {

@@ -104,7 +104,7 @@ impl InvokeQueueMessage {
     /// Calls a server of `topic`. A reply of null, false, 0, `""`, `[]` or `{}` fails with "response is empty".
     pub async fn send<R: DeserializeOwned>(&mut self, mq: &Mq, topic: &str) -> Result<R> {
         self.0
-            .send(mq, topic, async |spec| match client::invoke(spec).await? {
+            .send(mq, topic, async |spec| match client::invoke(spec, Ok).await? {
                 reply if is_empty(&reply) => Err(Error::new(ErrorKind::Remote, "response is empty")),
                 reply => from_json("reply", &reply),
             })

@@ -2,7 +2,7 @@
 
 use std::{pin::pin, sync::Arc, time::Duration};
 
-use anymq_core::{Group, QueueMessage, Result, Topic};
+use anymq_core::{Group, HeaderValue, QueueMessage, Result, Topic};
 use futures::future::BoxFuture;
 
 use super::{
@@ -26,6 +26,41 @@ impl Publish {
         Self { timeout: publisher.default_timeout(), publisher, topic, message, group: None }
     }
 
+    /// Sets the [key](QueueMessage::key), by which an ordered group keeps its order.
+    pub fn key(self, key: impl AsRef<str>) -> Self {
+        self.edit(|message| message.with_key(key))
+    }
+
+    /// Sets the [id](QueueMessage::message_id), in place of a UUID.
+    pub fn id(self, id: impl AsRef<str>) -> Self {
+        self.edit(|message| message.with_message_id(id))
+    }
+
+    /// Sets a [header](QueueMessage::header).
+    pub fn header(self, name: impl AsRef<str>, value: impl Into<HeaderValue>) -> Self {
+        self.edit(|message| message.with_header(name, value))
+    }
+
+    /// Sets the [tag](QueueMessage::tag).
+    pub fn tag(self, tag: impl AsRef<str>) -> Self {
+        self.edit(|message| message.with_tag(tag))
+    }
+
+    /// Sets a [delay](QueueMessage::with_delay).
+    pub fn delay(self, delay: Duration) -> Self {
+        self.edit(|message| message.with_delay(delay))
+    }
+
+    /// Sets a [time to live](QueueMessage::with_ttl).
+    pub fn ttl(self, ttl: Duration) -> Self {
+        self.edit(|message| message.with_ttl(ttl))
+    }
+
+    /// Sets any other property, as in `.edit(|message| message.with_priority(9))`.
+    pub fn edit(self, change: impl FnOnce(QueueMessage) -> QueueMessage) -> Self {
+        Self { message: change(self.message), ..self }
+    }
+
     /// Has this group alone handle the message. Other groups and broadcasts pass over it, though consumers that are not anymq
     /// see it. A group that does not exist is `NotFound`; an `Mq` checks that the first time.
     pub fn to_group(self, group: &str) -> Self {
@@ -44,7 +79,7 @@ impl IntoFuture for Publish {
 
     fn into_future(self) -> Self::IntoFuture {
         Box::pin(async move {
-            let topic = self.topic?;
+            let topic = self.topic.map_err(|error| error.with_operation("publish"))?;
             let span = self.publisher.begin_span(&topic, 1);
             let publishing = async {
                 let group = self.group.transpose()?;
@@ -55,7 +90,7 @@ impl IntoFuture for Publish {
             };
             let outcome = span.around(pin!(publishing)).await;
             span.end_with(&outcome);
-            outcome
+            outcome.map_err(|error| self.publisher.locate(error, &topic))
         })
     }
 }
@@ -66,13 +101,18 @@ impl IntoFuture for Publish {
 pub struct PublishAll {
     publisher: Arc<Publisher>,
     topic: Result<Topic>,
-    messages: Vec<QueueMessage>,
+    /// An error stands for a value that could not be encoded.
+    messages: Vec<Result<QueueMessage>>,
     group: Option<Result<Group>>,
     timeout: Duration,
 }
 
 impl PublishAll {
-    pub(crate) fn new(publisher: Arc<Publisher>, topic: Result<Topic>, messages: Vec<QueueMessage>) -> Self {
+    pub(crate) fn new(
+        publisher: Arc<Publisher>,
+        topic: Result<Topic>,
+        messages: Vec<Result<QueueMessage>>,
+    ) -> Self {
         Self { timeout: publisher.default_timeout(), publisher, topic, messages, group: None }
     }
 
@@ -93,14 +133,19 @@ impl IntoFuture for PublishAll {
 
     fn into_future(self) -> Self::IntoFuture {
         Box::pin(async move {
-            let destination = async {
-                let (topic, group) = (self.topic?, self.group.transpose()?);
-                self.publisher.check_groups(&topic, group.as_ref(), self.timeout).await?;
-                Result::Ok((topic, group))
+            let fail_all = |error| Published(vec![Err(error); self.messages.len()]);
+            let topic = match self.topic {
+                Ok(topic) => topic,
+                Err(error) => return fail_all(error.with_operation("publish")),
             };
-            let (topic, group) = match destination.await {
-                Ok(destination) => destination,
-                Err(error) => return Published(vec![Err(error); self.messages.len()]),
+            let checking = async {
+                let group = self.group.transpose()?;
+                self.publisher.check_groups(&topic, group.as_ref(), self.timeout).await?;
+                Ok(group)
+            };
+            let group = match checking.await {
+                Ok(group) => group,
+                Err(error) => return fail_all(self.publisher.locate(error, &topic)),
             };
             let span = self.publisher.begin_span(&topic, self.messages.len());
             let publishing =
@@ -111,7 +156,9 @@ impl IntoFuture for PublishAll {
                 Some(first) => span.fail_some(1 + errors.count(), first),
                 None => span.succeed(),
             }
-            Published(results)
+            let locate =
+                |result: Result<Receipt>| result.map_err(|error| self.publisher.locate(error, &topic));
+            Published(results.into_iter().map(locate).collect())
         })
     }
 }

@@ -47,7 +47,7 @@ pub(crate) async fn publish_prepared(publisher: &Publisher, all: &[Prepared]) ->
     let sending = by_topic.into_iter().map(|(topic, messages)| publish_to(publisher, topic, messages));
     let mut results: Vec<_> = all.iter().map(|prepared| Ok(Receipt(prepared.message.clone()))).collect();
     for (index, error) in join_all(sending).await.into_iter().flatten() {
-        results[index] = Err(error);
+        results[index] = Err(publisher.locate(error, &all[index].topic));
     }
     Published(results)
 }

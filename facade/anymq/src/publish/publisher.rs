@@ -90,6 +90,11 @@ impl Publisher {
         self.telemetry.publish(topic, messages)
     }
 
+    /// Names the operation and the topic in the error of one of the program's publishes.
+    pub(super) fn locate(&self, error: Error, topic: &Topic) -> Error {
+        self.connection.config.locate(error, "publish", topic)
+    }
+
     /// Makes sure that the groups exist which the program's messages are for.
     pub(super) async fn check_groups(
         &self,
@@ -217,7 +222,7 @@ impl Publisher {
         &self,
         topic: &Topic,
         only_group: Option<&Group>,
-        messages: Vec<QueueMessage>,
+        messages: Vec<Result<QueueMessage>>,
         timeout: Duration,
         span: &OperationSpan,
     ) -> Vec<Result<Receipt>> {
@@ -232,7 +237,10 @@ impl Publisher {
                 && bytes < MAX_BATCH_BYTES
                 && let Some(message) = unsent.next()
             {
-                let prepared = self.prepare_own(topic, only_group, message, span).await;
+                let prepared = match message {
+                    Ok(message) => self.prepare_own(topic, only_group, message, span).await,
+                    Err(error) => Err(error),
+                };
                 if let Ok(message) = &prepared {
                     bytes += message.body().len();
                     batch.push(message.clone());

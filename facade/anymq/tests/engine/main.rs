@@ -1,5 +1,6 @@
 //! The engine's tests. They need no broker, and most run on a paused clock.
 
+mod around;
 mod batching;
 mod behaviour;
 mod capabilities;
@@ -7,8 +8,12 @@ mod config;
 mod crashes;
 mod credentials;
 mod envelope;
+mod error_fields;
 mod failures;
 mod formats;
+mod handles;
+mod like;
+mod manual;
 mod middleware;
 mod node_loss;
 mod notes;
@@ -19,5 +24,10 @@ mod schedules;
 mod scripted;
 mod sharing;
 mod stalls;
+mod state;
+mod test_mq;
 mod topic_handle;
+#[cfg(feature = "tower")]
+mod tower;
+mod typed;
 mod window;

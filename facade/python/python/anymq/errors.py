@@ -13,6 +13,12 @@ class Error(Exception):
     """Whether the same operation may succeed later."""
     may_be_stored: bool = False
     """For a failed publish: whether the broker may have the message all the same."""
+    operation: str | None = None
+    """What failed, such as `publish` or `subscribe`."""
+    topic: str | None = None
+    """The topic of that operation."""
+    broker_code: int | None = None
+    """The number in the broker's own refusal, if it gave one."""
 
 
 class ConfigError(Error):
@@ -95,10 +101,18 @@ class InternalError(Error):
     """A bug in anymq, such as a panic. Only that one operation has failed."""
 
 
-def _of_kind(kind: str, text: str, code: int, is_temporary: bool, may_be_stored: bool) -> Error:
+def _of_kind(
+    kind: str,
+    text: str,
+    code: int,
+    is_temporary: bool,
+    may_be_stored: bool,
+    place: tuple[str | None, str | None, int | None],
+) -> Error:
     """The native module makes its exceptions with this."""
     error: Error = globals().get(f"{kind}Error", Error)(text)
     error.code, error.is_temporary, error.may_be_stored = code, is_temporary, may_be_stored
+    error.operation, error.topic, error.broker_code = place
     return error
 
 

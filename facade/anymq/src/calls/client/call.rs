@@ -61,15 +61,25 @@ pub(super) enum Wants {
     Stream,
 }
 
-/// Makes a call, and gives its one reply as JSON text.
-pub(crate) async fn invoke(spec: CallSpec) -> Result<Bytes> {
+impl Wants {
+    fn operation(self) -> &'static str {
+        match self {
+            Self::Reply => "invoke",
+            Self::Stream => "stream",
+        }
+    }
+}
+
+/// Makes a call, and gives its one reply, which `decode` gets as JSON text.
+pub(crate) async fn invoke<R>(spec: CallSpec, decode: impl FnOnce(Bytes) -> Result<R>) -> Result<R> {
     let limit = spec.limit();
     let deadline = after(limit);
     let mut call = Call::start(spec, Wants::Reply, deadline).await?;
-    match timeout_at(deadline, poll_fn(|task| call.poll_reply(task))).await {
-        Ok(reply) => Ok(reply?.unwrap_or_default()),
+    let reply = match timeout_at(deadline, poll_fn(|task| call.poll_reply(task))).await {
+        Ok(reply) => reply,
         Err(_) => Err(call.timed_out(limit)),
-    }
+    };
+    reply.and_then(|json| decode(json.unwrap_or_default())).map_err(|error| call.locate(error))
 }
 
 /// A call whose request has left. Dropping it removes it from the pending calls, and cancels it if it may still run.
@@ -89,10 +99,14 @@ pub(super) struct Call {
 impl Call {
     /// Registers the call and sends its request, by `deadline`.
     pub(super) async fn start(spec: CallSpec, wants: Wants, deadline: Instant) -> Result<Self> {
-        let topic = spec.topic.clone()?;
-        let span = spec.caller.cx.telemetry.call(&topic);
-        let sent = span.around(pin!(Self::send(spec, topic, wants, deadline, &span))).await;
-        let mut call = sent.inspect_err(|error| span.fail(error))?;
+        let topic = spec.topic.clone().map_err(|error| error.with_operation(wants.operation()))?;
+        let cx = spec.caller.cx.clone();
+        let span = cx.telemetry.call(&topic);
+        let sent = span.around(pin!(Self::send(spec, topic.clone(), wants, deadline, &span))).await;
+        let mut call = sent.map_err(|error| {
+            span.fail(&error);
+            cx.config().locate(error, wants.operation(), &topic)
+        })?;
         call.span = Some(span);
         Ok(call)
     }
@@ -216,6 +230,12 @@ impl Call {
     /// A number that grows with every chunk that comes, also one that is not for the reader.
     pub(super) fn progress(&self) -> u64 {
         self.pending.replies.lock().progress
+    }
+
+    /// Names the operation and the topic in an error.
+    pub(super) fn locate(&self, error: Error) -> Error {
+        let wants = if self.pending.is_stream { Wants::Stream } else { Wants::Reply };
+        self.caller.cx.config().locate(error, wants.operation(), &self.pending.topic)
     }
 
     pub(super) fn note_failure(&self, error: &Error) {

@@ -93,6 +93,7 @@ impl<C> Chunks<C> {
                 })
             }
         };
+        let next = next.map_err(|error| call.locate(error));
         self.waiting_since = None;
         if !matches!(next, Ok(Some(_))) {
             self.call = None;
@@ -106,10 +107,10 @@ impl<C: DeserializeOwned> Stream for Chunks<C> {
 
     fn poll_next(mut self: Pin<&mut Self>, task: &mut Context<'_>) -> Poll<Option<Self::Item>> {
         let Some(json) = ready!(self.poll_json(task))? else { return Poll::Ready(None) };
-        let chunk = from_json("chunk", &json);
-        if chunk.is_err() {
-            self.call = None;
-        }
+        let chunk = from_json("chunk", &json).map_err(|error| match self.call.take() {
+            Some(call) => call.locate(error),
+            None => error,
+        });
         Poll::Ready(Some(chunk))
     }
 }

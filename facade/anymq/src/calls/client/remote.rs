@@ -79,7 +79,7 @@ impl<R: DeserializeOwned> IntoFuture for Invoke<R> {
 
     fn into_future(self) -> Self::IntoFuture {
         let spec = self.0;
-        Box::pin(async { from_json("reply", &invoke(spec).await?) })
+        Box::pin(async { invoke(spec, |json| from_json("reply", &json)).await })
     }
 }
 

@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
-use anymq_core::{QueueMessage, Result};
+use anymq_core::{HeaderValue, QueueMessage, Result};
 use compact_str::CompactString;
 use serde::de::DeserializeOwned;
 use tokio::time::Instant;
 
-use crate::calls::envelope::from_json;
+use crate::{calls::envelope::from_json, publish::new_id, time::after};
 
 /// One call, with its payload as a `T`.
 ///
@@ -18,6 +18,32 @@ pub struct Request<T> {
     pub(super) id: CompactString,
     pub(super) deadline: Option<Instant>,
     pub(super) message: QueueMessage,
+}
+
+/// For the unit tests of a handler.
+impl<T> Request<T> {
+    /// A request with this payload, a new id and no deadline. It belongs to no caller.
+    pub fn new(payload: T) -> Self {
+        Self { payload, id: new_id().into(), deadline: None, message: QueueMessage::default() }
+    }
+
+    /// Sets [`id`](Self::id).
+    #[must_use]
+    pub fn with_id(self, id: &str) -> Self {
+        Self { id: id.into(), ..self }
+    }
+
+    /// Sets the [`deadline`](Self::deadline) that far ahead.
+    #[must_use]
+    pub fn with_timeout(self, timeout: Duration) -> Self {
+        Self { deadline: Some(after(timeout)), ..self }
+    }
+
+    /// Sets a header of the [`message`](Self::message).
+    #[must_use]
+    pub fn with_header(self, name: &str, value: impl Into<HeaderValue>) -> Self {
+        Self { message: self.message.with_header(name, value), ..self }
+    }
 }
 
 impl<T> Request<T> {

@@ -14,7 +14,7 @@ use super::{
 use crate::{
     calls::{client::Caller, dialect::Dialect},
     consumer::ReconnectingConsumer,
-    error::bad_option,
+    error::{bad_option, during},
     handler::HandlerResult,
     loss::Losses,
     service::ServiceHandle,
@@ -106,6 +106,11 @@ impl Serve {
 
     /// Starts to serve. Once this returns, no request to the topic is missed, even while no server runs.
     pub async fn start(self) -> Result<Server> {
+        let topic = self.topic.clone();
+        during("serve", Some(&topic), self.open()).await
+    }
+
+    async fn open(self) -> Result<Server> {
         let Self { caller, topic: name, options } = self;
         let cx = caller.cx.clone();
         if options.invoke.is_none() && options.stream.is_none() {
@@ -119,7 +124,7 @@ impl Serve {
         let spec = GroupSpec::durable(topic.clone(), Group::servers())
             .with_prefetch(options.prefetch(&cx))
             .with_buffer_bytes(cx.config().limits().half_of_prefetch_bytes());
-        let registration = cx.services.register(&name, &spec).await?;
+        let registration = cx.services.register("serve", &name, &spec).await?;
         // The control topic comes first, so that no cancellation of an admitted call is missed.
         let control = ReconnectingConsumer::open(&cx, GroupSpec::broadcast(topic.control())).await?;
         let receiver = Receiver {

@@ -148,7 +148,7 @@ impl Session<'_> {
             let Some(handler) = &self.server.options.invoke else {
                 return Err(self.wrong_shape("streams", "`stream`"));
             };
-            self.replier.reply(handler(self.prepare_request(request).await?).await?)
+            self.run_handler(request, |request| async { self.replier.reply(handler(request).await?) }).await
         });
         let reply = handling.await.or_else(|error| self.failure(&error, 0))?;
         self.replier.send(reply).await
@@ -158,7 +158,9 @@ impl Session<'_> {
         let (queue, mut queued) = mpsc::channel(MAX_BATCH);
         let producing = async move {
             let mut sent = Amount::default();
-            let end = match catch_panic(self.produce_chunks(request, window, &queue, &mut sent)).await {
+            let handling =
+                self.run_handler(request, |request| self.produce_chunks(request, window, &queue, &mut sent));
+            let end = match catch_panic(handling).await {
                 Ok(end) => end,
                 Err(error) => self.failure(&error, sent.chunks)?,
             };
@@ -187,7 +189,7 @@ impl Session<'_> {
             return Err(self.wrong_shape("gives single replies", "`invoke`"));
         };
         let mut flow_control = window.zip(self.credits());
-        let mut chunks = handler(self.prepare_request(request).await?).await?;
+        let mut chunks = handler(request).await?;
         let mut last_yield = Instant::now();
         while let Some(chunk) = chunks.next().await.transpose()? {
             let bytes = chunk.len();
@@ -207,18 +209,41 @@ impl Session<'_> {
         self.replier.end_of_stream(sent.chunks)
     }
 
-    /// Checks a request, and takes it through the program's middleware, which sees its JSON in place of the envelope.
-    async fn prepare_request(&self, mut request: Request<Bytes>) -> HandlerResult<Request<Bytes>> {
+    /// Checks a request, and runs a handler on it inside the program's middleware. Gives the last reply.
+    async fn run_handler<F>(
+        &self,
+        request: Request<Bytes>,
+        handler: impl FnOnce(Request<Bytes>) -> F + Send,
+    ) -> HandlerResult<QueueMessage>
+    where
+        F: Future<Output = HandlerResult<QueueMessage>> + Send,
+    {
         let ServerState { cx, topic, options, .. } = self.server;
         options.dialect.check_payload(&request.payload)?;
-        if !cx.middleware.is_empty() {
-            let route = Route { topic: cx.config().unprefixed(topic), group: None, is_call: true };
-            let envelope = request.message.payload().cloned().unwrap_or_default();
-            let json = if request.payload.is_empty() { Bytes::from_static(b"null") } else { request.payload };
-            let message = Box::pin(cx.middleware.incoming(route, request.message.with_payload(json))).await?;
-            request.payload = message.payload().cloned().unwrap_or_default();
-            request.message = message.with_payload(envelope);
+        if cx.middleware.is_empty() {
+            return handler(request).await;
         }
+        Box::pin(async move {
+            let route = Route { topic: cx.config().unprefixed(topic), group: None, is_call: true };
+            let request = self.pass_incoming(route, request).await?;
+            let messages = [request.message.clone()];
+            let reply = cx.middleware.around(route, &messages, async move { handler(request).await }).await?;
+            reply.ok_or_else(|| HandlerError::new("the server's middleware ended the call without a reply"))
+        })
+        .await
+    }
+
+    /// The middleware's `incoming` step sees the request's JSON in place of the envelope.
+    async fn pass_incoming(
+        &self,
+        route: Route<'_>,
+        mut request: Request<Bytes>,
+    ) -> HandlerResult<Request<Bytes>> {
+        let envelope = request.message.payload().cloned().unwrap_or_default();
+        let json = if request.payload.is_empty() { Bytes::from_static(b"null") } else { request.payload };
+        let message = self.server.cx.middleware.incoming(route, request.message.with_payload(json)).await?;
+        request.payload = message.payload().cloned().unwrap_or_default();
+        request.message = message.with_payload(envelope);
         Ok(request)
     }
 
