@@ -25,7 +25,7 @@ stock mouse                 13
 ";
 
 /// `cargo test --workspace` builds the examples beside the tests.
-fn example(name: &str) -> Command {
+pub(super) fn example(name: &str) -> Command {
     let path = std::env::current_exe().unwrap().ancestors().nth(2).unwrap().join("examples").join(name);
     assert!(path.exists(), "{} is missing; run `cargo build --workspace --examples`", path.display());
     let mut command = Command::new(path);
@@ -96,7 +96,10 @@ async fn the_agent_stops_when_its_caller_gets_ctrl_c(broker: Broker) {
 
 async fn http(address: &str, request: &str, body: &str) -> String {
     let (mut socket, mut response) = (TcpStream::connect(address).await.unwrap(), String::new());
-    let request = format!("{request} HTTP/1.0\r\nContent-Length: {}\r\n\r\n{body}", body.len());
+    let request = format!(
+        "{request} HTTP/1.0\r\nContent-Type: application/json\r\nContent-Length: {}\r\n\r\n{body}",
+        body.len()
+    );
     socket.write_all(request.as_bytes()).await.unwrap();
     socket.read_to_string(&mut response).await.unwrap();
     response
@@ -126,4 +129,32 @@ async fn the_service_reports_on_itself_and_drains_on_sigterm(broker: Broker) {
     let mq = connect(&toml).await;
     assert_eq!(mq.status("order.created", "billing").await.unwrap().backlog(), 0);
     mq.shutdown().await.unwrap();
+}
+
+#[tokio::test]
+async fn the_shop_needs_no_server() {
+    run_the_shop("backend = 'sqlite'").await;
+}
+
+on_each_broker!(the_shop_bills_mails_streams_and_stops);
+async fn the_shop_bills_mails_streams_and_stops(broker: Broker) {
+    run_the_shop(&isolated(&broker.toml())).await;
+}
+
+async fn run_the_shop(toml: &str) {
+    let (config, folder) = (file_with(toml), tempfile::tempdir().unwrap());
+    let mut shop =
+        Running::ready(example("shop").arg(config.path()).arg("127.0.0.1:0").current_dir(&folder)).await;
+    let address = shop.stderr().split_whitespace().last().unwrap().to_owned();
+    let order = r#"{"id": "A1", "email": "a@busy.example", "cents": 5}"#;
+    assert!(http(&address, "POST /orders", order).await.starts_with("HTTP/1.0 202"));
+    assert!(http(&address, "POST /orders", order).await.starts_with("HTTP/1.0 409"));
+    assert_eq!(shop.line().await.unwrap(), r#"mailed "a@busy.example" on attempt 2"#);
+
+    let event = "\r\n\r\ndata: {\"number\":1,\"order\":\"A1\",\"cents\":5}\n\n";
+    for (request, end) in [("GET /invoices", event), ("GET /health", "ok\n")] {
+        anymq_testkit::eventually(request, async || http(&address, request, "").await.ends_with(end)).await;
+    }
+    shop.signal("TERM").await;
+    assert!(shop.wait().await.success(), "{}", shop.stderr());
 }

@@ -10,4 +10,5 @@ mod openjiuwen;
 mod samples;
 mod support;
 mod traces;
+mod tutorial;
 mod unreachable;

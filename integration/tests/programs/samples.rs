@@ -37,11 +37,22 @@ fn samples(language: &str) -> Vec<(PathBuf, String, String)> {
 
 const MANIFEST: &str = "# Cargo.toml";
 
+/// The pages whose Rust samples are parts of a file that tests run, each with that file.
+const QUOTING: [(&str, &str); 2] = [
+    ("docs/tutorial.md", "facade/anymq/examples/billing.rs"),
+    ("docs/unit-tests.md", "facade/anymq/tests/engine/manual.rs"),
+];
+
 #[test]
-fn every_rust_sample_is_a_doctest() {
+fn every_rust_sample_is_a_doctest_or_is_quoted_from_a_file_that_is_run() {
     let crates = ["facade/testkit/src/lib.rs", "facade/sql/src/lib.rs"];
     let includes = crates.map(|path| fs::read_to_string(in_repository(path)).unwrap()).concat();
-    for (path, options, _) in samples("rust") {
+    for (path, options, code) in samples("rust") {
+        if let Some((page, file)) = QUOTING.into_iter().find(|(page, _)| path.ends_with(page)) {
+            let source = fs::read_to_string(in_repository(file)).unwrap();
+            assert!(source.contains(&code), "{page} has a sample that {file} lacks:\n{code}");
+            continue;
+        }
         let name = path.strip_prefix(in_repository("")).unwrap().display();
         assert!(includes.contains(&format!("include_str!(\"../../../{name}\")")), "{name} is not included");
         assert!(!options.contains("ignore"), "{name} has a sample that is not compiled");
