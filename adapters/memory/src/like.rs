@@ -62,7 +62,7 @@ impl Like {
             return Ok(());
         }
         let text = format!(
-            "the limits allow messages of {needed} bytes, and {broker} takes {limit} by default; lower `limits.payload`"
+            "the limits allow messages of {needed} bytes, and {broker} takes {limit} by default; lower `limits.payload`, or test without that broker's limits"
         );
         Err(Error::new(ErrorKind::Config, text))
     }

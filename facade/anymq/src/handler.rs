@@ -34,19 +34,41 @@ pub(crate) enum Verdict {
 
 /// A [`HandlerError`] as a plain error. It cannot be one itself, since it converts from all of them.
 #[derive(Debug)]
-struct Boxed(HandlerError);
+struct Boxed {
+    error: HandlerError,
+    mark: Mark,
+}
 
 impl fmt::Display for Boxed {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Display::fmt(&self.0.cause, f)
+        fmt::Display::fmt(&self.error, f)
     }
 }
 
 impl StdError for Boxed {
     fn source(&self) -> Option<&(dyn StdError + 'static)> {
-        self.0.cause.source()
+        Some(&self.mark)
     }
 }
+
+/// The source of a [`Boxed`]. Wrappers such as anyhow's hide the error that they hold, and show only its sources.
+#[derive(Clone, Copy, Debug)]
+struct Mark {
+    code: Option<i32>,
+    verdict: Verdict,
+}
+
+impl fmt::Display for Mark {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self.verdict {
+            Verdict::Retry | Verdict::RetryAfter(_) => "the handler's failure may be retried",
+            Verdict::Permanent | Verdict::Undecodable => "the handler's failure is permanent",
+            Verdict::Release => "the handler has released its message",
+        })
+    }
+}
+
+impl StdError for Mark {}
 
 impl HandlerError {
     /// A failure that another attempt may overcome. Give it an error, or just text. Unlike `?`, it makes even a failure to
@@ -107,7 +129,7 @@ impl HandlerError {
     }
 
     /// A boxed error that keeps the code, and what should happen to the message. `?` or `HandlerError::from` restores those,
-    /// also from an error that has this one among its sources.
+    /// also from an error that wraps this one, as anyhow's does.
     ///
     /// ```
     /// # use anymq::HandlerError;
@@ -115,7 +137,7 @@ impl HandlerError {
     /// assert!(HandlerError::from(boxed).is_permanent());
     /// ```
     pub fn into_boxed(self) -> Box<dyn StdError + Send + Sync> {
-        Box::new(Boxed(self))
+        Box::new(Boxed { mark: Mark { code: self.code, verdict: self.verdict }, error: self })
     }
 
     /// For a handler that got its payload decoded: whatever it failed to decode was not the message.
@@ -133,11 +155,11 @@ impl HandlerError {
 impl<E: Into<Box<dyn StdError + Send + Sync>>> From<E> for HandlerError {
     fn from(error: E) -> Self {
         let cause = match error.into().downcast::<Boxed>() {
-            Ok(boxed) => return boxed.0,
+            Ok(boxed) => return boxed.error,
             Err(cause) => cause,
         };
-        let inner = sources(&*cause).find_map(|source| source.downcast_ref::<Boxed>());
-        if let Some(&Boxed(Self { code, verdict, .. })) = inner {
+        let mark = sources(&*cause).find_map(|source| source.downcast_ref().copied());
+        if let Some(Mark { code, verdict }) = mark {
             return Self { cause, code, verdict };
         }
         let ours = cause.downcast_ref::<Error>();
@@ -163,7 +185,9 @@ fn sources(error: &dyn StdError) -> impl Iterator<Item = &(dyn StdError + 'stati
 impl fmt::Display for HandlerError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}", self.cause)?;
-        sources(&*self.cause).try_for_each(|source| write!(f, ": {source}"))
+        sources(&*self.cause)
+            .filter(|source| !source.is::<Mark>())
+            .try_for_each(|source| write!(f, ": {source}"))
     }
 }
 

@@ -40,7 +40,7 @@ struct Inner {
 impl Mq {
     /// A handle for one topic, whose name is checked once. It creates nothing on the broker.
     pub fn topic(&self, name: &str) -> Result<TopicHandle> {
-        TopicHandle::new(&self.0.cx, name)
+        TopicHandle::new(&self.0.cx, name).map_err(|error| error.with_operation("topic"))
     }
 
     /// Publishes one message, and succeeds once the broker has confirmed it.

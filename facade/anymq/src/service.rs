@@ -137,6 +137,12 @@ impl Services {
         }
     }
 
+    /// Whether the program has a subscription to this group that is not draining. It may be paused.
+    pub(crate) fn has_member(&self, spec: &GroupSpec) -> bool {
+        let key = spec.group().map(|group| spec.topic().scoped(group));
+        key.is_some_and(|key| self.members.lock().get(&key).is_some_and(|member| !member.stop.is_cancelled()))
+    }
+
     /// Starts to drain every service, and refuses new ones.
     pub(crate) fn begin_shutdown(&self) {
         self.shutting_down.cancel();

@@ -4,11 +4,10 @@ use std::{ops::Deref, time::Duration};
 
 use anymq_core::{Error, ErrorKind, Feature, GroupSpec, QueueMessage, Result, adapter::OptionalExt};
 use anymq_memory::{Fault, MemoryBackend};
+use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
 
-use crate::{
-    built_in::MEMORY, config::MessageQueueConfig, factory::MessageQueueFactory, groups::GroupStatus, mq::Mq,
-};
+use crate::{built_in::MEMORY, config::MessageQueueConfig, factory::MessageQueueFactory, mq::Mq};
 
 /// An [`Mq`] for tests, on a memory broker of its own. It derefs to the `Mq`, so pass `&mq` or `mq.clone()` to your code.
 ///
@@ -29,6 +28,8 @@ use crate::{
 #[derive(Debug)]
 pub struct TestMq {
     mq: Mq,
+    /// Those from `connect`.
+    others: Mutex<Vec<Mq>>,
     factory: MessageQueueFactory,
     broker: MemoryBackend,
 }
@@ -44,8 +45,8 @@ impl TestMq {
         Self::with(MessageQueueFactory::new(), &MessageQueueConfig::default().with_backend(backend)).await
     }
 
-    /// One with a factory's middleware and a program's own configuration, [like](Self::like) the backend which that names. No
-    /// broker is reached, and `durability` counts as met.
+    /// One with a factory's middleware and a program's own configuration, [like](Self::like) the backend which that names. That
+    /// backend's own tables are not read. Topics are always created, and `durability` counts as met.
     pub async fn with(factory: MessageQueueFactory, config: &MessageQueueConfig) -> Result<Self> {
         let config = match config.backend() {
             MEMORY => config.clone(),
@@ -54,15 +55,18 @@ impl TestMq {
                 config.with_overrides(&format!("backend = '{MEMORY}'\nbackends.{MEMORY}.like = {like}"))?
             }
         };
+        let config = config.with_overrides("create_topics = true")?;
         let broker = MemoryBackend::recording();
         let factory = factory.register(broker.clone());
         let mq = factory.create(&config.without_required(Feature::Durability)).await?;
-        Ok(Self { mq, factory, broker })
+        Ok(Self { mq, others: Mutex::default(), factory, broker })
     }
 
     /// Another `Mq` on the same broker, as a second process would have.
     pub async fn connect(&self) -> Result<Mq> {
-        self.factory.create(self.config()).await
+        let other = self.factory.create(self.config()).await?;
+        self.others.lock().push(other.clone());
+        Ok(other)
     }
 
     /// Every message that the broker has confirmed for a topic, oldest first. That includes delayed messages and redrives.
@@ -71,7 +75,7 @@ impl TestMq {
     }
 
     /// Has the next publish to a topic fail with this kind, and store nothing. A publish waits out an outage, so `Unavailable`
-    /// and `Timeout` come only at its timeout. Each call applies to one more publish.
+    /// and `Timeout` come only at its timeout. Each call applies to one more publish, or to a whole batch of `publish_all`.
     pub fn fail_next_publish(&self, topic: &str, kind: ErrorKind) -> Result<()> {
         self.broker.inject(&self.config().topic(topic)?, Fault::Fail(kind));
         Ok(())
@@ -86,7 +90,8 @@ impl TestMq {
     /// Waits until a group has finished all that is due, with its retries in place. Delayed messages and scheduled retries may be
     /// left for later.
     ///
-    /// It fails if the group does not exist, or has messages and no member to take them.
+    /// It fails if the group does not exist, or has messages and no subscription to take them. It waits for as long as a handler
+    /// runs or a subscription is paused, so put a test that may hang in `tokio::time::timeout`.
     pub async fn wait_until_idle(&self, topic: &str, group: &str) -> Result<()> {
         self.wait_until(topic, group, Pending::Due).await
     }
@@ -109,8 +114,7 @@ impl TestMq {
     /// A message moves from the delayed to the backlog, and from there to the retries. Counting in that order misses none. Only a
     /// retry goes back to being delayed, so those are counted once more.
     async fn has_work(&self, spec: &GroupSpec, pending: Pending) -> Result<bool> {
-        let cx = self.mq.context();
-        let backend = &cx.connection.backend;
+        let backend = &self.mq.context().connection.backend;
         let delayed = async |spec: &GroupSpec| match pending {
             Pending::Due => Ok(0),
             Pending::DueOrLater => backend.count_delayed(spec.topic()).await.map(Option::unwrap_or_default),
@@ -121,7 +125,8 @@ impl TestMq {
             count += backend.backlog(&retries).await.optional()?.unwrap_or_default();
             count += delayed(&retries).await?;
         }
-        if count > 0 && GroupStatus::read(cx, spec).await?.members() == Some(0) {
+        let is_subscribed = |mq: &Mq| mq.context().services.has_member(spec);
+        if count > 0 && !is_subscribed(&self.mq) && !self.others.lock().iter().any(is_subscribed) {
             let text =
                 format!("{spec} has messages and no member; start its subscription, and keep the handle");
             return Err(Error::new(ErrorKind::Config, text));

@@ -11,8 +11,8 @@
 use std::{error::Error, sync::Arc, time::Duration};
 
 use anymq::{
-    Delivery, HandlerError, HandlerResult, MessageQueueConfig, MessageQueueFactory, Mq, Request, RetryPolicy,
-    Typed, TypedTopic,
+    HandlerError, HandlerResult, MessageQueueConfig, MessageQueueFactory, Mq, Request, RetryPolicy, Typed,
+    TypedTopic,
 };
 use anymq_sql::{Dedup, Outbox, Relay, Store};
 use axum::{
@@ -55,10 +55,9 @@ struct Invoice {
 // The workers. Each could be a process of its own.
 
 /// `Dedup` records the message's id in the same transaction, so a repeat makes no second invoice.
-async fn bill(tx: &mut Transaction<'_, Sqlite>, delivery: Delivery) -> HandlerResult {
-    let order: Order = delivery.message().decode_json()?;
+async fn bill(tx: &mut Transaction<'_, Sqlite>, order: Typed<Order>) -> HandlerResult {
     let insert = sqlx::query("INSERT INTO invoices (order_id, cents) VALUES (?, ?)");
-    insert.bind(order.id).bind(order.cents).execute(&mut **tx).await?;
+    insert.bind(&order.id).bind(order.cents).execute(&mut **tx).await?;
     Ok(())
 }
 
@@ -182,8 +181,7 @@ async fn main() -> Result<(), Box<dyn Error>> {
 
     let mq = MessageQueueFactory::new().create(&config).await?;
     let orders = mq.topic("order.created")?.json::<Order>();
-    let _billing =
-        orders.untyped().subscribe("billing").start(Dedup::new(pool.clone()).handler(bill)).await?;
+    let _billing = orders.subscribe("billing").start(Dedup::new(pool.clone()).typed_handler(bill)).await?;
     let waits = [2, 60, 3600].map(Duration::from_secs);
     let _email =
         orders.subscribe("email").concurrency(8).retry(RetryPolicy::schedule(waits)).start(mail).await?;

@@ -56,6 +56,7 @@ pub trait Codec<T>: Send + Sync {
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Json;
 
+#[diagnostic::do_not_recommend]
 impl<T: Serialize + DeserializeOwned> Codec<T> for Json {
     fn content_type(&self) -> &str {
         "application/json"
@@ -81,6 +82,7 @@ impl<T: Serialize + DeserializeOwned> Codec<T> for Json {
 pub struct Protobuf;
 
 #[cfg(feature = "protobuf")]
+#[diagnostic::do_not_recommend]
 impl<T: prost::Message + Default> Codec<T> for Protobuf {
     fn content_type(&self) -> &str {
         "application/x-protobuf"

@@ -2,12 +2,16 @@
 
 use std::{fmt, time::Duration};
 
-use anymq_core::Result;
+use futures::FutureExt;
 use serde::de::DeserializeOwned;
 
-use super::{options::subscription_options, typed::Typed, typed_subscribe::TypedSubscribe};
+use super::{
+    options::subscription_options,
+    typed::Typed,
+    typed_subscribe::{Starting, TypedSubscribe},
+};
 use crate::{
-    delivery::{Delivery, Subscribe, Subscription},
+    delivery::{Delivery, Subscribe},
     handler::HandlerResult,
 };
 
@@ -43,34 +47,34 @@ impl<S: Clone + Send + Sync + 'static> StatefulSubscribe<S> {
     subscription_options!();
 
     /// Starts with an `async fn(S, Delivery) -> HandlerResult`, as [`Subscribe::start`] does.
-    pub async fn start<H, F>(self, handler: H) -> Result<Subscription>
+    pub fn start<H, F>(self, handler: H) -> Starting
     where
         H: Fn(S, Delivery) -> F + Send + Sync + 'static,
         F: Future<Output = HandlerResult> + Send + 'static,
     {
         let Self { inner, state } = self;
-        inner.start(move |delivery| handler(state.clone(), delivery)).await
+        inner.start(move |delivery| handler(state.clone(), delivery)).boxed()
     }
 
     /// Starts with an `async fn(S, T, Delivery) -> HandlerResult`, as [`Subscribe::start_json`] does.
-    pub async fn start_json<T, H, F>(self, handler: H) -> Result<Subscription>
+    pub fn start_json<T, H, F>(self, handler: H) -> Starting
     where
-        T: DeserializeOwned,
+        T: DeserializeOwned + 'static,
         H: Fn(S, T, Delivery) -> F + Send + Sync + 'static,
         F: Future<Output = HandlerResult> + Send + 'static,
     {
         let Self { inner, state } = self;
-        inner.start_json(move |value, delivery| handler(state.clone(), value, delivery)).await
+        inner.start_json(move |value, delivery| handler(state.clone(), value, delivery)).boxed()
     }
 
     /// Starts with an `async fn(S, Vec<Delivery>) -> HandlerResult`, as [`Subscribe::start_batch`] does.
-    pub async fn start_batch<H, F>(self, size: usize, wait: Duration, handler: H) -> Result<Subscription>
+    pub fn start_batch<H, F>(self, size: usize, wait: Duration, handler: H) -> Starting
     where
         H: Fn(S, Vec<Delivery>) -> F + Send + Sync + 'static,
         F: Future<Output = HandlerResult> + Send + 'static,
     {
         let Self { inner, state } = self;
-        inner.start_batch(size, wait, move |batch| handler(state.clone(), batch)).await
+        inner.start_batch(size, wait, move |batch| handler(state.clone(), batch)).boxed()
     }
 }
 
@@ -98,23 +102,23 @@ impl<S: Clone + Send + Sync + 'static, T: 'static> StatefulTypedSubscribe<S, T> 
     subscription_options!();
 
     /// Starts with an `async fn(S, Typed<T>) -> HandlerResult`, as [`TypedSubscribe::start`] does.
-    pub async fn start<H, F>(self, handler: H) -> Result<Subscription>
+    pub fn start<H, F>(self, handler: H) -> Starting
     where
         H: Fn(S, Typed<T>) -> F + Send + Sync + 'static,
         F: Future<Output = HandlerResult> + Send + 'static,
     {
         let Self { inner, state } = self;
-        inner.start(move |value| handler(state.clone(), value)).await
+        inner.start(move |value| handler(state.clone(), value))
     }
 
     /// Starts with an `async fn(S, Vec<Typed<T>>) -> HandlerResult`, as [`TypedSubscribe::start_batch`] does.
-    pub async fn start_batch<H, F>(self, size: usize, wait: Duration, handler: H) -> Result<Subscription>
+    pub fn start_batch<H, F>(self, size: usize, wait: Duration, handler: H) -> Starting
     where
         H: Fn(S, Vec<Typed<T>>) -> F + Send + Sync + 'static,
         F: Future<Output = HandlerResult> + Send + 'static,
     {
         let Self { inner, state } = self;
-        inner.start_batch(size, wait, move |batch| handler(state.clone(), batch)).await
+        inner.start_batch(size, wait, move |batch| handler(state.clone(), batch))
     }
 }
 

@@ -3,6 +3,7 @@
 use std::{fmt, sync::Arc, time::Duration};
 
 use anymq_core::Result;
+use futures::{FutureExt, future::BoxFuture};
 
 use super::{
     codec::{self, Codec},
@@ -13,6 +14,9 @@ use crate::{
     delivery::{Delivery, Subscribe, Subscription},
     handler::{HandlerError, HandlerResult},
 };
+
+/// With an `async fn` in its place, the compiler would report a handler's wrong signature three times.
+pub(super) type Starting = BoxFuture<'static, Result<Subscription>>;
 
 /// The options of a subscription to a [`TypedTopic`](crate::TypedTopic).
 ///
@@ -34,18 +38,18 @@ impl<T> TypedSubscribe<T> {
 
 impl<T: 'static> TypedSubscribe<T> {
     /// Starts with an `async fn(Typed<T>) -> HandlerResult`, as [`Subscribe::start`] does.
-    pub async fn start<H, F>(self, handler: H) -> Result<Subscription>
+    pub fn start<H, F>(self, handler: H) -> Starting
     where
         H: Fn(Typed<T>) -> F + Send + Sync + 'static,
         F: Future<Output = HandlerResult> + Send + 'static,
     {
         let Self { inner, codec } = self;
-        inner.start(move |delivery| finish(decode(&*codec, delivery).map(&handler))).await
+        inner.start(move |delivery| finish(decode(&*codec, delivery).map(&handler))).boxed()
     }
 
     /// Starts with an `async fn(Vec<Typed<T>>) -> HandlerResult`, as [`Subscribe::start_batch`] does. A message that cannot be
     /// decoded fails its batch before the handler runs, so the others then come one at a time.
-    pub async fn start_batch<H, F>(self, size: usize, wait: Duration, handler: H) -> Result<Subscription>
+    pub fn start_batch<H, F>(self, size: usize, wait: Duration, handler: H) -> Starting
     where
         H: Fn(Vec<Typed<T>>) -> F + Send + Sync + 'static,
         F: Future<Output = HandlerResult> + Send + 'static,
@@ -55,7 +59,7 @@ impl<T: 'static> TypedSubscribe<T> {
             let decoded: Result<_> = batch.into_iter().map(|delivery| decode(&*codec, delivery)).collect();
             finish(decoded.map(&handler))
         };
-        inner.start_batch(size, wait, handle).await
+        inner.start_batch(size, wait, handle).boxed()
     }
 }
 

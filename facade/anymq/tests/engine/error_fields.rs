@@ -68,6 +68,10 @@ fn a_boxed_error_keeps_what_should_happen_to_the_message() {
     assert_eq!((wrapped.is_permanent(), wrapped.code()), (true, Some(9)));
     assert_eq!(wrapped.to_string(), "context: outer: inner");
 
+    let hidden = std::io::Error::other(HandlerError::permanent("text").into_boxed());
+    let restored = HandlerError::from(hidden);
+    assert_eq!((restored.is_permanent(), &*restored.to_string()), (true, "text"));
+
     let for_main: Box<dyn StdError> = HandlerError::new("text").into();
     assert_eq!(for_main.to_string(), "text");
     assert!(HandlerError::from(serde_json::from_str::<u8>("x").unwrap_err()).is_permanent());

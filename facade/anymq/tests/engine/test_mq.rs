@@ -65,12 +65,22 @@ async fn a_wait_that_could_never_end_is_an_error() {
     assert!(mq.wait_until_idle("t", "g").await.unwrap_err().message().contains("keep the handle"));
 }
 
+#[tokio::test(start_paused = true)]
+async fn a_member_of_any_process_is_waited_for_while_its_rate_limit_keeps_it_out_of_the_group() {
+    let mq = TestMq::new().await.unwrap();
+    let subscribe = mq.connect().await.unwrap().subscribe("t", "g").rate_limit(1, HOUR);
+    let subscription = subscribe.start(async |_| Ok(())).await.unwrap();
+    mq.publish_all("t", ["a", "b", "c"]).await.into_result().unwrap();
+    mq.wait_until_idle("t", "g").await.unwrap();
+    assert_eq!(subscription.stats().succeeded(), 3);
+}
+
 #[tokio::test]
 async fn a_programs_own_configuration_runs_on_memory_like_its_backend() {
     let with = async |toml: &str| {
         TestMq::with(MessageQueueFactory::new(), &toml.parse::<MessageQueueConfig>().unwrap()).await
     };
-    let kafka = "backend = 'kafka'\nbackends.kafka.url = '127.0.0.1:1'\ntopics.t.declare.g = {}\n";
+    let kafka = "backend = 'kafka'\ncreate_topics = false\nbackends.kafka.url = '127.0.0.1:1'\ntopics.t.declare.g = {}\n";
     let mq = with(&format!("{kafka}require = ['durability', 'replay']")).await.unwrap();
     mq.connect().await.unwrap().publish("t", "x").await.unwrap();
     assert_eq!(mq.status("t", "g").await.unwrap().backlog(), 1);

@@ -35,7 +35,8 @@ async fn a_value_arrives_with_its_content_type_and_the_properties_of_its_publish
     assert_eq!((order.cents, message.body()), (5, &br#"{"cents":5}"#[..]));
     assert_eq!((message.content_type(), message.message_id()), (Some("application/json"), "m1"));
     assert_eq!((message.key(), message.header("h"), message.tag()), (Some("A1"), Some("v"), Some("new")));
-    assert_eq!(message.expires_at_ms().unwrap() - message.deliver_at_ms().unwrap(), 30_000);
+    let after_s = |time_ms: Option<u64>| (time_ms.unwrap() - message.timestamp_ms().unwrap()) / 1000;
+    assert_eq!((after_s(message.deliver_at_ms()), after_s(message.expires_at_ms())), (60, 90));
 }
 
 #[tokio::test(start_paused = true)]

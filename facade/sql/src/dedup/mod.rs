@@ -8,7 +8,7 @@ use std::{
     time::Duration,
 };
 
-use anymq::{Delivery, ErrorKind, HandlerError, HandlerResult, Result};
+use anymq::{Delivery, ErrorKind, HandlerError, HandlerResult, Result, Typed};
 use sqlx::{Pool, Transaction};
 use tokio::time::sleep;
 use tokio_util::task::AbortOnDropHandle;
@@ -40,12 +40,14 @@ pub struct Dedup<DB: Database> {
 }
 
 /// What [`Dedup::handler`] gives: a handler for [`Subscribe::start`](anymq::Subscribe::start).
-pub trait DedupHandler: Fn(Delivery) -> <Self as DedupHandler>::Future + Send + Sync + 'static {
+pub trait DedupHandler<D = Delivery>:
+    Fn(D) -> <Self as DedupHandler<D>>::Future + Send + Sync + 'static
+{
     /// One attempt.
     type Future;
 }
 
-impl<H: Fn(Delivery) -> F + Send + Sync + 'static, F> DedupHandler for H {
+impl<D, H: Fn(D) -> F + Send + Sync + 'static, F> DedupHandler<D> for H {
     type Future = F;
 }
 
@@ -81,14 +83,38 @@ impl<DB: Database> Dedup<DB> {
     where
         H: AsyncFn(&mut Transaction<'_, DB>, Delivery) -> HandlerResult + Send + Sync + 'static,
     {
+        self.wrap(handler, |delivery| delivery)
+    }
+
+    /// The same for the subscription of a [`TypedTopic`](anymq::TypedTopic).
+    pub fn typed_handler<T: 'static, H>(
+        &self,
+        handler: H,
+    ) -> impl DedupHandler<Typed<T>, Future = impl Future<Output = HandlerResult> + 'static + use<DB, T, H>>
+    + use<DB, T, H>
+    where
+        H: AsyncFn(&mut Transaction<'_, DB>, Typed<T>) -> HandlerResult + Send + Sync + 'static,
+    {
+        self.wrap(handler, Typed::delivery)
+    }
+
+    fn wrap<D: 'static, H>(
+        &self,
+        handler: H,
+        delivery_of: fn(&D) -> &Delivery,
+    ) -> impl DedupHandler<D, Future = impl Future<Output = HandlerResult> + 'static + use<DB, D, H>> + use<DB, D, H>
+    where
+        H: AsyncFn(&mut Transaction<'_, DB>, D) -> HandlerResult + Send + Sync + 'static,
+    {
         let shared = Arc::new((self.clone(), handler));
-        move |delivery: Delivery| {
+        move |input: D| {
             let shared = shared.clone();
             async move {
                 let (dedup, handler) = &*shared;
-                let id = dedup.id_of(&delivery)?;
-                let Some(mut tx) = dedup.begin(&id, &delivery).await? else { return Ok(()) };
-                handler(&mut tx, delivery).await?;
+                let delivery = delivery_of(&input);
+                let id = dedup.id_of(delivery)?;
+                let Some(mut tx) = dedup.begin(&id, delivery).await? else { return Ok(()) };
+                handler(&mut tx, input).await?;
                 commit(tx, &id).await
             }
         }
