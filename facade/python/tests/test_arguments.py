@@ -52,6 +52,9 @@ MISTAKES = [
     (lambda mq: mq.stream("t", timeout=True), TypeError, '"timeout"'),
     (lambda mq: mq.status("t", "nobody"), anymq.NotFoundError, "nobody"),
     (lambda mq: anymq.connect("missing.toml"), anymq.ConfigError, "missing.toml"),
+    (lambda mq: anymq.connect("amqp://user:secret@127.0.0.1"), anymq.ConfigError, "not a URL"),
+    (lambda mq: mq.subscribe("t", "g", handle, model={"cents": int}), TypeError, "must be a class"),
+    (lambda mq: anymq.Agent(5), TypeError, "must be str"),
     (lambda mq: anymq.connect(backend="kafak"), anymq.ConfigError, "kafka"),
 ]
 

@@ -87,7 +87,7 @@ async def test_ctrl_c_interrupts_a_blocking_call(mq, spawn):
     assert await soon(asyncio.to_thread(caller.wait)) == -signal.SIGINT
 
 
-@across_processes
+@pytest.mark.parametrize("backend", URLS)
 def test_after_a_fork_a_handle_is_refused_and_both_processes_can_go_on(config):
     script = """
         import os, sys, warnings, anymq
@@ -106,6 +106,69 @@ def test_after_a_fork_a_handle_is_refused_and_both_processes_can_go_on(config):
     """
     refusal, *rest = run(config, *python(script)).splitlines()
     assert "connect again in the child" in refusal and rest == ["child", "0 parent"]
+
+
+@pytest.mark.parametrize("backend", ["sqlite"])
+def test_a_child_may_use_sqlite_only_if_no_file_was_open_at_the_fork(config):
+    script = """
+        import os, sys, warnings, anymq
+        warnings.simplefilter("ignore", DeprecationWarning)
+
+        def connect_in_a_child():
+            if os.fork() == 0:
+                try:
+                    print(anymq.connect_blocking("mq.toml").publish("t", "child").decode_text())
+                except anymq.UnsupportedError as error:
+                    print(error)
+                sys.exit()
+            os.wait()
+
+        mq = anymq.connect_blocking("mq.toml")
+        connect_in_a_child()
+        mq.close()
+        connect_in_a_child()
+    """
+    refusal, published = run(config, *python(script)).splitlines()
+    assert "`spawn`" in refusal and published == "child"
+
+
+def test_an_exit_does_not_wait_for_ever_for_handlers_on_threads(config):
+    script = """
+        import asyncio, itertools, threading, anymq
+
+        async def main():
+            global chunks
+            mq, started = await anymq.connect("mq.toml"), threading.Semaphore(0)
+            hang = lambda _: (started.release(), threading.Event().wait())
+            await mq.serve("s", invoke=hang, stream=lambda _: itertools.count())
+            await mq.subscribe("t", "g", lambda _: anymq.BlockingMq(mq).invoke("s", timeout=0))
+            await mq.publish("t", "x")
+            await asyncio.to_thread(started.acquire)
+            chunks = mq.stream("s")
+            print(await anext(chunks))
+
+        asyncio.new_event_loop().run_until_complete(main())
+    """
+    assert run(config, *python(script)) == "0\n"
+
+
+def test_waiting_for_a_signal_leaves_the_programs_own_handler_in_place(config):
+    script = """
+        import asyncio, os, signal, anymq
+
+        async def main():
+            came = asyncio.Event()
+            asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, came.set)
+            waiting = asyncio.create_task(anymq.wait_for_signal())
+            await asyncio.sleep(0)
+            waiting.cancel()
+            await asyncio.wait([waiting])
+            os.kill(os.getpid(), signal.SIGTERM)
+            print(await came.wait())
+
+        asyncio.run(main())
+    """
+    assert run(config, *python(script)) == "True\n"
 
 
 LEAVING_ALL_OPEN = """

@@ -1,5 +1,6 @@
 //! The open file. SQLite blocks, so each connection has a thread that runs its statements.
 
+mod fork;
 mod members;
 mod open;
 mod upkeep;

@@ -14,6 +14,7 @@ use rusqlite::{Connection, Transaction, TransactionBehavior};
 use tokio::sync::oneshot;
 
 use super::{
+    fork::ForkGuard,
     members::{Members, Pending},
     open::{self, LOCK_PAUSE},
     upkeep::{self, Upkeep},
@@ -53,6 +54,8 @@ pub(crate) enum Commit {
 
 pub(super) struct Worker {
     db: Connection,
+    /// It comes after `db`, so that it is dropped after it.
+    _fork_guard: ForkGuard,
     config: Arc<Config>,
     members: Arc<Members>,
     file_identity: [Option<u64>; 3],
@@ -67,10 +70,12 @@ pub(super) struct Worker {
 
 impl Worker {
     pub(super) fn open(config: Arc<Config>, members: Arc<Members>) -> Result<Self> {
+        let fork_guard = ForkGuard::new()?;
         let db = open::open(&config)?;
         Ok(Self {
             file_identity: open::identity(&db),
             db,
+            _fork_guard: fork_guard,
             synchronous: Synchronous::Full,
             upkeep: Upkeep::new(config.retention),
             watch: Watch::default(),

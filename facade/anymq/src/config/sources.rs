@@ -27,8 +27,14 @@ pub(super) fn file(path: &Path, variables: Vec<(String, String)>) -> Result<Sect
 /// UTF-8, or what a byte-order mark says.
 fn read_text(path: &Path) -> Result<String> {
     let name = path.display();
-    let bytes = read_file(path)
-        .map_err(|error| bad_option(format!("cannot read {name}: {error}; check the path")))?;
+    let bytes = read_file(path).map_err(|error| {
+        // An address may hold a password.
+        if path.to_string_lossy().contains("://") {
+            bad_option("expected the path of an `mq.toml`, not a URL; put that in its `backends.<name>.url`")
+        } else {
+            bad_option(format!("cannot read {name}: {error}; check the path"))
+        }
+    })?;
     let (text, _, malformed) = encoding_rs::UTF_8.decode(&bytes);
     match text.find(|c| c == '\0' || (malformed && c == char::REPLACEMENT_CHARACTER)) {
         Some(at) => Err(bad_option(format!(
@@ -44,7 +50,10 @@ pub(super) fn parse_toml(text: &str, name: &str) -> Result<Value> {
     // The parser's own report quotes the line, which may hold a password.
     Toml::from_str(text).map_err(|error| {
         let line = line_of(text, error.span().map_or(0, |span| span.start));
-        let why = excerpt(error.message().trim().replace('\n', ", "));
+        let why = match error.message().trim() {
+            "" => "a stray character, such as a carriage return without a line feed".into(),
+            why => excerpt(why.replace('\n', ", ")),
+        };
         bad_option(format!(
             "{name}, line {line}: this is not valid TOML ({why}); lines look like `key = \"text\"`"
         ))

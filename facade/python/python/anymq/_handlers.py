@@ -4,12 +4,12 @@ import asyncio
 import contextvars
 import inspect
 import traceback
+import typing
 from collections.abc import Awaitable, Callable
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from anymq import _loop, _native
-from anymq._process import logger
+from anymq._process import logger, process
 from anymq.errors import DecodeError, Error, HandlerError, PermanentError, ReleaseError, RemoteError
 
 Work = Callable[[_native.Attempt, Any], Awaitable[bytes | None]]
@@ -19,11 +19,11 @@ Work = Callable[[_native.Attempt, Any], Awaitable[bytes | None]]
 class Function:
     """A handler of the program's, whether it is `async` or not."""
 
-    def __init__(self, function: Callable[[Any], Any], argument: str, threads: int) -> None:
+    def __init__(self, function: Callable[[Any], Any], argument: str) -> None:
         if not callable(function):
             raise TypeError(f"a handler must be a function that takes a {argument}, not {type(function).__name__}")
         try:
-            inspect.signature(function).bind(None)
+            inspect.signature(function, follow_wrapped=False).bind(None)
         except TypeError as error:
             raise TypeError(f"a handler must take one argument, the {argument}: {error}") from None
         except ValueError:
@@ -33,22 +33,31 @@ class Function:
             inspect.iscoroutinefunction(target) or inspect.isasyncgenfunction(target)
             for target in (function, type(function).__call__)
         )
-        # The loop's own executor has too few threads for handlers that wait for each other.
-        self._threads = ThreadPoolExecutor(threads, "anymq-handler")
+
+    def annotated_model(self) -> Any:
+        """The pydantic model in the annotation of its argument, as in `Delivery[Order]`, if there is one."""
+        try:
+            argument, *_ = inspect.signature(self._function, eval_str=True).parameters.values()
+        except (NameError, ValueError):  # A name may exist only for the type checker.
+            return None
+        return next((model for model in typing.get_args(argument.annotation) if hasattr(model, "model_validate")), None)
 
     async def call(self, argument: object) -> Any:
-        result = self._function(argument) if self._is_async else await self.on_thread(self._function, argument)
+        result = self._function(argument) if self._is_async else await on_thread(self._function, argument)
         # A lambda that calls an `async def` has only made the coroutine.
         return await result if inspect.isawaitable(result) else result
 
-    async def on_thread(self, function: Callable[..., Any], *arguments: object) -> Any:
-        def call() -> Any:
-            try:
-                return function(*arguments)
-            except StopIteration as error:  # A future cannot hold it.
-                raise RuntimeError("the handler raised StopIteration") from error
 
-        return await asyncio.get_running_loop().run_in_executor(self._threads, contextvars.copy_context().run, call)
+async def on_thread(function: Callable[..., Any], *arguments: object) -> Any:
+    variables = contextvars.copy_context()
+
+    def call() -> Any:
+        try:
+            return variables.run(function, *arguments)
+        except StopIteration as error:  # A future cannot hold it.
+            raise RuntimeError("the handler raised StopIteration") from error
+
+    return await asyncio.wrap_future(process.handler_threads.submit(call))
 
 
 def failure_of(error: BaseException) -> _native.Failure:
@@ -93,8 +102,10 @@ class _Attempts:
         try:
             attempt.succeed(await self._work(attempt, subject))
         except (Exception, asyncio.CancelledError) as error:
-            if self._tasks[attempt.number].cancelling():
-                raise asyncio.CancelledError from error
+            # Neither tells alone: a handler may await a cancelled task, and before Python 3.13 a `TaskGroup` that has
+            # failed leaves its task `cancelling`.
+            if isinstance(error, asyncio.CancelledError) and self._tasks[attempt.number].cancelling():
+                raise
             if not isinstance(error, HandlerError | Error):
                 logger.warning("a handler of topic %r raised an exception", self._topic, exc_info=error)
             attempt.fail(failure_of(error))

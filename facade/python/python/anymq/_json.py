@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import json
 import reprlib
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Mapping
 from typing import Any
 
 from anymq.errors import DecodeError
@@ -14,9 +14,16 @@ Decoder = Callable[[str | bytes], Any]
 _MAX_REASONS = 5
 
 
+def is_one_value(iterable: object) -> bool:
+    """Whether it is one payload, though it can be iterated over."""
+    return isinstance(iterable, str | bytes | Mapping) or hasattr(iterable, "model_dump")
+
+
 def _plain(value: Any) -> Any:
     if hasattr(value, "model_dump") and not isinstance(value, type):
-        return value.model_dump(mode="json", by_alias=True)
+        return value.model_dump(mode="json", by_alias=True, round_trip=True)
+    if hasattr(value, "__pydantic_serializer__") and not isinstance(value, type):  # One of pydantic's dataclasses
+        return value.__pydantic_serializer__.to_python(value, mode="json", by_alias=True, round_trip=True)
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
     raise TypeError(f"{type(value).__name__} has no JSON form; convert it, or put it in a pydantic model")
@@ -37,15 +44,19 @@ def _decode_plain(text: str | bytes) -> Any:
         raise DecodeError(f"the payload is not JSON: {error}") from error
 
 
-@functools.lru_cache(maxsize=256)
 def decoder(model: Any) -> Decoder:
     """Reads JSON as any type that pydantic can validate, or as plain values if `model` is None."""
     if model is None:
         return _decode_plain
+    if isinstance(model, str) or not isinstance(model, Hashable):
+        raise TypeError(f"a model must be a class or a type, not {reprlib.repr(model)}")
+    return _validating_decoder(model)
+
+
+@functools.lru_cache(maxsize=256)
+def _validating_decoder(model: Any) -> Decoder:
     import pydantic
 
-    if isinstance(model, str | pydantic.BaseModel):
-        raise TypeError(f"a model must be a class or a type, not {reprlib.repr(model)}")
     adapter = pydantic.TypeAdapter(model)
 
     def decode(text: str | bytes) -> Any:

@@ -1,4 +1,4 @@
-"""What a process has once: the thread that writes anymq's logs, and the clean-up at exit."""
+"""What a process has once: the threads for anymq's logs and for plain handlers, and the clean-up at exit."""
 
 import atexit
 import logging
@@ -8,6 +8,7 @@ import threading
 
 from anymq import _loop, _native
 from anymq._service import Service
+from anymq._threads import Threads
 from anymq.errors import Error
 
 logger = logging.getLogger("anymq")
@@ -50,6 +51,7 @@ class _Process:
         self._connections: dict[_native.Connection, set[Service]] = {}
         self._log_thread: _LogThread | None = None
         self._lock = threading.Lock()
+        self.handler_threads = Threads()
 
     def start_logging(self) -> None:
         with self._lock:
@@ -73,6 +75,7 @@ class _Process:
                     connection.close(timeout=_EXIT_TIMEOUT).wait(None)
                 except Error as error:
                     logger.warning("a connection that was open at exit did not close cleanly: %s", error)
+            self.handler_threads.wait(_EXIT_TIMEOUT)
         finally:
             if self._log_thread:
                 self._log_thread.stop()

@@ -1,7 +1,7 @@
 """openJiuwen's message queue, on anymq's calls.
 
 A runner expects a plain transport, and brings its own envelopes and reply topic. Here each of its requests becomes a
-call, and each topic that it serves a server. So replies come through anymq's inbox, in order and with flow control, a
+call, and each topic that it serves a server. So replies come through anymq's inbox, in order, a
 cancellation finds the right server, and the runner's reply topic never exists on the broker.
 """
 

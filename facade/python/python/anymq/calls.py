@@ -1,7 +1,7 @@
 """Calls: whom they are for, and the serving side."""
 
 import inspect
-from collections.abc import AsyncIterable, Awaitable, Callable, Generator, Iterable, Mapping
+from collections.abc import AsyncIterable, Awaitable, Callable, Generator, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Generic, TypeVar
@@ -13,9 +13,6 @@ from anymq.message import Message
 
 T = TypeVar("T")
 
-# The engine bounds the calls that run, and it lets nested ones exceed the concurrency.
-_SERVER_THREADS = 65535
-
 
 @dataclass(frozen=True)
 class Agent:
@@ -23,6 +20,10 @@ class Agent:
 
     id: str
     version: str = ""
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.id, str) or not isinstance(self.version, str):
+            raise TypeError(f"an agent's id and version must be str, not {self.id!r} and {self.version!r}")
 
 
 def native_target(target: str | Agent) -> str | tuple[str, str]:
@@ -78,7 +79,8 @@ StreamHandler = Callable[[Request[T]], Chunks | Awaitable[Chunks]]
 def invoke_handler(function: InvokeHandler[Any], model: Any, topic: str, tracer: Tracer) -> _native.Handler:
     if inspect.isasyncgenfunction(function) or inspect.isgeneratorfunction(function):
         raise TypeError("`invoke` must return one reply; pass a generator as `stream`")
-    handler, decode = _handlers.Function(function, "request", _SERVER_THREADS), _json.decoder(model)
+    handler = _handlers.Function(function, "request")
+    decode = _json.decoder(handler.annotated_model() if model is None else model)
 
     async def work(_: _native.Attempt, native: _native.Request) -> bytes:
         with tracer.handling("serve", topic, native):
@@ -88,15 +90,16 @@ def invoke_handler(function: InvokeHandler[Any], model: Any, topic: str, tracer:
 
 
 def stream_handler(function: StreamHandler[Any], model: Any, topic: str, tracer: Tracer) -> _native.Handler:
-    handler, decode = _handlers.Function(function, "request", _SERVER_THREADS), _json.decoder(model)
+    handler = _handlers.Function(function, "request")
+    decode = _json.decoder(handler.annotated_model() if model is None else model)
 
     async def work(attempt: _native.Attempt, native: _native.Request) -> None:
         with tracer.handling("serve", topic, native):
             chunks = await handler.call(Request(native, decode))
             if isinstance(chunks, AsyncIterable):
                 await _send_async(attempt, chunks)
-            elif isinstance(chunks, Iterable) and not isinstance(chunks, str | bytes | Mapping):
-                await handler.on_thread(_send_blocking, attempt, chunks)
+            elif isinstance(chunks, Iterable) and not _json.is_one_value(chunks):
+                await _handlers.on_thread(_send_blocking, attempt, chunks)
             else:
                 raise TypeError(f"`stream` must yield its chunks, and it returned {type(chunks).__name__}")
 

@@ -3,7 +3,7 @@
 import asyncio
 import signal
 import sys
-from collections.abc import AsyncGenerator, Callable, Iterable, Mapping
+from collections.abc import AsyncGenerator, Callable, Iterable
 from os import PathLike
 from pathlib import Path
 from typing import Any, Literal, Self, TypeVar, Unpack, overload
@@ -44,14 +44,16 @@ async def connect(config: str | PathLike[str] | None = None, **options: Unpack[C
 async def wait_for_signal() -> None:
     """Waits for Ctrl-C or SIGTERM. Await it as the last thing in `async with mq`, whose end then drains."""
     loop, came = asyncio.get_running_loop(), asyncio.Event()
-    earlier = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
-    for number in earlier:
-        loop.add_signal_handler(number, came.set)
+
+    def notice(*_: object) -> None:
+        loop.call_soon_threadsafe(came.set)
+
+    # `add_signal_handler` would replace the loop's handlers, and give no way to restore them.
+    earlier = {number: signal.signal(number, notice) for number in (signal.SIGINT, signal.SIGTERM)}
     try:
         await came.wait()
     finally:
         for number, handler in earlier.items():
-            loop.remove_signal_handler(number)
             signal.signal(number, handler)
 
 
@@ -116,7 +118,7 @@ class Mq:
 
         It raises the first error, though other messages may be stored. `return_exceptions` gives each outcome.
         """
-        if isinstance(messages, str | bytes | Mapping) or hasattr(messages, "model_dump"):
+        if _json.is_one_value(messages):
             raise TypeError(f"expected a list of messages, not {type(messages).__name__}; for one, use `publish`")
         with self._tracer.sending("publish", topic) as trace:
             traced = [_traced(message, trace) for message in messages]
@@ -177,9 +179,7 @@ class Mq:
         self, topic: str, group: str | None, handler: Any, model: Any, options: dict[str, Any]
     ) -> Subscription:
         if handler is not None:
-            native_handler = subscription.native_handler(
-                handler, model, topic, self._tracer, options.get("concurrency")
-            )
+            native_handler = subscription.native_handler(handler, model, topic, self._tracer)
             return Subscription(
                 await _loop.run(self._native.subscribe(topic, group, native_handler, **options)), self._services
             )

@@ -3,14 +3,15 @@
 import asyncio
 import inspect
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from functools import cached_property
+from types import AsyncGeneratorType, GeneratorType
 from typing import Any, Generic, Self, TypeVar
 
 from anymq import _handlers, _json, _loop, _native
 from anymq._service import Service
 from anymq._tracing import Tracer
-from anymq.errors import HandlerError
+from anymq.errors import HandlerError, ReleaseError
 from anymq.message import Message
 
 T = TypeVar("T")
@@ -62,6 +63,9 @@ class PendingDelivery(Delivery[T]):
     `with delivery:` acks at the end of the block, or counts its exception as the failure and lets it pass on.
     """
 
+    _holder: asyncio.Task[Any] | None = None
+    """The task that is expected to settle it."""
+
     def ack(self) -> None:
         self._native.ack()
 
@@ -74,6 +78,7 @@ class PendingDelivery(Delivery[T]):
         self._native.give_back()
 
     def __enter__(self) -> Self:
+        self._holder = _current_task() or self._holder
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
@@ -115,13 +120,16 @@ class Deliveries(Subscription, Generic[T]):
         super().__init__(native, owner)
         self._reader = reader
         self._model = model
-        self._readers: weakref.WeakKeyDictionary[PendingDelivery[T], asyncio.Task[Any] | None]
-        self._readers = weakref.WeakKeyDictionary()
+        self._unsettled: weakref.WeakSet[PendingDelivery[T]] = weakref.WeakSet()
 
     def __aiter__(self) -> Self:
         return self
 
-    async def __anext__(self) -> PendingDelivery[T]:
+    def __anext__(self) -> Coroutine[Any, Any, PendingDelivery[T]]:
+        # The task is noted here, since `asyncio.wait_for` may run the coroutine in another.
+        return self._next(_current_task())
+
+    async def _next(self, holder: asyncio.Task[Any] | None) -> PendingDelivery[T]:
         while native := await _loop.run(self._reader.next()):
             delivery: PendingDelivery[T] = PendingDelivery(native, _json.decoder(self._model))
             try:
@@ -129,15 +137,24 @@ class Deliveries(Subscription, Generic[T]):
             except Exception as error:
                 delivery.fail(error)
                 continue
-            self._readers[delivery] = asyncio.current_task()
+            delivery._holder = holder
+            self._unsettled.add(delivery)
             return delivery
         raise StopAsyncIteration
 
     def _before_drain(self) -> None:
         """The drain waits for every delivery to be settled. A task that closes, or has ended, will settle no more."""
-        for delivery, reader in list(self._readers.items()):
-            if reader is None or reader.done() or reader is asyncio.current_task(reader.get_loop()):
+        for delivery in list(self._unsettled):
+            holder = delivery._holder
+            if holder is None or holder.done() or holder is asyncio.current_task(holder.get_loop()):
                 delivery.give_back()
+
+
+def _current_task() -> asyncio.Task[Any] | None:
+    try:
+        return asyncio.current_task()
+    except RuntimeError:  # This thread runs no loop.
+        return None
 
 
 def _validate(delivery: Delivery[Any], model: Any) -> None:
@@ -145,22 +162,24 @@ def _validate(delivery: Delivery[Any], model: Any) -> None:
         _ = delivery.payload
 
 
+_GENERATOR = "a subscription's handler cannot be a generator, whose body would never run; remove its `yield`"
+
+
 def native_handler(
-    function: Callable[[Delivery[Any]], object], model: Any, topic: str, tracer: Tracer, concurrency: object
+    function: Callable[[Delivery[Any]], object], model: Any, topic: str, tracer: Tracer
 ) -> _native.Handler:
     if inspect.isasyncgenfunction(function) or inspect.isgeneratorfunction(function):
-        raise TypeError(
-            "a subscription's handler cannot be a generator, whose body would never run; remove its `yield`"
-        )
-    # A thread cannot be cancelled, so one that has timed out still counts against the concurrency.
-    threads = max(concurrency, 1) if isinstance(concurrency, int) else 1
-    handler = _handlers.Function(function, "delivery", threads)
+        raise TypeError(_GENERATOR)
+    handler = _handlers.Function(function, "delivery")
+    model = handler.annotated_model() if model is None else model
     decode = _json.decoder(model)
 
     async def work(_: _native.Attempt, native: _native.Delivery) -> None:
         delivery: Delivery[Any] = Delivery(native, decode)
         with tracer.handling("handle", topic, native):
             _validate(delivery, model)
-            await handler.call(delivery)
+            # A decorator can hide a generator from the check above.
+            if isinstance(await handler.call(delivery), GeneratorType | AsyncGeneratorType):
+                raise ReleaseError(_GENERATOR)
 
     return _handlers.handler(work, topic)

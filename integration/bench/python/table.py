@@ -1,4 +1,4 @@
-"""Measures the Python package on one backend, and prints rows of a table: `compare.py BACKEND`.
+"""Measures the Python package on one backend, and prints rows of a table: `table.py BACKEND`.
 
 RabbitMQ and Kafka get bulk rates beside FastStream's, Pulsar a call beside openJiuwen's, and memory a long run.
 """
