@@ -17,7 +17,7 @@ from typing import Any
 import anymq
 
 HERE = Path(__file__).parent
-ROUNDS = 3
+ROUNDS = 5
 URLS = {"pulsar": "pulsar://127.0.0.1:6650", "amqp": "amqp://guest:guest@127.0.0.1:5672/%2f", "kafka": "127.0.0.1:9092"}
 
 
