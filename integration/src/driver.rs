@@ -138,14 +138,14 @@ pub async fn take(consumer: &dyn Consumer, count: usize) -> Vec<(QueueMessage, T
     received
 }
 
-/// What a member is given, a few at a time, before it is overloaded.
-pub async fn take_until_overloaded(consumer: &dyn Consumer) -> Vec<Inbound> {
+/// What a member is given, a few at a time, before it finds that its buffer has overflowed.
+pub async fn take_until_overflow(consumer: &dyn Consumer) -> Vec<Inbound> {
     let mut taken = Vec::new();
     loop {
-        match timeout(PATIENCE, consumer.receive(3)).await.expect("an overload") {
+        match timeout(PATIENCE, consumer.receive(3)).await.expect("an overflow") {
             Ok(batch) => taken.extend(batch),
             Err(error) => {
-                assert_eq!(error.kind(), ErrorKind::Overloaded, "{error}");
+                assert_eq!(error.kind(), ErrorKind::QueueFull, "{error}");
                 return taken;
             }
         }

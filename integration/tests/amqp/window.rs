@@ -6,7 +6,7 @@ use anymq::{Delivery, MessageQueueFactory};
 use anymq_core::{ErrorKind, GroupSpec};
 use anymq_integration::{
     Broker,
-    driver::{large, leading_number as number, take_until_overloaded},
+    driver::{large, leading_number as number, take_until_overflow},
     private::PrivateBroker,
     unique,
 };
@@ -114,7 +114,7 @@ async fn what_goes_beyond_the_buffer_comes_again_in_order() {
             if ordered {
                 client.await_backlog(&spec, 0).await;
             }
-            let kept = take_until_overloaded(&*consumer).await;
+            let kept = take_until_overflow(&*consumer).await;
             assert!((10..200).contains(&kept.len()) && kept.iter().map(number).eq(0..kept.len()));
             let mut next = kept.len();
             kept.into_iter().for_each(|inbound| _ = ack(&*consumer, inbound));

@@ -1,7 +1,7 @@
 //! Following the engine's window, and staying within its bytes.
 
 use anymq_core::GroupSpec;
-use anymq_integration::driver::{large, leading_number as number, take_until_overloaded};
+use anymq_integration::driver::{large, leading_number as number, take_until_overflow};
 use tokio::time::timeout;
 
 use super::support::*;
@@ -62,7 +62,7 @@ async fn what_goes_beyond_the_buffer_comes_again_in_order() {
     let consumer = queue.subscribe(&spec).await.unwrap();
     publish(&queue, spec.topic(), large(100, 10_000)).await;
     await_sent(&spec, 100).await;
-    let kept = take_until_overloaded(&*consumer).await;
+    let kept = take_until_overflow(&*consumer).await;
     let count = kept.len();
     assert!((10..100).contains(&count) && kept.iter().map(number).eq(0..count));
     ack(&*consumer, kept);

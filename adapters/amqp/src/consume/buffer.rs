@@ -137,7 +137,7 @@ impl State {
 
 fn too_many_bytes() -> Error {
     Error::new(
-        ErrorKind::Overloaded,
+        ErrorKind::QueueFull,
         "RabbitMQ has sent more than `limits.prefetch_bytes`; the rest will come again",
     )
 }

@@ -4,7 +4,7 @@
 //!
 //! - The broker sends only what it has permits for, and permits are renewed as messages are handed out. That bounds
 //!   the channel in messages. The channel drops what goes beyond its bytes. After the messages that were kept, `receive` asks
-//!   the broker for those again. In an ordered group later ones could overtake them, so there it gives `Overloaded`.
+//!   the broker for those again. In an ordered group later ones could overtake them, so there it gives `QueueFull`.
 //! - `receive` holds the buffer's lock while it waits. `ack` and `set_window` take only locks that are never held across
 //!   an `await`, so they never wait for a message.
 //! - A subscriber attaches again to a partition that it has lost (`upkeep`). The new consumer gets no permits until `receive`
@@ -179,7 +179,7 @@ impl PulsarConsumer {
             Ok(delivery) if !delivery.is_dropped => self.unpack(buffer, delivery),
             Ok(_) if buffer.is_ordered_group => {
                 let text = "Pulsar has sent more than `limits.prefetch_bytes`; the rest will come again";
-                buffer.failure.get_or_insert_with(|| Error::new(ErrorKind::Overloaded, text));
+                buffer.failure.get_or_insert_with(|| Error::new(ErrorKind::QueueFull, text));
             }
             Ok(dropped) => {
                 self.permits.lock().spend(dropped.partition, dropped.message_count());
@@ -379,7 +379,7 @@ impl Consumer for PulsarConsumer {
                 self.accept(buffer, received);
             }
             if let Some(failure) = &buffer.failure
-                && (failure.kind() != ErrorKind::Overloaded || buffer.ready.is_empty())
+                && (failure.kind() != ErrorKind::QueueFull || buffer.ready.is_empty())
             {
                 return Err(failure.clone());
             }

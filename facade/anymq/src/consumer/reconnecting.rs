@@ -2,6 +2,7 @@
 
 use std::{
     convert::Infallible,
+    mem::take,
     sync::{Arc, atomic::Ordering},
     time::Duration,
 };
@@ -49,7 +50,7 @@ pub(crate) enum Refresh {
     Optional,
     /// Messages have waited for long. The attempts are slow then, and cutting them off would only repeat that.
     Needed,
-    /// The messages have become too large for its prefetch, and it receives nothing more.
+    /// Its buffer has overflowed, and it receives nothing more.
     Urgent,
 }
 
@@ -65,6 +66,8 @@ pub(crate) struct ReconnectingConsumer {
     /// Its prefetch is lowered while the messages are too large for the backend's buffer.
     spec: GroupSpec,
     full_prefetch: usize,
+    /// Whether the buffer of `current` has overflowed.
+    has_overflowed: bool,
     next_growth: Instant,
     weight: RecentWeight,
     /// The group that holds the dead letters, if any are written.
@@ -88,6 +91,7 @@ impl ReconnectingConsumer {
             stall_watch: watch_for_stalls(cx, &spec, &current),
             cx: cx.clone(),
             full_prefetch: spec.prefetch(),
+            has_overflowed: false,
             next_growth: Instant::now(),
             spec: spec.with_rejoining(true),
             weight: RecentWeight::default(),
@@ -181,14 +185,11 @@ impl ReconnectingConsumer {
         let received = loop {
             match self.receive_once(max).await {
                 Ok(received) => break received,
-                Err(error) if error.kind() == ErrorKind::Overloaded => {
+                Err(error) if matches!(error.kind(), ErrorKind::QueueFull | ErrorKind::Overloaded) => {
                     tracing::debug!(source = %self.spec, cause = %error, "the consumer needs a fresh start");
-                    let is_too_large = self.fitting_the_buffer() < prefetch;
-                    return Ok(Received::Refresh(if is_too_large {
-                        Refresh::Urgent
-                    } else {
-                        Refresh::Needed
-                    }));
+                    self.has_overflowed = error.kind() == ErrorKind::QueueFull;
+                    let why = if self.has_overflowed { Refresh::Urgent } else { Refresh::Needed };
+                    return Ok(Received::Refresh(why));
                 }
                 Err(error) if error.is_temporary() => self.reconnect(&error).await?,
                 Err(error) if error.kind() == ErrorKind::Auth => {
@@ -276,7 +277,7 @@ impl ReconnectingConsumer {
             let generation = self.current.clone();
             generation.is_closed.store(true, Ordering::Release);
             self.stall_watch = None;
-            let leases = std::mem::take(&mut self.leases);
+            let leases = take(&mut self.leases);
             let limit = self.cx.config().timeouts().connect.get();
             let close = async move {
                 let closed = timeout(limit, generation.consumer.close()).await;
@@ -319,7 +320,13 @@ impl ReconnectingConsumer {
 
     /// Subscribes again with a prefetch whose messages fit the backend's buffer, for as long as it takes. An error is final.
     pub(crate) async fn rejoin(&mut self) -> Result<()> {
-        self.spec = self.spec.clone().with_prefetch(self.fitting_the_buffer().min(self.full_prefetch));
+        // The average size lags behind a change. Halving ends a series of overflows soon, whatever that average says.
+        let most = if take(&mut self.has_overflowed) {
+            self.spec.prefetch().div_ceil(2)
+        } else {
+            self.full_prefetch
+        };
+        self.spec = self.spec.clone().with_prefetch(self.fitting_the_buffer().min(most));
         // A consumer that asks for one fresh start after another must not spin.
         self.backoff.get_or_insert_with(outage_backoff).wait().await;
         if self.try_to_subscribe().await? {

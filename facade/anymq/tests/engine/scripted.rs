@@ -31,6 +31,10 @@ pub(crate) struct Script {
     pub(crate) refusal: Option<ErrorKind>,
     /// How long closing a consumer takes.
     pub(crate) close_time: Duration,
+    /// What the next `receive` fails with.
+    pub(crate) receive_failure: Option<ErrorKind>,
+    /// The prefetch of each consumer of a plain topic so far.
+    pub(crate) prefetches: Vec<usize>,
 }
 
 /// One connection's script. Connections that are made from clones share the script and the broker.
@@ -122,6 +126,9 @@ impl MessageQueue for Wrapped<Arc<dyn MessageQueue>> {
         if let Some(kind) = refusal {
             return Err(Error::new(kind, "the script refuses"));
         }
+        if group.topic().kind() == TopicKind::Plain {
+            self.backend.script().prefetches.push(group.prefetch());
+        }
         Ok(Box::new(Wrapped { inner: self.inner.subscribe(group).await?, backend: self.backend.clone() }))
     }
 
@@ -161,6 +168,9 @@ impl MessageQueue for Wrapped<Arc<dyn MessageQueue>> {
 #[async_trait]
 impl Consumer for Wrapped<Box<dyn Consumer>> {
     async fn receive(&self, max: usize) -> Result<Vec<Inbound>> {
+        if let Some(kind) = self.backend.script().receive_failure.take() {
+            return Err(Error::new(kind, "the script fails this receive"));
+        }
         let mut cut_off = self.backend.consumers_are_cut_off.subscribe();
         tokio::select! {
             biased;

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anymq::{Mq, QueueMessage, Subscribe, Subscription};
+use anymq::{ErrorKind, Mq, QueueMessage, Subscribe, Subscription};
 use futures::StreamExt;
 use tokio::time::{sleep, timeout};
 
@@ -53,4 +53,33 @@ async fn a_reader_that_collects_deliveries_before_it_acks_is_not_stopped_by_thei
     mq.publish_all("t", vec![QueueMessage::new(vec![0; 800_000]); 50]).await.into_result().unwrap();
     let collected = timeout(60 * SECOND, deliveries.by_ref().take(50).collect::<Vec<_>>()).await;
     assert_eq!(collected.unwrap().len(), 50);
+}
+
+/// The prefetches with which a member has joined, a minute after its consumer failed so beside a job of an hour.
+async fn prefetches_after(failure: ErrorKind) -> Vec<usize> {
+    let backend = Scripted::default();
+    let mq = backend.connect().await;
+    let handler = |_| async {
+        sleep(3600 * SECOND).await;
+        Ok(())
+    };
+    let _subscription = mq.subscribe("t", "g").concurrency(4).start(handler).await.unwrap();
+    mq.publish("t", "first").await.unwrap();
+    sleep(SECOND).await;
+    backend.script().receive_failure = Some(failure);
+    mq.publish("t", "second").await.unwrap();
+    sleep(60 * SECOND).await;
+    assert_eq!(backend.script().receive_failure, None);
+    backend.script().prefetches.clone()
+}
+
+/// The messages are small, so their average size does not explain the overflow.
+#[tokio::test(start_paused = true)]
+async fn a_buffer_that_overflows_halves_the_prefetch_without_waiting_for_a_long_job() {
+    assert_eq!(prefetches_after(ErrorKind::QueueFull).await, [500, 250]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn messages_that_have_waited_too_long_cut_no_job_off() {
+    assert_eq!(prefetches_after(ErrorKind::Overloaded).await, [500]);
 }

@@ -22,10 +22,14 @@ pub trait Consumer: Send + Sync + 'static {
     /// that was removed meanwhile gives `Unavailable`, and so is made anew. What the broker has dropped unread goes to
     /// [`GroupSpec::report_loss`](crate::GroupSpec::report_loss).
     ///
-    /// `Overloaded` asks for a fresh start. It is for a member of a group whose broker has pushed more than
-    /// [`buffer_bytes`](crate::GroupSpec::buffer_bytes), so that it had to drop the rest unacked, or whose buffered
-    /// messages are about to be taken back. Give it after the messages that were kept, and go on sending acks. The engine
-    /// lets running attempts end, closes, and subscribes again with a prefetch that suits the messages that it has seen.
+    /// Two errors ask for a fresh start of a group's member. Go on sending acks after either, until the engine closes this
+    /// consumer and subscribes again.
+    ///
+    /// - `QueueFull`: the broker has pushed more than [`buffer_bytes`](crate::GroupSpec::buffer_bytes), and the rest was
+    ///   dropped unacked. Give it after the messages that were kept. The engine at least halves the prefetch, and unless the
+    ///   group is ordered, it waits only a few seconds for running attempts.
+    /// - `Overloaded`: buffered messages have waited so long that the broker is about to take them back. The engine lets
+    ///   running attempts end.
     async fn receive(&self, max: usize) -> Result<Vec<Inbound>>;
 
     /// Finishes one message. Acks come in any order and from any thread, also while `receive` waits.
