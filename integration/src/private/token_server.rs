@@ -30,8 +30,8 @@ impl TokenServer {
     /// The secret of the client `orders`.
     pub const CLIENT_SECRET: &str = "the-clients-s3cret";
 
-    /// How long a token holds.
-    pub const LIFETIME: Duration = Duration::from_secs(10);
+    /// How long a token holds. librdkafka asks for the next when a fifth is left, and a busy machine needs seconds to answer.
+    pub const LIFETIME: Duration = Duration::from_secs(30);
 
     /// Its tokens are JWTs, signed with this key for Pulsar, or unsigned for Kafka's test validator.
     pub async fn start(key: Option<String>) -> Self {
