@@ -60,7 +60,7 @@ pub(crate) fn from_record(record: &BorrowedMessage<'_>) -> QueueMessage {
 
 fn read<'a>(
     record: &impl Message,
-    headers: impl Iterator<Item = (Cow<'a, str>, Option<&'a [u8]>)> + Clone,
+    headers: impl Iterator<Item = (&'a [u8], Option<&'a [u8]>)> + Clone,
 ) -> QueueMessage {
     let payload = record.payload().map(Bytes::copy_from_slice);
     let mut message = payload.map_or_else(QueueMessage::default, QueueMessage::new);
@@ -74,19 +74,21 @@ fn read<'a>(
     if let Some(time) = record.timestamp().to_millis().and_then(|time| time.try_into().ok()) {
         message = message.with_timestamp_ms(time);
     }
-    let is_users = |name: &str| !name.starts_with("anymq-");
-    // Names that rise, as anymq writes them, have no repeats.
-    let (mut last_name, mut is_regular) = (Cow::Borrowed(""), true);
+    let is_users = |name: &[u8]| !name.starts_with(b"anymq-");
+    // ASCII names that rise, as anymq writes most, have no repeats.
+    let (mut last_name, mut is_regular) = (&b""[..], true);
     let entries = headers.clone().map(|(name, value)| {
-        if is_users(&name) {
-            is_regular &= value.is_some() && last_name < name;
-            last_name.clone_from(&name);
+        if is_users(name) {
+            is_regular &= value.is_some() && last_name < name && name.is_ascii();
+            last_name = name;
         }
-        (name, value.unwrap_or_default().into())
+        (name, value.unwrap_or_default())
     });
-    message = wire::decode(message, entries);
+    message = wire::decode_bytes(message, entries);
     if !is_regular {
-        message = with_all_values(message, headers.filter(|(name, _)| is_users(name)).collect());
+        let users = headers.filter(|(name, _)| is_users(name));
+        let users = users.map(|(name, value)| (String::from_utf8_lossy(name), value));
+        message = with_all_values(message, users.collect());
     }
     wire::or_stand_in_id(message, || format!("{}-{}-{}", record.topic(), record.partition(), record.offset()))
 }
@@ -115,7 +117,7 @@ pub(crate) fn heartbeat() -> QueueMessage {
 pub(crate) fn is_heartbeat(record: &BorrowedMessage<'_>) -> bool {
     record.payload().is_none()
         && ffi::headers(record)
-            .any(|(name, value)| name == "anymq-id" && value == Some(HEARTBEAT_ID.as_bytes()))
+            .any(|(name, value)| name == b"anymq-id" && value == Some(HEARTBEAT_ID.as_bytes()))
 }
 
 #[cfg(test)]
@@ -134,7 +136,7 @@ mod tests {
         let payload = payload.map(Vec::from);
         let record = OwnedMessage::new(payload, key, "a.b".into(), Timestamp::CreateTime(77), 2, 41, headers);
         let headers = record.headers().into_iter().flat_map(Headers::iter);
-        let headers: Vec<_> = headers.map(|header| (header.key.into(), header.value)).collect();
+        let headers: Vec<_> = headers.map(|header| (header.key.as_bytes(), header.value)).collect();
         read(&record, headers.into_iter())
     }
 

@@ -114,7 +114,7 @@ pub(crate) fn from_native(frame: &Frame, now_ms: u64) -> QueueMessage {
             "DELAY" => delay_level = value.parse::<u32>().ok().filter(|&level| level > 0),
             "TIMER_DELIVER_MS" => timer_ms = value.parse::<u64>().ok(),
             _ if is_reserved(name) => {}
-            _ => headers.push((name, HeaderValue::from(value))),
+            _ => headers.push((name.as_bytes(), value.as_bytes())),
         }
     }
     message = match id {
@@ -131,9 +131,9 @@ pub(crate) fn from_native(frame: &Frame, now_ms: u64) -> QueueMessage {
         // The broker has held the message already, so it is due whatever the clocks say.
         message = message.with_deliver_at_ms(due_ms.min(now_ms));
     }
-    let level_header =
-        delay_level.map(|level| ("anymq-delay-level", HeaderValue::from(level.min(MAX_LEVEL).to_string())));
-    let message = wire::decode(message, level_header.into_iter().chain(headers));
+    let level = delay_level.map(|level| level.min(MAX_LEVEL).to_string());
+    let level_header = level.as_ref().map(|level| (&b"anymq-delay-level"[..], level.as_bytes()));
+    let message = wire::decode_bytes(message, level_header.into_iter().chain(headers));
     wire::or_stand_in_id(message, || format!("{}-{}", frame.store_host, frame.commit_log_offset))
 }
 

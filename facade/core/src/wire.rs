@@ -168,8 +168,7 @@ pub fn decode<N: AsRef<str>>(
                     fields.producer = value.into_text();
                     continue;
                 }
-                Some(text) if name.starts_with(ESCAPED) => unescape(fields, text),
-                Some(text) => set_property(fields, name, text),
+                Some(text) => read_reserved(fields, name.as_bytes(), text),
                 None => None,
             };
             if understood.is_none() {
@@ -179,6 +178,34 @@ pub fn decode<N: AsRef<str>>(
     })
 }
 
+/// [`decode`] for headers that are borrowed bytes, of which it copies only what the message keeps. Bytes of a name that are not
+/// UTF-8 become U+FFFD.
+pub fn decode_bytes<'a>(
+    from_native: QueueMessage,
+    headers: impl IntoIterator<Item = (&'a [u8], &'a [u8])>,
+) -> QueueMessage {
+    from_native.edit(|fields| {
+        for (name, value) in headers {
+            if name.starts_with(RESERVED.as_bytes())
+                && let Ok(text) = str::from_utf8(value)
+                && read_reserved(fields, name, text).is_some()
+            {
+                continue;
+            }
+            fields.headers.insert(&String::from_utf8_lossy(name), value.into());
+        }
+    })
+}
+
+/// Reads an `anymq-` entry into the fields. None means that it makes no sense.
+fn read_reserved(fields: &mut Fields, name: &[u8], text: &str) -> Option<()> {
+    if name.starts_with(ESCAPED.as_bytes()) {
+        unescape(fields, text)
+    } else {
+        set_property(fields, name, text)
+    }
+}
+
 fn unescape(fields: &mut Fields, text: &str) -> Option<()> {
     let (class, rest) = text.split_once('.')?;
     let (name, value) = rest.split_once('.')?;
@@ -186,40 +213,40 @@ fn unescape(fields: &mut Fields, text: &str) -> Option<()> {
     let value = BASE64.decode(value).ok()?;
     match class {
         "h" => fields.headers.insert(&name, value.into()),
-        "p" => set_property(fields, &name, str::from_utf8(&value).ok()?)?,
+        "p" => set_property(fields, name.as_bytes(), str::from_utf8(&value).ok()?)?,
         _ => return None,
     }
     Some(())
 }
 
-fn set_property(f: &mut Fields, name: &str, text: &str) -> Option<()> {
-    match name.strip_prefix(RESERVED)? {
-        "id" if !text.is_empty() => f.message_id = text.into(),
-        "stand-in-id" => f.id_is_stand_in.0 = text.parse().ok()?,
-        "payload" if text == "absent" => f.payload = None,
-        "payload" if text == "empty" => f.payload = Some(Bytes::new()),
-        "error-code" => f.rare.error_code = text.parse().ok()?,
-        "error-msg" => f.rare.error_msg = text.into(),
-        "key" => f.key = Some(text.into()),
-        "tag" => f.rare.tag = Some(text.into()),
-        "index-keys" => f.rare.index_keys = serde_json::from_str(text).ok()?,
-        "content-type" => f.content_type = Some(text.into()),
-        "correlation-id" => f.rare.correlation_id = Some(text.into()),
-        "reply-to" => f.rare.reply_to = Some(text.into()),
-        "app-id" => f.app_id = Some(text.into()),
-        "producer" => f.producer = Some(text.into()),
-        "timestamp" => f.timestamp_ms = Some(text.parse().ok()?),
-        "expires-at" => f.expires_at_ms = Some(text.parse().ok()?),
-        "deliver-at" => f.deliver_at_ms = Some(text.parse().ok()?),
-        "delay-level" => f.delay_level = Some(text.parse().ok().filter(|level| (1..=18).contains(level))?),
-        "priority" => f.priority = text.parse().ok().filter(|&priority| priority <= 9)?,
-        "persistent" => f.transient = !text.parse::<bool>().ok()?,
-        "flag" => f.flag = text.parse().ok()?,
-        "transaction-id" => f.rare.transaction_id = Some(text.into()),
-        "origin" => f.rare.origin = Some(serde_json::from_str(text).ok()?),
-        "only-group" => f.rare.only_group = Some(text.into()),
-        "retry" if text.starts_with('{') => f.rare.retry = Some(text.into()),
-        "signal" if text.starts_with('{') => f.rare.signal = Some(text.into()),
+fn set_property(f: &mut Fields, name: &[u8], text: &str) -> Option<()> {
+    match name.strip_prefix(RESERVED.as_bytes())? {
+        b"id" if !text.is_empty() => f.message_id = text.into(),
+        b"stand-in-id" => f.id_is_stand_in.0 = text.parse().ok()?,
+        b"payload" if text == "absent" => f.payload = None,
+        b"payload" if text == "empty" => f.payload = Some(Bytes::new()),
+        b"error-code" => f.rare.error_code = text.parse().ok()?,
+        b"error-msg" => f.rare.error_msg = text.into(),
+        b"key" => f.key = Some(text.into()),
+        b"tag" => f.rare.tag = Some(text.into()),
+        b"index-keys" => f.rare.index_keys = serde_json::from_str(text).ok()?,
+        b"content-type" => f.content_type = Some(text.into()),
+        b"correlation-id" => f.rare.correlation_id = Some(text.into()),
+        b"reply-to" => f.rare.reply_to = Some(text.into()),
+        b"app-id" => f.app_id = Some(text.into()),
+        b"producer" => f.producer = Some(text.into()),
+        b"timestamp" => f.timestamp_ms = Some(text.parse().ok()?),
+        b"expires-at" => f.expires_at_ms = Some(text.parse().ok()?),
+        b"deliver-at" => f.deliver_at_ms = Some(text.parse().ok()?),
+        b"delay-level" => f.delay_level = Some(text.parse().ok().filter(|level| (1..=18).contains(level))?),
+        b"priority" => f.priority = text.parse().ok().filter(|&priority| priority <= 9)?,
+        b"persistent" => f.transient = !text.parse::<bool>().ok()?,
+        b"flag" => f.flag = text.parse().ok()?,
+        b"transaction-id" => f.rare.transaction_id = Some(text.into()),
+        b"origin" => f.rare.origin = Some(serde_json::from_str(text).ok()?),
+        b"only-group" => f.rare.only_group = Some(text.into()),
+        b"retry" if text.starts_with('{') => f.rare.retry = Some(text.into()),
+        b"signal" if text.starts_with('{') => f.rare.signal = Some(text.into()),
         _ => return None,
     }
     Some(())
@@ -310,6 +337,8 @@ mod tests {
         let foreign =
             [("anymq-priority", "12"), ("anymq-esc-0", "h.!.!"), ("anymq-new", "1"), ("anymq-origin", "1")];
         let message = decode(QueueMessage::text("x"), foreign.map(|(name, value)| (name, value.into())));
+        let borrowed = foreign.map(|(name, value)| (name.as_bytes(), value.as_bytes()));
+        assert_eq!(decode_bytes(QueueMessage::text("x"), borrowed), message);
         assert_eq!(message.priority(), 0);
         for (name, value) in foreign {
             assert_eq!(message.header(name), Some(value));
@@ -324,6 +353,8 @@ mod tests {
             let entries = entries(&message, printable);
             prop_assert!(entries.iter().all(|(name, value)| printable(name, value)));
             let body = if message.body().is_empty() { b"-" } else { message.body() };
+            let borrowed = entries.iter().map(|(name, value)| (name.as_bytes(), value.as_bytes()));
+            prop_assert_eq!(&decode_bytes(QueueMessage::new(body.to_vec()), borrowed), &message);
             prop_assert_eq!(decode(QueueMessage::new(body.to_vec()), entries), message);
         }
     }

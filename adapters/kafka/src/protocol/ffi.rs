@@ -1,7 +1,6 @@
 //! The calls into librdkafka for which the `rdkafka` crate has no safe form. All of this crate's `unsafe` is here and in `commits`.
 
 use std::{
-    borrow::Cow,
     ffi::{CStr, CString},
     marker::PhantomData,
     ptr::{null, null_mut},
@@ -28,7 +27,7 @@ use rdkafka::{
 #[allow(unsafe_code, reason = "every safe accessor of rdkafka panics on a name that is not UTF-8")]
 pub(crate) fn headers<'a>(
     record: &'a BorrowedMessage<'_>,
-) -> impl Iterator<Item = (Cow<'a, str>, Option<&'a [u8]>)> + Clone {
+) -> impl Iterator<Item = (&'a [u8], Option<&'a [u8]>)> + Clone {
     let mut list = null_mut();
     // SAFETY: the record is alive, and owns the list that is written to `list`.
     let has_headers = unsafe { bindings::rd_kafka_message_headers(record.ptr(), &mut list) } == OK;
@@ -43,14 +42,7 @@ pub(crate) fn headers<'a>(
                 && bindings::rd_kafka_header_get_all(list, index, &mut name, &mut value, &mut size) == OK;
             found.then(|| {
                 let bytes = (!value.is_null()).then(|| std::slice::from_raw_parts(value.cast(), size));
-                let name = CStr::from_ptr(name).to_bytes();
-                // SAFETY: ASCII is UTF-8. On a short name, that check is several times quicker than the whole one.
-                let name = if name.is_ascii() {
-                    Cow::Borrowed(str::from_utf8_unchecked(name))
-                } else {
-                    String::from_utf8_lossy(name)
-                };
-                (name, bytes)
+                (CStr::from_ptr(name).to_bytes(), bytes)
             })
         }
     })

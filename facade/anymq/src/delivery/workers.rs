@@ -3,10 +3,11 @@
 use std::{
     pin::{Pin, pin},
     sync::Arc,
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use anymq_core::codes;
+use coarsetime::Instant;
 use tokio::{
     sync::Mutex,
     task::coop::{consume_budget, has_budget_remaining},
@@ -28,8 +29,9 @@ use crate::{
     time::{after, show},
 };
 
-/// A worker lets the runtime's other tasks run at least this often, or after each attempt that takes longer.
-const YIELD_INTERVAL: Duration = Duration::from_millis(10);
+/// A worker lets the runtime's other tasks run at least this often, or after each attempt that takes longer. The clock is
+/// read after every attempt, so it is the coarse one, which costs a fifth as much and is a few milliseconds behind.
+const YIELD_INTERVAL: coarsetime::Duration = coarsetime::Duration::from_millis(10);
 
 pub(super) async fn handle_messages<F>(
     member: Arc<Member>,
@@ -38,7 +40,7 @@ pub(super) async fn handle_messages<F>(
 ) where
     F: Future<Output = HandlerResult> + Send,
 {
-    let mut yielded_at = Instant::now();
+    let mut yield_at = Instant::now() + YIELD_INTERVAL;
     let mut next = None;
     loop {
         if next.is_none() {
@@ -60,7 +62,7 @@ pub(super) async fn handle_messages<F>(
         drop(span);
         match outcome {
             // With nothing to wait for in between, one lock serves to finish this job and to take the next.
-            Ok(()) if turn.is_none() && has_budget_remaining() && yielded_at.elapsed() < YIELD_INTERVAL => {
+            Ok(()) if turn.is_none() && has_budget_remaining() && Instant::now() < yield_at => {
                 consume_budget().await;
                 next = settle::succeed_and_take(&member, job);
                 continue;
@@ -68,7 +70,7 @@ pub(super) async fn handle_messages<F>(
             Ok(()) => settle::succeed(&member, job),
             Err(error) => settle::fail(&member, job, &error, Attempted::Alone),
         }
-        end_attempt(turn, &mut yielded_at).await;
+        end_attempt(turn, &mut yield_at).await;
     }
 }
 
@@ -80,7 +82,7 @@ pub(super) async fn handle_batches<F>(
 ) where
     F: Future<Output = HandlerResult> + Send,
 {
-    let mut yielded_at = Instant::now();
+    let mut yield_at = Instant::now() + YIELD_INTERVAL;
     while let Some(batch) = batches.next(&member).await {
         if batch.is_empty() {
             continue;
@@ -105,7 +107,7 @@ pub(super) async fn handle_batches<F>(
                 }
             }
         }
-        end_attempt(turn, &mut yielded_at).await;
+        end_attempt(turn, &mut yield_at).await;
     }
 }
 
@@ -136,13 +138,13 @@ where
 }
 
 /// The runtime makes a task yield only after so many awaits, however long a handler has computed between them.
-async fn end_attempt(turn: Option<Turn<'_>>, yielded_at: &mut Instant) {
+async fn end_attempt(turn: Option<Turn<'_>>, yield_at: &mut Instant) {
     if let Some(turn) = turn {
         turn.end().await;
     }
-    if yielded_at.elapsed() >= YIELD_INTERVAL {
+    if Instant::now() >= *yield_at {
         tokio::task::yield_now().await;
-        *yielded_at = Instant::now();
+        *yield_at = Instant::now() + YIELD_INTERVAL;
     }
 }
 

@@ -45,12 +45,14 @@ impl Lease {
     }
 
     /// The token for one message. `position` is any number by which the backend finds it again.
+    #[inline]
     pub fn token(&self, position: u64) -> Token {
         Token { lease: self.clone(), position }
     }
 
     /// Counts an attempt at one of its messages until the guard is dropped, which the engine does after the ack. There is
     /// none once the lease is recalled or revoked.
+    #[inline]
     pub fn begin_attempt(&self) -> Option<AttemptGuard> {
         let before = self.0.state.fetch_add(1, Ordering::AcqRel);
         let guard = AttemptGuard(self.clone());
@@ -63,6 +65,7 @@ impl Lease {
     }
 
     /// Whether it was recalled or revoked.
+    #[inline]
     pub fn is_recalled(&self) -> bool {
         self.state() & RECALLED != 0
     }
@@ -85,6 +88,7 @@ impl Lease {
     }
 
     /// Whether it was revoked.
+    #[inline]
     pub fn is_revoked(&self) -> bool {
         self.state() & REVOKED != 0
     }
@@ -94,6 +98,7 @@ impl Lease {
         self.wait_until(|| self.is_revoked()).await;
     }
 
+    #[inline]
     fn state(&self) -> u64 {
         self.0.state.load(Ordering::Acquire)
     }
@@ -125,6 +130,7 @@ impl std::panic::RefUnwindSafe for Lease {}
 pub struct AttemptGuard(Lease);
 
 impl Drop for AttemptGuard {
+    #[inline]
     fn drop(&mut self) {
         let shared = &self.0.0;
         let before = shared.state.fetch_sub(1, Ordering::AcqRel);

@@ -77,30 +77,35 @@ impl fmt::Debug for HeaderValue {
 }
 
 impl From<&str> for HeaderValue {
+    #[inline]
     fn from(text: &str) -> Self {
         Self(Repr::Text(text.into()))
     }
 }
 
 impl From<&String> for HeaderValue {
+    #[inline]
     fn from(text: &String) -> Self {
         text.as_str().into()
     }
 }
 
 impl From<String> for HeaderValue {
+    #[inline]
     fn from(text: String) -> Self {
         Self(Repr::Text(text.into()))
     }
 }
 
 impl From<&[u8]> for HeaderValue {
+    #[inline]
     fn from(bytes: &[u8]) -> Self {
         str::from_utf8(bytes).map_or_else(|_| Self(Repr::Binary(bytes.into())), Self::from)
     }
 }
 
 impl From<Vec<u8>> for HeaderValue {
+    #[inline]
     fn from(bytes: Vec<u8>) -> Self {
         String::from_utf8(bytes)
             .map_or_else(|error| Self(Repr::Binary(error.into_bytes().into())), Self::from)
@@ -132,11 +137,17 @@ impl Headers {
         self.0.is_empty()
     }
 
+    #[inline]
     pub(crate) fn insert(&mut self, name: &str, value: HeaderValue) {
         // A received message's headers come in this order, if anymq has sent it.
         if self.0.last().is_none_or(|(last, _)| compare(last, name).is_lt()) {
-            return self.0.push((name.into(), value));
+            self.0.push((name.into(), value));
+        } else {
+            self.insert_out_of_order(name, value);
         }
+    }
+
+    fn insert_out_of_order(&mut self, name: &str, value: HeaderValue) {
         match self.find(name) {
             Ok(at) => self.0[at].1 = value,
             Err(at) => self.0.insert(at, (name.into(), value)),

@@ -1,6 +1,6 @@
 //! The JSON form of a message, which serde and the CLI use.
 
-use std::{collections::BTreeMap, fmt, sync::Arc};
+use std::{collections::BTreeMap, fmt};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
@@ -161,7 +161,7 @@ impl Serialize for QueueMessage {
 impl<'de> Deserialize<'de> for QueueMessage {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let Object(form) = Object::deserialize(deserializer)?;
-        form.into_fields().map(|fields| Self(Arc::new(fields))).map_err(D::Error::custom)
+        form.into_fields().map(|fields| Self(fields.into())).map_err(D::Error::custom)
     }
 }
 

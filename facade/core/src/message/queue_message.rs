@@ -1,9 +1,11 @@
 //! The message, with a getter and a setter for each property.
 
-use std::{fmt, sync::Arc, time::Duration};
+use std::{fmt, time::Duration};
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
+// It has no weak references, so a setter finds out without an atomic write that the fields are not shared.
+use triomphe::Arc;
 
 use super::{
     fields::Fields,
@@ -37,6 +39,7 @@ pub struct QueueMessage(pub(crate) Arc<Fields>);
 macro_rules! text_properties {
     ($($(#[doc = $doc:literal])+ $name:ident $(in $part:ident)?, $with:ident;)*) => {$(
         $(#[doc = $doc])+
+        #[inline]
         pub fn $name(&self) -> Option<&str> {
             self.0$(.$part)?.$name.as_deref()
         }
@@ -79,11 +82,13 @@ impl QueueMessage {
     }
 
     /// The payload, unless it is absent.
+    #[inline]
     pub fn payload(&self) -> Option<&Bytes> {
         self.0.payload.as_ref()
     }
 
     /// The bytes of the payload; none if it is absent.
+    #[inline]
     pub fn body(&self) -> &[u8] {
         self.0.payload.as_deref().unwrap_or_default()
     }
@@ -95,6 +100,7 @@ impl QueueMessage {
     }
 
     /// The id. Publishing fills an empty one with a UUID.
+    #[inline]
     pub fn message_id(&self) -> &str {
         &self.0.message_id
     }
@@ -269,6 +275,7 @@ impl QueueMessage {
     }
 
     /// For backends: the one group that a redriven or migrated message is for. The engine has other groups skip it.
+    #[inline]
     pub fn only_group(&self) -> Option<&str> {
         self.0.rare.only_group.as_deref()
     }
@@ -295,6 +302,7 @@ impl QueueMessage {
         self.edit(|fields| fields.headers.remove(name))
     }
 
+    #[inline]
     pub(crate) fn edit(mut self, change: impl FnOnce(&mut Fields)) -> Self {
         change(Arc::make_mut(&mut self.0));
         self
