@@ -3,37 +3,27 @@
 use std::{sync::Arc, time::Duration};
 
 use anymq_core::{
-    Consumer, Error, ErrorKind, GroupSpec, Inbound, Lease, Result, Token, adapter::WindowFallback,
-    async_trait,
+    Consumer, Error, ErrorKind, GroupSpec, Inbound, Result, Token, adapter::WindowFallback, async_trait,
 };
-use tokio::{sync::Notify, time::timeout};
+use tokio::time::timeout;
 
-use crate::connection::{Clock, Connection, Member, SharedTopic, TopicState};
+use crate::connection::{Clock, Connection, Link, Member, SharedTopic};
 
 pub(crate) fn subscribe(connection: &Connection, spec: &GroupSpec) -> Result<MemoryConsumer> {
     let topic = connection.find_or_create_topic(spec.topic())?;
-    let lease = Lease::new();
-    let wake = Arc::new(Notify::new());
+    let link = Link::new(connection.config.like.stores_offsets());
     {
         let mut state = topic.lock();
         state.release_due(&connection.clock);
-        let member = Member::new(lease.clone(), wake.clone(), spec.window());
-        state.declare_group(spec)?.join(member.storing_offsets(connection.config.like.stores_offsets()));
+        state.declare_group(spec)?.join(Member::new(link.clone(), spec.window()));
     }
-    Ok(MemoryConsumer {
-        topic,
-        lease,
-        wake,
-        clock: connection.clock,
-        fallback: Some(WindowFallback::new(spec)),
-    })
+    Ok(MemoryConsumer { topic, link, clock: connection.clock, fallback: Some(WindowFallback::new(spec)) })
 }
 
 /// The consumer gets all that the group has now, and nothing later.
 pub(crate) fn browse(connection: &Connection, spec: &GroupSpec) -> Result<MemoryConsumer> {
     let topic = connection.find_topic(spec.topic()).ok_or_else(|| spec.not_found())?;
-    let lease = Lease::new();
-    let wake = Arc::new(Notify::new());
+    let link = Link::new(false);
     {
         let mut state = topic.lock();
         state.release_due(&connection.clock);
@@ -41,19 +31,17 @@ pub(crate) fn browse(connection: &Connection, spec: &GroupSpec) -> Result<Memory
         if group.has_members() {
             return Err(spec.busy());
         }
-        group.join(Member::new(lease.clone(), wake.clone(), usize::MAX));
-        if let Some(member) = group.member(&lease) {
+        group.join(Member::new(link.clone(), usize::MAX));
+        if let Some(member) = group.member(&link.lease) {
             member.set_window(0);
         }
     }
-    Ok(MemoryConsumer { topic, lease, wake, clock: connection.clock, fallback: None })
+    Ok(MemoryConsumer { topic, link, clock: connection.clock, fallback: None })
 }
 
 pub(crate) struct MemoryConsumer {
     topic: Arc<SharedTopic>,
-    lease: Lease,
-    /// Notified when the member gets a message or is removed, and when a delayed message is due sooner than any before.
-    wake: Arc<Notify>,
+    link: Arc<Link>,
     clock: Clock,
     /// A browser has no window.
     fallback: Option<WindowFallback>,
@@ -65,39 +53,53 @@ impl Consumer for MemoryConsumer {
         if let Some(fallback) = &self.fallback {
             fallback.apply(self);
         }
+        let Link { lease, wake, received } = &*self.link;
         loop {
             let next_due_ms = {
-                let mut state = self.topic.lock();
+                let mut state = self.topic.lock_uncounted();
                 state.release_due(&self.clock);
-                let Some(member) = state.member(&self.lease) else {
+                let Some(member) = state.member(lease) else {
                     return Err(Error::new(ErrorKind::Unavailable, "the group was removed"));
                 };
                 if member.has_messages() || self.is_browsing() {
-                    return Ok(member.receive(max));
+                    let messages = member.receive(max);
+                    let mut received = received.lock();
+                    drop(state);
+                    return Ok(messages.into_iter().map(|stored| received.add(stored, lease)).collect());
                 }
                 state.next_due_ms()
             };
             match next_due_ms {
                 Some(due_ms) => {
                     let wait = Duration::from_millis(due_ms.saturating_sub(self.clock.now_ms()));
-                    _ = timeout(wait, self.wake.notified()).await;
+                    _ = timeout(wait, wake.notified()).await;
                 }
-                None => self.wake.notified().await,
+                None => wake.notified().await,
             }
         }
     }
 
     fn ack(&self, token: Token) {
-        let mut state = self.topic.lock();
-        if state.ack(&token) {
-            self.wake_publishers(&mut state);
+        if token.lease().id() != self.link.lease.id() {
+            return;
+        }
+        let mut received = self.link.received.lock();
+        received.ack(token.position());
+        if std::mem::take(&mut received.is_ack_awaited) {
+            self.link.wake.notify_one();
+            self.topic.has_room.notify_waiters();
+        }
+        // The group may be idle now, and then nothing else would count this ack and drop the spent messages.
+        if received.is_empty() {
+            drop(received);
+            self.topic.lock_uncounted().count_acks_of(&self.link.lease);
         }
     }
 
     fn set_window(&self, messages: usize) {
         if let Some(fallback) = &self.fallback {
             fallback.note_window();
-            self.topic.lock().set_window(&self.lease, messages);
+            self.topic.lock_uncounted().set_window(&self.link.lease, messages);
         }
     }
 
@@ -113,16 +115,8 @@ impl MemoryConsumer {
     }
 
     fn leave(&self) {
-        let mut state = self.topic.lock();
-        state.leave(&self.lease);
-        self.wake_publishers(&mut state);
-    }
-
-    fn wake_publishers(&self, state: &mut TopicState) {
-        if state.has_waiting_publisher {
-            state.has_waiting_publisher = false;
-            self.topic.has_room.notify_waiters();
-        }
+        self.topic.lock().leave(&self.link.lease);
+        self.topic.has_room.notify_waiters();
     }
 }
 

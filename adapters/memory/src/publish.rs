@@ -17,12 +17,15 @@ pub(crate) fn try_publish(connection: &Connection, topic: &Topic, message: &Queu
     }
     let topics = connection.topics();
     let Some(topic) = topics.get(topic.as_str()) else { return false };
-    let mut state = topic.lock();
+    let mut state = topic.lock_uncounted();
     state.release_due(&connection.clock);
     if state.full_group(connection.config.capacity).is_some() {
         return false;
     }
     state.append(message.clone());
+    let spent = state.take_spent();
+    drop(state);
+    drop(spent);
     true
 }
 
@@ -69,18 +72,17 @@ async fn store(connection: &Connection, batch: Outbound) -> Receipts {
     let mut unsent = VecDeque::from(batch.into_messages());
     loop {
         let full_group;
-        let has_room;
+        // The wait begins before the acks are counted, so that it misses none.
+        let has_room = topic.has_room.notified();
         {
-            let mut state = topic.lock();
+            let mut state = topic.lock_uncounted();
+            state.await_ack();
             state.release_due(&connection.clock);
             store_until_full(&mut state, &mut unsent, capacity, &connection.clock);
             if unsent.is_empty() {
                 return vec![Ok(()); total];
             }
             full_group = state.full_group(capacity).and_then(|group| group.name.clone());
-            // The wait begins under the lock, so that it misses no ack.
-            state.has_waiting_publisher = true;
-            has_room = topic.has_room.notified();
         }
         if timeout_at(deadline, has_room).await.is_err() {
             let mut receipts = vec![Ok(()); total - unsent.len()];

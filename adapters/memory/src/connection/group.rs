@@ -1,12 +1,13 @@
 //! One group: its queue, and how its members share it.
 //!
 //! A message is assigned to a member as soon as one has room. So while any message waits, no active member has room.
+//! An ack makes room once it has been counted.
 
 use std::collections::VecDeque;
 
-use anymq_core::{Group, GroupSpec, Lease, QueueMessage, Token};
+use anymq_core::{Group, GroupSpec, Lease, QueueMessage};
 
-use super::member::{Member, StoredMessage};
+use super::{member::Member, received::StoredMessage, spent::Spent};
 use crate::like::Like;
 
 const MAX_PRIORITY: u8 = 9;
@@ -26,6 +27,8 @@ pub(crate) struct GroupState {
     /// The index at which the search for a member with room begins.
     next_member: usize,
     backlog: usize,
+    /// It is empty while the backlog is, so that an idle group holds no message.
+    pub(super) spent: Spent,
 }
 
 impl GroupState {
@@ -39,10 +42,11 @@ impl GroupState {
             members: Vec::new(),
             next_member: 0,
             backlog: 0,
+            spent: Spent::default(),
         }
     }
 
-    /// How many messages are waiting or unacked.
+    /// How many messages are waiting or unacked, as of the last count of acks.
     pub(crate) fn backlog(&self) -> usize {
         self.backlog
     }
@@ -56,15 +60,15 @@ impl GroupState {
     }
 
     pub(crate) fn unacked_count(&self) -> usize {
-        self.members.iter().map(|member| member.unacked().len()).sum()
+        self.members.iter().map(Member::held).sum()
     }
 
     /// The first messages of the backlog, in publish order.
     pub(crate) fn oldest(&self, count: usize) -> Vec<QueueMessage> {
-        let waiting = self.waiting.iter().flat_map(|queue| queue.iter().take(count));
+        let waiting = self.waiting.iter().flat_map(|queue| queue.iter().take(count).cloned());
         let mut all: Vec<_> = self.members.iter().flat_map(Member::unacked).chain(waiting).collect();
         all.sort_by_key(|stored| stored.sequence);
-        all.into_iter().take(count).map(|stored| stored.message.clone()).collect()
+        all.into_iter().take(count).map(|stored| stored.message).collect()
     }
 
     /// Drops the backlog of a group that has no members.
@@ -72,6 +76,7 @@ impl GroupState {
         self.waiting = Default::default();
         self.waiting_priorities = 0;
         self.backlog = 0;
+        self.spent.clear();
     }
 
     pub(crate) fn member(&mut self, lease: &Lease) -> Option<&mut Member> {
@@ -87,9 +92,10 @@ impl GroupState {
     pub(super) fn leave(&mut self, lease: &Lease) {
         let Some(index) = self.members.iter().position(|member| member.has_lease(lease)) else { return };
         let member = self.members.remove(index);
-        self.backlog += member.acked_ahead_count();
+        self.backlog -= member.held();
         // The newest goes first, so that each is inserted near the front of its queue, which is cheap.
         for stored in member.into_uncommitted().into_iter().rev() {
+            self.backlog += 1;
             let queue = self.queue_to_fill(&stored.message);
             let place = queue.partition_point(|other| other.sequence < stored.sequence);
             queue.insert(place, stored);
@@ -101,7 +107,7 @@ impl GroupState {
     pub(super) fn set_window(&mut self, lease: &Lease, window: usize) {
         if let Some(member) = self.member(lease) {
             member.set_window(window);
-            self.assign_waiting();
+            self.count_acks(|member| member.has_lease(lease));
         }
     }
 
@@ -122,14 +128,19 @@ impl GroupState {
         }
     }
 
-    /// Says whether the token is from a member of this group.
-    pub(super) fn ack(&mut self, token: &Token) -> bool {
-        let Some(member) = self.member(token.lease()) else { return false };
-        if member.ack(token.position()) {
-            self.backlog -= 1;
+    /// Takes the acks of the chosen members off the backlog, and fills the room that they have made.
+    pub(super) fn count_acks(&mut self, is_chosen: impl Fn(&Member) -> bool) {
+        for member in self.members.iter_mut().filter(|member| is_chosen(member)) {
+            self.backlog -= member.count_acks(&mut self.spent);
+        }
+        if self.backlog == 0 {
+            self.spent.clear();
         }
         self.assign_waiting();
-        true
+    }
+
+    pub(super) fn await_ack(&self) {
+        self.members.iter().for_each(Member::await_ack);
     }
 
     /// The queue that the caller must put this message in.

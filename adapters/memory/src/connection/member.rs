@@ -1,66 +1,66 @@
 //! One member of a group, and the messages that it holds.
 
-use std::{
-    collections::{BTreeMap, VecDeque},
-    sync::Arc,
-};
+use std::{collections::VecDeque, sync::Arc};
 
-use anymq_core::{Inbound, Lease, QueueMessage};
-use slab::Slab;
+use anymq_core::Lease;
+use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-/// A group's copy of a message.
-#[derive(Clone)]
-pub(super) struct StoredMessage {
-    /// Its place in the order of its topic.
-    pub(super) sequence: u64,
-    pub(super) message: QueueMessage,
+use super::{
+    received::{Received, StoredMessage},
+    spent::Spent,
+};
+
+/// What a member shares with its consumer.
+pub(crate) struct Link {
+    pub(crate) lease: Lease,
+    /// Notified when the member gets a message, has room again or is removed, and when a delayed message is due sooner than
+    /// any before.
+    pub(crate) wake: Notify,
+    pub(crate) received: Mutex<Received>,
+}
+
+impl Link {
+    pub(crate) fn new(stores_offsets: bool) -> Arc<Self> {
+        let received = Mutex::new(Received::new(stores_offsets));
+        Arc::new(Self { lease: Lease::new(), wake: Notify::new(), received })
+    }
 }
 
 /// Dropping a member revokes its lease, and wakes its consumer to find that out.
 pub(crate) struct Member {
-    lease: Lease,
-    wake: Arc<Notify>,
+    link: Arc<Link>,
     /// The most messages that it is assigned at once.
     window: usize,
-    /// Every message that was assigned to this member and is not acked. A token's position is a key in here.
-    unacked: Slab<StoredMessage>,
-    /// Those of them that the consumer has not received yet.
-    unreceived: VecDeque<Inbound>,
-    /// Whether its acks count only up to the first unacked message.
-    stores_offsets: bool,
-    /// If so, the acked messages behind that one, by sequence.
-    acked_ahead: BTreeMap<u64, StoredMessage>,
+    /// The messages that were assigned to it, and that the consumer has not received yet.
+    unreceived: VecDeque<StoredMessage>,
+    /// How many the consumer has received, less the acks that were counted.
+    received: usize,
 }
 
 impl Member {
-    pub(crate) fn new(lease: Lease, wake: Arc<Notify>, window: usize) -> Self {
-        Self {
-            lease,
-            wake,
-            window,
-            unacked: Slab::new(),
-            unreceived: VecDeque::new(),
-            stores_offsets: false,
-            acked_ahead: BTreeMap::new(),
-        }
+    pub(crate) fn new(link: Arc<Link>, window: usize) -> Self {
+        Self { link, window, unreceived: VecDeque::new(), received: 0 }
     }
 
-    pub(crate) fn storing_offsets(mut self, stores_offsets: bool) -> Self {
-        self.stores_offsets = stores_offsets;
-        self
+    /// How many messages it holds, with those whose acks were not counted yet.
+    pub(super) fn held(&self) -> usize {
+        self.unreceived.len() + self.received
     }
 
-    pub(super) fn unacked(&self) -> impl ExactSizeIterator<Item = &StoredMessage> {
-        self.unacked.iter().map(|(_, stored)| stored)
+    pub(super) fn unacked(&self) -> Vec<StoredMessage> {
+        self.link.received.lock().unacked().chain(&self.unreceived).cloned().collect()
     }
 
     pub(crate) fn has_messages(&self) -> bool {
         !self.unreceived.is_empty()
     }
 
-    pub(crate) fn receive(&mut self, max: usize) -> Vec<Inbound> {
-        self.unreceived.drain(..max.min(self.unreceived.len())).collect()
+    /// The caller must lock [`Link::received`] before it unlocks the topic, and add them there.
+    pub(crate) fn receive(&mut self, max: usize) -> Vec<StoredMessage> {
+        let count = max.min(self.unreceived.len());
+        self.received += count;
+        self.unreceived.drain(..count).collect()
     }
 
     pub(crate) fn set_window(&mut self, window: usize) {
@@ -68,45 +68,44 @@ impl Member {
     }
 
     pub(super) fn has_lease(&self, lease: &Lease) -> bool {
-        self.lease.id() == lease.id()
+        self.link.lease.id() == lease.id()
     }
 
     pub(super) fn has_room(&self) -> bool {
-        self.unacked.len() < self.window
+        self.held() < self.window
     }
 
     pub(super) fn wake(&self) {
-        self.wake.notify_one();
+        self.link.wake.notify_one();
     }
 
     pub(super) fn assign(&mut self, stored: StoredMessage) {
-        let key = self.unacked.insert(stored.clone());
-        self.unreceived.push_back(Inbound::new(stored.message, self.lease.token(key as u64)));
+        self.unreceived.push_back(stored);
         // A consumer waits only when it has nothing to receive.
         if self.unreceived.len() == 1 {
             self.wake();
         }
     }
 
-    /// Says whether the member held that message.
-    pub(super) fn ack(&mut self, position: u64) -> bool {
-        let Some(acked) = self.unacked.try_remove(position as usize) else { return false };
-        if self.stores_offsets {
-            self.acked_ahead.insert(acked.sequence, acked);
-            let offset = self.unacked().map(|stored| stored.sequence).min().unwrap_or(u64::MAX);
-            self.acked_ahead = self.acked_ahead.split_off(&offset);
-        }
-        true
+    /// Gives the number of acks since the last count. If the member still has no room, its next ack wakes its consumer.
+    pub(super) fn count_acks(&mut self, spent: &mut Spent) -> usize {
+        let mut received = self.link.received.lock();
+        spent.take_from(&mut received.spent);
+        let acks = self.received - received.unacked().len();
+        self.received -= acks;
+        received.is_ack_awaited |= !self.has_room();
+        acks
     }
 
-    pub(super) fn acked_ahead_count(&self) -> usize {
-        self.acked_ahead.len()
+    /// Has its next ack wake the publishers that wait.
+    pub(super) fn await_ack(&self) {
+        self.link.received.lock().is_ack_awaited = true;
     }
 
     /// The messages that come again when it leaves, oldest first.
     pub(super) fn into_uncommitted(mut self) -> Vec<StoredMessage> {
-        let acked_ahead = std::mem::take(&mut self.acked_ahead).into_values();
-        let mut uncommitted: Vec<_> = self.unacked.drain().chain(acked_ahead).collect();
+        let mut uncommitted = self.link.received.lock().take_uncommitted();
+        uncommitted.extend(self.unreceived.drain(..));
         uncommitted.sort_unstable_by_key(|stored| stored.sequence);
         uncommitted
     }
@@ -114,7 +113,7 @@ impl Member {
 
 impl Drop for Member {
     fn drop(&mut self) {
-        self.lease.revoke();
+        self.link.lease.revoke();
         self.wake();
     }
 }

@@ -1,11 +1,13 @@
 //! The broker inside the process, and a connection to it.
 //!
 //! The broker has topics, a topic has groups, and a group has members. There is no task or thread: callers do all the
-//! work, under the lock of one topic. The lock of the map of topics is never taken while a topic's is held.
+//! work, under the lock of one topic. Locks are taken in this order: the map of topics, a topic, a member's received messages.
 
 mod clock;
 mod group;
 mod member;
+mod received;
+mod spent;
 mod topic;
 
 use std::sync::{Arc, OnceLock};
@@ -17,7 +19,7 @@ use parking_lot::{RwLock, RwLockReadGuard};
 pub(crate) use self::{
     clock::Clock,
     group::GroupState,
-    member::Member,
+    member::{Link, Member},
     topic::{SharedTopic, TopicState},
 };
 use crate::{config::Config, recorder::Recorder};

@@ -2,15 +2,11 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use anymq_core::{GroupSpec, Lease, Position, QueueMessage, Result, Start, Token};
+use anymq_core::{GroupSpec, Lease, Position, QueueMessage, Result, Start};
 use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::Notify;
 
-use super::{
-    clock::Clock,
-    group::GroupState,
-    member::{Member, StoredMessage},
-};
+use super::{clock::Clock, group::GroupState, member::Member, received::StoredMessage};
 use crate::like::Like;
 
 pub(crate) struct SharedTopic {
@@ -28,7 +24,15 @@ impl SharedTopic {
         }
     }
 
+    /// The state, with every ack counted.
     pub(crate) fn lock(&self) -> MutexGuard<'_, TopicState> {
+        let mut state = self.state.lock();
+        state.count_acks(|_| true);
+        state
+    }
+
+    /// The state as it is, in which groups and members may seem fuller than they are. This takes no member's lock.
+    pub(crate) fn lock_uncounted(&self) -> MutexGuard<'_, TopicState> {
         self.state.lock()
     }
 }
@@ -37,8 +41,6 @@ impl SharedTopic {
 pub(crate) struct TopicState {
     /// Durable groups, and a nameless one for each broadcast subscriber.
     pub(crate) groups: Vec<GroupState>,
-    /// Whether a publisher may be waiting for `has_room`. While none is, an ack need not notify.
-    pub(crate) has_waiting_publisher: bool,
     /// By due time, then by sequence.
     delayed: BTreeMap<(u64, u64), QueueMessage>,
     last_sequence: u64,
@@ -68,6 +70,11 @@ impl TopicState {
             }
             last.push(stored);
         }
+    }
+
+    /// An acked message for a publisher to drop, once it has unlocked the topic.
+    pub(crate) fn take_spent(&mut self) -> Option<QueueMessage> {
+        self.groups.iter_mut().find_map(|group| group.spent.pop())
     }
 
     pub(crate) fn delay(&mut self, due_ms: u64, message: QueueMessage) {
@@ -147,7 +154,9 @@ impl TopicState {
         self.index_of(spec).map(|index| &mut self.groups[index])
     }
 
+    /// The member with this lease, with its acks counted.
     pub(crate) fn member(&mut self, lease: &Lease) -> Option<&mut Member> {
+        self.count_acks_of(lease);
         self.groups.iter_mut().find_map(|group| group.member(lease))
     }
 
@@ -157,14 +166,20 @@ impl TopicState {
         }
     }
 
-    /// Says whether the token's member is still there. If it has left, the ack does nothing.
-    pub(crate) fn ack(&mut self, token: &Token) -> bool {
+    /// Counts the acks so far, and has the next one notify [`SharedTopic::has_room`].
+    pub(crate) fn await_ack(&mut self) {
+        self.groups.iter().for_each(GroupState::await_ack);
+        self.count_acks(|_| true);
+    }
+
+    pub(crate) fn count_acks_of(&mut self, lease: &Lease) {
+        self.count_acks(|member| member.has_lease(lease));
+    }
+
+    fn count_acks(&mut self, is_chosen: impl Fn(&Member) -> bool) {
         for group in &mut self.groups {
-            if group.ack(token) {
-                return true;
-            }
+            group.count_acks(&is_chosen);
         }
-        false
     }
 
     /// Removes the member with this lease. A broadcast's group goes with it.

@@ -79,6 +79,7 @@ async fn fill_scheduler(member: &Member, consumer: &mut ReconnectingConsumer) ->
                 continue;
             }
         };
+        let may_have_backlog = received.len() > 1;
         let mut wanted = Vec::with_capacity(received.len());
         let clocks = Clocks::read(member);
         for (message, ack) in received {
@@ -92,7 +93,12 @@ async fn fill_scheduler(member: &Member, consumer: &mut ReconnectingConsumer) ->
             }
         }
         take_in(member, wanted, clocks.now).await;
-        tokio::task::consume_budget().await;
+        if may_have_backlog {
+            // The worker that was just woken cannot start until this task yields, and the messages are in the CPU's cache now.
+            tokio::task::yield_now().await;
+        } else {
+            tokio::task::consume_budget().await;
+        }
     }
 }
 

@@ -168,6 +168,11 @@ impl Publisher {
         Ok(message)
     }
 
+    /// Stores one prepared message if the backend can do that without waiting, and says whether it has.
+    pub(super) fn try_send(&self, topic: &Topic, message: &QueueMessage) -> bool {
+        !self.connection.is_closing() && self.connection.backend.try_publish(topic, message)
+    }
+
     /// Sends one prepared message, together with any others that are published to its topic meanwhile.
     pub(crate) async fn send_one(
         &self,
@@ -176,7 +181,7 @@ impl Publisher {
         timeout: Duration,
         when_full: WhenFull,
     ) -> Result<()> {
-        if !self.connection.is_closing() && self.connection.backend.try_publish(topic, &message) {
+        if self.try_send(topic, &message) {
             return Ok(());
         }
         let _operation = self.connection.begin_operation()?;

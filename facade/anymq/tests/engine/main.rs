@@ -14,6 +14,7 @@ mod formats;
 mod handles;
 mod like;
 mod manual;
+mod memory;
 mod middleware;
 mod node_loss;
 mod notes;

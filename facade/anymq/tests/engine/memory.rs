@@ -1,0 +1,93 @@
+//! The memory backend counts acks late, and leaves acked messages for publishers to drop. Nobody may notice either.
+
+use std::{pin::pin, sync::Arc, time::Duration};
+
+use anymq::{MessageQueueConfig, MessageQueueFactory, Mq};
+use anymq_core::{
+    Backend, Bytes, Consumer, Group, GroupSpec, MessageQueue, Outbound, Resource, Settings, Topic,
+    settings::Section,
+};
+use anymq_memory::MemoryBackend;
+use futures::{FutureExt, TryStreamExt, poll};
+use tokio::time::Instant;
+
+async fn connect() -> Mq {
+    MessageQueueFactory::new().create(&MessageQueueConfig::memory()).await.unwrap()
+}
+
+/// The backend alone, with one group that holds `capacity` messages and is full.
+async fn full_group(capacity: usize) -> (Arc<dyn MessageQueue>, GroupSpec) {
+    let settings = Settings::new(Section::new(serde_json::json!({ "capacity": capacity })));
+    let queue = MemoryBackend::default().connect(&settings).await.unwrap();
+    let spec = GroupSpec::durable(Topic::new("t").unwrap(), Group::new("g").unwrap());
+    queue.declare(&Resource::Group(spec.clone())).await.unwrap();
+    assert!(queue.publish(batch(&spec, capacity)).await.iter().all(Result::is_ok));
+    (queue, spec)
+}
+
+fn batch(spec: &GroupSpec, count: usize) -> Outbound {
+    Outbound::new(spec.topic().clone(), vec!["x".into(); count], Instant::now() + Duration::from_secs(60))
+}
+
+async fn receive_and_ack_one(consumer: &dyn Consumer) {
+    let (_, token) = consumer.receive(2).await.unwrap().remove(0).into_parts();
+    consumer.ack(token);
+}
+
+#[tokio::test]
+async fn an_ack_alone_wakes_a_consumer_whose_window_was_full() {
+    let (queue, spec) = full_group(4).await;
+    let consumer = queue.subscribe(&spec).await.unwrap();
+    consumer.set_window(2);
+    let mut held = consumer.receive(4).await.unwrap();
+    for inbound in held.split_off(2) {
+        consumer.ack(inbound.into_parts().1);
+    }
+    queue.publish(batch(&spec, 2)).await;
+
+    for inbound in held {
+        let mut receiving = consumer.receive(4);
+        assert!(poll!(&mut receiving).is_pending());
+        consumer.ack(inbound.into_parts().1);
+        assert_eq!(receiving.now_or_never().unwrap().unwrap().len(), 1);
+    }
+}
+
+#[tokio::test]
+async fn each_ack_wakes_a_publisher_that_has_waited_since_before_the_member_came() {
+    let (queue, spec) = full_group(4).await;
+    let mut publishing = pin!(queue.publish(batch(&spec, 2)));
+    assert!(poll!(&mut publishing).is_pending());
+
+    let consumer = queue.subscribe(&spec).await.unwrap();
+    receive_and_ack_one(&*consumer).await;
+    assert!(poll!(&mut publishing).is_pending());
+    receive_and_ack_one(&*consumer).await;
+    assert!(publishing.now_or_never().unwrap().iter().all(Result::is_ok));
+    assert_eq!(queue.backlog(&spec).await.unwrap(), 4);
+}
+
+#[tokio::test]
+async fn an_idle_group_holds_no_payload() {
+    let mq = connect().await;
+    let mut deliveries = mq.subscribe("t", "g").start_stream().await.unwrap();
+    let payload = Bytes::from(vec![1; 100]);
+    for _ in 0..10 {
+        mq.publish("t", payload.clone()).await.unwrap();
+    }
+    for _ in 0..10 {
+        deliveries.try_next().await.unwrap().unwrap().ack();
+    }
+    assert!(payload.is_unique());
+}
+
+#[tokio::test]
+async fn a_loop_of_publishes_lets_other_tasks_run() {
+    let mq = connect().await;
+    mq.declare("t", "g").await.unwrap();
+    let other = tokio::spawn(async {});
+    for _ in 0..1000 {
+        mq.publish("t", "x").await.unwrap();
+    }
+    assert!(other.is_finished());
+}
