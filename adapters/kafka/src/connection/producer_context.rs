@@ -64,9 +64,17 @@ impl KnownTopic {
         self.looked_up.elapsed() < trusted_for && !self.is_doubted.load(Ordering::Relaxed)
     }
 
-    /// Partitions for messages without a key. librdkafka would put a whole batch on one, and so on one member.
-    pub(crate) fn assign_partitions(&self, load: usize) -> impl Iterator<Item = i32> {
-        self.round_robin.assign(self.usable.len(), load).map(|index| self.usable[index])
+    /// Partitions for a batch of `count` messages without a key. librdkafka would put them all on one, and so on one member.
+    ///
+    /// The runs are even. A partition takes one request at a time, so a short last run would hold up the next batch.
+    pub(crate) fn assign_partitions(&self, count: usize, load: usize) -> impl Iterator<Item = i32> {
+        let partitions = self.usable.len();
+        // The batch gets the share of the partitions that it has of the load, rounded.
+        let runs = ((count * partitions + load / 2) / load.max(1)).clamp(1, count.max(1));
+        (0..runs).flat_map(move |run| {
+            let length = count / runs + usize::from(run < count % runs);
+            std::iter::repeat_n(self.usable[self.round_robin.next(partitions)], length)
+        })
     }
 }
 
@@ -173,5 +181,25 @@ impl ProducerContext for Context {
             Ok(_) => record.fail(Code::NoOffset),
             Err((error, _)) => record.fail(error::code_of(error)),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_batch_is_split_into_even_runs_by_its_share_of_the_load() {
+        let partitions = Partitions { count: 4, led: vec![0, 1, 2, 3], replicas: 1 };
+        let topic = KnownTopics::default().insert("t", partitions);
+        let runs = |count, load| {
+            let assigned: Vec<_> = topic.assign_partitions(count, load).collect();
+            assigned.chunk_by(PartialEq::eq).map(<[_]>::len).collect::<Vec<_>>()
+        };
+        assert_eq!(runs(256, 1000), [256]);
+        assert_eq!(runs(510, 1000), [255, 255]);
+        assert_eq!(runs(1000, 1000), [250; 4]);
+        assert_eq!(runs(3, 3), [1; 3]);
+        assert_eq!(runs(5, 5), [2, 1, 1, 1]);
     }
 }

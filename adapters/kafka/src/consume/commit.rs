@@ -244,7 +244,7 @@ mod tests {
 
         offsets.lock().tracker.assign(0);
         let token = offsets.lock().tracker.deliver(&0, 6).unwrap();
-        offsets.ack(&token);
+        offsets.ack(token);
         let committed = async {
             while commits.stored.lock().progress.is_empty() {
                 sleep(Duration::from_millis(10)).await;

@@ -67,7 +67,7 @@ impl Consumer for KafkaConsumer {
     }
 
     fn ack(&self, token: Token) {
-        self.offsets.ack(&token);
+        self.offsets.ack(token);
     }
 
     fn stall(&self) -> Option<String> {

@@ -15,21 +15,30 @@ use crate::protocol::ffi;
 #[derive(Default)]
 pub(super) struct Offsets {
     state: Mutex<OffsetState>,
-    /// Each ack asks it for a commit.
+    /// The acks since `state` was last locked. Here a handler's task does not contend with the one that takes records.
+    acks: Mutex<Vec<Token>>,
+    /// The first of those asks it for a commit.
     pub(super) committer: Committer,
 }
 
 impl Offsets {
+    /// The state, with every ack so far.
     pub(super) fn lock(&self) -> MutexGuard<'_, OffsetState> {
-        self.state.lock()
+        let mut state = self.state.lock();
+        let acks = std::mem::take(&mut *self.acks.lock());
+        for token in acks {
+            state.tracker.ack(&token);
+            state.has_acks = true;
+        }
+        state
     }
 
-    pub(super) fn ack(&self, token: &Token) {
-        let mut state = self.lock();
-        state.tracker.ack(token);
-        state.has_acks = true;
-        drop(state);
-        self.committer.request();
+    pub(super) fn ack(&self, token: Token) {
+        let mut acks = self.acks.lock();
+        acks.push(token);
+        if acks.len() == 1 {
+            self.committer.request();
+        }
     }
 
     pub(super) fn has_acks(&self) -> bool {

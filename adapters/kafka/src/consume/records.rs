@@ -18,8 +18,8 @@ use tokio::sync::Notify;
 use super::{member::RecordQueue, offsets::Offsets};
 use crate::mapping;
 
-/// The bytes at which a batch is full.
-const BATCH_BYTES: usize = 4 << 20;
+/// The bytes at which a batch is full. It should still be in the CPU's cache when the handlers get it.
+const BATCH_BYTES: usize = 256 << 10;
 
 pub(super) struct Records {
     state: Mutex<State>,
@@ -91,10 +91,13 @@ impl Records {
         if let Some(failure) = failure {
             return Err(failure.clone());
         }
-        let mut batch = Vec::new();
+        // Records are polled and given their tokens under one lock, so that no rebalance comes in between.
+        let mut offsets = offsets.lock();
+        let mut records = Vec::new();
         let mut bytes = 0;
         let mut polls = 0;
-        while let Some(queue) = queue
+        while let Some(queue) = &*queue
+            && !offsets.is_rebalancing
             && !browse_ends.as_ref().is_some_and(BrowseEnds::are_reached)
         {
             if polls == max.max(1) || bytes >= BATCH_BYTES {
@@ -103,11 +106,6 @@ impl Records {
                 break;
             }
             polls += 1;
-            // The record is polled and given its token under one lock, so that no rebalance comes in between.
-            let mut offsets = offsets.lock();
-            if offsets.is_rebalancing {
-                break;
-            }
             let record = match queue.poll(Duration::ZERO) {
                 None => break,
                 Some(Ok(record)) => record,
@@ -128,13 +126,15 @@ impl Records {
                 None => !(self.is_inbox && mapping::is_heartbeat(&record)),
             };
             if is_wanted && let Some(token) = offsets.deliver(&record) {
-                drop(offsets);
                 bytes += record.payload_len();
-                batch.push(Inbound::new(mapping::from_record(&record), token));
+                records.push((record, token));
             } else if offsets.epochs.wanted_seek(record.partition()).is_some() {
                 self.reader.unpark();
             }
         }
+        drop(offsets);
+        let read = |(record, token)| Inbound::new(mapping::from_record(&record), token);
+        let batch: Vec<_> = records.into_iter().map(read).collect();
         let is_finished = browse_ends.as_ref().is_some_and(BrowseEnds::are_reached);
         Ok((!batch.is_empty() || is_finished).then_some(batch))
     }

@@ -106,7 +106,7 @@ impl Batch<'_> {
         let (batch, report) = PendingBatch::new(self.confirmations.clone());
         let topic_name = self.connection.config.names.topic(self.topic);
         let now = now_ms();
-        let mut unkeyed_partitions = destination.topic.assign_partitions(self.load);
+        let mut unkeyed_partitions = destination.topic.assign_partitions(self.messages.len(), self.load);
 
         // All are made before the first is queued, so that they are queued in time to leave together.
         let pending = self.results.pending();

@@ -127,7 +127,7 @@ fn forward(
     // Last to first, so that those which go back to the front of a tier keep their order.
     for (delayed, receipt) in due.into_iter().zip(receipts).rev() {
         match receipt {
-            Ok(()) => member.offsets().ack(&delayed.token),
+            Ok(()) => member.offsets().ack(delayed.token),
             Err(_) => tiers[delayed.tier].retry_later(delayed),
         }
     }
