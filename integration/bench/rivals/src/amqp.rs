@@ -4,6 +4,7 @@
 //! overlap, the prefetch is 1,000, and one ack covers 100 messages of a backlog, or all the calls that have come.
 //!
 //! Like anymq, its queue is one that anymq has declared, with priorities and dead letters, and it sends anymq's properties.
+//! Stripped, it publishes to anymq's exchange, since a topic may have many groups, and has the broker drop a request at its deadline.
 
 use std::{collections::VecDeque, pin::pin};
 
@@ -19,17 +20,24 @@ use tokio_util::sync::CancellationToken;
 
 use crate::{
     client::{Client, Consuming, Handler, Messages, each},
-    message::{ANYMQ_APP_ID, ANYMQ_PRODUCER, ANYMQ_TIMESTAMP, HEADERS, Message, now_ms},
-    plan::{Backend, Run, Workload, group_name},
+    message::{
+        ANYMQ_APP_ID, ANYMQ_CONTENT_TYPE, ANYMQ_EXPIRES_AT, ANYMQ_PRODUCER, ANYMQ_TIMESTAMP, Message, now_ms,
+    },
+    plan::{Backend, Contender, Run, Workload, group_name},
 };
 
+const TRANSIENT: u8 = 1;
 const PERSISTENT: u8 = 2;
 
 struct Raw {
     run: Run,
     connection: Connection,
     channel: Channel,
-    queues: Vec<ShortString>,
+    exchange: ShortString,
+    routing_keys: Vec<ShortString>,
+    headers: Vec<(&'static str, &'static str)>,
+    /// Those that all its messages have.
+    properties: BasicProperties,
 }
 
 async fn open() -> Result<(Connection, Channel)> {
@@ -52,8 +60,24 @@ pub async fn declare(topic: &str) -> Result<()> {
 pub async fn connect(run: &Run, topic: &str) -> Result<Box<dyn Client>> {
     let (connection, channel) = open().await?;
     channel.confirm_select(Default::default()).await?;
-    let queues = run.topics_from(topic).iter().map(|topic| queue(topic)).collect();
-    Ok(Box::new(Raw { run: run.clone(), connection, channel, queues }))
+    let is_reply = topic == run.inbox();
+    let topics = run.topics_from(topic);
+    let (exchange, routing_keys) = if run.contender == Contender::Stripped && !is_reply {
+        ("anymq".into(), topics.into_iter().map(Into::into).collect())
+    } else {
+        ("".into(), topics.iter().map(|topic| queue(topic)).collect())
+    };
+    let mut headers = run.headers_to(topic);
+    let mut properties =
+        BasicProperties::default().with_delivery_mode(if is_reply { TRANSIENT } else { PERSISTENT });
+    if headers.contains(&ANYMQ_CONTENT_TYPE) {
+        headers.retain(|header| *header != ANYMQ_CONTENT_TYPE);
+        properties = properties.with_content_type(ANYMQ_CONTENT_TYPE.1.into());
+    }
+    if headers.contains(&ANYMQ_EXPIRES_AT) {
+        properties = properties.with_expiration("30000".into());
+    }
+    Ok(Box::new(Raw { run: run.clone(), connection, channel, exchange, routing_keys, headers, properties }))
 }
 
 impl Raw {
@@ -62,9 +86,8 @@ impl Raw {
         let mut put = |(name, value): (&str, &str)| {
             _ = headers.insert(name.into(), AMQPValue::LongString(value.into()))
         };
-        HEADERS.into_iter().chain(key.as_deref().map(|key| ("anymq-key", key))).for_each(&mut put);
-        let mut properties =
-            BasicProperties::default().with_delivery_mode(PERSISTENT).with_message_id(id.to_string().into());
+        self.headers.iter().copied().chain(key.as_deref().map(|key| ("anymq-key", key))).for_each(&mut put);
+        let mut properties = self.properties.clone().with_message_id(id.to_string().into());
         if self.run.is_like_anymq() {
             let now_ms = now_ms();
             put(ANYMQ_PRODUCER);
@@ -72,8 +95,11 @@ impl Raw {
             properties = properties.with_app_id(ANYMQ_APP_ID.1.into()).with_timestamp(now_ms / 1000);
         }
         let properties = properties.with_headers(headers);
-        let queue = self.queues[id as usize % self.queues.len()].clone();
-        Ok(self.channel.basic_publish("".into(), queue, Default::default(), &body, properties).await?)
+        let routing_key = self.routing_keys[id as usize % self.routing_keys.len()].clone();
+        Ok(self
+            .channel
+            .basic_publish(self.exchange.clone(), routing_key, Default::default(), &body, properties)
+            .await?)
     }
 }
 

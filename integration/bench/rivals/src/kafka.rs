@@ -4,7 +4,8 @@
 //! `fetch.wait.max.ms` is 10 too.
 //!
 //! Like anymq, it is also idempotent, and has anymq's four headers in place of its own id. Stripped, it copies each record, since an
-//! async handler owns its message.
+//! async handler owns its message. It also fetches no further ahead than `limits.prefetch_bytes` allows, commits every second, and keeps a
+//! message until its confirmation, for the receipt and for another try.
 
 use anyhow::Result;
 use async_trait::async_trait;
@@ -19,13 +20,14 @@ use tokio_util::sync::CancellationToken;
 
 use crate::{
     client::{Client, Consuming, Handler, Messages, each},
-    message::{ANYMQ_APP_ID, ANYMQ_PRODUCER, ANYMQ_TIMESTAMP, HEADERS, Message, now_ms},
+    message::{ANYMQ_APP_ID, ANYMQ_PRODUCER, ANYMQ_TIMESTAMP, Message, now_ms},
     plan::{Backend, Contender, Run, Workload, group_name},
 };
 
 struct Raw {
     producer: FutureProducer,
     topics: Vec<String>,
+    headers: Vec<(&'static str, &'static str)>,
     run: Run,
 }
 
@@ -43,28 +45,30 @@ pub fn connect(run: &Run, topic: &str) -> Result<Box<dyn Client>> {
     if run.is_like_anymq() {
         config.set("enable.idempotence", "true");
     }
-    Ok(Box::new(Raw { producer: config.create()?, topics: run.topics_from(topic), run: run.clone() }))
+    let (topics, headers) = (run.topics_from(topic), run.headers_to(topic));
+    Ok(Box::new(Raw { producer: config.create()?, topics, headers, run: run.clone() }))
 }
 
 impl Raw {
     async fn send(&self, message: Message) -> Result<()> {
         let delivery = {
-            // The client copies the body, so it need not be held until the confirmation.
-            let Message { id, key, body } = message;
-            let mut headers = OwnedHeaders::new_with_capacity(7);
+            let Message { id, key, body } = &message;
+            let mut headers = OwnedHeaders::new_with_capacity(self.headers.len() + 4);
             headers = headers.insert(Header { key: self.run.id_header(), value: Some(&id.to_string()) });
             if self.run.is_like_anymq() {
                 for (key, value) in [ANYMQ_APP_ID, ANYMQ_PRODUCER, (ANYMQ_TIMESTAMP, &now_ms().to_string())] {
                     headers = headers.insert(Header { key, value: Some(value) });
                 }
             }
-            for (key, value) in HEADERS {
+            for &(key, value) in &self.headers {
                 headers = headers.insert(Header { key, value: Some(value) });
             }
-            let topic = &self.topics[id as usize % self.topics.len()];
+            let topic = &self.topics[*id as usize % self.topics.len()];
             let record = FutureRecord { key: key.as_ref(), ..FutureRecord::to(topic) };
-            self.producer.send_result(record.payload(&body).headers(headers)).map_err(|(error, _)| error)?
+            self.producer.send_result(record.payload(body).headers(headers)).map_err(|(error, _)| error)?
         };
+        // The client has copied the message. Unless it is kept, it is dropped here.
+        let _kept = (self.run.contender == Contender::Stripped).then_some(message);
         delivery.await?.map_err(|(error, _)| error)?;
         Ok(())
     }
@@ -106,6 +110,9 @@ impl Client for Raw {
                 // As anymq has with many subscriptions.
                 config.set("fetch.wait.max.ms", "3000");
             }
+        }
+        if self.run.contender == Contender::Stripped {
+            config.set("queued.max.messages.kbytes", "8192").set("auto.commit.interval.ms", "1000");
         }
         let consumer: StreamConsumer = config.create()?;
         consumer.subscribe(&[topic])?;

@@ -15,6 +15,10 @@ pub const ANYMQ_TIMESTAMP: &str = "anymq-timestamp";
 pub const ANYMQ_APP_ID: (&str, &str) = ("anymq-app-id", "exe");
 pub const ANYMQ_PRODUCER: (&str, &str) = ("anymq-producer", "localhost-12345-a1b2c3");
 
+/// What it adds to a request, where the broker has no field for it. A reply has the first.
+pub const ANYMQ_CONTENT_TYPE: (&str, &str) = ("anymq-content-type", "application/json");
+pub const ANYMQ_EXPIRES_AT: (&str, &str) = ("anymq-expires-at", "4102444800000");
+
 pub fn now_ms() -> u64 {
     UNIX_EPOCH.elapsed().map_or(0, |since| since.as_millis() as u64)
 }

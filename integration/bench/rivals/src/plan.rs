@@ -5,7 +5,7 @@ use std::{fmt, time::Duration};
 use clap::ValueEnum;
 use serde::{Deserialize, Serialize};
 
-use crate::message::{ANYMQ_ID, ID};
+use crate::message::{ANYMQ_CONTENT_TYPE, ANYMQ_EXPIRES_AT, ANYMQ_ID, HEADERS, ID};
 
 macro_rules! named {
     ($(#[$doc:meta])* $name:ident { $($variants:tt)* }) => {
@@ -222,6 +222,17 @@ impl Run {
     /// The header for the id, where a client has no field for it.
     pub fn id_header(&self) -> &'static str {
         if self.is_like_anymq() { ANYMQ_ID } else { ID }
+    }
+
+    /// The headers of the messages to `topic`, beside their id and what anymq adds to all. A reply has none of the user's.
+    pub fn headers_to(&self, topic: &str) -> Vec<(&'static str, &'static str)> {
+        let is_reply = topic == self.inbox();
+        let mut headers = if is_reply { Vec::new() } else { HEADERS.to_vec() };
+        if self.contender == Contender::Stripped && self.shape().workload == Workload::Calls {
+            headers.push(ANYMQ_CONTENT_TYPE);
+            headers.extend((!is_reply).then_some(ANYMQ_EXPIRES_AT));
+        }
+        headers
     }
 
     pub fn topics(&self) -> Vec<String> {

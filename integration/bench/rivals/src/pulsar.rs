@@ -20,7 +20,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::{
     client::{Client, Consuming, Handler, Messages},
-    message::{ANYMQ_APP_ID, ANYMQ_PRODUCER, HEADERS, Message, now_ms},
+    message::{ANYMQ_APP_ID, ANYMQ_PRODUCER, Message, now_ms},
     plan::{GROUP, Run, Shape},
     process,
 };
@@ -29,6 +29,7 @@ struct Raw {
     client: Pulsar<TokioExecutor>,
     /// A key is the id modulo the number of keys, so dealing by id keeps it to one producer. Topics take turns likewise.
     producers: Mutex<Vec<Producer<TokioExecutor>>>,
+    headers: Vec<(&'static str, &'static str)>,
     run: Run,
 }
 
@@ -51,14 +52,19 @@ pub async fn connect(run: &Run, topic: &str) -> Result<Box<dyn Client>> {
     if run.is_tuned() {
         process::turn_nagle_off()?;
     }
-    Ok(Box::new(Raw { client, producers: Mutex::new(producers), run: run.clone() }))
+    Ok(Box::new(Raw {
+        client,
+        producers: Mutex::new(producers),
+        headers: run.headers_to(topic),
+        run: run.clone(),
+    }))
 }
 
 impl Raw {
     fn native(&self, Message { id, key, body }: Message) -> producer::Message {
         let owned = |(name, value): (&str, &str)| (name.to_owned(), value.to_owned());
-        let properties =
-            HEADERS.map(owned).into_iter().chain([(self.run.id_header().into(), id.to_string())]).collect();
+        let headers = self.headers.iter().copied().map(owned);
+        let properties = headers.chain([(self.run.id_header().into(), id.to_string())]).collect();
         let mut message =
             producer::Message { payload: body, properties, partition_key: key, ..Default::default() };
         if self.run.is_like_anymq() {

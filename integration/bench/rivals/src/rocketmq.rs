@@ -20,7 +20,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::{
     client::{Client, Consuming, Handler, Messages, each},
-    message::{ANYMQ_APP_ID, ANYMQ_PRODUCER, ANYMQ_TIMESTAMP, HEADERS, Message, now_ms},
+    message::{ANYMQ_APP_ID, ANYMQ_PRODUCER, ANYMQ_TIMESTAMP, Message, now_ms},
     plan::{Run, group_name},
 };
 
@@ -31,6 +31,7 @@ const BATCH_BYTES: usize = 1 << 20;
 struct Raw {
     run: Run,
     topics: Vec<String>,
+    headers: Vec<(&'static str, &'static str)>,
     producer: DefaultMQProducer,
     /// Those of each topic in turn.
     queues: Vec<MessageQueue>,
@@ -53,7 +54,8 @@ pub async fn connect(run: &Run, topic: &str) -> Result<Box<dyn Client>> {
     for topic in &topics {
         queues.extend(producer.fetch_publish_message_queues(topic.as_str()).await?);
     }
-    Ok(Box::new(Raw { run: run.clone(), topics, producer, queues, runtime, _owner: owner }))
+    let headers = run.headers_to(topic);
+    Ok(Box::new(Raw { run: run.clone(), topics, headers, producer, queues, runtime, _owner: owner }))
 }
 
 fn stored(result: Option<SendResult>) -> Result<()> {
@@ -74,7 +76,7 @@ impl Raw {
             }
             message = message.raw_property(ANYMQ_TIMESTAMP, now_ms().to_string())?;
         }
-        for (name, value) in HEADERS {
+        for &(name, value) in &self.headers {
             message = message.raw_property(name, value)?;
         }
         if let Some(key) = key {
@@ -116,14 +118,14 @@ impl Client for Raw {
             entrances.push(entrance);
             lanes.push(self.lane(queue, messages, room));
         }
-        // Runs of messages make full batches. A key is the id modulo a multiple of the number of queues, so dealing
-        // one by one keeps it to one queue.
+        // Runs of messages make full batches. A key is the id modulo a multiple of the number of queues, or a call's own, so
+        // dealing one by one keeps it to one queue.
         let (topics, queues) = (self.topics.len(), entrances.len() / self.topics.len());
-        let run = if self.run.shape().keys == 0 { window.div_ceil(queues) } else { 1 };
         let dealing = async move {
             while let Some(message) = messages.next().await {
                 room.acquire().await?.forget();
                 let id = message.id as usize;
+                let run = if message.key.is_none() { window.div_ceil(queues) } else { 1 };
                 entrances[id % topics * queues + id / run % queues].unbounded_send(message)?;
             }
             anyhow::Ok(())

@@ -1,7 +1,7 @@
 //! ruststream, with raw bytes through its handler API.
 //!
 //! It departs from its defaults for equal guarantees: confirms on RabbitMQ, and tracked commits on Kafka. On RabbitMQ
-//! its prefetch is 1,000. With keys, it subscribes to Pulsar as Key_Shared.
+//! it has anymq's kind of queue, and its prefetch is 1,000. With keys, it subscribes to Pulsar as Key_Shared.
 
 use std::time::Duration;
 
@@ -24,13 +24,14 @@ use tokio_util::sync::CancellationToken;
 
 use crate::{
     client::{Client, Consuming, Handler, Messages, each},
-    message::{HEADERS, ID, Message},
+    message::{ID, Message},
     plan::{Backend, GROUP, Run, group_name},
 };
 
 struct Ruststream {
     run: Run,
     destination: String,
+    headers: Vec<(&'static str, &'static str)>,
     link: Link,
 }
 
@@ -64,14 +65,14 @@ pub async fn connect(run: &Run, topic: &str) -> Result<Box<dyn Client>> {
         }
         Backend::Rocketmq => bail!("ruststream has no RocketMQ backend"),
     };
-    Ok(Box::new(Ruststream { run: run.clone(), destination, link }))
+    Ok(Box::new(Ruststream { run: run.clone(), destination, headers: run.headers_to(topic), link }))
 }
 
 impl Ruststream {
     fn outgoing<P>(&self, id: u64, key: Option<String>, payload: P) -> OutgoingMessage<'_, P> {
         let mut headers = HeaderMap::with_capacity(4);
         headers.insert(Str::from_static(ID), id.to_string());
-        for (name, value) in HEADERS {
+        for &(name, value) in &self.headers {
             headers.insert(Str::from_static(name), value);
         }
         if let Some(key) = key {
