@@ -75,7 +75,7 @@ fn read<'a>(
         message = message.with_timestamp_ms(time);
     }
     let is_users = |name: &[u8]| !name.starts_with(b"anymq-");
-    // ASCII names that rise, as anymq writes most, have no repeats.
+    // Names that rise, as anymq writes them, have no repeats. Two that are not ASCII may still read as the same text.
     let (mut last_name, mut is_regular) = (&b""[..], true);
     let entries = headers.clone().map(|(name, value)| {
         if is_users(name) {

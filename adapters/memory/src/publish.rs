@@ -25,6 +25,7 @@ pub(crate) fn try_publish(connection: &Connection, topic: &Topic, message: &Queu
     state.append(message.clone());
     let spent = state.take_spent();
     drop(state);
+    drop(topics);
     drop(spent);
     true
 }
@@ -77,6 +78,7 @@ async fn store(connection: &Connection, batch: Outbound) -> Receipts {
         {
             let mut state = topic.lock_uncounted();
             state.await_ack();
+            state.clear_spent();
             state.release_due(&connection.clock);
             store_until_full(&mut state, &mut unsent, capacity, &connection.clock);
             if unsent.is_empty() {

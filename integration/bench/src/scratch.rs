@@ -40,9 +40,7 @@ impl<'a> Scratch<'a> {
             match (self.run.contender, self.run.backend) {
                 (Contender::Anymq, _) => {}
                 // A plain queue is faster than anymq's, which has priorities and dead letters.
-                (Contender::Raw | Contender::Tuned | Contender::Shove, Backend::Amqp) => {
-                    rivals::declare_queue(topic).await?
-                }
+                (_, Backend::Amqp) if !self.run.is_like_anymq() => rivals::declare_queue(topic).await?,
                 _ => self.mq.declare(topic, GROUP).await?,
             }
         }

@@ -64,7 +64,7 @@ impl KnownTopic {
         self.looked_up.elapsed() < trusted_for && !self.is_doubted.load(Ordering::Relaxed)
     }
 
-    /// Partitions for a batch of `count` messages without a key. librdkafka would put them all on one, and so on one member.
+    /// Partitions for the messages without a key in a batch of `count`. librdkafka would put them all on one, and so on one member.
     ///
     /// The runs are even. A partition takes one request at a time, so a short last run would hold up the next batch.
     pub(crate) fn assign_partitions(&self, count: usize, load: usize) -> impl Iterator<Item = i32> {

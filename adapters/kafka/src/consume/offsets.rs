@@ -17,7 +17,7 @@ pub(super) struct Offsets {
     state: Mutex<OffsetState>,
     /// The acks since `state` was last locked. Here a handler's task does not contend with the one that takes records.
     acks: Mutex<Vec<Token>>,
-    /// The first of those asks it for a commit.
+    /// The ack that finds `acks` empty asks for a commit here.
     pub(super) committer: Committer,
 }
 

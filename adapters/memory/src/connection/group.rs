@@ -27,7 +27,7 @@ pub(crate) struct GroupState {
     /// The index at which the search for a member with room begins.
     next_member: usize,
     backlog: usize,
-    /// It is empty while the backlog is, so that an idle group holds no message.
+    /// It is emptied whenever the backlog is.
     pub(super) spent: Spent,
 }
 

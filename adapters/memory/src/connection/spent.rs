@@ -4,7 +4,7 @@
 //! that frees one message for each that it makes reuses the memory without a lock. With glibc that saves a third of the time from a
 //! publish to its handler.
 
-use anymq_core::QueueMessage;
+use anymq_core::{Bytes, QueueMessage};
 
 /// Beyond these, a message is dropped at its ack.
 const MAX_MESSAGES: usize = 1024;
@@ -14,8 +14,10 @@ const MAX_PAYLOAD: usize = 2048;
 pub(super) struct Spent(Vec<QueueMessage>);
 
 impl Spent {
+    /// A payload that is shared or has an owner is not kept, since the program may be waiting to have its buffer back.
     pub(super) fn push(&mut self, message: QueueMessage) {
-        if self.0.len() < MAX_MESSAGES && message.body().len() <= MAX_PAYLOAD {
+        let is_worth_keeping = |payload: &Bytes| payload.len() <= MAX_PAYLOAD && payload.is_unique();
+        if self.0.len() < MAX_MESSAGES && message.payload().is_some_and(is_worth_keeping) {
             self.0.push(message);
         }
     }

@@ -77,6 +77,10 @@ impl TopicState {
         self.groups.iter_mut().find_map(|group| group.spent.pop())
     }
 
+    pub(crate) fn clear_spent(&mut self) {
+        self.groups.iter_mut().for_each(|group| group.spent.clear());
+    }
+
     pub(crate) fn delay(&mut self, due_ms: u64, message: QueueMessage) {
         // Waiting consumers sleep until the next due time, so they must learn of an earlier one.
         if self.next_due_ms().is_none_or(|next| due_ms < next) {

@@ -29,9 +29,13 @@ use crate::{
     time::{after, show},
 };
 
-/// A worker lets the runtime's other tasks run at least this often, or after each attempt that takes longer. The clock is
-/// read after every attempt, so it is the coarse one, which costs a fifth as much and is a few milliseconds behind.
+/// A worker lets the runtime's other tasks run at least this often, or after each attempt that takes longer.
 const YIELD_INTERVAL: coarsetime::Duration = coarsetime::Duration::from_millis(10);
+
+/// The clock is read after every attempt. So it is the coarse one, which costs far less and is a few milliseconds behind.
+fn now() -> Instant {
+    Instant::now_without_cache_update()
+}
 
 pub(super) async fn handle_messages<F>(
     member: Arc<Member>,
@@ -40,7 +44,7 @@ pub(super) async fn handle_messages<F>(
 ) where
     F: Future<Output = HandlerResult> + Send,
 {
-    let mut yield_at = Instant::now() + YIELD_INTERVAL;
+    let mut yield_at = now() + YIELD_INTERVAL;
     let mut next = None;
     loop {
         if next.is_none() {
@@ -62,7 +66,7 @@ pub(super) async fn handle_messages<F>(
         drop(span);
         match outcome {
             // With nothing to wait for in between, one lock serves to finish this job and to take the next.
-            Ok(()) if turn.is_none() && has_budget_remaining() && Instant::now() < yield_at => {
+            Ok(()) if turn.is_none() && has_budget_remaining() && now() < yield_at => {
                 consume_budget().await;
                 next = settle::succeed_and_take(&member, job);
                 continue;
@@ -82,7 +86,7 @@ pub(super) async fn handle_batches<F>(
 ) where
     F: Future<Output = HandlerResult> + Send,
 {
-    let mut yield_at = Instant::now() + YIELD_INTERVAL;
+    let mut yield_at = now() + YIELD_INTERVAL;
     while let Some(batch) = batches.next(&member).await {
         if batch.is_empty() {
             continue;
@@ -142,9 +146,9 @@ async fn end_attempt(turn: Option<Turn<'_>>, yield_at: &mut Instant) {
     if let Some(turn) = turn {
         turn.end().await;
     }
-    if Instant::now() >= *yield_at {
+    if now() >= *yield_at {
         tokio::task::yield_now().await;
-        *yield_at = Instant::now() + YIELD_INTERVAL;
+        *yield_at = now() + YIELD_INTERVAL;
     }
 }
 

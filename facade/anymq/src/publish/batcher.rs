@@ -43,7 +43,8 @@ use crate::connection::Connection;
 /// The most messages in all of a topic's gathered batches that are in flight.
 const MAX_IN_FLIGHT: usize = 1024;
 
-/// A batch is full once its payloads have this many bytes. Most then fit one request to Kafka, which takes a million.
+/// A batch is full once its payloads have this many bytes. One of large messages then fits a request to Kafka, which
+/// takes a million bytes.
 const MAX_BATCH_BYTES: usize = 896 << 10;
 
 /// From when a batch is slow, and how often it is looked at from then on.

@@ -4,7 +4,6 @@ use std::{pin::pin, sync::Arc, time::Duration};
 
 use anymq_core::{Group, HeaderValue, QueueMessage, Result, Topic};
 use futures::future::BoxFuture;
-use tokio::task::consume_budget;
 
 use super::{
     publisher::{Publisher, WhenFull},
@@ -86,10 +85,7 @@ impl IntoFuture for Publish {
                 let group = self.group.transpose()?;
                 self.publisher.check_groups(&topic, group.as_ref(), self.timeout).await?;
                 let message = self.publisher.prepare_own(&topic, group.as_ref(), self.message, &span).await?;
-                if self.publisher.try_send(&topic, &message) {
-                    // Without this, a loop of publishes would keep its thread from every other task.
-                    consume_budget().await;
-                } else {
+                if !self.publisher.try_send(&topic, &message) {
                     self.publisher.send_one(&topic, message.clone(), self.timeout, WhenFull::Wait).await?;
                 }
                 Ok(Receipt(message))

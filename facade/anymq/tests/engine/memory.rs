@@ -1,4 +1,4 @@
-//! The memory backend counts acks late, and leaves acked messages for publishers to drop. Nobody may notice either.
+//! The memory backend counts acks late, and leaves acked messages for publishers to drop. Neither may keep anybody waiting.
 
 use std::{pin::pin, sync::Arc, time::Duration};
 
@@ -68,26 +68,14 @@ async fn each_ack_wakes_a_publisher_that_has_waited_since_before_the_member_came
 }
 
 #[tokio::test]
-async fn an_idle_group_holds_no_payload() {
+async fn an_ack_gives_a_programs_buffer_back_while_an_earlier_message_is_held() {
     let mq = connect().await;
     let mut deliveries = mq.subscribe("t", "g").start_stream().await.unwrap();
-    let payload = Bytes::from(vec![1; 100]);
-    for _ in 0..10 {
-        mq.publish("t", payload.clone()).await.unwrap();
-    }
-    for _ in 0..10 {
-        deliveries.try_next().await.unwrap().unwrap().ack();
-    }
-    assert!(payload.is_unique());
-}
+    let buffer: Arc<[u8]> = Arc::new([1; 100]);
+    mq.publish("t", "held").await.unwrap();
+    mq.publish("t", Bytes::from_owner(buffer.clone())).await.unwrap();
 
-#[tokio::test]
-async fn a_loop_of_publishes_lets_other_tasks_run() {
-    let mq = connect().await;
-    mq.declare("t", "g").await.unwrap();
-    let other = tokio::spawn(async {});
-    for _ in 0..1000 {
-        mq.publish("t", "x").await.unwrap();
-    }
-    assert!(other.is_finished());
+    let _held = deliveries.try_next().await.unwrap().unwrap();
+    deliveries.try_next().await.unwrap().unwrap().ack();
+    assert_eq!(Arc::strong_count(&buffer), 1);
 }

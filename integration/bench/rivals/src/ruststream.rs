@@ -1,7 +1,7 @@
 //! ruststream, with raw bytes through its handler API.
 //!
 //! It departs from its defaults for equal guarantees: confirms on RabbitMQ, and tracked commits on Kafka. On RabbitMQ
-//! it has anymq's kind of queue, and its prefetch is 1,000. With keys, it subscribes to Pulsar as Key_Shared.
+//! its prefetch is 1,000. With keys, it subscribes to Pulsar as Key_Shared.
 
 use std::time::Duration;
 
