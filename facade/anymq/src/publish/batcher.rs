@@ -43,9 +43,9 @@ use crate::connection::Connection;
 /// The most messages in all of a topic's gathered batches that are in flight.
 const MAX_IN_FLIGHT: usize = 1024;
 
-/// A batch is full once its payloads have this many bytes. One of large messages then fits a request to Kafka, which
+/// The most bytes of payload in a batch of several messages. One of large messages then fits a request to Kafka, which
 /// takes a million bytes.
-const MAX_BATCH_BYTES: usize = 896 << 10;
+const MAX_BATCH_BYTES: usize = 960 << 10;
 
 /// From when a batch is slow, and how often it is looked at from then on.
 const SLOW_AFTER: Duration = Duration::from_millis(250);
@@ -260,8 +260,9 @@ impl TopicQueue {
         let mut batch = Vec::with_capacity(max_messages.min(self.waiting.len()));
         let mut bytes = 0;
         while batch.len() < max_messages
-            && bytes < MAX_BATCH_BYTES
-            && let Some(next) = self.waiting.pop_front()
+            && let Some(next) = self
+                .waiting
+                .pop_front_if(|next| batch.is_empty() || bytes + next.message.body().len() <= MAX_BATCH_BYTES)
         {
             if next.deadline > now && !next.receipt.is_closed() {
                 bytes += next.message.body().len();

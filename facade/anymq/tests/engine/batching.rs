@@ -110,11 +110,11 @@ async fn publishes_that_come_meanwhile_leave_together_in_order_and_within_the_wi
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_batch_ends_with_the_message_that_brings_it_to_a_mebibyte() {
+async fn a_batch_of_several_messages_stays_below_a_million_bytes() {
     let setup = Setup::new(1).await;
     let large = |id| setup.mq.publish("t", message(id).with_payload(vec![0; 400_000])).into_future();
     assert!(join_all((0..8).map(large)).await.iter().all(Result::is_ok));
-    assert_eq!(setup.sent(), [vec![0], vec![1, 2, 3], vec![4, 5, 6], vec![7]]);
+    assert_eq!(setup.sent(), [vec![0], vec![1, 2], vec![3, 4], vec![5, 6], vec![7]]);
 }
 
 #[tokio::test(start_paused = true)]
@@ -124,7 +124,7 @@ async fn where_batches_are_split_by_key_small_messages_that_share_keys_leave_in_
         (false, 64, 100, 256),
         (true, 2, 100, 256),
         (true, 5000, 100, 256),
-        (true, 64, 4000, 256),
+        (true, 64, 3000, 256),
     ];
     for (splits, keys, bytes, largest) in cases {
         let capabilities = Capabilities::default().with_publish_window(4).with_splits_by_key(splits);
