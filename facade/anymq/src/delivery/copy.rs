@@ -30,8 +30,9 @@ impl Copy {
         // The first try is made even for a recalled message: the hand-over waits for it, and then repeats nothing.
         while !original.lease().is_revoked() {
             if Instant::now() >= next_try {
-                let (message, timeout) = (self.message.clone(), publisher.default_timeout());
-                let Err(error) = publisher.send_one(&self.topic, message, timeout, WhenFull::Exceed).await
+                let timeout = publisher.default_timeout();
+                let Err(error) =
+                    publisher.send_one(&self.topic, &self.message, timeout, WhenFull::Exceed).await
                 else {
                     return true;
                 };

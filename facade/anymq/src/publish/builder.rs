@@ -85,9 +85,7 @@ impl IntoFuture for Publish {
                 let group = self.group.transpose()?;
                 self.publisher.check_groups(&topic, group.as_ref(), self.timeout).await?;
                 let message = self.publisher.prepare_own(&topic, group.as_ref(), self.message, &span).await?;
-                if !self.publisher.try_send(&topic, &message) {
-                    self.publisher.send_one(&topic, message.clone(), self.timeout, WhenFull::Wait).await?;
-                }
+                self.publisher.send_one(&topic, &message, self.timeout, WhenFull::Wait).await?;
                 Ok(Receipt(message))
             };
             let outcome = span.around(pin!(publishing)).await;

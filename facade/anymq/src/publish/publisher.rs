@@ -168,24 +168,19 @@ impl Publisher {
         Ok(message)
     }
 
-    /// Stores one prepared message if the backend can do that without waiting, and says whether it has.
-    pub(super) fn try_send(&self, topic: &Topic, message: &QueueMessage) -> bool {
-        !self.connection.is_closing() && self.connection.backend.try_publish(topic, message)
-    }
-
     /// Sends one prepared message, together with any others that are published to its topic meanwhile.
     pub(crate) async fn send_one(
         &self,
         topic: &Topic,
-        message: QueueMessage,
+        message: &QueueMessage,
         timeout: Duration,
         when_full: WhenFull,
     ) -> Result<()> {
-        if self.try_send(topic, &message) {
+        if !self.connection.is_closing() && self.connection.backend.try_publish(topic, message) {
             return Ok(());
         }
         let _operation = self.connection.begin_operation()?;
-        self.batcher.send(topic, message, after(timeout), when_full.passes_cap(topic)).await
+        self.batcher.send(topic, message.clone(), after(timeout), when_full.passes_cap(topic)).await
     }
 
     /// Sends prepared messages as one batch, and gives a receipt for each.

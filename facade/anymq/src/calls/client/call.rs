@@ -200,7 +200,7 @@ impl Call {
         let publisher = &call.caller.cx.publisher;
         let destination = control.as_ref().unwrap_or(&call.pending.topic);
         let timeout = time_left.min(publisher.default_timeout());
-        if let Err(error) = publisher.send_one(destination, message, timeout, WhenFull::Exceed).await {
+        if let Err(error) = publisher.send_one(destination, &message, timeout, WhenFull::Exceed).await {
             call.may_be_running = error.is_temporary() || error.may_be_stored();
             return Err(error);
         }

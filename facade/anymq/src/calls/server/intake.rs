@@ -114,11 +114,7 @@ async fn requeue(server: &ServerState, Waiting { incoming, unacked }: &mut Waiti
 }
 
 async fn publish_again(server: &ServerState, incoming: &Incoming) -> Result<()> {
-    server
-        .cx
-        .publisher
-        .send_one(&server.topic, incoming.message.clone(), FORWARD_TIMEOUT, WhenFull::Exceed)
-        .await
+    server.cx.publisher.send_one(&server.topic, &incoming.message, FORWARD_TIMEOUT, WhenFull::Exceed).await
 }
 
 /// Leaves a request that will not run here to the other servers. One that was acked must be published again for that.
@@ -161,7 +157,9 @@ fn forward_signal(server: &Arc<ServerState>, signal: DmqMessage, mut unacked: Un
             let publisher = &owned.cx.publisher;
             let stop = DmqMessage { extension: Some(Extension::default()), ..signal };
             if let Ok(stop) = publisher.prepare(stop.wrap(QueueMessage::default())) {
-                _ = publisher.send_one(&owned.topic.control(), stop, FORWARD_TIMEOUT, WhenFull::Exceed).await;
+                _ = publisher
+                    .send_one(&owned.topic.control(), &stop, FORWARD_TIMEOUT, WhenFull::Exceed)
+                    .await;
             }
         }
         unacked.ack();

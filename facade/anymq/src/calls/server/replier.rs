@@ -67,7 +67,7 @@ impl<'a> Replier<'a> {
 
     pub(super) async fn send(&self, reply: QueueMessage) -> Result<()> {
         let publisher = &self.server.cx.publisher;
-        publisher.send_one(&self.inbox, reply, publisher.default_timeout(), WhenFull::Exceed).await
+        publisher.send_one(&self.inbox, &reply, publisher.default_timeout(), WhenFull::Exceed).await
     }
 
     pub(super) async fn send_all(&self, mut replies: Vec<QueueMessage>) -> Result<()> {

@@ -47,7 +47,7 @@ impl Log {
     pub(super) async fn append(&self, record: &Record, timeout: Duration) -> Result<usize> {
         let message = self.message(record)?;
         let bytes = weight(&message);
-        self.cx.publisher.send_one(self.holding.topic(), message, timeout, WhenFull::Exceed).await?;
+        self.cx.publisher.send_one(self.holding.topic(), &message, timeout, WhenFull::Exceed).await?;
         Ok(bytes)
     }
 
