@@ -60,9 +60,12 @@ async fn measure(options: &Options, mut row: Row) -> Result<()> {
             results.0.push(record);
         }
         let is_disk_full = row.backend == Backend::Rocketmq && runner.bytes > MAX_ROCKETMQ_BYTES;
-        if results.are_steady() || is_disk_full || results.failures() >= MAX_FAILURES {
+        let is_steady = |&contender: &Contender| results.is_steady(row.measure, row.backend, contender);
+        if row.contenders.iter().all(is_steady) || is_disk_full || results.failures() >= MAX_FAILURES {
             break;
         }
+        // anymq stays, since the others are compared with it.
+        row.contenders.retain(|contender| *contender == Contender::Anymq || !is_steady(contender));
         // Each round starts with another.
         row.contenders.rotate_left(1);
     }

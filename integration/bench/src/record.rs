@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
-use crate::plan::Run;
+use crate::plan::{Backend, Contender, Measure, Run};
 
 #[derive(Deserialize, Serialize)]
 pub struct Record {
@@ -19,6 +19,10 @@ pub struct Record {
 }
 
 impl Record {
+    pub fn is_of(&self, measure: Measure, backend: Backend, contender: Contender) -> bool {
+        (self.run.measure, self.run.backend, self.run.contender) == (measure, backend, contender)
+    }
+
     /// A failed run has none.
     pub fn figure(&self, name: &str) -> Option<f64> {
         match &self.outcome {

@@ -148,9 +148,10 @@ impl Measure {
         };
         has_backend
             && match self {
-                // The other clients give owned messages already, so `Like` has nothing to add.
-                Bulk | BulkSmall | BulkLarge | BulkKeys if contender == Stripped => backend == Kafka,
-                Single if contender == Stripped => false,
+                // On the other brokers it has nothing to add to `Like`.
+                Bulk | BulkSmall | BulkLarge | BulkKeys | Single if contender == Stripped => {
+                    matches!(backend, Amqp | Kafka)
+                }
                 Topics | TopicsMany if contender == Stripped => on_broker,
                 Bulk | BulkSmall | BulkLarge | Single => on_broker && contender != Openjiuwen,
                 // shove has keys only on topics that it splits into queues of its own.

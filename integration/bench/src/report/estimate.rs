@@ -1,7 +1,7 @@
 //! A figure or a ratio, with its 95% confidence interval.
 //!
 //! Noise multiplies a rate, so all is worked out on logarithms: the value is a geometric mean, and the interval is Student's,
-//! or Welch's for a ratio.
+//! or Welch's for a ratio of two figures that were not measured in the same rounds.
 
 use statrs::{
     distribution::{ContinuousCDF, StudentsT},

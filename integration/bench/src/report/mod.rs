@@ -56,7 +56,7 @@ fn markdown(results: &Results, targets: &str) -> Result<String> {
     let minutes = results.0.iter().map(|record| record.took_s).sum::<f64>() / 60.0;
     let mut out = format!(
         "# Benchmark\n\n{} runs with phases of {} s or more, in {minutes:.1} minutes, on {}.\n\n## Targets\n\n\
-         Each ratio is one of geometric means, with its 95% confidence interval. For a time it is the other's over anymq's, so more is faster. \
+         Each ratio is the geometric mean of the rounds' ratios, with its 95% confidence interval. For a time it is the other's over anymq's, so more is faster. \
          The last column has the same ratio for the stripped program, or else for the like-for-like client.\n\n\
          {targets}\n![The ratios](ratios.svg)\n\n## Figures\n\n\
          The spread is from the least to the most. CPU is the whole client process's, for each message or call, and \

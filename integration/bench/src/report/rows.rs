@@ -5,7 +5,6 @@ use crate::{
     plan::{
         Backend, Contender,
         Measure::{self, *},
-        Run,
     },
     record::{Outcome, Record},
 };
@@ -82,35 +81,48 @@ const MIN_RUNS: usize = 3;
 
 impl Results {
     pub fn of(&self, measure: Measure, backend: Backend, contender: Contender) -> Runs<'_> {
-        let wanted = |Record { run, .. }: &&Record| {
-            (run.measure, run.backend, run.contender) == (measure, backend, contender)
-        };
-        Runs(self.0.iter().filter(wanted).collect())
+        Runs(self.0.iter().filter(|record| record.is_of(measure, backend, contender)).collect())
     }
 
     pub fn failures(&self) -> usize {
         self.0.iter().filter(|record| matches!(record.outcome, Outcome::Error(_))).count()
     }
 
-    /// Whether the runs of one measure on one backend tell each contender's ratio to anymq closely enough. anymq's ratio to
-    /// itself stands for those to its other rows.
-    pub fn are_steady(&self) -> bool {
-        let is_steady = |run: &Run, row: &Row| {
-            let estimate = |contender| {
-                let values = self.of(run.measure, run.backend, contender).values(row.figure);
-                Estimate::of(&values).filter(|_| values.len() >= MIN_RUNS)
+    /// The speed of `ours` over that of `theirs`, in each round that both have ended. The machine's own speed changes
+    /// from minute to minute, and within a round that moves both alike.
+    pub fn ratios(&self, row: &Row, backend: Backend, ours: Contender, theirs: Contender) -> Vec<f64> {
+        let round_of = |record: &Record| (record.run.measure, record.run.backend, record.round);
+        let mut ratios = Vec::new();
+        for round in self.0.chunk_by(|a, b| round_of(a) == round_of(b)) {
+            let figures = |contender| {
+                let runs = round.iter().filter(move |record| record.is_of(row.measure, backend, contender));
+                runs.filter_map(|record| record.figure(row.figure))
             };
-            let Some(theirs) = estimate(run.contender) else { return false };
-            let ours = estimate(Contender::Anymq).unwrap_or(theirs);
-            ours.over(theirs).margin().is_some_and(|margin| margin <= STEADY_MARGIN)
+            for (ours, theirs) in figures(ours).zip(figures(theirs)) {
+                ratios.push(if row.is_time() { theirs / ours } else { ours / theirs });
+            }
+        }
+        ratios
+    }
+
+    /// Whether the contender's ratios to anymq are known closely enough. For anymq, and where anymq does not run, the
+    /// contender's ratio to itself stands for those to its other measures.
+    pub fn is_steady(&self, measure: Measure, backend: Backend, contender: Contender) -> bool {
+        let runs = self.of(measure, backend, contender);
+        let is_paired =
+            contender != Contender::Anymq && !self.of(measure, backend, Contender::Anymq).0.is_empty();
+        let ratio = |row: &Row| {
+            if is_paired {
+                Estimate::of(&self.ratios(row, backend, Contender::Anymq, contender))
+            } else {
+                runs.estimate(row.figure).map(|own| own.over(own))
+            }
         };
-        let all_rows_are_steady = |record: &Record| {
-            // An idle share near zero varies by any factor.
-            let mut rows =
-                ROWS.iter().filter(|row| row.measure == record.run.measure && !row.is_percentage());
-            rows.all(|row| record.figure(row.figure).is_none() || is_steady(&record.run, row))
-        };
-        !self.0.is_empty() && self.0.iter().all(all_rows_are_steady)
+        let is_close =
+            |row| ratio(row).and_then(Estimate::margin).is_some_and(|margin| margin <= STEADY_MARGIN);
+        // An idle share near zero varies by any factor.
+        let mut rows = ROWS.iter().filter(|row| row.measure == measure && !row.is_percentage());
+        runs.0.len() >= MIN_RUNS && rows.all(is_close)
     }
 }
 

@@ -157,9 +157,8 @@ impl Judge<'_> {
         goal: f64,
     ) -> Option<Verdict> {
         let ratio = |other| {
-            let theirs = self.results.of(row.measure, self.backend, other).estimate(row.figure)?;
-            let ours = self.ours(row.measure, row.figure)?;
-            Some(if row.is_time() { theirs.over(ours) } else { ours.over(theirs) })
+            self.ours(row.measure, row.figure)?;
+            Estimate::of(&self.results.ratios(row, self.backend, self.subject, other))
         };
         let ran = others.iter().filter(|&&other| self.has_run(row.measure, other));
         // No ratio sorts first, so that a failure cannot leave anymq with an easier opponent.
