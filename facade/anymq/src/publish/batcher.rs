@@ -34,6 +34,7 @@ use foldhash::{HashMap, HashSet};
 use parking_lot::Mutex;
 use tokio::{
     sync::oneshot,
+    task::unconstrained,
     time::{Instant, timeout, timeout_at},
 };
 
@@ -110,10 +111,12 @@ impl Batcher {
                 // The box keeps the future of every publish small.
                 Box::pin(self.send_batch(batch, &mut sender, &mut [])).await.pop()
             }
-            Dispatch::Queued(receipt) => match timeout_at(deadline + 2 * GRACE, receipt).await {
-                Ok(Ok(receipt)) => Some(receipt),
-                _ => None,
-            },
+            Dispatch::Queued(receipt) => {
+                // One task may hold a whole batch of publishes. Under Tokio's budget it would take 128 receipts in a turn,
+                // and poll all the others in vain each time.
+                let answer = unconstrained(timeout_at(deadline + 2 * GRACE, receipt)).await;
+                answer.ok().and_then(Result::ok)
+            }
         };
         receipt.unwrap_or_else(|| Err(unconfirmed(topic)))
     }
