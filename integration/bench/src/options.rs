@@ -17,7 +17,7 @@ pub struct Options {
     /// Only these contenders
     #[arg(short, long, value_delimiter = ',')]
     contender: Vec<Contender>,
-    /// The most rounds of a row. It ends sooner once its ratios are known to within 10%
+    /// The most rounds of a row. A rival leaves once its ratio to anymq is known to within 10%, and anymq once its own figures are too
     #[arg(long, default_value_t = 30, value_parser = clap::value_parser!(u16).range(1..))]
     pub rounds: u16,
     /// The least time of a timed phase

@@ -59,6 +59,7 @@ fn markdown(results: &Results, targets: &str) -> Result<String> {
          Each ratio is the geometric mean of the rounds' ratios, with its 95% confidence interval. For a time it is the other's over anymq's, so more is faster. \
          The last column has the same ratio for the stripped program, or else for the like-for-like client.\n\n\
          {targets}\n![The ratios](ratios.svg)\n\n## Figures\n\n\
+         A contender that left a row early has fewer runs, so a ratio of medians may differ from the one above. \
          The spread is from the least to the most. CPU is the whole client process's, for each message or call, and \
          for calls it includes the server. Peak memory is the process's resident set over the whole run.\n",
         results.0.len(),

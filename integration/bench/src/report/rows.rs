@@ -76,8 +76,8 @@ pub struct Results(pub Vec<Record>);
 /// A row is repeated until each interval reaches no further than this factor from its value.
 const STEADY_MARGIN: f64 = 1.1;
 
-/// Two runs can agree by chance.
-const MIN_RUNS: usize = 3;
+/// Fewer runs too often agree by chance.
+const MIN_RUNS: usize = 5;
 
 impl Results {
     pub fn of(&self, measure: Measure, backend: Backend, contender: Contender) -> Runs<'_> {
@@ -88,9 +88,18 @@ impl Results {
         self.0.iter().filter(|record| matches!(record.outcome, Outcome::Error(_))).count()
     }
 
-    /// The speed of `ours` over that of `theirs`, in each round that both have ended. The machine's own speed changes
-    /// from minute to minute, and within a round that moves both alike.
-    pub fn ratios(&self, row: &Row, backend: Backend, ours: Contender, theirs: Contender) -> Vec<f64> {
+    /// The speed of `ours` over that of `theirs`.
+    ///
+    /// The machine's own speed changes from minute to minute, and within a round that moves both alike. So only the rounds
+    /// that they share count, if there are any.
+    pub fn ratio(&self, row: &Row, backend: Backend, ours: Contender, theirs: Contender) -> Option<Estimate> {
+        let (over, under) = if row.is_time() { (theirs, ours) } else { (ours, theirs) };
+        let apart = |contender| self.of(row.measure, backend, contender).estimate(row.figure);
+        Estimate::of(&self.ratios_by_round(row, backend, over, under))
+            .or_else(|| Some(apart(over)?.over(apart(under)?)))
+    }
+
+    fn ratios_by_round(&self, row: &Row, backend: Backend, over: Contender, under: Contender) -> Vec<f64> {
         let round_of = |record: &Record| (record.run.measure, record.run.backend, record.round);
         let mut ratios = Vec::new();
         for round in self.0.chunk_by(|a, b| round_of(a) == round_of(b)) {
@@ -98,9 +107,7 @@ impl Results {
                 let runs = round.iter().filter(move |record| record.is_of(row.measure, backend, contender));
                 runs.filter_map(|record| record.figure(row.figure))
             };
-            for (ours, theirs) in figures(ours).zip(figures(theirs)) {
-                ratios.push(if row.is_time() { theirs / ours } else { ours / theirs });
-            }
+            ratios.extend(figures(over).zip(figures(under)).map(|(over, under)| over / under));
         }
         ratios
     }
@@ -112,8 +119,10 @@ impl Results {
         let is_paired =
             contender != Contender::Anymq && !self.of(measure, backend, Contender::Anymq).0.is_empty();
         let ratio = |row: &Row| {
-            if is_paired {
-                Estimate::of(&self.ratios(row, backend, Contender::Anymq, contender))
+            if runs.values(row.figure).len() < MIN_RUNS {
+                None
+            } else if is_paired {
+                self.ratio(row, backend, Contender::Anymq, contender)
             } else {
                 runs.estimate(row.figure).map(|own| own.over(own))
             }
@@ -122,7 +131,7 @@ impl Results {
             |row| ratio(row).and_then(Estimate::margin).is_some_and(|margin| margin <= STEADY_MARGIN);
         // An idle share near zero varies by any factor.
         let mut rows = ROWS.iter().filter(|row| row.measure == measure && !row.is_percentage());
-        runs.0.len() >= MIN_RUNS && rows.all(is_close)
+        rows.all(is_close)
     }
 }
 

@@ -158,7 +158,7 @@ impl Judge<'_> {
     ) -> Option<Verdict> {
         let ratio = |other| {
             self.ours(row.measure, row.figure)?;
-            Estimate::of(&self.results.ratios(row, self.backend, self.subject, other))
+            self.results.ratio(row, self.backend, self.subject, other)
         };
         let ran = others.iter().filter(|&&other| self.has_run(row.measure, other));
         // No ratio sorts first, so that a failure cannot leave anymq with an easier opponent.
