@@ -6,13 +6,12 @@ use anymq_core::{
     Bytes, HeaderValue, QueueMessage,
     wire::{self, Native, Property},
 };
-use rdkafka::{
-    IntoOpaque, Message,
-    message::{BorrowedMessage, Header, OwnedHeaders},
-    producer::BaseRecord,
-};
+use rdkafka::{Message, message::BorrowedMessage};
 
-use crate::protocol::ffi;
+use crate::protocol::{
+    ffi,
+    record::{Headers, Record},
+};
 
 /// A heartbeat is a record without a value that has this id. A stored format.
 const HEARTBEAT_ID: &str = "anymq..heartbeat";
@@ -23,29 +22,30 @@ const BINARY_KEY: &str = "kafka-key";
 /// What a header's name had in its record, if that was more than one value, or a null.
 struct AllValues(Vec<Option<Vec<u8>>>);
 
-/// The record for a message. Its time is the time of sending, since retention acts on it.
-pub(crate) fn to_record<'a, D: IntoOpaque>(
+pub(crate) fn to_record<'a, T>(
     topic: &'a str,
     partition: Option<i32>,
     message: &'a QueueMessage,
-    delivery_opaque: D,
-) -> BaseRecord<'a, [u8], [u8], D> {
+    reference: T,
+) -> Record<'a, T> {
+    let mut headers = Headers::with_capacity(message.headers().len() + 5);
+    write_headers(message, |name, value| headers.push(name, value));
+    Record { topic, partition, key: key(message), headers, message: message.clone(), reference }
+}
+
+fn write_headers(message: &QueueMessage, mut put: impl FnMut(&str, Option<&[u8]>)) {
     let native = Native::of(&[Property::Key, Property::AbsentPayload, Property::EmptyPayload]);
-    let mut headers = Some(OwnedHeaders::new_with_capacity(message.headers().len() + 5));
-    let mut put = |key: &str, value: Option<&[u8]>| {
-        headers = headers.take().map(|headers| headers.insert(Header { key, value }));
-    };
-    let binary_key = binary_key(message);
     // librdkafka hands names back as C strings.
     let is_native_header = |name: &str, _: &HeaderValue| !name.is_empty() && !name.contains('\0');
     wire::encode(message, native, is_native_header, |name, value| match value.native() {
-        _ if name == BINARY_KEY && binary_key.is_some() => {}
+        _ if name == BINARY_KEY && binary_key(message).is_some() => {}
         Some(AllValues(values)) => values.iter().for_each(|value| put(name, value.as_deref())),
         None => put(name, Some(value.as_bytes())),
     });
-    let key = binary_key.or(message.key().map(str::as_bytes));
-    let payload = message.payload().map(|payload| &payload[..]);
-    BaseRecord { topic, partition, key, payload, headers, timestamp: None, delivery_opaque }
+}
+
+fn key(message: &QueueMessage) -> Option<&[u8]> {
+    binary_key(message).or(message.key().map(str::as_bytes))
 }
 
 /// The bytes of the key that a record came with, unless the program has given the message another.
@@ -124,29 +124,32 @@ pub(crate) fn is_heartbeat(record: &BorrowedMessage<'_>) -> bool {
 mod tests {
     use anymq_core::arbitrary;
     use proptest::prelude::*;
-    use rdkafka::{
-        Timestamp,
-        message::{Headers, OwnedMessage},
-    };
+    use rdkafka::{Timestamp, message::OwnedMessage};
 
     use super::*;
 
-    fn stored(key: Option<&[u8]>, payload: Option<&[u8]>, headers: Option<OwnedHeaders>) -> QueueMessage {
+    type Header = (String, Option<Vec<u8>>);
+
+    fn written_headers(message: &QueueMessage) -> Vec<Header> {
+        let mut headers = Vec::new();
+        write_headers(message, |name, value| headers.push((name.into(), value.map(Vec::from))));
+        headers
+    }
+
+    fn stored(key: Option<&[u8]>, payload: Option<&[u8]>, headers: &[Header]) -> QueueMessage {
         let key = key.map(Vec::from);
         let payload = payload.map(Vec::from);
-        let record = OwnedMessage::new(payload, key, "a.b".into(), Timestamp::CreateTime(77), 2, 41, headers);
-        let headers = record.headers().into_iter().flat_map(Headers::iter);
-        let headers: Vec<_> = headers.map(|header| (header.key.as_bytes(), header.value)).collect();
-        read(&record, headers.into_iter())
+        let record = OwnedMessage::new(payload, key, "a.b".into(), Timestamp::CreateTime(77), 2, 41, None);
+        read(&record, headers.iter().map(|(name, value)| (name.as_bytes(), value.as_deref())))
     }
 
     #[test]
     fn a_bare_record_is_read_from_its_native_fields() {
-        let message = stored(Some(b"\xff\x00k"), None, None);
+        let message = stored(Some(b"\xff\x00k"), None, &[]);
         assert_eq!((message.message_id(), message.timestamp_ms()), ("a.b-2-41", Some(77)));
         assert_eq!((message.key(), message.payload()), (Some(r"\xff\x00k"), None));
-        assert_eq!(to_record("t", None, &message, ()).key, Some(&b"\xff\x00k"[..]));
-        assert_eq!(to_record("t", None, &message.with_key("other"), ()).key, Some(&b"other"[..]));
+        assert_eq!(key(&message), Some(&b"\xff\x00k"[..]));
+        assert_eq!(key(&message.with_key("other")), Some(&b"other"[..]));
     }
 
     #[test]
@@ -155,25 +158,19 @@ mod tests {
         let apart = [("a", Some("1")), ("b", Some("3")), ("a", Some("2"))];
         let null = [("a", Some("1")), ("b", None), ("c", Some("3"))];
         for (came, sent) in [(repeated, repeated), (apart, repeated), (null, null)] {
-            let add = |headers: OwnedHeaders, (key, value)| headers.insert(Header { key, value });
-            let message = stored(None, None, Some(came.into_iter().fold(OwnedHeaders::new(), add)));
-            let headers = to_record("t", None, &message, ()).headers.unwrap();
-            let users = headers.iter().filter(|header| !header.key.starts_with("anymq-"));
-            let users: Vec<_> = users.map(|header| (header.key, header.value)).collect();
-            assert_eq!(users, sent.map(|(key, value)| (key, value.map(str::as_bytes))));
+            let owned = |(name, value): (&str, Option<&str>)| (name.into(), value.map(Vec::from));
+            let mut headers = written_headers(&stored(None, None, &came.map(owned)));
+            headers.retain(|(name, _)| !name.starts_with("anymq-"));
+            assert_eq!(headers, sent.map(owned));
         }
     }
 
     #[test]
-    fn an_old_timestamp_travels_in_a_header_and_not_as_the_records_time() {
+    fn a_timestamp_travels_in_a_header_and_a_key_does_not() {
         let message = QueueMessage::text("x").with_key("k").with_timestamp_ms(5).with_header("trace_id", "t");
-        let record = to_record("t", None, &message, ());
-        let headers = record.headers.unwrap();
-        assert_eq!(
-            headers.iter().map(|header| header.key).collect::<Vec<_>>(),
-            ["anymq-timestamp", "trace_id"]
-        );
-        assert_eq!((record.key, record.payload, record.timestamp), (Some(&b"k"[..]), Some(&b"x"[..]), None));
+        let names: Vec<_> = written_headers(&message).into_iter().map(|(name, _)| name).collect();
+        assert_eq!(names, ["anymq-timestamp", "trace_id"]);
+        assert_eq!(key(&message), Some(&b"k"[..]));
     }
 
     proptest! {
@@ -181,8 +178,8 @@ mod tests {
 
         #[test]
         fn any_message_survives_the_mapping(message in arbitrary::message()) {
-            let record = to_record("a.b", None, &message, ());
-            prop_assert_eq!(&stored(record.key, record.payload, record.headers), &message);
+            let payload = message.payload().map(|payload| &payload[..]);
+            prop_assert_eq!(&stored(key(&message), payload, &written_headers(&message)), &message);
         }
     }
 }

@@ -36,7 +36,7 @@ impl Drop for PendingBatch {
     }
 }
 
-/// What the client carries with a record, and hands back with its report.
+/// A record's place in its batch.
 pub(crate) struct RecordRef {
     pub(crate) batch: Arc<PendingBatch>,
     pub(crate) index: usize,

@@ -10,7 +10,7 @@ use rdkafka::{
     ClientConfig,
     error::RDKafkaErrorCode as Code,
     metadata::Metadata,
-    producer::{BaseRecord, Producer as _, ThreadedProducer},
+    producer::{Producer as _, ThreadedProducer},
 };
 
 use super::{
@@ -22,6 +22,7 @@ use crate::{
     error,
     protocol::{
         ffi::{TopicDescription, TopicQuestion},
+        record::Record,
         threads,
     },
 };
@@ -82,8 +83,8 @@ impl Producer {
     }
 
     /// Queues a record without blocking. After an error, nothing of it was sent.
-    pub(crate) fn enqueue(&self, record: BaseRecord<'_, [u8], [u8], Box<RecordRef>>) -> Result<(), Code> {
-        self.client.send(record).map_err(|(error, _)| error::code_of(&error))
+    pub(crate) fn enqueue(&self, record: Record<'_, RecordRef>) -> Result<(), Code> {
+        record.enqueue(&self.client)
     }
 
     pub(super) fn flush(&self, timeout: Duration) {

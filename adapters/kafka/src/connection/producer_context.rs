@@ -25,6 +25,7 @@ use super::pending_batch::RecordRef;
 use crate::{
     config::Login,
     error::{self, ConnectionProblem},
+    protocol::record::Carried,
 };
 
 /// How long a count of partitions is trusted.
@@ -171,9 +172,10 @@ impl ClientContext for Context {
 }
 
 impl ProducerContext for Context {
-    type DeliveryOpaque = Box<RecordRef>;
+    type DeliveryOpaque = Box<Carried<RecordRef>>;
 
-    fn delivery(&self, outcome: &DeliveryResult<'_>, record: Box<RecordRef>) {
+    fn delivery(&self, outcome: &DeliveryResult<'_>, carried: Self::DeliveryOpaque) {
+        let record = &carried.reference;
         match outcome {
             Ok(stored) if stored.offset() >= 0 => record.confirm(),
             // Without an offset, librdkafka has only inferred the success from that of a later batch. That is wrong

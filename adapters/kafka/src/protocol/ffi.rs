@@ -1,4 +1,4 @@
-//! The calls into librdkafka for which the `rdkafka` crate has no safe form. All of this crate's `unsafe` is here and in `commits`.
+//! The calls into librdkafka for which the `rdkafka` crate has no safe form. All of this crate's `unsafe` is here, in `commits` and in `record`.
 
 use std::{
     ffi::{CStr, CString},

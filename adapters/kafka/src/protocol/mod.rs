@@ -2,4 +2,5 @@
 
 pub(crate) mod commits;
 pub(crate) mod ffi;
+pub(crate) mod record;
 pub(crate) mod threads;

@@ -124,11 +124,11 @@ impl Batch<'_> {
                 _ if message.key().is_some() => (topic_name, None),
                 _ => (topic_name, unkeyed_partitions.next()),
             };
-            let reference = Box::new(RecordRef { batch: batch.clone(), index });
+            let reference = RecordRef { batch: batch.clone(), index };
             records.push(mapping::to_record(name, partition, message, reference));
         }
         for record in records {
-            let index = record.delivery_opaque.index;
+            let index = record.reference.index;
             if !self.results.skip_if_blocked(index)
                 && let Err(code) = destination.producer.enqueue(record)
             {
