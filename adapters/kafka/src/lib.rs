@@ -88,6 +88,10 @@ impl MessageQueue for KafkaQueue {
         publish::publish(&self.connection, batch).await
     }
 
+    fn prefers_one_batch(&self, batch: &Outbound) -> bool {
+        publish::would_hold_up_the_next(&self.connection, batch)
+    }
+
     async fn subscribe(&self, group: &GroupSpec) -> Result<Box<dyn Consumer>> {
         consume::subscribe(&self.connection, &self.relays, group).await
     }

@@ -76,11 +76,14 @@ impl MessageQueue for PulsarQueue {
             .with_renewal_interval(admin::RENEWAL_INTERVAL)
             .with_delayed_in_backlog(true)
             .with_publish_window(4)
-            .with_splits_by_key(true)
     }
 
     async fn publish(&self, batch: Outbound) -> Receipts {
         self.publisher.publish(batch).await
+    }
+
+    fn prefers_one_batch(&self, batch: &Outbound) -> bool {
+        protocol::batch::would_gain_by_growing(batch.messages())
     }
 
     async fn subscribe(&self, group: &GroupSpec) -> Result<Box<dyn Consumer>> {

@@ -116,6 +116,10 @@ impl MessageQueue for TappedQueue {
         !is_faulty && self.0.try_publish(topic, message)
     }
 
+    fn prefers_one_batch(&self, batch: &Outbound) -> bool {
+        self.0.prefers_one_batch(batch)
+    }
+
     async fn subscribe(&self, group: &GroupSpec) -> Result<Box<dyn Consumer>> {
         let consumer = Arc::from(self.0.subscribe(group).await?);
         self.1.created.push(Resource::Group(group.clone()));

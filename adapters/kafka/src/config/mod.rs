@@ -120,8 +120,8 @@ impl Config {
         self.producer_with(&[])
     }
 
-    /// An idempotent client sends nothing more to a partition that has five records in flight, and spins until it may.
-    /// So this one waits a millisecond, in which a large batch is queued whole before its first record leaves.
+    /// It waits a millisecond, in which a large batch is queued whole. If the first records left at once, the client would
+    /// spin while the rest waited for their confirmation.
     pub(crate) fn bulk_producer(&self) -> ClientConfig {
         self.producer_with(&[("linger.ms", "1")])
     }

@@ -6,7 +6,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anymq_core::{QueueMessage, Result, Topic, TopicKind, now_ms};
+use anymq_core::{Outbound, QueueMessage, Result, Topic, TopicKind, now_ms};
 
 use crate::{
     admin::{settings, topics},
@@ -20,6 +20,9 @@ const OWN_HEADER_BYTES: usize = 4096;
 
 /// The load from which a millisecond's wait saves more than it costs.
 const BULK_LOAD: usize = 128;
+
+/// An idempotent client sends nothing more to a partition that has this many records in flight, and spins until it may.
+const RECORDS_IN_FLIGHT: usize = 5;
 
 const NEW_TOPIC_KNOWN_AFTER: Duration = Duration::from_secs(1);
 
@@ -57,6 +60,23 @@ impl Destination {
         }
         connection.run(LookUp { topic: topic.clone(), kind, has_delays }, look_up).await
     }
+}
+
+/// Whether a batch that followed this one would only wait in the client, and make it spin.
+///
+/// Batches without keys take different partitions, if there are several. In bulk, it gains more to have the next one ready.
+pub(crate) fn would_hold_up_the_next(connection: &Connection, batch: &Outbound) -> bool {
+    let (topic, messages) = (batch.topic(), batch.messages());
+    if messages.len() < RECORDS_IN_FLIGHT || batch.load() >= BULK_LOAD {
+        return false;
+    }
+    let kind = producer_kind(&connection.config, topic, messages, batch.load());
+    let name = connection.config.names.topic(topic);
+    let known =
+        connection.existing_producer(kind).and_then(|producer| producer.topics().last_partitions(name));
+    let Some(partitions) = known else { return false };
+    let shares_partitions = partitions == 1 || messages.iter().any(|message| message.key().is_some());
+    shares_partitions && batch.load() >= RECORDS_IN_FLIGHT * partitions as usize
 }
 
 /// Only a user's topic is likely to have settings of its own.

@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use anymq_core::{Confirmations, Error, ErrorKind, Outbound, QueueMessage, Receipts, Topic};
 
+pub(crate) use self::destination::would_hold_up_the_next;
 use crate::{connection::Connection, delay::PARKING_TIER};
 
 pub(crate) async fn publish(connection: &Arc<Connection>, outbound: Outbound) -> Receipts {

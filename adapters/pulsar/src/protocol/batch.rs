@@ -3,7 +3,7 @@
 //! The broker's work is per entry, so batches are what makes a burst fast. But it delays an entry as a whole, and
 //! gives it to one member by one key. So a batch holds one key or none, no delay, and a small share of its burst.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use anymq_core::{QueueMessage, Topic, TopicKind};
 use pulsar::{
@@ -29,6 +29,18 @@ const MAX_BYTES: usize = 256 << 10;
 struct OpenEntry {
     index: usize,
     bytes: usize,
+}
+
+/// Whether a larger publish would make larger entries. It would not if keys rarely repeat, and need not if there are only a
+/// few. Large messages would fill it by their bytes.
+pub(crate) fn would_gain_by_growing(messages: &[QueueMessage]) -> bool {
+    const FEWEST_KEYS: usize = 8;
+    // At this size, the engine's largest batch holds only half as many messages as it may.
+    const LARGEST_AVERAGE: usize = 1920;
+    let keys: HashSet<_> = messages.iter().filter_map(QueueMessage::key).collect();
+    let keyed = messages.iter().filter(|message| message.key().is_some()).count();
+    let bytes: usize = messages.iter().map(|message| message.body().len()).sum();
+    (FEWEST_KEYS..=keyed * 3 / 4).contains(&keys.len()) && bytes <= messages.len() * LARGEST_AVERAGE
 }
 
 /// The indexes of the messages that make up each entry. One key's entries are in the order of its messages.
@@ -116,6 +128,15 @@ mod tests {
 
     use super::*;
     use crate::protocol::entry;
+
+    #[test]
+    fn only_small_messages_that_share_many_keys_gain_by_a_larger_publish() {
+        for (keys, bytes, gains) in [(64, 100, true), (2, 100, false), (256, 100, false), (64, 3000, false)] {
+            let keyed = |id: usize| QueueMessage::new(vec![0; bytes]).with_key((id % keys).to_string());
+            let messages: Vec<_> = (0..256).map(keyed).collect();
+            assert_eq!(would_gain_by_growing(&messages), gains, "{keys} keys, {bytes} B");
+        }
+    }
 
     fn topic() -> Topic {
         Topic::new("t").unwrap()

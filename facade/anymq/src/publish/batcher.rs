@@ -30,7 +30,7 @@ use std::{
 };
 
 use anymq_core::{Outbound, QueueMessage, Receipts, Result, Topic};
-use foldhash::{HashMap, HashSet};
+use foldhash::HashMap;
 use parking_lot::Mutex;
 use tokio::{
     sync::oneshot,
@@ -72,8 +72,10 @@ struct TopicQueue {
     senders: usize,
     /// How many of the senders are about to take a batch.
     ready_senders: usize,
-    /// Whether its last batch [asked for a larger one](wants_larger_batch), so that its share is one sender.
+    /// Whether the backend [prefers one batch](anymq_core::MessageQueue::prefers_one_batch), so that its share is one sender.
     is_gathering: bool,
+    /// Whether one of the senders is a publish's own task.
+    has_direct_sender: bool,
     waiting: VecDeque<Waiting>,
 }
 
@@ -134,8 +136,11 @@ impl Batcher {
         let mut queues = self.queues.lock();
         let share = self.share_of_window(&queues);
         let Some(queue) = queues.get_mut(topic) else {
-            queues.insert(topic.clone(), TopicQueue { senders: 1, ..TopicQueue::default() });
-            return Dispatch::Direct(message, Some(SenderGuard { batcher: self, topic }));
+            queues.insert(
+                topic.clone(),
+                TopicQueue { senders: 1, has_direct_sender: true, ..TopicQueue::default() },
+            );
+            return Dispatch::Direct(message, Some(SenderGuard { batcher: self, topic, is_direct: true }));
         };
         let (receipt, answer) = oneshot::channel();
         queue.waiting.push_back(Waiting { message, deadline, passes_cap, receipt });
@@ -167,8 +172,11 @@ impl Batcher {
             let passes_cap = batch.iter().any(|waiting| waiting.passes_cap);
             let (messages, mut publishers): (_, Vec<_>) =
                 batch.into_iter().map(|waiting| (waiting.message, Some(waiting.receipt))).unzip();
-            let batch = Outbound::new(topic.clone(), messages, deadline).with_passes_cap(passes_cap);
-            let mut sender = Some(SenderGuard { batcher: &self, topic: &topic });
+            let batch = Outbound::new(topic.clone(), messages, deadline)
+                .with_passes_cap(passes_cap)
+                .with_load(self.connection.operations_under_way());
+            let mut sender = Some(SenderGuard { batcher: &self, topic: &topic, is_direct: false });
+            self.set_gathering(&topic, self.connection.backend.prefers_one_batch(&batch));
             let receipts = self.send_batch(batch, &mut sender, &mut publishers).await;
             // The backend did not panic, so this sender goes on, unless its batch has left the window.
             let goes_on = sender.is_some();
@@ -234,11 +242,17 @@ impl Batcher {
         let batch = if queue.senders > most { Vec::new() } else { queue.take(MAX_IN_FLIGHT.div_ceil(most)) };
         if batch.is_empty() {
             self.end_sender(&mut queues, topic);
-        } else {
-            queue.is_gathering = self.connection.capabilities.splits_by_key() && wants_larger_batch(&batch);
-            self.spawn_sender_if_needed(topic, queue, share);
         }
         batch
+    }
+
+    /// Notes the backend's answer, and starts a sender for what the last batch has left if there is room for one.
+    fn set_gathering(self: &Arc<Self>, topic: &Topic, is_gathering: bool) {
+        let mut queues = self.queues.lock();
+        let share = self.share_of_window(&queues);
+        let Some(queue) = queues.get_mut(topic) else { return };
+        queue.is_gathering = is_gathering;
+        self.spawn_sender_if_needed(topic, queue, share);
     }
 
     fn end_sender(self: &Arc<Self>, queues: &mut Queues, topic: &Topic) {
@@ -254,7 +268,8 @@ impl Batcher {
 
 impl TopicQueue {
     fn most_senders(&self, share: usize) -> usize {
-        if self.is_gathering { 1 } else { share }
+        // A program may leave a publish unpolled while it awaits another, so gathering does not wait for a direct sender.
+        if self.is_gathering { share.min(1 + usize::from(self.has_direct_sender)) } else { share }
     }
 
     /// The oldest messages that somebody still waits for.
@@ -276,26 +291,21 @@ impl TopicQueue {
     }
 }
 
-/// Whether a larger batch would be split into longer runs of one key. It would not if keys rarely repeat, and need not if there
-/// are only a few. Large messages would fill it by their bytes.
-fn wants_larger_batch(batch: &[Waiting]) -> bool {
-    const FEWEST_KEYS: usize = 8;
-    const LARGEST_AVERAGE: usize = 2 * MAX_BATCH_BYTES / MAX_IN_FLIGHT;
-    let messages = batch.iter().map(|waiting| &waiting.message);
-    let keys: HashSet<_> = messages.clone().filter_map(QueueMessage::key).collect();
-    let keyed = messages.clone().filter(|message| message.key().is_some()).count();
-    let bytes: usize = messages.map(|message| message.body().len()).sum();
-    (FEWEST_KEYS..=keyed * 3 / 4).contains(&keys.len()) && bytes <= batch.len() * LARGEST_AVERAGE
-}
-
 /// Ends one of a topic's senders when it is dropped.
 struct SenderGuard<'a> {
     batcher: &'a Arc<Batcher>,
     topic: &'a Topic,
+    is_direct: bool,
 }
 
 impl Drop for SenderGuard<'_> {
     fn drop(&mut self) {
-        self.batcher.end_sender(&mut self.batcher.queues.lock(), self.topic);
+        let mut queues = self.batcher.queues.lock();
+        if self.is_direct
+            && let Some(queue) = queues.get_mut(self.topic)
+        {
+            queue.has_direct_sender = false;
+        }
+        self.batcher.end_sender(&mut queues, self.topic);
     }
 }

@@ -37,12 +37,8 @@ impl Setup {
 
     /// `failure` is given a message's id and the round.
     async fn failing(window: usize, failure: fn(usize, u128) -> Option<Error>) -> Self {
-        Self::with(Capabilities::default().with_publish_window(window), failure).await
-    }
-
-    async fn with(capabilities: Capabilities, failure: fn(usize, u128) -> Option<Error>) -> Self {
         let backend = Scripted::default();
-        backend.script().capabilities = Some(capabilities);
+        backend.script().capabilities = Some(Capabilities::default().with_publish_window(window));
         backend.script().latency = LATENCY;
         let began = Instant::now();
         let batches = Arc::<Mutex<Vec<Batch>>>::default();
@@ -118,28 +114,28 @@ async fn a_batch_of_several_messages_stays_below_a_million_bytes() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn where_batches_are_split_by_key_small_messages_that_share_keys_leave_in_one_large_batch() {
-    let cases = [
-        (true, 64, 100, 1024),
-        (false, 64, 100, 256),
-        (true, 2, 100, 256),
-        (true, 5000, 100, 256),
-        (true, 64, 3000, 256),
-    ];
-    for (splits, keys, bytes, largest) in cases {
-        let capabilities = Capabilities::default().with_publish_window(4).with_splits_by_key(splits);
-        let setup = Setup::with(capabilities, |_, _| None).await;
-        let keyed = |id| message(id).with_key((id % keys).to_string()).with_payload(vec![0; bytes]);
-        let tasks: Vec<_> =
-            (0..5000).map(|id| tokio::spawn(setup.mq.publish("t", keyed(id)).into_future())).collect();
-        assert!(join_all(tasks).await.into_iter().all(|task| task.unwrap().is_ok()));
+async fn a_backend_that_prefers_one_batch_gets_one_large_batch_at_a_time() {
+    for (prefers_one, sizes) in [(true, &[1024][..]), (false, &[256; 4])] {
+        let setup = Setup::new(4).await;
+        setup.backend.script().prefers_one_batch = prefers_one;
+        assert!(setup.publish_at_once(5000).await.iter().all(Result::is_ok));
         assert_eq!(setup.sent().concat(), Vec::from_iter(0..5000));
-        assert_eq!(
-            setup.sent().iter().map(Vec::len).max(),
-            Some(largest),
-            "{splits}, {keys} keys, {bytes} B"
-        );
+        let third_round = setup.batches().into_iter().filter(|batch| batch.round == 2);
+        assert_eq!(Vec::from_iter(third_round.map(|batch| batch.ids.len())), sizes);
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn one_batch_at_a_time_does_not_wait_for_a_publish_that_the_program_leaves_unpolled() {
+    let setup = Setup::new(4).await;
+    setup.backend.script().prefers_one_batch = true;
+    let mut left = setup.mq.publish("t", message(0)).into_future();
+    assert!(futures::poll!(&mut left).is_pending());
+    for id in 1..4 {
+        setup.mq.publish("t", message(id)).await.unwrap();
+    }
+    left.await.unwrap();
+    assert_eq!(setup.sent(), [[0], [1], [2], [3]]);
 }
 
 #[tokio::test(start_paused = true)]

@@ -22,6 +22,7 @@ pub(crate) struct Script {
     /// How long each batch takes.
     pub(crate) latency: Duration,
     pub(crate) on_publish: Option<OnPublish>,
+    pub(crate) prefers_one_batch: bool,
     /// Whether a publish panics once its latency has passed.
     pub(crate) panics: bool,
     pub(crate) stale_inboxes: Vec<Topic>,
@@ -113,6 +114,10 @@ impl MessageQueue for Wrapped<Arc<dyn MessageQueue>> {
             Some(receipts) => receipts,
             None => self.inner.publish(batch).await,
         }
+    }
+
+    fn prefers_one_batch(&self, _: &Outbound) -> bool {
+        self.backend.script().prefers_one_batch
     }
 
     async fn subscribe(&self, group: &GroupSpec) -> Result<Box<dyn Consumer>> {

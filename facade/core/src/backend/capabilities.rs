@@ -117,7 +117,6 @@ pub struct Capabilities {
     delay_levels: bool,
     native_reply_addresses: bool,
     refuses_singly: bool,
-    splits_by_key: bool,
     publish_window: Option<usize>,
 }
 
@@ -133,7 +132,6 @@ impl Default for Capabilities {
             delay_levels: false,
             native_reply_addresses: false,
             refuses_singly: false,
-            splits_by_key: false,
             publish_window: None,
         }
     }
@@ -247,18 +245,6 @@ impl Capabilities {
     #[must_use]
     pub fn with_refuses_singly(self, refuses_singly: bool) -> Self {
         Self { refuses_singly, ..self }
-    }
-
-    /// Whether the backend splits a batch by key, and the broker's cost is for each part. While a topic's messages share their
-    /// keys, the engine then sends one large batch at a time in place of its [window](Self::publish_window) of smaller ones.
-    pub fn splits_by_key(&self) -> bool {
-        self.splits_by_key
-    }
-
-    /// Sets [`splits_by_key`](Self::splits_by_key).
-    #[must_use]
-    pub fn with_splits_by_key(self, splits_by_key: bool) -> Self {
-        Self { splits_by_key, ..self }
     }
 
     /// How many batches the engine keeps in flight. Busy topics share them, and each has at least one. Publishes that

@@ -77,6 +77,14 @@ pub trait MessageQueue: Send + Sync + 'static {
         false
     }
 
+    /// Whether batches like this one should go to their topic one at a time, and so be larger, in place of a whole
+    /// [window](Capabilities::publish_window) of them. The engine asks before it publishes a batch that it has gathered.
+    /// The answer is a hint for speed, and orders nothing: other batches may still be in flight. It must not block.
+    fn prefers_one_batch(&self, batch: &Outbound) -> bool {
+        _ = batch;
+        false
+    }
+
     /// Joins a group, first doing what [`declare`](Self::declare) does. The consumer gets every message that is
     /// published after this returns, unless another member does. Members must share the work: soon after they have
     /// joined, each gets a part of the messages that have no key.
