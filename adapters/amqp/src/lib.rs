@@ -89,7 +89,7 @@ impl MessageQueue for AmqpQueue {
             .with_native_reply_addresses(true)
             .with_refuses_singly(true)
             .with_max_hold(self.client.config.consumer_timeout)
-            .with_publish_window(8)
+            .with_publish_window(4)
     }
 
     async fn publish(&self, batch: Outbound) -> Receipts {

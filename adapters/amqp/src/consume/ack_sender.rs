@@ -33,13 +33,18 @@ impl AckSender {
         Self { tracker: Mutex::default(), wake: Notify::new(), prefetch: prefetch.into() }
     }
 
+    /// How many unacked messages the broker allows.
+    pub(super) fn prefetch(&self) -> usize {
+        self.prefetch.load(Relaxed)
+    }
+
     pub(super) fn set_prefetch(&self, prefetch: usize) {
         self.prefetch.store(prefetch, Relaxed);
     }
 
     /// This many acks are sent without waiting, so that the broker's prefetch window never runs dry.
     fn batch_size(&self) -> usize {
-        (self.prefetch.load(Relaxed) / 4).max(1)
+        (self.prefetch() / 4).max(1)
     }
 
     pub(super) fn track(&self, tag: u64) {

@@ -9,8 +9,8 @@
 
 use std::{convert::Infallible, future::pending, time::Duration};
 
-use anymq_core::{Error, ErrorKind, GroupSpec, Result, adapter::run_to_completion};
-use futures::StreamExt;
+use anymq_core::{Error, ErrorKind, GroupSpec, Result, adapter::run_to_completion, now_ms};
+use futures::{FutureExt, StreamExt};
 use lapin::{
     Channel,
     message::Delivery,
@@ -27,6 +27,12 @@ use crate::error;
 
 /// How often a channel without a consumer is checked. Nothing else would tell of its loss.
 const CHANNEL_CHECK_INTERVAL: Duration = Duration::from_millis(500);
+
+/// How long deliveries of a backlog may gather before they are read.
+const BACKLOG_PAUSE: Duration = Duration::from_millis(1);
+
+/// With a smaller prefetch, the broker could run out of it during that pause.
+const LEAST_PREFETCH_FOR_PAUSE: usize = 256;
 
 pub(super) struct Pushed {
     spec: GroupSpec,
@@ -122,14 +128,33 @@ impl Pushed {
 
     async fn read(&mut self, intake: &Intake) -> Result<Stop> {
         let max_bytes = self.spec.buffer_bytes().unwrap_or(usize::MAX);
-        while let Some(delivery) = self.consumer.next().await {
+        let mut last_timestamp = None;
+        while let Some(delivery) = self.next_delivery(intake, last_timestamp).await {
             let delivery = delivery.map_err(error::interrupted)?;
+            last_timestamp = *delivery.properties.timestamp();
             if self.accept(intake, delivery).is_none_or(|level| level.messages > 1 && level.bytes > max_bytes)
             {
                 return Ok(Stop::Full);
             }
         }
         Ok(Stop::Cancelled)
+    }
+
+    /// The broker sends a backlog a few messages at a time, and each few would wake this thread, the engine and a handler.
+    /// So after an old message, whose successors can spare a moment, this lets a run of them gather.
+    async fn next_delivery(
+        &mut self,
+        intake: &Intake,
+        last_timestamp: Option<u64>,
+    ) -> Option<lapin::Result<Delivery>> {
+        if let Some(ready) = self.consumer.next().now_or_never() {
+            return ready;
+        }
+        let is_backlog = last_timestamp.is_some_and(|seconds| is_old(seconds, now_ms()));
+        if is_backlog && intake.acks.prefetch() >= LEAST_PREFETCH_FOR_PAUSE {
+            sleep(BACKLOG_PAUSE).await;
+        }
+        self.consumer.next().await
     }
 
     async fn read_to_end(&mut self, intake: &Intake) -> Result<()> {
@@ -213,6 +238,11 @@ impl Pushed {
         );
         Error::new(ErrorKind::Unavailable, text)
     }
+}
+
+/// Whether a message is surely more than a second old. AMQP's timestamps count whole seconds.
+fn is_old(timestamp: u64, now_ms: u64) -> bool {
+    (now_ms / 1000).saturating_sub(timestamp) >= 2
 }
 
 async fn channel_lost(channel: &Channel) -> Error {
