@@ -35,7 +35,7 @@ use std::sync::Arc;
 
 use anymq_core::{
     Access, Backend, Capabilities, Consumer, Feature, GroupSpec, MessageQueue, Operations, Outbound,
-    Receipts, Resource, Result, Settings, Support, Topic, adapter::IoThread, async_trait,
+    QueueMessage, Receipts, Resource, Result, Settings, Support, Topic, adapter::IoThread, async_trait,
 };
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
@@ -81,7 +81,7 @@ impl MessageQueue for KafkaQueue {
             .with(Feature::Delay, Support::Supplied)
             .with(Feature::WorkSharing, Support::Supplied)
             .with_clean_hand_overs(true)
-            .with_publish_window(4)
+            .with_publish_window(publish::WINDOW)
     }
 
     async fn publish(&self, batch: Outbound) -> Receipts {
@@ -90,6 +90,10 @@ impl MessageQueue for KafkaQueue {
 
     fn prefers_one_batch(&self, batch: &Outbound) -> bool {
         publish::would_hold_up_the_next(&self.connection, batch)
+    }
+
+    fn batch_key(&self, topic: &Topic, message: &QueueMessage, load: usize) -> usize {
+        publish::batch_key(&self.connection, topic, message, load)
     }
 
     async fn subscribe(&self, group: &GroupSpec) -> Result<Box<dyn Consumer>> {
@@ -159,7 +163,7 @@ impl MessageQueue for KafkaQueue {
 mod tests {
     use std::time::Duration;
 
-    use anymq_core::{ErrorKind, QueueMessage, settings::Section};
+    use anymq_core::{ErrorKind, settings::Section};
     use rdkafka::{
         mocking::MockCluster,
         types::{RDKafkaApiKey, RDKafkaRespErr},

@@ -120,6 +120,10 @@ impl MessageQueue for TappedQueue {
         self.0.prefers_one_batch(batch)
     }
 
+    fn batch_key(&self, topic: &Topic, message: &QueueMessage, load: usize) -> usize {
+        self.0.batch_key(topic, message, load)
+    }
+
     async fn subscribe(&self, group: &GroupSpec) -> Result<Box<dyn Consumer>> {
         let consumer = Arc::from(self.0.subscribe(group).await?);
         self.1.created.push(Resource::Group(group.clone()));

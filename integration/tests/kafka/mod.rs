@@ -2,6 +2,7 @@
 
 mod delay;
 mod faults;
+mod gathering;
 mod groups;
 mod inboxes;
 mod interop;

@@ -5,7 +5,7 @@
 use std::{
     ffi::CString,
     mem,
-    ptr::{NonNull, null},
+    ptr::{NonNull, null, null_mut},
 };
 
 use anymq_core::QueueMessage;
@@ -79,6 +79,22 @@ impl<T: Send + Sync> Record<'_, T> {
         mem::forget(self.headers);
         Ok(())
     }
+}
+
+/// The partition that the client chooses for a key, out of so many.
+pub(crate) fn partition_for(key: &[u8], partitions: i32) -> usize {
+    // SAFETY: the key has this length, and the divisor is not zero. This partitioner uses no topic and no opaque value.
+    let partition = unsafe {
+        bindings::rd_kafka_msg_partitioner_murmur2(
+            null(),
+            key.as_ptr().cast(),
+            key.len(),
+            partitions.max(1),
+            null_mut(),
+            null_mut(),
+        )
+    };
+    partition as usize
 }
 
 /// librdkafka's list of headers. rdkafka's own does not give up its pointer.

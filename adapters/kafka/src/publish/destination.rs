@@ -6,7 +6,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anymq_core::{Outbound, QueueMessage, Result, Topic, TopicKind, now_ms};
+use anymq_core::{QueueMessage, Result, Topic, TopicKind, now_ms};
 
 use crate::{
     admin::{settings, topics},
@@ -19,10 +19,7 @@ use crate::{
 const OWN_HEADER_BYTES: usize = 4096;
 
 /// The load from which a millisecond's wait saves more than it costs.
-const BULK_LOAD: usize = 128;
-
-/// An idempotent client sends nothing more to a partition that has this many records in flight, and spins until it may.
-const RECORDS_IN_FLIGHT: usize = 5;
+pub(super) const BULK_LOAD: usize = 128;
 
 const NEW_TOPIC_KNOWN_AFTER: Duration = Duration::from_secs(1);
 
@@ -62,23 +59,6 @@ impl Destination {
     }
 }
 
-/// Whether a batch that followed this one would only wait in the client, and make it spin.
-///
-/// Batches without keys take different partitions, if there are several. In bulk, it gains more to have the next one ready.
-pub(crate) fn would_hold_up_the_next(connection: &Connection, batch: &Outbound) -> bool {
-    let (topic, messages) = (batch.topic(), batch.messages());
-    if messages.len() < RECORDS_IN_FLIGHT || batch.load() >= BULK_LOAD {
-        return false;
-    }
-    let kind = producer_kind(&connection.config, topic, messages, batch.load());
-    let name = connection.config.names.topic(topic);
-    let known =
-        connection.existing_producer(kind).and_then(|producer| producer.topics().last_partitions(name));
-    let Some(partitions) = known else { return false };
-    let shares_partitions = partitions == 1 || messages.iter().any(|message| message.key().is_some());
-    shares_partitions && batch.load() >= RECORDS_IN_FLIGHT * partitions as usize
-}
-
 /// Only a user's topic is likely to have settings of its own.
 fn known_rules(connection: &Connection, topic: &Topic) -> Option<Rules> {
     let usual = Rules { max_bytes: connection.cluster.max_message_bytes, ..Rules::default() };
@@ -93,7 +73,12 @@ fn under_rules(kind: ProducerKind, rules: Rules) -> ProducerKind {
     }
 }
 
-fn producer_kind(config: &Config, topic: &Topic, messages: &[QueueMessage], load: usize) -> ProducerKind {
+pub(super) fn producer_kind(
+    config: &Config,
+    topic: &Topic,
+    messages: &[QueueMessage],
+    load: usize,
+) -> ProducerKind {
     match topic.kind() {
         _ if messages.iter().any(|message| needs_compression(config, message)) => ProducerKind::Compressed,
         TopicKind::Inbox if messages.len() < BULK_LOAD => ProducerKind::Replies,

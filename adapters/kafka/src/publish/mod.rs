@@ -2,12 +2,13 @@
 
 mod batch;
 mod destination;
+mod gathering;
 
 use std::sync::Arc;
 
 use anymq_core::{Confirmations, Error, ErrorKind, Outbound, QueueMessage, Receipts, Topic};
 
-pub(crate) use self::destination::would_hold_up_the_next;
+pub(crate) use self::gathering::{WINDOW, batch_key, would_hold_up_the_next};
 use crate::{connection::Connection, delay::PARKING_TIER};
 
 pub(crate) async fn publish(connection: &Arc<Connection>, outbound: Outbound) -> Receipts {

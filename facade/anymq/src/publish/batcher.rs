@@ -1,7 +1,8 @@
 //! Gathers concurrent publishes into batches, without a timer.
 //!
 //! A publish to an idle topic is sent at once, by its own task. Publishes that come while that is in flight wait in the
-//! topic's queue, and background tasks take them from there in batches. Both kinds of task are the topic's *senders*.
+//! topic's queue, and background tasks take them from there in batches. Both kinds of task are the queue's *senders*. A topic
+//! has a queue for each [batch key](anymq_core::MessageQueue::batch_key) in use, which on most backends is one.
 //!
 //! A partition that fails over must not stop the others. So the publishers in a slow batch are answered one by one, and
 //! the batch stops counting as a sender. While nothing at all is confirmed, only a few batches do that at once.
@@ -10,10 +11,11 @@
 //!
 //! They hold whenever the lock is free.
 //!
-//! - A topic has a queue exactly while it has a sender, so idle topics cost nothing.
-//! - A sender has at most one batch in flight. None is started beyond the topic's share of the backend's
-//!   [window](anymq_core::Capabilities::publish_window), and one that finds the share exceeded ends.
-//! - No message is stranded. While any waits, its topic has a sender. One that ends, also by being dropped or by a panic of
+//! - A queue exists exactly while it has a sender, so idle topics cost nothing.
+//! - A sender has at most one batch in flight. None is started beyond the queue's share of the backend's
+//!   [window](anymq_core::Capabilities::publish_window), except beside a publish's own task. One that finds the share
+//!   exceeded ends.
+//! - No message is stranded. While any waits, its queue has a sender. One that ends, also by being dropped or by a panic of
 //!   the backend, starts another if messages wait.
 //! - Messages leave a queue in the order in which they came. One that is overdue, or whose publish was dropped, is
 //!   left out.
@@ -41,7 +43,7 @@ use tokio::{
 use super::send::{GRACE, send_with_retries, unconfirmed};
 use crate::connection::Connection;
 
-/// The most messages in all of a topic's gathered batches that are in flight.
+/// The most messages in all of a queue's gathered batches that are in flight.
 const MAX_IN_FLIGHT: usize = 1024;
 
 /// The most bytes of payload in a batch of several messages. One of large messages then fits a request to Kafka, which
@@ -64,8 +66,13 @@ pub(super) struct Batcher {
     slow_batches: AtomicUsize,
 }
 
-/// The topics that have a sender.
-type Queues = HashMap<Topic, TopicQueue>;
+type Queues = HashMap<QueueId, TopicQueue>;
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+struct QueueId {
+    topic: Topic,
+    batch_key: usize,
+}
 
 #[derive(Default)]
 struct TopicQueue {
@@ -74,8 +81,8 @@ struct TopicQueue {
     ready_senders: usize,
     /// Whether the backend [prefers one batch](anymq_core::MessageQueue::prefers_one_batch), so that its share is one sender.
     is_gathering: bool,
-    /// Whether one of the senders is a publish's own task.
-    has_direct_sender: bool,
+    /// Whether one of the senders is a publish's own task, and the backend's window has room for another beside it.
+    may_pass_direct_sender: bool,
     waiting: VecDeque<Waiting>,
 }
 
@@ -88,7 +95,7 @@ struct Waiting {
 
 /// Who sends a message.
 enum Dispatch<'a> {
-    /// The publish itself. It counts as one of the topic's senders, unless the backend has no window.
+    /// The publish itself. It counts as one of the queue's senders, unless the backend has no window.
     Direct(QueueMessage, Option<SenderGuard<'a>>),
     /// A background task, which answers here.
     Queued(oneshot::Receiver<Result<()>>),
@@ -107,7 +114,12 @@ impl Batcher {
         deadline: Instant,
         passes_cap: bool,
     ) -> Result<()> {
-        let receipt = match self.enqueue(topic, message, deadline, passes_cap) {
+        let load = self.connection.operations_under_way();
+        let id = QueueId {
+            topic: topic.clone(),
+            batch_key: self.connection.backend.batch_key(topic, &message, load),
+        };
+        let receipt = match self.enqueue(&id, message, deadline, passes_cap) {
             Dispatch::Direct(message, mut sender) => {
                 let batch = Outbound::new(topic.clone(), vec![message], deadline).with_passes_cap(passes_cap);
                 // The box keeps the future of every publish small.
@@ -125,65 +137,65 @@ impl Batcher {
 
     fn enqueue<'a>(
         self: &'a Arc<Self>,
-        topic: &'a Topic,
+        id: &'a QueueId,
         message: QueueMessage,
         deadline: Instant,
         passes_cap: bool,
     ) -> Dispatch<'a> {
-        if self.connection.capabilities.publish_window().is_none() {
+        let Some(window) = self.connection.capabilities.publish_window() else {
             return Dispatch::Direct(message, None);
-        }
+        };
         let mut queues = self.queues.lock();
         let share = self.share_of_window(&queues);
-        let Some(queue) = queues.get_mut(topic) else {
+        let Some(queue) = queues.get_mut(id) else {
             queues.insert(
-                topic.clone(),
-                TopicQueue { senders: 1, has_direct_sender: true, ..TopicQueue::default() },
+                id.clone(),
+                TopicQueue { senders: 1, may_pass_direct_sender: window > 1, ..TopicQueue::default() },
             );
-            return Dispatch::Direct(message, Some(SenderGuard { batcher: self, topic, is_direct: true }));
+            return Dispatch::Direct(message, Some(SenderGuard { batcher: self, id, is_direct: true }));
         };
         let (receipt, answer) = oneshot::channel();
         queue.waiting.push_back(Waiting { message, deadline, passes_cap, receipt });
-        self.spawn_sender_if_needed(topic, queue, share);
+        self.spawn_sender_if_needed(id, queue, share);
         Dispatch::Queued(answer)
     }
 
-    /// How many senders each busy topic may have. With a whole window each, many busy topics would send tiny batches.
+    /// How many senders each queue may have. With a whole window each, many busy topics would send tiny batches.
     fn share_of_window(&self, queues: &Queues) -> usize {
         self.connection.capabilities.publish_window().unwrap_or(1).div_ceil(queues.len().max(1))
     }
 
-    fn spawn_sender_if_needed(self: &Arc<Self>, topic: &Topic, queue: &mut TopicQueue, share: usize) {
+    fn spawn_sender_if_needed(self: &Arc<Self>, id: &QueueId, queue: &mut TopicQueue, share: usize) {
         if !queue.waiting.is_empty() && queue.ready_senders == 0 && queue.senders < queue.most_senders(share)
         {
             queue.senders += 1;
             queue.ready_senders += 1;
-            self.connection.runtime.spawn(self.clone().run_sender(topic.clone()));
+            self.connection.runtime.spawn(self.clone().run_sender(id.clone()));
         }
     }
 
     /// Sends batches until nothing waits.
-    async fn run_sender(self: Arc<Self>, topic: Topic) {
+    async fn run_sender(self: Arc<Self>, id: QueueId) {
         loop {
             // The tasks that are ready to run may each be about to publish, and so to fill the batch.
             tokio::task::yield_now().await;
-            let batch = self.take_batch(&topic);
+            let batch = self.take_batch(&id);
             let Some(deadline) = batch.iter().map(|waiting| waiting.deadline).max() else { return };
             let passes_cap = batch.iter().any(|waiting| waiting.passes_cap);
             let (messages, mut publishers): (_, Vec<_>) =
                 batch.into_iter().map(|waiting| (waiting.message, Some(waiting.receipt))).unzip();
-            let batch = Outbound::new(topic.clone(), messages, deadline)
+            let batch = Outbound::new(id.topic.clone(), messages, deadline)
                 .with_passes_cap(passes_cap)
                 .with_load(self.connection.operations_under_way());
-            let mut sender = Some(SenderGuard { batcher: &self, topic: &topic, is_direct: false });
-            self.set_gathering(&topic, self.connection.backend.prefers_one_batch(&batch));
+            let mut sender = Some(SenderGuard { batcher: &self, id: &id, is_direct: false });
+            self.set_gathering(&id, self.connection.backend.prefers_one_batch(&batch));
             let receipts = self.send_batch(batch, &mut sender, &mut publishers).await;
             // The backend did not panic, so this sender goes on, unless its batch has left the window.
             let goes_on = sender.is_some();
             std::mem::forget(sender);
 
             // This comes first, so that a publisher who is woken and publishes again starts no further sender.
-            if goes_on && let Some(queue) = self.queues.lock().get_mut(&topic) {
+            if goes_on && let Some(queue) = self.queues.lock().get_mut(&id) {
                 queue.ready_senders += 1;
             }
             for (publisher, receipt) in publishers.into_iter().zip(receipts) {
@@ -232,44 +244,45 @@ impl Batcher {
     }
 
     /// A ready sender's next batch. If it is empty, that sender no longer counts, and must end.
-    fn take_batch(self: &Arc<Self>, topic: &Topic) -> Vec<Waiting> {
+    fn take_batch(self: &Arc<Self>, id: &QueueId) -> Vec<Waiting> {
         let mut queues = self.queues.lock();
         let share = self.share_of_window(&queues);
-        let Some(queue) = queues.get_mut(topic) else { return Vec::new() };
+        let Some(queue) = queues.get_mut(id) else { return Vec::new() };
         queue.ready_senders -= 1;
         // The share shrinks when other topics become busy.
         let most = queue.most_senders(share);
         let batch = if queue.senders > most { Vec::new() } else { queue.take(MAX_IN_FLIGHT.div_ceil(most)) };
         if batch.is_empty() {
-            self.end_sender(&mut queues, topic);
+            self.end_sender(&mut queues, id);
         }
         batch
     }
 
     /// Notes the backend's answer, and starts a sender for what the last batch has left if there is room for one.
-    fn set_gathering(self: &Arc<Self>, topic: &Topic, is_gathering: bool) {
+    fn set_gathering(self: &Arc<Self>, id: &QueueId, is_gathering: bool) {
         let mut queues = self.queues.lock();
         let share = self.share_of_window(&queues);
-        let Some(queue) = queues.get_mut(topic) else { return };
+        let Some(queue) = queues.get_mut(id) else { return };
         queue.is_gathering = is_gathering;
-        self.spawn_sender_if_needed(topic, queue, share);
+        self.spawn_sender_if_needed(id, queue, share);
     }
 
-    fn end_sender(self: &Arc<Self>, queues: &mut Queues, topic: &Topic) {
+    fn end_sender(self: &Arc<Self>, queues: &mut Queues, id: &QueueId) {
         let share = self.share_of_window(queues);
-        let Some(queue) = queues.get_mut(topic) else { return };
+        let Some(queue) = queues.get_mut(id) else { return };
         queue.senders -= 1;
-        self.spawn_sender_if_needed(topic, queue, share);
+        self.spawn_sender_if_needed(id, queue, share);
         if queue.senders == 0 {
-            queues.remove(topic);
+            queues.remove(id);
         }
     }
 }
 
 impl TopicQueue {
     fn most_senders(&self, share: usize) -> usize {
-        // A program may leave a publish unpolled while it awaits another, so gathering does not wait for a direct sender.
-        if self.is_gathering { share.min(1 + usize::from(self.has_direct_sender)) } else { share }
+        let most = if self.is_gathering { 1 } else { share };
+        // A program may leave a publish unpolled while it awaits another, so the others do not wait for a direct sender.
+        if self.may_pass_direct_sender { most.max(2) } else { most }
     }
 
     /// The oldest messages that somebody still waits for.
@@ -291,10 +304,10 @@ impl TopicQueue {
     }
 }
 
-/// Ends one of a topic's senders when it is dropped.
+/// Ends one of a queue's senders when it is dropped.
 struct SenderGuard<'a> {
     batcher: &'a Arc<Batcher>,
-    topic: &'a Topic,
+    id: &'a QueueId,
     is_direct: bool,
 }
 
@@ -302,10 +315,10 @@ impl Drop for SenderGuard<'_> {
     fn drop(&mut self) {
         let mut queues = self.batcher.queues.lock();
         if self.is_direct
-            && let Some(queue) = queues.get_mut(self.topic)
+            && let Some(queue) = queues.get_mut(self.id)
         {
-            queue.has_direct_sender = false;
+            queue.may_pass_direct_sender = false;
         }
-        self.batcher.end_sender(&mut queues, self.topic);
+        self.batcher.end_sender(&mut queues, self.id);
     }
 }

@@ -139,6 +139,32 @@ async fn one_batch_at_a_time_does_not_wait_for_a_publish_that_the_program_leaves
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_share_of_one_batch_does_not_wait_for_a_publish_that_the_program_leaves_unpolled() {
+    let setup = Setup::new(2).await;
+    let mut left = [0, 1].map(|id| setup.mq.publish(&format!("t{id}"), message(id)).into_future());
+    for publish in &mut left {
+        assert!(futures::poll!(publish).is_pending());
+    }
+    setup.mq.publish("t0", message(2)).await.unwrap();
+    assert!(join_all(left).await.iter().all(Result::is_ok));
+    assert_eq!(setup.sent(), [[0], [1], [2]]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn batch_keys_share_the_window_and_each_gets_batches_of_its_own() {
+    let setup = Setup::new(4).await;
+    setup.backend.script().batch_key = Some(|message| message.message_id().parse::<usize>().unwrap() % 4);
+    assert!(setup.publish_at_once(12_000).await.iter().all(Result::is_ok));
+    let sent = setup.sent();
+    for key in 0..4 {
+        let own = sent.iter().filter(|ids| ids[0] % 4 == key).flatten().copied();
+        assert_eq!(Vec::from_iter(own), Vec::from_iter((key..12_000).step_by(4)));
+    }
+    let third_round = setup.batches().into_iter().filter(|batch| batch.round == 2);
+    assert_eq!(Vec::from_iter(third_round.map(|batch| batch.ids.len())), [1024; 4]);
+}
+
+#[tokio::test(start_paused = true)]
 async fn busy_topics_share_the_window_and_each_gets_a_batch() {
     let setup = Setup::new(4).await;
     let tasks: Vec<_> = (0..16_000).map(|id| setup.spawn(&format!("t{}", id % 8), id)).collect();

@@ -7,8 +7,8 @@ use std::{
 
 use anymq::{MessageQueueConfig, MessageQueueFactory, Mq};
 use anymq_core::{
-    Backend, Capabilities, Consumer, Error, ErrorKind, GroupSpec, Inbound, MessageQueue, Outbound, Receipts,
-    Resource, Result, Settings, Token, Topic, TopicKind, async_trait,
+    Backend, Capabilities, Consumer, Error, ErrorKind, GroupSpec, Inbound, MessageQueue, Outbound,
+    QueueMessage, Receipts, Resource, Result, Settings, Token, Topic, TopicKind, async_trait,
 };
 use anymq_memory::MemoryBackend;
 use tokio::{sync::watch, time::sleep};
@@ -23,6 +23,7 @@ pub(crate) struct Script {
     pub(crate) latency: Duration,
     pub(crate) on_publish: Option<OnPublish>,
     pub(crate) prefers_one_batch: bool,
+    pub(crate) batch_key: Option<fn(&QueueMessage) -> usize>,
     /// Whether a publish panics once its latency has passed.
     pub(crate) panics: bool,
     pub(crate) stale_inboxes: Vec<Topic>,
@@ -118,6 +119,10 @@ impl MessageQueue for Wrapped<Arc<dyn MessageQueue>> {
 
     fn prefers_one_batch(&self, _: &Outbound) -> bool {
         self.backend.script().prefers_one_batch
+    }
+
+    fn batch_key(&self, _: &Topic, message: &QueueMessage, _: usize) -> usize {
+        self.backend.script().batch_key.map_or(0, |key_of| key_of(message))
     }
 
     async fn subscribe(&self, group: &GroupSpec) -> Result<Box<dyn Consumer>> {

@@ -85,6 +85,14 @@ pub trait MessageQueue: Send + Sync + 'static {
         false
     }
 
+    /// Which messages of a topic belong in one batch, such as those of one partition. The engine gathers concurrent
+    /// publishes by this number, and the numbers in use share the [window](Capabilities::publish_window). `load` is as in
+    /// [`Outbound::load`]. This too is a hint for speed: other batches may mix the numbers. It must not block.
+    fn batch_key(&self, topic: &Topic, message: &QueueMessage, load: usize) -> usize {
+        _ = (topic, message, load);
+        0
+    }
+
     /// Joins a group, first doing what [`declare`](Self::declare) does. The consumer gets every message that is
     /// published after this returns, unless another member does. Members must share the work: soon after they have
     /// joined, each gets a part of the messages that have no key.
