@@ -32,7 +32,7 @@ const CHANNEL_CHECK_INTERVAL: Duration = Duration::from_millis(500);
 const BACKLOG_PAUSE: Duration = Duration::from_millis(1);
 
 /// With a smaller prefetch, the broker could run out of it during that pause.
-const LEAST_PREFETCH_FOR_PAUSE: usize = 256;
+const LEAST_PREFETCH_FOR_PAUSE: usize = 128;
 
 pub(super) struct Pushed {
     spec: GroupSpec,
