@@ -3,17 +3,18 @@
 //! Tuned, `linger.ms` is 0 with one in flight and otherwise 1, and `fetch.queue.backoff.ms` is 10. For a backlog,
 //! `fetch.wait.max.ms` is 10 too.
 //!
-//! Like anymq, it is also idempotent, and has anymq's four headers in place of its own id. Stripped, it copies each record, since an
-//! async handler owns its message. It also fetches no further ahead than `limits.prefetch_bytes` allows, commits every second, and keeps a
+//! Like anymq, it is also idempotent, and has anymq's four headers in place of its own id. Stripped, it copies each record's bytes
+//! into one buffer, since an async handler owns its message, and a borrowed record would hold on to its whole fetch.
+//! It also fetches no further ahead than `limits.prefetch_bytes` allows, commits every second, and keeps a
 //! message until its confirmation, for the receipt and for another try.
 
 use anyhow::Result;
 use async_trait::async_trait;
 use futures::StreamExt;
 use rdkafka::{
-    ClientConfig,
+    ClientConfig, Message as _,
     consumer::{Consumer, StreamConsumer},
-    message::{Header, Headers, OwnedHeaders},
+    message::{BorrowedMessage, Header, Headers, OwnedHeaders},
     producer::{FutureProducer, FutureRecord},
 };
 use tokio_util::sync::CancellationToken;
@@ -79,7 +80,7 @@ async fn handle(consumer: &StreamConsumer, run: &Run, handler: Handler) -> Resul
     while let Some(message) = messages.next().await {
         let message = message?;
         if run.contender == Contender::Stripped {
-            hand_over(&message.detach(), run.id_header(), &handler);
+            hand_over_copy(&message, run.id_header(), &handler);
         } else {
             hand_over(&message, run.id_header(), &handler);
         }
@@ -88,7 +89,24 @@ async fn handle(consumer: &StreamConsumer, run: &Run, handler: Handler) -> Resul
     Ok(())
 }
 
-fn hand_over(message: &impl rdkafka::Message, id_header: &str, handler: &Handler) {
+fn hand_over_copy(message: &BorrowedMessage<'_>, id_header: &str, handler: &Handler) {
+    let payload = message.payload().unwrap_or_default();
+    let mut copy = Vec::with_capacity(payload.len() + 256);
+    copy.extend_from_slice(payload);
+    copy.extend_from_slice(message.key().unwrap_or_default());
+    let mut id = None;
+    for header in message.headers().iter().flat_map(|headers| headers.iter()) {
+        copy.extend_from_slice(header.key.as_bytes());
+        let start = copy.len();
+        copy.extend_from_slice(header.value.unwrap_or_default());
+        if header.key == id_header {
+            id = Some(start..copy.len());
+        }
+    }
+    handler(id.map(|id| &copy[id]), &copy[..payload.len()]);
+}
+
+fn hand_over(message: &BorrowedMessage<'_>, id_header: &str, handler: &Handler) {
     let id = message.headers().and_then(|headers| headers.iter().find(|header| header.key == id_header));
     handler(id.and_then(|id| id.value), message.payload().unwrap_or_default());
 }
@@ -112,7 +130,7 @@ impl Client for Raw {
             }
         }
         if self.run.contender == Contender::Stripped {
-            config.set("queued.max.messages.kbytes", "8192").set("auto.commit.interval.ms", "1000");
+            config.set("queued.max.messages.kbytes", "16384").set("auto.commit.interval.ms", "1000");
         }
         let consumer: StreamConsumer = config.create()?;
         consumer.subscribe(&[topic])?;
