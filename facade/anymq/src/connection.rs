@@ -6,7 +6,7 @@ use anymq_core::{
     Capabilities, Error, ErrorKind, Feature, GroupSpec, MessageQueue, Operations, QueueMessage, Result,
     Start, Support,
 };
-use tokio::runtime::Handle;
+use tokio::{runtime::Handle, time::Instant};
 use tokio_util::task::{TaskTracker, task_tracker::TaskTrackerToken};
 
 use crate::{config::MessageQueueConfig, error::shut_down};
@@ -17,6 +17,7 @@ pub(crate) struct Connection {
     pub(crate) config: MessageQueueConfig,
     /// For work that starts in a `Drop`, which may run outside the runtime.
     pub(crate) runtime: Handle,
+    pub(crate) opened: Instant,
     /// Publishes and other operations under way. It is closed when the `Mq` takes no more.
     operations: TaskTracker,
 }
@@ -30,6 +31,7 @@ impl Connection {
             backend,
             config,
             runtime: Handle::current(),
+            opened: Instant::now(),
             operations: TaskTracker::new(),
         }
     }

@@ -15,14 +15,18 @@ use futures::{
     FutureExt,
     future::{BoxFuture, Shared},
 };
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{
     ack::{AckHandle, Generation},
     size::RecentWeight,
 };
-use crate::{context::Context, stall::Stall, time::outage_backoff};
+use crate::{
+    context::Context,
+    stall::Stall,
+    time::{next_tick, outage_backoff},
+};
 
 /// How often a consumer is asked whether it is stalled. One that stores no positions has fewer ways to be.
 const STALL_CHECK: Duration = Duration::from_secs(1);
@@ -416,7 +420,8 @@ fn watch_for_stalls(
     Some(AbortOnDropHandle::new(runtime.spawn(async move {
         let mut stall = None;
         loop {
-            sleep(interval).await;
+            // All consumers are looked at together, so that many idle ones wake a thread once.
+            sleep_until(next_tick(cx.connection.opened, interval)).await;
             match generation.consumer.stall() {
                 Some(cause) => _ = stall.get_or_insert_with(|| cx.stalls.begin(&spec, cause)),
                 None => stall = None,
