@@ -54,6 +54,7 @@ async fn a_mistake_is_named_with_its_file_its_key_and_its_mend() {
         ("[timeouts]\ncall = '30'", "`timeouts.call` is \"30\" and must be a duration"),
         ("[limits]\npayload = '1000'", "`limits.payload` is \"1000\" and must be a size"),
         ("[limits]\nprefetch = 0", "`limits.prefetch` must be a whole number above 0"),
+        ("[limits]\nprefetch = 100000", "at most 65535"),
         ("require = ['priorty']", "did you mean `priority`?"),
         ("backend = 5", "`backend` must be text in quotes"),
         ("backend = kafka", "mq.toml, line 1: this is not valid TOML"),

@@ -157,6 +157,7 @@ fn plainly(wanted: &str) -> &str {
         "a sequence" => "a list, such as [\"a\", \"b\"]",
         "a map" => "a table",
         "u8" | "u16" | "u32" | "u64" | "usize" | "i16" | "i32" | "i64" => "a whole number within its range",
+        "a nonzero u16" => "a whole number above 0, and at most 65535",
         _ if wanted.starts_with("struct ") => "a table",
         _ if wanted.starts_with("a nonzero") => "a whole number above 0, within its range",
         _ => wanted,
