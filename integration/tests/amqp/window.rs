@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anymq::{Delivery, MessageQueueFactory};
-use anymq_core::{ErrorKind, GroupSpec};
+use anymq_core::{ErrorKind, GroupSpec, QueueMessage, now_ms};
 use anymq_integration::{
     Broker,
     driver::{large, leading_number as number, take_until_overflow},
@@ -69,6 +69,21 @@ async fn a_window_that_rises_and_falls_gives_each_message_once_and_keeps_every_a
         );
         seen.sort();
         assert_eq!(seen, Vec::from_iter(0..3000));
+        client.finish().await;
+    }
+}
+
+#[tokio::test]
+async fn a_backlog_of_old_messages_comes_whole_and_in_order_and_so_does_what_follows_it() {
+    for client in Client::of_each_queue_type().await {
+        let spec = group("old").with_ordered(true).with_prefetch(200);
+        client.declare(&spec).await.unwrap();
+        let old = |text| QueueMessage::text(text).with_timestamp_ms(now_ms() - 60_000);
+        client.send(spec.topic(), numbers(0..2000).into_iter().map(old)).await;
+        let consumer = client.subscribe(&spec).await;
+        assert_eq!(texts(&*consumer, 2000).await, numbers(0..2000));
+        client.send(spec.topic(), ["new"]).await;
+        assert_eq!(texts(&*consumer, 1).await, ["new"]);
         client.finish().await;
     }
 }

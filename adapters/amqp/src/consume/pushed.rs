@@ -1,6 +1,6 @@
 //! Reading what the broker pushes to a member or a subscriber, and changing its prefetch.
 //!
-//! lapin buffers deliveries without limit, so they are always read at once, if only to be dropped.
+//! lapin buffers deliveries without limit, so they are always read within moments, if only to be dropped.
 //!
 //! A consumer's prefetch is fixed on the broker. To change it, the consumer is cancelled and read to its end, and a new
 //! one starts on the same channel. The tags go on rising, and the channel keeps the unacked deliveries, which do not
@@ -277,4 +277,18 @@ pub(super) async fn basic_consume(
         channel.basic_consume(queue, tag, options, FieldTable::default()).await.map_err(error::interrupted)
     })
     .await
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_timestamp_that_was_cut_to_seconds_or_is_ahead_makes_no_message_old() {
+        // The last is a foreign one, in milliseconds.
+        assert_eq!(
+            [98, 99, 100, 105, 100_000].map(|at| is_old(at, 100_001)),
+            [true, false, false, false, false]
+        );
+    }
 }

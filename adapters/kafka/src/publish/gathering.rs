@@ -1,4 +1,4 @@
-//! How the engine should gather publishes into batches, so that none waits in the client behind another.
+//! How the engine should gather publishes into batches, so that few wait in the client behind another.
 
 use anymq_core::{Outbound, QueueMessage, Topic};
 

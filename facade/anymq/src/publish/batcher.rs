@@ -50,6 +50,9 @@ const MAX_IN_FLIGHT: usize = 1024;
 /// takes a million bytes.
 const MAX_BATCH_BYTES: usize = 960 << 10;
 
+/// With more queues than this, batches are small already, and batch keys would only split them further.
+const MAX_QUEUES_FOR_BATCH_KEYS: usize = 16;
+
 /// From when a batch is slow, and how often it is looked at from then on.
 const SLOW_AFTER: Duration = Duration::from_millis(250);
 
@@ -66,7 +69,7 @@ pub(super) struct Batcher {
     slow_batches: AtomicUsize,
 }
 
-type Queues = HashMap<QueueId, TopicQueue>;
+type Queues = HashMap<QueueId, Queue>;
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 struct QueueId {
@@ -75,7 +78,7 @@ struct QueueId {
 }
 
 #[derive(Default)]
-struct TopicQueue {
+struct Queue {
     senders: usize,
     /// How many of the senders are about to take a batch.
     ready_senders: usize,
@@ -114,11 +117,7 @@ impl Batcher {
         deadline: Instant,
         passes_cap: bool,
     ) -> Result<()> {
-        let load = self.connection.operations_under_way();
-        let id = QueueId {
-            topic: topic.clone(),
-            batch_key: self.connection.backend.batch_key(topic, &message, load),
-        };
+        let id = self.queue_for(topic, &message);
         let receipt = match self.enqueue(&id, message, deadline, passes_cap) {
             Dispatch::Direct(message, mut sender) => {
                 let batch = Outbound::new(topic.clone(), vec![message], deadline).with_passes_cap(passes_cap);
@@ -133,6 +132,15 @@ impl Batcher {
             }
         };
         receipt.unwrap_or_else(|| Err(unconfirmed(topic)))
+    }
+
+    fn queue_for(&self, topic: &Topic, message: &QueueMessage) -> QueueId {
+        let mut batch_key =
+            self.connection.backend.batch_key(topic, message, self.connection.operations_under_way());
+        if batch_key != 0 && self.queues.lock().len() > MAX_QUEUES_FOR_BATCH_KEYS {
+            batch_key = 0;
+        }
+        QueueId { topic: topic.clone(), batch_key }
     }
 
     fn enqueue<'a>(
@@ -150,7 +158,7 @@ impl Batcher {
         let Some(queue) = queues.get_mut(id) else {
             queues.insert(
                 id.clone(),
-                TopicQueue { senders: 1, may_pass_direct_sender: window > 1, ..TopicQueue::default() },
+                Queue { senders: 1, may_pass_direct_sender: window > 1, ..Queue::default() },
             );
             return Dispatch::Direct(message, Some(SenderGuard { batcher: self, id, is_direct: true }));
         };
@@ -165,7 +173,7 @@ impl Batcher {
         self.connection.capabilities.publish_window().unwrap_or(1).div_ceil(queues.len().max(1))
     }
 
-    fn spawn_sender_if_needed(self: &Arc<Self>, id: &QueueId, queue: &mut TopicQueue, share: usize) {
+    fn spawn_sender_if_needed(self: &Arc<Self>, id: &QueueId, queue: &mut Queue, share: usize) {
         if !queue.waiting.is_empty() && queue.ready_senders == 0 && queue.senders < queue.most_senders(share)
         {
             queue.senders += 1;
@@ -278,7 +286,7 @@ impl Batcher {
     }
 }
 
-impl TopicQueue {
+impl Queue {
     fn most_senders(&self, share: usize) -> usize {
         let most = if self.is_gathering { 1 } else { share };
         // A program may leave a publish unpolled while it awaits another, so the others do not wait for a direct sender.

@@ -165,6 +165,17 @@ async fn batch_keys_share_the_window_and_each_gets_batches_of_its_own() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn batch_keys_do_not_split_the_batches_of_many_busy_topics() {
+    let setup = Setup::new(4).await;
+    setup.backend.script().batch_key =
+        Some(|message| message.message_id().parse::<usize>().unwrap() / 100 % 4);
+    let tasks: Vec<_> = (0..1000).map(|id| setup.spawn(&format!("t{}", id % 100), id)).collect();
+    assert!(join_all(tasks).await.into_iter().all(|task| task.unwrap().is_ok()));
+    let last_of_a_topic = setup.sent().into_iter().find(|ids| ids.contains(&999)).unwrap();
+    assert!(last_of_a_topic.ends_with(&[699, 799, 899, 999]), "{last_of_a_topic:?}");
+}
+
+#[tokio::test(start_paused = true)]
 async fn busy_topics_share_the_window_and_each_gets_a_batch() {
     let setup = Setup::new(4).await;
     let tasks: Vec<_> = (0..16_000).map(|id| setup.spawn(&format!("t{}", id % 8), id)).collect();

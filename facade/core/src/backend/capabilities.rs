@@ -247,10 +247,12 @@ impl Capabilities {
         Self { refuses_singly, ..self }
     }
 
-    /// How many batches the engine keeps in flight. Busy topics share them, and each has at least one. Publishes that
-    /// come meanwhile are gathered into the next batch. Without a window, each publish is a batch of its own.
+    /// How many batches the engine keeps in flight. Busy topics and their [batch keys](crate::MessageQueue::batch_key)
+    /// share them, and each has at least one. Publishes that come meanwhile are gathered into the next batch. Without a
+    /// window, each publish is a batch of its own.
     ///
-    /// A window above 1 is exceeded while some batches are stuck and others are confirmed.
+    /// A window above 1 is exceeded while some batches are stuck and others are confirmed. Nor does a gathered batch then
+    /// wait for the lone publish before it.
     pub fn publish_window(&self) -> Option<usize> {
         self.publish_window
     }
