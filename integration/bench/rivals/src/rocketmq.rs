@@ -26,6 +26,8 @@ use crate::{
 
 /// The crate refuses more than 512 open requests.
 const MAX_REQUESTS: usize = 500;
+/// The pulls of 100 topics take 400 of those requests.
+const MAX_BATCHES: usize = 100;
 const BATCH_BYTES: usize = 1 << 20;
 
 struct Raw {
@@ -35,6 +37,7 @@ struct Raw {
     producer: DefaultMQProducer,
     /// Those of each topic in turn.
     queues: Vec<MessageQueue>,
+    open_batches: Semaphore,
     runtime: Arc<ClientRuntime>,
     _owner: RuntimeOwner,
 }
@@ -55,7 +58,17 @@ pub async fn connect(run: &Run, topic: &str) -> Result<Box<dyn Client>> {
         queues.extend(producer.fetch_publish_message_queues(topic.as_str()).await?);
     }
     let headers = run.headers_to(topic);
-    Ok(Box::new(Raw { run: run.clone(), topics, headers, producer, queues, runtime, _owner: owner }))
+    let open_batches = Semaphore::new(MAX_BATCHES);
+    Ok(Box::new(Raw {
+        run: run.clone(),
+        topics,
+        headers,
+        producer,
+        queues,
+        open_batches,
+        runtime,
+        _owner: owner,
+    }))
 }
 
 fn stored(result: Option<SendResult>) -> Result<()> {
@@ -99,6 +112,7 @@ impl Raw {
         while let Some(batch) = batches.next().await {
             let batch = batch.into_iter().map(|message| self.native(message)).collect::<Result<Vec<_>>>()?;
             let size = batch.len();
+            let _open = self.open_batches.acquire().await?;
             stored(Some(self.producer.send_batch_to_queue(batch, queue.clone()).await?))?;
             room.add_permits(size);
         }
