@@ -53,9 +53,9 @@ pub fn svg(verdicts: &[Verdict]) -> Result<String, fmt::Error> {
     Ok(format!(
         r#"<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" viewBox="0 0 {width} {height}"
  font-family="sans-serif" font-size="12" role="img">
-<title>anymq's speed over that of a tuned raw client with the same guarantees</title>
+<title>anymq's speed over that of the broker's own client, tuned</title>
 <rect width="100%" height="100%" fill="white"/>
-{body}<text x="10" y="{legend}">anymq's speed over the raw client's. At the grey mark they are equal. The black line is the 95% confidence interval.</text>
+{body}<text x="10" y="{legend}">anymq's speed over the tuned client's. At the grey mark they are equal. The black line is the 95% confidence interval.</text>
 </svg>
 "#
     ))
