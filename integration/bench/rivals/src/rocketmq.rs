@@ -26,8 +26,8 @@ use crate::{
 
 /// The crate refuses more than 512 open requests.
 const MAX_REQUESTS: usize = 500;
-/// The pulls of 100 topics take 400 of those requests.
-const MAX_BATCHES: usize = 100;
+/// The pulls of 100 topics take 400 of those requests, and their consumers need some more.
+const MAX_BATCHES: usize = 40;
 const BATCH_BYTES: usize = 1 << 20;
 
 struct Raw {
