@@ -15,18 +15,14 @@ use futures::{
     FutureExt,
     future::{BoxFuture, Shared},
 };
-use tokio::time::{Instant, sleep, sleep_until, timeout};
+use tokio::time::{Instant, MissedTickBehavior, interval_at, sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{
     ack::{AckHandle, Generation},
     size::RecentWeight,
 };
-use crate::{
-    context::Context,
-    stall::Stall,
-    time::{next_tick, outage_backoff},
-};
+use crate::{context::Context, stall::Stall, time::outage_backoff};
 
 /// How often a consumer is asked whether it is stalled. One that stores no positions has fewer ways to be.
 const STALL_CHECK: Duration = Duration::from_secs(1);
@@ -418,10 +414,14 @@ fn watch_for_stalls(
     let runtime = cx.connection.runtime.clone();
     let (cx, spec, generation) = (cx.clone(), spec.clone(), generation.clone());
     Some(AbortOnDropHandle::new(runtime.spawn(async move {
+        // All consumers are looked at together, so that many idle ones wake a thread once.
+        let mut ticks = interval_at(cx.connection.opened, interval);
+        ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);
+        // The first tick lies in the past.
+        ticks.tick().await;
         let mut stall = None;
         loop {
-            // All consumers are looked at together, so that many idle ones wake a thread once.
-            sleep_until(next_tick(cx.connection.opened, interval)).await;
+            ticks.tick().await;
             match generation.consumer.stall() {
                 Some(cause) => _ = stall.get_or_insert_with(|| cx.stalls.begin(&spec, cause)),
                 None => stall = None,
