@@ -44,7 +44,7 @@ fn write_headers(message: &QueueMessage, mut put: impl FnMut(&str, Option<&[u8]>
     });
 }
 
-fn key(message: &QueueMessage) -> Option<&[u8]> {
+pub(crate) fn key(message: &QueueMessage) -> Option<&[u8]> {
     binary_key(message).or(message.key().map(str::as_bytes))
 }
 
@@ -55,14 +55,16 @@ fn binary_key(message: &QueueMessage) -> Option<&[u8]> {
 }
 
 pub(crate) fn from_record(record: &BorrowedMessage<'_>) -> QueueMessage {
-    read(record, ffi::headers(record))
+    // The headers lie behind the payload, so copying that first brings them into the CPU's cache.
+    let payload = record.payload().map(Bytes::copy_from_slice);
+    read(record, payload, ffi::headers(record))
 }
 
 fn read<'a>(
     record: &impl Message,
+    payload: Option<Bytes>,
     headers: impl Iterator<Item = (&'a [u8], Option<&'a [u8]>)> + Clone,
 ) -> QueueMessage {
-    let payload = record.payload().map(Bytes::copy_from_slice);
     let mut message = payload.map_or_else(QueueMessage::default, QueueMessage::new);
     if let Some(key) = record.key() {
         message = match str::from_utf8(key) {
@@ -138,9 +140,9 @@ mod tests {
 
     fn stored(key: Option<&[u8]>, payload: Option<&[u8]>, headers: &[Header]) -> QueueMessage {
         let key = key.map(Vec::from);
-        let payload = payload.map(Vec::from);
-        let record = OwnedMessage::new(payload, key, "a.b".into(), Timestamp::CreateTime(77), 2, 41, None);
-        read(&record, headers.iter().map(|(name, value)| (name.as_bytes(), value.as_deref())))
+        let record = OwnedMessage::new(None, key, "a.b".into(), Timestamp::CreateTime(77), 2, 41, None);
+        let headers = headers.iter().map(|(name, value)| (name.as_bytes(), value.as_deref()));
+        read(&record, payload.map(Bytes::copy_from_slice), headers)
     }
 
     #[test]

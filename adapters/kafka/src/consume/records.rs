@@ -19,7 +19,10 @@ use super::{member::RecordQueue, offsets::Offsets};
 use crate::mapping;
 
 /// The bytes at which a batch is full. It should still be in the CPU's cache when the handlers get it.
-const BATCH_BYTES: usize = 256 << 10;
+const BATCH_BYTES: usize = 96 << 10;
+
+/// About what a message takes beside its payload.
+const MESSAGE_BYTES: usize = 512;
 
 pub(super) struct Records {
     state: Mutex<State>,
@@ -93,7 +96,7 @@ impl Records {
         }
         // Records are polled and given their tokens under one lock, so that no rebalance comes in between.
         let mut offsets = offsets.lock();
-        let mut records = Vec::new();
+        let mut batch = Vec::new();
         let mut bytes = 0;
         let mut polls = 0;
         while let Some(queue) = &*queue
@@ -126,15 +129,12 @@ impl Records {
                 None => !(self.is_inbox && mapping::is_heartbeat(&record)),
             };
             if is_wanted && let Some(token) = offsets.deliver(&record) {
-                bytes += record.payload_len();
-                records.push((record, token));
+                bytes += record.payload_len() + MESSAGE_BYTES;
+                batch.push(Inbound::new(mapping::from_record(&record), token));
             } else if offsets.epochs.wanted_seek(record.partition()).is_some() {
                 self.reader.unpark();
             }
         }
-        drop(offsets);
-        let read = |(record, token)| Inbound::new(mapping::from_record(&record), token);
-        let batch: Vec<_> = records.into_iter().map(read).collect();
         let is_finished = browse_ends.as_ref().is_some_and(BrowseEnds::are_reached);
         Ok((!batch.is_empty() || is_finished).then_some(batch))
     }

@@ -5,6 +5,7 @@ use anymq_core::{Outbound, QueueMessage, Topic};
 use super::destination::{BULK_LOAD, producer_kind};
 use crate::{
     connection::{Connection, ProducerKind},
+    mapping,
     protocol::record,
 };
 
@@ -24,10 +25,10 @@ pub(crate) fn batch_key(
     load: usize,
 ) -> usize {
     if load >= BULK_LOAD
-        && let Some(key) = message.key()
+        && let Some(key) = mapping::key(message)
         && let Some(partitions) = known_partitions(connection, ProducerKind::Bulk, topic)
     {
-        return record::partition_for(key.as_bytes(), partitions) % WINDOW;
+        return record::partition_for(key, partitions) % WINDOW;
     }
     0
 }
