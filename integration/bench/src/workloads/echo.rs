@@ -3,7 +3,7 @@
 //! As in anymq, both messages are confirmed, and a request's ack does not wait for its reply. Unlike there, a call
 //! returns with its reply even if the request's confirmation is still to come.
 //!
-//! The stripped program adds an envelope, a timeout, and a task for each request, so that handlers can run side by side.
+//! The stripped program adds an envelope, a timeout, and a [`Server`] with anymq's guarantees.
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
@@ -17,7 +17,7 @@ use rivals::client::Client;
 
 use tokio::time::timeout;
 
-use super::{calls, envelope::Envelope};
+use super::{calls, envelope::Envelope, stripped_server::Server};
 use crate::{
     clients::{self, Consumers},
     message::{Message, Payload},
@@ -51,16 +51,13 @@ pub async fn call(run: &Run) -> Result<Figures> {
         }
         Ok(())
     };
+    let stripped_server = is_stripped.then(|| Server::new(replies.clone()));
     let on_request = move |id, body: &[u8]| {
         let body = body.to_vec();
-        if !is_stripped {
-            return Ok(replies.unbounded_send(Message { id, key: None, body })?);
+        match &stripped_server {
+            Some(server) => server.clone().start(id, body),
+            None => replies.unbounded_send(Message { id, key: None, body })?,
         }
-        let replies = replies.clone();
-        tokio::spawn(async move {
-            _ = replies
-                .unbounded_send(process::or_exit(Envelope::read(&body).and_then(|call| call.reply(id))));
-        });
         Ok(())
     };
     let inbox = Consumers::start(&*calling, &[run.inbox()], on_reply).await?;
@@ -70,7 +67,7 @@ pub async fn call(run: &Run) -> Result<Figures> {
         let (caller, reply) = oneshot::channel();
         waiting.lock().insert(id, caller);
         let request = if is_stripped {
-            process::or_exit(Envelope::request(id, payload.text(id)))
+            process::or_exit(Envelope::request(id, payload.text(id), TIMEOUT))
         } else {
             Message { id, key: None, body: payload.body(id) }
         };

@@ -1,5 +1,7 @@
 //! The envelope that the stripped program's calls travel in. It has the keys of anymq's, which are openJiuwen's.
 
+use std::time::Duration;
+
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
@@ -24,7 +26,7 @@ pub struct Envelope<'a> {
 }
 
 impl<'a> Envelope<'a> {
-    pub fn request(id: u64, payload: String) -> Result<Message> {
+    pub fn request(id: u64, payload: String, timeout: Duration) -> Result<Message> {
         let request = Envelope {
             __class__: "DmqRequestMessage",
             message_id: &format!("{:036x}", fastrand::u128(..)),
@@ -37,13 +39,17 @@ impl<'a> Envelope<'a> {
             sender_id: INBOX,
             receiver_id: "",
             enable_stream: false,
-            expire_at: now_ms() as f64 / 1000.0,
+            expire_at: now_ms() as f64 / 1000.0 + timeout.as_secs_f64(),
         };
         request.write(id)
     }
 
     pub fn read(body: &'a [u8]) -> Result<Self> {
         Ok(serde_json::from_str(str::from_utf8(body)?)?)
+    }
+
+    pub fn deadline_ms(&self) -> u64 {
+        (self.expire_at * 1000.0) as u64
     }
 
     pub fn reply(self, id: u64) -> Result<Message> {

@@ -4,6 +4,7 @@ mod calls;
 mod echo;
 mod envelope;
 mod messages;
+mod stripped_server;
 
 use anyhow::Result;
 
