@@ -3,9 +3,8 @@
 //! Tuned, `linger.ms` is 0 with one in flight and otherwise 1, and `fetch.queue.backoff.ms` is 10. For a backlog,
 //! `fetch.wait.max.ms` is 10 too.
 //!
-//! Like anymq, it is also idempotent, and has anymq's four headers in place of its own id. Stripped, it copies each record's bytes
-//! into one buffer, since an async handler owns its message, and a borrowed record would hold on to its whole fetch.
-//! It also fetches no further ahead than `limits.prefetch_bytes` allows, commits every second, and keeps a
+//! Like anymq, it is also idempotent, and has anymq's four headers in place of its own id. Stripped, it consumes as
+//! `kafka_stripped` says, fetches no further ahead than `limits.prefetch_bytes` allows, commits every second, and keeps a
 //! message until its confirmation, for the receipt and for another try.
 
 use anyhow::Result;
@@ -21,6 +20,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::{
     client::{Client, Consuming, Handler, Messages, each},
+    kafka_stripped,
     message::{ANYMQ_APP_ID, ANYMQ_PRODUCER, ANYMQ_TIMESTAMP, Message, now_ms},
     plan::{Backend, Contender, Run, Workload, group_name},
 };
@@ -76,34 +76,16 @@ impl Raw {
 }
 
 async fn handle(consumer: &StreamConsumer, run: &Run, handler: Handler) -> Result<()> {
+    if run.contender == Contender::Stripped {
+        return kafka_stripped::handle(consumer, handler).await;
+    }
     let mut messages = consumer.stream();
     while let Some(message) = messages.next().await {
         let message = message?;
-        if run.contender == Contender::Stripped {
-            hand_over_copy(&message, run.id_header(), &handler);
-        } else {
-            hand_over(&message, run.id_header(), &handler);
-        }
+        hand_over(&message, run.id_header(), &handler);
         consumer.store_offset_from_message(&message)?;
     }
     Ok(())
-}
-
-fn hand_over_copy(message: &BorrowedMessage<'_>, id_header: &str, handler: &Handler) {
-    let payload = message.payload().unwrap_or_default();
-    let mut copy = Vec::with_capacity(payload.len() + 256);
-    copy.extend_from_slice(payload);
-    copy.extend_from_slice(message.key().unwrap_or_default());
-    let mut id = None;
-    for header in message.headers().iter().flat_map(|headers| headers.iter()) {
-        copy.extend_from_slice(header.key.as_bytes());
-        let start = copy.len();
-        copy.extend_from_slice(header.value.unwrap_or_default());
-        if header.key == id_header {
-            id = Some(start..copy.len());
-        }
-    }
-    handler(id.map(|id| &copy[id]), &copy[..payload.len()]);
 }
 
 fn hand_over(message: &BorrowedMessage<'_>, id_header: &str, handler: &Handler) {

@@ -9,6 +9,7 @@
 mod amqp;
 pub mod client;
 mod kafka;
+mod kafka_stripped;
 mod memory;
 pub mod message;
 pub mod plan;
