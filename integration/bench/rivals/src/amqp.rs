@@ -5,8 +5,10 @@
 //!
 //! Like anymq, its queue is one that anymq has declared, with priorities and dead letters, and it sends anymq's properties.
 //! Stripped, it publishes to anymq's exchange, since a topic may have many groups, and has the broker drop a request at its deadline.
+//! Its socket has a thread of its own, so that a handler which blocks stops no heartbeat. A publish has a timeout, and keeps its
+//! message for another try. It holds no more unacked messages than `limits.prefetch` allows.
 
-use std::{collections::VecDeque, pin::pin};
+use std::{collections::VecDeque, pin::pin, time::Duration};
 
 use anyhow::{Result, ensure};
 use async_trait::async_trait;
@@ -16,6 +18,7 @@ use lapin::{
     options::{BasicAckOptions, QueueDeclareOptions},
     types::{AMQPValue, FieldTable, ShortString},
 };
+use tokio::{runtime, time::timeout};
 use tokio_util::sync::CancellationToken;
 
 use crate::{
@@ -28,6 +31,8 @@ use crate::{
 
 const TRANSIENT: u8 = 1;
 const PERSISTENT: u8 = 2;
+
+const PUBLISH_TIMEOUT: Duration = Duration::from_secs(30);
 
 struct Raw {
     run: Run,
@@ -46,6 +51,12 @@ async fn open() -> Result<(Connection, Channel)> {
     Ok((connection, channel))
 }
 
+/// lapin uses the runtime in which it connects. This one lasts as long as the process.
+async fn open_on_own_thread() -> Result<(Connection, Channel)> {
+    let runtime = runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
+    Box::leak(Box::new(runtime)).spawn(open()).await?
+}
+
 fn queue(topic: &str) -> ShortString {
     group_name(Backend::Amqp, topic).into()
 }
@@ -58,11 +69,12 @@ pub async fn declare(topic: &str) -> Result<()> {
 }
 
 pub async fn connect(run: &Run, topic: &str) -> Result<Box<dyn Client>> {
-    let (connection, channel) = open().await?;
+    let is_stripped = run.contender == Contender::Stripped;
+    let (connection, channel) = if is_stripped { open_on_own_thread().await? } else { open().await? };
     channel.confirm_select(Default::default()).await?;
     let is_reply = topic == run.inbox();
     let topics = run.topics_from(topic);
-    let (exchange, routing_keys) = if run.contender == Contender::Stripped && !is_reply {
+    let (exchange, routing_keys) = if is_stripped && !is_reply {
         ("anymq".into(), topics.into_iter().map(Into::into).collect())
     } else {
         ("".into(), topics.iter().map(|topic| queue(topic)).collect())
@@ -81,7 +93,16 @@ pub async fn connect(run: &Run, topic: &str) -> Result<Box<dyn Client>> {
 }
 
 impl Raw {
-    async fn send(&self, Message { id, key, body }: Message) -> Result<PublisherConfirm> {
+    async fn send_and_confirm(&self, message: Message) -> Result<()> {
+        if self.run.contender == Contender::Stripped {
+            return timeout(PUBLISH_TIMEOUT, async { confirmed(self.send(&message).await?).await }).await?;
+        }
+        let sent = self.send(&message).await?;
+        drop(message);
+        confirmed(sent).await
+    }
+
+    async fn send(&self, Message { id, key, body }: &Message) -> Result<PublisherConfirm> {
         let mut headers = FieldTable::default();
         let mut put = |(name, value): (&str, &str)| {
             _ = headers.insert(name.into(), AMQPValue::LongString(value.into()))
@@ -95,10 +116,10 @@ impl Raw {
             properties = properties.with_app_id(ANYMQ_APP_ID.1.into()).with_timestamp(now_ms / 1000);
         }
         let properties = properties.with_headers(headers);
-        let routing_key = self.routing_keys[id as usize % self.routing_keys.len()].clone();
+        let routing_key = self.routing_keys[*id as usize % self.routing_keys.len()].clone();
         Ok(self
             .channel
-            .basic_publish(self.exchange.clone(), routing_key, Default::default(), &body, properties)
+            .basic_publish(self.exchange.clone(), routing_key, Default::default(), body, properties)
             .await?)
     }
 }
@@ -112,12 +133,11 @@ async fn confirmed(sent: PublisherConfirm) -> Result<()> {
 impl Client for Raw {
     async fn publish(&self, mut messages: Messages<'_>, window: usize) -> Result<()> {
         if self.run.is_tuned() {
-            return each(messages, window, |message| async { confirmed(self.send(message).await?).await })
-                .await;
+            return each(messages, window, |message| self.send_and_confirm(message)).await;
         }
         let mut confirms = VecDeque::new();
         while let Some(message) = messages.next().await {
-            confirms.push_back(self.send(message).await?);
+            confirms.push_back(self.send(&message).await?);
             if confirms.len() == window
                 && let Some(oldest) = confirms.pop_front()
             {
@@ -137,7 +157,8 @@ impl Client for Raw {
             channel.queue_declare(queue(topic), exclusive, Default::default()).await?;
         }
         if tuned {
-            channel.basic_qos(1000, Default::default()).await?;
+            let prefetch = if self.run.contender == Contender::Stripped { 500 } else { 1000 };
+            channel.basic_qos(prefetch, Default::default()).await?;
         }
         let consumer =
             channel.basic_consume(queue(topic), "".into(), Default::default(), Default::default()).await?;
