@@ -251,8 +251,8 @@ impl Capabilities {
     /// share them, and each has at least one. Publishes that come meanwhile are gathered into the next batch. Without a
     /// window, each publish is a batch of its own.
     ///
-    /// A window above 1 is exceeded while some batches are stuck and others are confirmed. Nor does a gathered batch then
-    /// wait for the lone publish before it.
+    /// A window above 1 is exceeded while some batches are stuck and others are confirmed. With such a window, a
+    /// gathered batch never waits for the lone publish before it.
     pub fn publish_window(&self) -> Option<usize> {
         self.publish_window
     }
