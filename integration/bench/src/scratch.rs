@@ -39,6 +39,8 @@ impl<'a> Scratch<'a> {
         for topic in &self.topics {
             match (self.run.contender, self.run.backend) {
                 (Contender::Anymq, _) => {}
+                // Its reader makes it, with a subscription that is not durable.
+                (_, Backend::Pulsar) if self.run.is_light_inbox(topic) => {}
                 // A plain queue is faster than anymq's, which has priorities and dead letters.
                 (_, Backend::Amqp) if !self.run.is_like_anymq() => rivals::declare_queue(topic).await?,
                 _ => self.mq.declare(topic, GROUP).await?,

@@ -1,12 +1,13 @@
 //! `lapin`, on a plain durable classic queue, with confirms.
 //!
 //! At its defaults it has no prefetch limit, and awaits each publish and each ack before the next. Tuned, publishes
-//! overlap, the prefetch is 1,000, and one ack covers 100 messages of a backlog, or all the calls that have come.
+//! overlap, the prefetch is 1,000, and one ack covers 100 messages of a backlog, or all the calls that have come. Replies
+//! are not acked.
 //!
 //! Like anymq, its queue is one that anymq has declared, with priorities and dead letters, and it sends anymq's properties.
-//! Stripped, it publishes to anymq's exchange, since a topic may have many groups, and has the broker drop a request at its deadline.
-//! Its socket has a thread of its own, so that a handler which blocks stops no heartbeat. A publish has a timeout, and keeps its
-//! message for another try. It holds no more unacked messages than `limits.prefetch` allows.
+//! Stripped, it publishes to anymq's exchange, since a topic may have many groups. Its socket has a thread of its own, so that a
+//! handler which blocks stops no heartbeat. It holds no more unacked messages than `limits.prefetch` allows, and like anymq it
+//! pauses for a millisecond when it has caught up with the deliveries of a backlog.
 
 use std::{collections::VecDeque, pin::pin, time::Duration};
 
@@ -15,10 +16,10 @@ use async_trait::async_trait;
 use futures::StreamExt;
 use lapin::{
     BasicProperties, Channel, Connection, PublisherConfirm,
-    options::{BasicAckOptions, QueueDeclareOptions},
+    options::{BasicAckOptions, BasicConsumeOptions, QueueDeclareOptions},
     types::{AMQPValue, FieldTable, ShortString},
 };
-use tokio::{runtime, time::timeout};
+use tokio::{runtime, time::sleep};
 use tokio_util::sync::CancellationToken;
 
 use crate::{
@@ -31,8 +32,6 @@ use crate::{
 
 const TRANSIENT: u8 = 1;
 const PERSISTENT: u8 = 2;
-
-const PUBLISH_TIMEOUT: Duration = Duration::from_secs(30);
 
 struct Raw {
     run: Run,
@@ -94,9 +93,6 @@ pub async fn connect(run: &Run, topic: &str) -> Result<Box<dyn Client>> {
 
 impl Raw {
     async fn send_and_confirm(&self, message: Message) -> Result<()> {
-        if self.run.contender == Contender::Stripped {
-            return timeout(PUBLISH_TIMEOUT, async { confirmed(self.send(&message).await?).await }).await?;
-        }
         let sent = self.send(&message).await?;
         drop(message);
         confirmed(sent).await
@@ -156,28 +152,37 @@ impl Client for Raw {
             let exclusive = QueueDeclareOptions { exclusive: true, ..Default::default() };
             channel.queue_declare(queue(topic), exclusive, Default::default()).await?;
         }
+        let is_stripped = self.run.contender == Contender::Stripped;
         if tuned {
-            let prefetch = if self.run.contender == Contender::Stripped { 500 } else { 1000 };
+            let prefetch = if is_stripped { 500 } else { 1000 };
             channel.basic_qos(prefetch, Default::default()).await?;
         }
-        let consumer =
-            channel.basic_consume(queue(topic), "".into(), Default::default(), Default::default()).await?;
+        let no_ack = self.run.is_light_inbox(topic);
+        let options = BasicConsumeOptions { no_ack, ..Default::default() };
+        let consumer = channel.basic_consume(queue(topic), "".into(), options, Default::default()).await?;
+        let is_backlog = self.run.shape().workload == Workload::Backlog;
         let at_once = if tuned { 100 } else { 1 };
-        let ack_after = if self.run.shape().workload == Workload::Backlog { at_once } else { 1 };
+        let ack_after = if is_backlog { at_once } else { 1 };
         let ack = BasicAckOptions { multiple: tuned };
         Ok(Box::pin(async move {
             let mut arrivals = pin!(consumer.ready_chunks(at_once as usize).take_until(stop.cancelled()));
             let (mut handled, mut acked) = (0, 0_u64);
             while let Some(deliveries) = arrivals.next().await {
+                let has_caught_up = deliveries.len() < at_once as usize;
                 for delivery in deliveries {
                     let delivery = delivery?;
                     let id = delivery.properties.message_id().as_ref();
                     handler(id.map(|id| id.as_str().as_bytes()), &delivery.data);
-                    handled = delivery.delivery_tag;
+                    if !no_ack {
+                        handled = delivery.delivery_tag;
+                    }
                 }
                 if handled - acked >= ack_after {
                     channel.basic_ack(handled, ack).await?;
                     acked = handled;
+                }
+                if is_stripped && is_backlog && has_caught_up {
+                    sleep(Duration::from_millis(1)).await;
                 }
             }
             if handled > acked {

@@ -1,17 +1,17 @@
 //! `rdkafka`, with `acks=all` and no idempotence, as are its defaults. An offset is stored once it is handled.
 //!
 //! Tuned, `linger.ms` is 0 with one in flight and otherwise 1, and `fetch.queue.backoff.ms` is 10. For a backlog,
-//! `fetch.wait.max.ms` is 10 too.
+//! `fetch.wait.max.ms` is 10 too. It reads an inbox without a group.
 //!
-//! Like anymq, it is also idempotent, and has anymq's four headers in place of its own id. Stripped, it consumes as
-//! `kafka_stripped` says, fetches no further ahead than `limits.prefetch_bytes` allows, commits every second, and keeps a
-//! message until its confirmation, for the receipt and for another try.
+//! Like anymq, it is also idempotent, hashes keys as Java does, and has anymq's four headers in place of its own id. Stripped, it
+//! consumes as `kafka_stripped` says, fetches no further ahead than `limits.prefetch_bytes` allows, and commits every 50 ms, or
+//! every second with many topics.
 
 use anyhow::Result;
 use async_trait::async_trait;
 use futures::StreamExt;
 use rdkafka::{
-    ClientConfig, Message as _,
+    ClientConfig, Message as _, Offset, TopicPartitionList,
     consumer::{Consumer, StreamConsumer},
     message::{BorrowedMessage, Header, Headers, OwnedHeaders},
     producer::{FutureProducer, FutureRecord},
@@ -41,10 +41,10 @@ fn config() -> ClientConfig {
 pub fn connect(run: &Run, topic: &str) -> Result<Box<dyn Client>> {
     let mut config = config();
     if run.is_tuned() {
-        config.set("linger.ms", if run.shape().in_flight > 1 { "1" } else { "0" });
+        config.set("linger.ms", run.linger_ms().to_string());
     }
     if run.is_like_anymq() {
-        config.set("enable.idempotence", "true");
+        config.set("enable.idempotence", "true").set("partitioner", "murmur2_random");
     }
     let (topics, headers) = (run.topics_from(topic), run.headers_to(topic));
     Ok(Box::new(Raw { producer: config.create()?, topics, headers, run: run.clone() }))
@@ -68,22 +68,25 @@ impl Raw {
             let record = FutureRecord { key: key.as_ref(), ..FutureRecord::to(topic) };
             self.producer.send_result(record.payload(body).headers(headers)).map_err(|(error, _)| error)?
         };
-        // The client has copied the message. Unless it is kept, it is dropped here.
-        let _kept = (self.run.contender == Contender::Stripped).then_some(message);
+        // The client has copied the message.
+        drop(message);
         delivery.await?.map_err(|(error, _)| error)?;
         Ok(())
     }
 }
 
-async fn handle(consumer: &StreamConsumer, run: &Run, handler: Handler) -> Result<()> {
-    if run.contender == Contender::Stripped {
-        return kafka_stripped::handle(consumer, handler).await;
+async fn handle(consumer: &StreamConsumer, run: &Run, topic: &str, handler: Handler) -> Result<()> {
+    let has_group = !run.is_light_inbox(topic);
+    if run.contender == Contender::Stripped && has_group {
+        return kafka_stripped::handle(consumer, topic, handler).await;
     }
     let mut messages = consumer.stream();
     while let Some(message) = messages.next().await {
         let message = message?;
         hand_over(&message, run.id_header(), &handler);
-        consumer.store_offset_from_message(&message)?;
+        if has_group {
+            consumer.store_offset_from_message(&message)?;
+        }
     }
     Ok(())
 }
@@ -112,13 +115,22 @@ impl Client for Raw {
             }
         }
         if self.run.contender == Contender::Stripped {
-            config.set("queued.max.messages.kbytes", "16384").set("auto.commit.interval.ms", "1000");
+            let commit_interval_ms = if self.run.shape().topics > 1 { "1000" } else { "50" };
+            config
+                .set("queued.max.messages.kbytes", "28672")
+                .set("auto.commit.interval.ms", commit_interval_ms);
         }
         let consumer: StreamConsumer = config.create()?;
-        consumer.subscribe(&[topic])?;
-        let run = self.run.clone();
+        if self.run.is_light_inbox(topic) {
+            let mut inbox = TopicPartitionList::new();
+            inbox.add_partition_offset(topic, 0, Offset::Beginning)?;
+            consumer.assign(&inbox)?;
+        } else {
+            consumer.subscribe(&[topic])?;
+        }
+        let (run, topic) = (self.run.clone(), topic.to_owned());
         Ok(Box::pin(async move {
-            stop.run_until_cancelled(handle(&consumer, &run, handler)).await.transpose()?;
+            stop.run_until_cancelled(handle(&consumer, &run, &topic, handler)).await.transpose()?;
             // Dropping it commits, and blocks until the broker has answered.
             Ok(tokio::task::spawn_blocking(|| drop(consumer)).await?)
         }))

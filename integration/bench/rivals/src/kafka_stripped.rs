@@ -1,14 +1,17 @@
-//! The least that a Kafka consumer must do for what `docs/delivery.md` promises a handler.
+//! The least that a Kafka consumer must do for what anymq promises a handler.
 //!
-//! - An async handler owns its message, which is also kept for another attempt. A borrowed record would hold on to its whole
-//!   fetch, so each is copied into one buffer. The key and the user's headers stay unread there.
+//! - A handler owns its `Delivery`, and may keep it. A borrowed record would hold on to its whole fetch, so each is copied into
+//!   one buffer. The key and the user's headers stay unread there.
 //! - anymq's own headers give the id, and say whether the message has expired, is due, and is meant for this group.
 //! - A handler's panic is caught.
-//! - Each offset is tracked until its ack, since later messages go on while one waits for a retry.
+//! - The offsets are stored once for each run of records.
 //!
-//! It runs the handler in the task that receives, and has no concurrency, order, hand-overs, pauses or telemetry.
+//! It runs the handler in the task that receives, and has no retries, concurrency, order, hand-overs, pauses or telemetry.
 
-use std::{collections::VecDeque, ops::Range, panic::AssertUnwindSafe, sync::Arc};
+use std::{
+    ops::Range,
+    panic::{AssertUnwindSafe, catch_unwind},
+};
 
 use anyhow::{Result, ensure};
 use futures::{FutureExt, StreamExt};
@@ -20,34 +23,36 @@ use rdkafka::{
 
 use crate::{
     client::Handler,
-    message::{ANYMQ_ID, now_ms},
+    message::{ANYMQ_EXPIRES_AT, ANYMQ_ID, now_ms},
     plan::GROUP,
 };
 
-pub async fn handle(consumer: &StreamConsumer, handler: Handler) -> Result<()> {
-    let mut records = consumer.stream();
-    let mut unacked_by_partition = Vec::<VecDeque<i64>>::new();
-    while let Some(record) = records.next().await {
-        let record = record?;
-        let partition = record.partition() as usize;
-        unacked_by_partition.resize_with(unacked_by_partition.len().max(partition + 1), VecDeque::new);
-        let unacked = &mut unacked_by_partition[partition];
-        unacked.push_back(record.offset());
+/// The most records in a run. They take a few milliseconds, so a commit lags little behind.
+const RUN: usize = 2000;
 
-        let message = Arc::new(Owned::copy(&record)?);
-        if message.may_run() {
-            let attempt = AssertUnwindSafe(attempt(message.clone(), &handler));
-            ensure!(attempt.catch_unwind().await.is_ok(), "the handler panicked");
+pub async fn handle(consumer: &StreamConsumer, topic: &str, handler: Handler) -> Result<()> {
+    let mut records = consumer.stream();
+    let mut last_by_partition = Vec::<Option<i64>>::new();
+    while let Some(first) = records.next().await {
+        let ready = std::iter::from_fn(|| records.next().now_or_never().flatten());
+        for record in std::iter::once(first).chain(ready).take(RUN) {
+            let record = record?;
+            let message = Owned::copy(&record)?;
+            if message.may_run() {
+                let attempt = AssertUnwindSafe(|| handler(message.id(), message.payload()));
+                ensure!(catch_unwind(attempt).is_ok(), "the handler panicked");
+            }
+            let partition = record.partition() as usize;
+            last_by_partition.resize(last_by_partition.len().max(partition + 1), None);
+            last_by_partition[partition] = Some(record.offset());
         }
-        if unacked.pop_front_if(|oldest| *oldest == record.offset()).is_some() {
-            consumer.store_offset_from_message(&record)?;
+        for (partition, last) in last_by_partition.iter_mut().enumerate() {
+            if let Some(offset) = last.take() {
+                consumer.store_offset(topic, partition as i32, offset)?;
+            }
         }
     }
     Ok(())
-}
-
-async fn attempt(message: Arc<Owned>, handler: &Handler) {
-    handler(message.id.clone().map(|id| &message.bytes[id]), &message.bytes[..message.payload_len]);
 }
 
 #[derive(Default)]
@@ -75,17 +80,26 @@ impl Owned {
     }
 
     fn add_header(&mut self, name: &str, value: &[u8]) -> Result<()> {
+        const EXPIRES_AT: &str = ANYMQ_EXPIRES_AT.0;
         self.bytes.extend_from_slice(name.as_bytes());
         let start = self.bytes.len();
         self.bytes.extend_from_slice(value);
         match name {
             ANYMQ_ID => self.id = Some(start..start + str::from_utf8(value)?.len()),
-            "anymq-expires-at" => self.expires_at_ms = Some(str::from_utf8(value)?.parse()?),
+            EXPIRES_AT => self.expires_at_ms = Some(str::from_utf8(value)?.parse()?),
             "anymq-deliver-at" => self.deliver_at_ms = Some(str::from_utf8(value)?.parse()?),
             "anymq-only-group" => self.is_for_another_group = value != GROUP.as_bytes(),
             _ => {}
         }
         Ok(())
+    }
+
+    fn id(&self) -> Option<&[u8]> {
+        self.id.clone().map(|id| &self.bytes[id])
+    }
+
+    fn payload(&self) -> &[u8] {
+        &self.bytes[..self.payload_len]
     }
 
     fn may_run(&self) -> bool {

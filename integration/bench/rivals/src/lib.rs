@@ -10,7 +10,6 @@ mod amqp;
 pub mod client;
 mod kafka;
 mod kafka_stripped;
-mod memory;
 pub mod message;
 pub mod plan;
 pub mod process;
@@ -41,7 +40,6 @@ pub fn connect<'a>(run: &'a Run, topic: &'a str) -> BoxFuture<'a, Result<Box<dyn
             (Raw | Tuned | Like | Stripped, Backend::Amqp) => amqp::connect(run, topic).await,
             (Raw | Tuned | Like | Stripped, Backend::Rocketmq) => rocketmq::connect(run, topic).await,
             (Raw | Tuned | Like | Stripped, Backend::Kafka) => kafka::connect(run, topic),
-            (Stripped, Backend::Memory) => Ok(memory::connect(topic)),
             (contender, backend) => bail!("{contender} has no Rust client for {backend}"),
         }
     })

@@ -33,7 +33,7 @@ named!(Contender {
     Tuned,
     /// The same, with anymq's guarantees and anymq's bytes on the wire
     Like,
-    /// The same, and the least that a program must add for anymq's handlers, calls and memory backend
+    /// The same, and the least that a program must add for anymq's handlers and calls
     Stripped,
     Ruststream,
     Shove,
@@ -140,8 +140,8 @@ impl Measure {
         use {Backend::*, Contender::*, Measure::*};
         let on_broker = backend != Memory;
         let has_backend = match contender {
-            Anymq | Stripped => true,
-            Raw | Tuned | Like => on_broker,
+            Anymq => true,
+            Raw | Tuned | Like | Stripped => on_broker,
             Ruststream => backend != Rocketmq,
             Shove => matches!(backend, Amqp | Kafka | Memory),
             Openjiuwen => matches!(backend, Pulsar | Memory),
@@ -149,17 +149,19 @@ impl Measure {
         has_backend
             && match self {
                 // On the other brokers it has nothing to add to `Like`.
-                Bulk | BulkSmall | BulkLarge | BulkKeys | Single if contender == Stripped => {
+                Bulk | BulkSmall | BulkLarge | BulkKeys | Single | Topics | TopicsMany
+                    if contender == Stripped =>
+                {
                     matches!(backend, Amqp | Kafka)
                 }
-                Topics | TopicsMany if contender == Stripped => on_broker,
+                Topics | TopicsMany if contender == Like => true,
                 Bulk | BulkSmall | BulkLarge | Single => on_broker && contender != Openjiuwen,
                 // shove has keys only on topics that it splits into queues of its own.
                 BulkKeys => on_broker && !matches!(contender, Shove | Openjiuwen),
                 BulkTenfold | BulkCrashLimit => on_broker && contender == Anymq,
                 Calls if !on_broker => contender == Anymq,
                 Call | Calls => on_broker && contender != Shove,
-                CallSmall => !on_broker && matches!(contender, Anymq | Stripped | Openjiuwen),
+                CallSmall => !on_broker && matches!(contender, Anymq | Openjiuwen),
                 Handler => !on_broker && contender != Openjiuwen,
                 HandlerMetrics | HandlerTraces | HandlerCrashLimit => !on_broker && contender == Anymq,
                 CallsMany | Stream | OneKey | Topics | TopicsMany => contender == Anymq,
@@ -220,6 +222,16 @@ impl Run {
         matches!(self.contender, Contender::Like | Contender::Stripped)
     }
 
+    /// The Kafka producer's `linger.ms` that is fastest for the measure.
+    pub fn linger_ms(&self) -> u32 {
+        u32::from(self.shape().in_flight > 1)
+    }
+
+    /// Whether the topic is an inbox whose replies need no group and no acks, as in anymq.
+    pub fn is_light_inbox(&self, topic: &str) -> bool {
+        self.is_tuned() && topic == self.inbox()
+    }
+
     /// The header for the id, where a client has no field for it.
     pub fn id_header(&self) -> &'static str {
         if self.is_like_anymq() { ANYMQ_ID } else { ID }
@@ -229,7 +241,7 @@ impl Run {
     pub fn headers_to(&self, topic: &str) -> Vec<(&'static str, &'static str)> {
         let is_reply = topic == self.inbox();
         let mut headers = if is_reply { Vec::new() } else { HEADERS.to_vec() };
-        if self.contender == Contender::Stripped && self.shape().workload == Workload::Calls {
+        if self.is_like_anymq() && self.shape().workload == Workload::Calls {
             headers.push(ANYMQ_CONTENT_TYPE);
             headers.extend((!is_reply).then_some(ANYMQ_EXPIRES_AT));
         }

@@ -1,7 +1,8 @@
 //! The `pulsar` crate, with a Shared subscription and an ack for each message.
 //!
 //! Tuned, it has `TCP_NODELAY`, and with several messages in flight it sends batches of up to 500, 1 MiB or 1 ms.
-//! It batches messages with keys too, although a Key_Shared subscription could not keep those in order.
+//! It batches messages with keys too, although a Key_Shared subscription could not keep those in order. Its inbox is not
+//! durable, and replies are not acked.
 //!
 //! Like anymq, it subscribes as Key_Shared, sends anymq's properties, and has one key in a batch. The crate batches by
 //! producer, so that takes a producer for each key. It cannot put the key on the batch itself, as several members would need.
@@ -14,7 +15,7 @@ use futures::{
     StreamExt,
     future::{Either, select},
 };
-use pulsar::{Producer, ProducerOptions, Pulsar, SubType, TokioExecutor, producer};
+use pulsar::{ConsumerOptions, Producer, ProducerOptions, Pulsar, SubType, TokioExecutor, producer};
 use tokio::sync::Mutex;
 use tokio_util::sync::CancellationToken;
 
@@ -96,7 +97,15 @@ impl Client for Raw {
 
     async fn consume(&self, topic: &str, handler: Handler, stop: CancellationToken) -> Result<Consuming> {
         let consumer = self.client.consumer().with_topic(topic).with_subscription(GROUP);
-        let kind = if self.run.is_like_anymq() { SubType::KeyShared } else { SubType::Shared };
+        let is_durable = !self.run.is_light_inbox(topic);
+        let kind = if !is_durable {
+            SubType::Exclusive
+        } else if self.run.is_like_anymq() {
+            SubType::KeyShared
+        } else {
+            SubType::Shared
+        };
+        let consumer = consumer.with_options(ConsumerOptions::default().durable(is_durable));
         let mut consumer = consumer.with_subscription_type(kind).build::<Vec<u8>>().await?;
         let id_header = self.run.id_header();
         if self.run.is_tuned() {
@@ -108,7 +117,9 @@ impl Client for Raw {
                 let message = message?;
                 let id = message.metadata().properties.iter().find(|property| property.key == id_header);
                 handler(id.map(|id| id.value.as_bytes()), &message.payload.data);
-                consumer.ack(&message).await?;
+                if is_durable {
+                    consumer.ack(&message).await?;
+                }
             }
             Ok(consumer.close().await?)
         }))

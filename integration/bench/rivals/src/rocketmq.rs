@@ -1,7 +1,7 @@
 //! `rocketmq-client-rust`, with its producer and its LitePull consumer.
 //!
 //! Tuned, each queue has one batch in flight, which takes what queued up meanwhile. It does not compress, and pulls
-//! 32 messages at a time, which is the most that the broker gives.
+//! 32 messages at a time, which is the most that the broker gives. A reply's confirmation does not wait for the store.
 //!
 //! Like anymq, it also has anymq's four properties in place of its own id.
 
@@ -34,6 +34,7 @@ struct Raw {
     run: Run,
     topics: Vec<String>,
     headers: Vec<(&'static str, &'static str)>,
+    waits_for_store: bool,
     producer: DefaultMQProducer,
     /// Those of each topic in turn.
     queues: Vec<MessageQueue>,
@@ -63,6 +64,7 @@ pub async fn connect(run: &Run, topic: &str) -> Result<Box<dyn Client>> {
         run: run.clone(),
         topics,
         headers,
+        waits_for_store: !run.is_light_inbox(topic),
         producer,
         queues,
         open_batches,
@@ -82,6 +84,7 @@ impl Raw {
         let mut message = Native::builder()
             .topic(self.topics[id as usize % self.topics.len()].as_str())
             .body(body)
+            .wait_store_msg_ok(self.waits_for_store)
             .raw_property(self.run.id_header(), id.to_string())?;
         if self.run.is_like_anymq() {
             for (name, value) in [ANYMQ_APP_ID, ANYMQ_PRODUCER] {

@@ -1,7 +1,7 @@
 //! ruststream, with raw bytes through its handler API.
 //!
-//! It departs from its defaults for equal guarantees: confirms on RabbitMQ, and tracked commits on Kafka. On RabbitMQ
-//! its prefetch is 1,000. With keys, it subscribes to Pulsar as Key_Shared.
+//! It departs from its defaults for equal guarantees: confirms on RabbitMQ, and idempotence and tracked commits on Kafka. On
+//! RabbitMQ its prefetch is 1,000, and on Kafka it has the tuned client's `linger.ms`. With keys, it subscribes to Pulsar as Key_Shared.
 
 use std::time::Duration;
 
@@ -56,7 +56,11 @@ pub async fn connect(run: &Run, topic: &str) -> Result<Box<dyn Client>> {
             Link::Amqp { publisher: broker.publisher(ConfirmsPublish::default()), _broker: broker }
         }
         Backend::Kafka => {
-            let broker = KafkaBroker::new([url]).connect().await?;
+            let broker = KafkaBroker::new([url])
+                .producer_config("enable.idempotence", "true")
+                .producer_config("linger.ms", run.linger_ms().to_string())
+                .connect()
+                .await?;
             Link::Kafka { publisher: broker.publisher(KafkaPublish::default()), _broker: broker }
         }
         Backend::Memory => {

@@ -1,4 +1,5 @@
-//! shove, with raw bytes through its handler API. On the brokers its prefetch is 1,000 in place of 10.
+//! shove, with raw bytes through its handler API. On the brokers its prefetch is 1,000 in place of 10, and on Kafka it has
+//! the tuned client's `linger.ms`.
 
 use std::{sync::OnceLock, time::Duration};
 
@@ -48,7 +49,8 @@ pub async fn connect(run: &Run, topic: &str) -> Result<Box<dyn Client>> {
         }
         Backend::Kafka => {
             let options = ConsumerOptions::<Kafka>::preset(1000).with_group_id(group);
-            ready(Broker::<Kafka>::new(KafkaConfig::new(url)).await?, options).await
+            let config = KafkaConfig::new(url).with_producer_linger_ms(run.linger_ms());
+            ready(Broker::<Kafka>::new(config).await?, options).await
         }
         Backend::Memory => {
             let broker = Broker::<InMemory>::new(Default::default()).await?;

@@ -17,18 +17,17 @@ const COLUMN: f64 = 170.0;
 const BAR: f64 = 120.0;
 const LINE: f64 = 22.0;
 
-/// A whole bar stands for twice the speed.
-fn length(ratio: f64) -> f64 {
-    BAR * (ratio / 2.0).min(1.0)
-}
-
 pub fn svg(verdicts: &[Verdict]) -> Result<String, fmt::Error> {
+    let verdicts: Vec<_> = verdicts.iter().filter(|verdict| verdict.section == LIKE_FOR_LIKE).collect();
+    let ends = verdicts.iter().filter_map(|verdict| verdict.value);
+    let longest = ends.map(|end| end.value() * end.margin().unwrap_or(1.0)).fold(2.0, f64::max);
+    let length = |ratio: f64| BAR * ratio / longest;
     let left = |backend: Backend| LABELS + COLUMN * f64::from(backend as u8);
     let (mut body, mut y, mut title) = (String::new(), LINE, "");
     for (backend, name) in BROKERS {
         writeln!(body, r#"<text x="{}" y="{y}" font-weight="bold">{name}</text>"#, left(backend))?;
     }
-    for verdict in verdicts.iter().filter(|verdict| verdict.section == LIKE_FOR_LIKE) {
+    for verdict in verdicts {
         if verdict.title != title {
             (title, y) = (verdict.title, y + LINE);
             writeln!(body, r#"<text x="10" y="{y}">{title}</text>"#)?;

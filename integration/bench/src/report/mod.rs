@@ -18,6 +18,9 @@ use crate::{
     record::{Outcome, Record},
 };
 
+/// The contenders that show what a program without anymq makes of a target, the closer one first.
+const FLOORS: [Contender; 2] = [Contender::Stripped, Contender::Like];
+
 /// Writes beside the first file, and prints the targets.
 pub fn write(files: &[PathBuf]) -> Result<()> {
     let mut results = Results(Vec::new());
@@ -30,7 +33,7 @@ pub fn write(files: &[PathBuf]) -> Result<()> {
     }
     ensure!(!results.0.is_empty(), "no run has ended, so there is nothing to report");
     let verdicts = targets::judge(&results, Contender::Anymq);
-    let floors = [Contender::Stripped, Contender::Like].map(|floor| targets::judge(&results, floor));
+    let floors = FLOORS.map(|floor| targets::judge(&results, floor));
     let (targets, report) = (targets_table(&verdicts, &floors)?, files[0].with_file_name("report.md"));
     fs::write(&report, markdown(&results, &targets)?)?;
     fs::write(files[0].with_file_name("ratios.svg"), chart::svg(&verdicts)?)?;
@@ -79,32 +82,40 @@ fn markdown(results: &Results, targets: &str) -> Result<String> {
     Ok(out)
 }
 
-/// The last column has what the first of the `floors` that has run makes of the same target.
+/// The last column has what the first of the [`FLOORS`] that has run makes of the same target.
 fn targets_table(verdicts: &[Verdict], floors: &[Vec<Verdict>]) -> Result<String> {
     let mut out = String::from(
-        "| Measure | Backend | Against | Ratio | Interval | Target | Result | Without anymq |\n|---|---|---|--:|---|---|---|--:|\n",
+        "| Measure | Backend | Against | Ratio | Target | Result | Without anymq |\n|---|---|---|--:|---|---|--:|\n",
     );
     for verdict in verdicts {
-        let Verdict { title, backend, against, value, goal, .. } = verdict;
-        let unit = if matches!(goal, Goal::UnderPercent(_)) { "%" } else { "" };
-        let interval = value.and_then(|value| Some((value.value(), value.margin()?)));
-        let interval = interval.map(|(value, margin)| format!("{:.2}–{:.2}", value / margin, value * margin));
-        let interval = interval.unwrap_or_default();
-        let value = value.map(|value| goal.show(value.value()) + unit).unwrap_or_default();
+        let Verdict { title, backend, against, goal, .. } = verdict;
+        let value = with_interval(verdict);
         let result = verdict.met().map_or("**a run failed**", |met| if met { "met" } else { "**missed**" });
         let is_same = |other: &&Verdict| {
             (other.section, other.title, other.backend) == (verdict.section, title, *backend)
         };
-        let floor = floors.iter().flatten().find(is_same).and_then(|floor| floor.value);
-        let floor = floor.map(|floor| goal.show(floor.value()) + unit).unwrap_or_default();
-        writeln!(
-            out,
-            "| {title} | {backend} | {against} | {value} | {interval} | {goal} | {result} | {floor} |"
-        )?;
+        let floor = FLOORS.iter().zip(floors).find_map(|(contender, verdicts)| {
+            let floor =
+                verdicts.iter().find(is_same).filter(|floor| floor.against != contender.to_string())?;
+            Some(format!("{contender}: {}", with_interval(floor)))
+        });
+        let floor = floor.unwrap_or_default();
+        writeln!(out, "| {title} | {backend} | {against} | {value} | {goal} | {result} | {floor} |")?;
     }
     let met = verdicts.iter().filter(|verdict| verdict.met() == Some(true)).count();
     writeln!(out, "\n{met} of {} met.", verdicts.len())?;
     Ok(out)
+}
+
+/// As in `0.92 (0.89–0.95)`. It is empty if a run has failed.
+fn with_interval(verdict: &Verdict) -> String {
+    let Some(estimate) = verdict.value else { return String::new() };
+    let unit = if matches!(verdict.goal, Goal::UnderPercent(_)) { "%" } else { "" };
+    let (value, shown) = (estimate.value(), verdict.goal.show(estimate.value()));
+    match estimate.margin() {
+        Some(margin) => format!("{shown}{unit} ({:.2}–{:.2})", value / margin, value * margin),
+        None => format!("{shown}{unit}"),
+    }
 }
 
 fn figures_table(out: &mut String, results: &Results, row: &Row) -> Result<()> {

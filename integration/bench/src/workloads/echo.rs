@@ -3,7 +3,8 @@
 //! As in anymq, both messages are confirmed, and a request's ack does not wait for its reply. Unlike there, a call
 //! returns with its reply even if the request's confirmation is still to come.
 //!
-//! The stripped program adds an envelope, a timeout, and a [`Server`] with anymq's guarantees.
+//! The like-for-like client sends them in anymq's envelope. The stripped program adds a timeout, and a [`Server`] with anymq's
+//! guarantees.
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
@@ -14,14 +15,13 @@ use futures::{
 };
 use parking_lot::Mutex;
 use rivals::client::Client;
-
 use tokio::time::timeout;
 
 use super::{calls, envelope::Envelope, stripped_server::Server};
 use crate::{
     clients::{self, Consumers},
     message::{Message, Payload},
-    plan::{Backend, Contender, Run},
+    plan::{Contender, Run},
     process,
     record::Figures,
 };
@@ -34,29 +34,33 @@ const TIMEOUT: Duration = Duration::from_secs(30);
 pub async fn call(run: &Run) -> Result<Figures> {
     let calling: Arc<dyn Client> = clients::connect(run, &run.topic).await?.into();
     let serving: Arc<dyn Client> = clients::connect(run, &run.inbox()).await?.into();
-    let window = if run.backend == Backend::Memory { 1 } else { WINDOW };
-    let (requests, replies) = (outbox(calling.clone(), window), outbox(serving.clone(), window));
+    let (requests, replies) = (outbox(calling.clone()), outbox(serving.clone()));
     let payload = Arc::new(Payload::new(run.shape().bytes));
     let waiting = Arc::new(Mutex::new(HashMap::<u64, oneshot::Sender<Result<()>>>::new()));
 
-    let is_stripped = run.contender == Contender::Stripped;
+    let (has_envelope, is_stripped) = (run.is_like_anymq(), run.contender == Contender::Stripped);
     let (expected, callers) = (payload.clone(), waiting.clone());
     let on_reply = move |id, body: &[u8]| {
         // Nobody waits for a repeat.
         let Some(caller) = callers.lock().remove(&id) else { return Ok(()) };
-        if is_stripped {
+        if has_envelope {
             _ = caller.send(expected.check(id, Envelope::read(body)?.payload.as_bytes()));
         } else {
             _ = caller.send(expected.check(id, body));
         }
         Ok(())
     };
-    let stripped_server = is_stripped.then(|| Server::new(replies.clone()));
+    let stripped_server = Server::default();
     let on_request = move |id, body: &[u8]| {
-        let body = body.to_vec();
-        match &stripped_server {
-            Some(server) => server.clone().start(id, body),
-            None => replies.unbounded_send(Message { id, key: None, body })?,
+        let reply = if is_stripped {
+            stripped_server.answer(id, Envelope::read(body)?)?
+        } else if has_envelope {
+            Some(Envelope::read(body)?.reply(id)?)
+        } else {
+            Some(Message { id, key: None, body: body.to_vec() })
+        };
+        if let Some(reply) = reply {
+            replies.unbounded_send(reply)?;
         }
         Ok(())
     };
@@ -66,7 +70,7 @@ pub async fn call(run: &Run) -> Result<Figures> {
     let figures = calls::time(run, move |id| {
         let (caller, reply) = oneshot::channel();
         waiting.lock().insert(id, caller);
-        let request = if is_stripped {
+        let request = if has_envelope {
             process::or_exit(Envelope::request(id, payload.text(id), TIMEOUT))
         } else {
             Message { id, key: None, body: payload.body(id) }
@@ -82,8 +86,8 @@ pub async fn call(run: &Run) -> Result<Figures> {
     figures
 }
 
-fn outbox(client: Arc<dyn Client>, window: usize) -> mpsc::UnboundedSender<Message> {
+fn outbox(client: Arc<dyn Client>) -> mpsc::UnboundedSender<Message> {
     let (sender, messages) = mpsc::unbounded();
-    tokio::spawn(async move { process::or_exit(client.publish(messages.boxed(), window).await) });
+    tokio::spawn(async move { process::or_exit(client.publish(messages.boxed(), WINDOW).await) });
     sender
 }

@@ -1,4 +1,4 @@
-//! The envelope that the stripped program's calls travel in. It has the keys of anymq's, which are openJiuwen's.
+//! The envelope that the like-for-like client's calls travel in. It has the keys of anymq's, which are openJiuwen's.
 
 use std::time::Duration;
 
