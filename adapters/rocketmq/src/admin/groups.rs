@@ -210,9 +210,12 @@ impl<'a> Group<'a> {
                 return Ok(Unread { queue: queue.clone(), start: Progress::at(end), end });
             }
             let first = queue.first_offset(sockets).await?;
-            let start = match committed.filter(|offset| (first..end).contains(offset)) {
-                Some(offset) => ProgressRecord { sockets, group: &self.name, queue }.read(offset).await,
-                None => Progress::at(first.min(end)),
+            // Before version 5, an offset of 0 cannot be told from none, and it may have a record too.
+            let offset = committed.unwrap_or(0);
+            let start = if (first..end).contains(&offset) {
+                ProgressRecord { sockets, group: &self.name, queue }.read(offset).await
+            } else {
+                Progress::at(first.min(end))
             };
             Ok(Unread { queue: queue.clone(), start, end })
         });
