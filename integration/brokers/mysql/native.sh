@@ -34,7 +34,8 @@ start() {
     if ! has_conda_build mysql-server; then
         use_debian_libraries
         server=("$DEBIAN/usr/sbin/mariadbd" "${server[1]}" --basedir="$DEBIAN/usr")
-        initialize=("$DEBIAN/usr/bin/mariadb-install-db" "${server[@]:1}" --auth-root-authentication-method=normal --force)
+        # The test database comes with an anonymous user, who would hide the users that the tests make.
+        initialize=("$DEBIAN/usr/bin/mariadb-install-db" "${server[@]:1}" --auth-root-authentication-method=normal --force --skip-test-db)
     fi
     if [[ ! -e initialized ]]; then
         rm -rf data
