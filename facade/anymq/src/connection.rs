@@ -52,7 +52,7 @@ impl Connection {
     }
 
     fn lacks(&self, feature: Feature) -> Error {
-        let backend = self.config.backend();
+        let backend = self.config.like().unwrap_or_else(|| self.config.backend().into());
         let mend = match feature {
             Feature::Transactions => "use the outbox of `anymq-sql`, which works on every backend",
             Feature::Replay => {

@@ -136,6 +136,14 @@ impl MessageQueueConfig {
         &self.top.require
     }
 
+    /// The backend whose features and limits the memory backend has taken on.
+    pub(crate) fn like(&self) -> Option<String> {
+        if self.backend() != built_in::MEMORY {
+            return None;
+        }
+        self.root.child("backends").child(built_in::MEMORY).child("like").parse().ok()
+    }
+
     /// The same without one of the features in `require`.
     pub(crate) fn without_required(mut self, feature: Feature) -> Self {
         self.top.require.retain(|&required| required != feature);

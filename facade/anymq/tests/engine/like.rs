@@ -81,3 +81,16 @@ async fn what_a_broker_refuses_is_refused() {
         assert_eq!(large.err().map(|error| error.kind()), (like == "kafka").then_some(ErrorKind::Config));
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_refusal_names_the_backend_that_lacks_the_feature() {
+    let config: MessageQueueConfig = "backend = 'kafka'\nrequire = ['priority']".parse().unwrap();
+    let error = TestMq::with(MessageQueueFactory::new(), &config).await.unwrap_err();
+    assert!(error.to_string().contains("the kafka backend has no `priority`"), "{error}");
+
+    for like in ["amqp", "memory"] {
+        let mq = TestMq::like(like).await.unwrap();
+        let error = mq.declare("t", "g").start_at(Start::Earliest).await.unwrap_err();
+        assert!(error.to_string().contains(&format!("the {like} backend has no `replay`")), "{error}");
+    }
+}
