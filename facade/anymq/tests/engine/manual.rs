@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anymq::{
-    Delivery, ErrorKind, HandlerError, HandlerResult, Mq, RetryPolicy, Subscription, TestMq, Typed,
+    Delivery, ErrorKind, HandlerError, HandlerResult, Mq, Request, RetryPolicy, Subscription, TestMq, Typed,
     TypedTopic,
 };
 use serde::{Deserialize, Serialize};
@@ -41,6 +41,16 @@ async fn a_free_order_is_refused_for_good() -> anymq::Result<()> {
     Ok(())
 }
 
+async fn add_tax(request: Request<u64>) -> HandlerResult<u64> {
+    Ok(request.payload() * 120 / 100)
+}
+
+#[tokio::test]
+async fn a_quote_includes_tax() -> HandlerResult {
+    assert_eq!(add_tax(Request::new(1000)).await?, 1200);
+    Ok(())
+}
+
 #[tokio::test(start_paused = true)]
 async fn a_repeated_order_repeats_its_invoice_under_the_same_id() -> anymq::Result<()> {
     let mq = TestMq::like("kafka").await?;
@@ -52,6 +62,19 @@ async fn a_repeated_order_repeats_its_invoice_under_the_same_id() -> anymq::Resu
 
     let invoices = mq.published("invoice.sent")?;
     assert_eq!(invoices.iter().map(|sent| sent.message_id()).collect::<Vec<_>>(), ["invoice-A1"; 2]);
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_free_order_becomes_a_dead_letter() -> anymq::Result<()> {
+    let mq = TestMq::new().await?;
+    let _billing = start_billing(&mq).await?;
+
+    mq.topic("order.created")?.json().publish(&Order { id: "A1".into(), cents: 0 }).await?;
+    mq.wait_until_done("order.created", "billing").await?;
+
+    let letters = mq.dead_letters("order.created", "billing").list().await?;
+    assert_eq!(letters[0].error_msg(), "nothing to bill");
     Ok(())
 }
 
