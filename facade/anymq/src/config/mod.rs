@@ -141,7 +141,8 @@ impl MessageQueueConfig {
         if self.backend() != built_in::MEMORY {
             return None;
         }
-        self.root.child("backends").child(built_in::MEMORY).child("like").parse().ok()
+        let table: Value = self.root.child("backends").child(built_in::MEMORY).parse().ok()?;
+        table["like"].as_str().map(str::to_owned)
     }
 
     /// The same without one of the features in `require`.
