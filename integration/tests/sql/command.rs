@@ -117,7 +117,14 @@ async fn a_wrong_url_gets_its_mend_and_shows_no_password() {
     ];
     for url in [Server::Postgres.url(), Server::Mysql.url()] {
         let (scheme, place) = (url.split(':').next().unwrap(), url.rsplit_once('@').unwrap().1);
-        cases.push((format!("{scheme}://nobody:hunter2@{place}"), 1, "check the user and the password"));
+        // MySQL refuses each unknown name through one of three plugins, picked at random.
+        for n in 0..16 {
+            cases.push((
+                format!("{scheme}://nobody{n}:hunter2@{place}"),
+                1,
+                "check the user and the password",
+            ));
+        }
         cases.push((format!("{}/absent", url.rsplit_once('/').unwrap().0), 2, "check the database's name"));
     }
     for (url, status, says) in cases {

@@ -66,6 +66,8 @@ fn diagnose(refusal: &dyn DatabaseError) -> Diagnosis {
     match refusal.try_downcast_ref::<sqlx::mysql::MySqlDatabaseError>().map(|error| error.number()) {
         Some(1044 | 1142 | 1143) => return NO_RIGHT,
         Some(1049) => return NO_DATABASE,
+        // MySQL 8.4 picks a login plugin at random for a user that it does not know, and may then say that it is not loaded.
+        Some(1524) => return BAD_LOGIN,
         // Their SQLSTATE says nothing: limits on connections, a full disk, a lock's timeout, a failed commit, a replica, and a
         // connection that the server has ended.
         Some(1040 | 1203 | 1226 | 1021 | 1114 | 1205 | 1180 | 1290 | 1836 | 1927 | 4031) => return NOT_NOW,
