@@ -129,6 +129,39 @@ async fn an_alarm_stops_publishers_and_not_consumers() {
 }
 
 #[tokio::test]
+async fn an_exclusive_queue_that_the_cluster_forgets_fails_its_consumer_and_can_be_made_again() {
+    let broker = PrivateBroker::start(Broker::Amqp).await;
+    // Two hosts stand for a cluster.
+    let client = Client::with(settings(json!({ "url": [broker.url(), broker.url()] }))).await;
+    let topic = group("forgotten").topic().clone();
+    let inbox = Topic::inbox(None, &unique("forgotten")).unwrap();
+    let mut subscribers = Vec::new();
+    for topic in [inbox, topic.control(), topic] {
+        let spec = GroupSpec::broadcast(topic);
+        subscribers.push((client.subscribe(&spec).await, spec));
+    }
+
+    // A node that wakes from a pause does this to the queues of the others.
+    let forget =
+        "rabbit_db_queue:delete_transient(fun(Queue) -> amqqueue:get_exclusive_owner(Queue) =/= none end).";
+    broker.rabbitmqctl(&["eval", forget]).await;
+    for (consumer, spec) in subscribers {
+        let error = timeout(PATIENCE, consumer.receive(1)).await.expect("the loss is noticed").unwrap_err();
+        assert!(error.is_temporary(), "{error}");
+        _ = consumer.close().await;
+        // As the forgotten inbox ends, the broker may delete the first new one of its name.
+        until(async || {
+            let Ok(consumer) = client.queue.subscribe(&spec).await else { return false };
+            client.send(spec.topic(), ["again"]).await;
+            let received = timeout(PATIENCE, consumer.receive(1)).await.expect("a message or a loss comes");
+            _ = consumer.close().await;
+            received.is_ok()
+        })
+        .await;
+    }
+}
+
+#[tokio::test]
 async fn the_brokers_own_limits_give_errors_that_name_them() {
     let setup = PrivateBroker::setup(Broker::Amqp).setting("max_message_size", 10_000);
     let broker = setup.setting("consumer_timeout", 1000).start().await;

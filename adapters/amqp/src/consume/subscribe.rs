@@ -88,13 +88,16 @@ async fn start(
     };
     let channel = connection.open_channel().await?;
     let mut quorum_queue = None;
+    let mut exclusive_queue = None;
     let mut limits = Limits::default();
     if spec.group().is_some() {
         limits = Limits { bytes: spec.buffer_bytes(), wait: Some(config.consumer_timeout / 2) };
         quorum_queue = (queue_type == QueueType::Quorum).then(|| queue.clone());
     } else if own_queue.is_none() {
         let lifetime = if follows_window { Lifetime::Connection } else { Lifetime::Consumer };
-        own_queue = Some(OwnQueue::declare(&connection, queue.clone(), lifetime).await?);
+        let declared = OwnQueue::declare(&connection, queue.clone(), lifetime).await?;
+        exclusive_queue = Some((declared.channel().clone(), queue.clone()));
+        own_queue = Some(declared);
     }
     let dead_letters = spec.group().filter(|_| topic.is_users());
     let upkeep = Upkeep {
@@ -102,6 +105,8 @@ async fn start(
         connection: connection.clone(),
         binding: (!is_named && !route.exchange.is_empty()).then(|| (queue.clone(), route.clone())),
         witness: connection.seen_exchanges.witness_of(&route.exchange),
+        exclusive_queue,
+        may_be_cluster: config.may_be_cluster(),
         dead_letters: dead_letters
             .map(|group| admin::dead_letter_queue(&config, topic, group))
             .transpose()?,

@@ -1,9 +1,11 @@
-//! What a subscriber looks after that the broker would drop without a word: its binding, and its idle queue of dead letters.
+//! What a subscriber looks after that the broker would drop without a word: its binding, its exclusive queue, and its idle queue
+//! of dead letters.
 
 use std::{convert::Infallible, sync::Arc};
 
 use anymq_core::{Error, ErrorKind, GroupSpec, Result};
 use lapin::{
+    Channel,
     options::QueueDeclareOptions,
     types::{FieldTable, ShortString},
 };
@@ -26,18 +28,29 @@ pub(super) struct Upkeep {
     pub(super) binding: Option<(ShortString, Route)>,
     /// What to look at in place of that exchange.
     pub(super) witness: Option<ShortString>,
+    /// A node that wakes from a pause takes the others for dead, and deletes their exclusive queues from the cluster's records. Their
+    /// consumers are not cancelled, and never get another message.
+    pub(super) exclusive_queue: Option<(Channel, ShortString)>,
+    /// If not, that queue is looked for only at a renewal. A load balancer may still hide a cluster.
+    pub(super) may_be_cluster: bool,
     /// A policy's `expires` would delete it, as it has no consumer.
     pub(super) dead_letters: Option<ShortString>,
 }
 
 impl Upkeep {
-    /// It ends when the exchange has gone. What the user may not do is not tried again.
+    /// It ends when the exchange or the exclusive queue has gone. What the user may not do is not tried again.
     pub(super) async fn run(mut self) -> Result<Infallible> {
         let mut checks = 0;
         loop {
             sleep(CHECK_INTERVAL).await;
             checks += 1;
             let is_renewal = checks % CHECKS_PER_RENEWAL == 0;
+            if is_renewal || self.may_be_cluster {
+                match self.find_exclusive_queue().await {
+                    Err(error) if error.kind() == ErrorKind::Auth => self.exclusive_queue = None,
+                    found => found?,
+                }
+            }
             match self.keep_bound(is_renewal).await {
                 Err(error) if error.kind() == ErrorKind::NotFound => {
                     return Err(error::as_interruption(error));
@@ -51,6 +64,11 @@ impl Upkeep {
                 self.dead_letters = None;
             }
         }
+    }
+
+    async fn find_exclusive_queue(&self) -> Result<()> {
+        let Some((channel, queue)) = &self.exclusive_queue else { return Ok(()) };
+        find_queue(channel, queue).await.map_err(error::interrupted)
     }
 
     async fn keep_bound(&self, is_renewal: bool) -> Result<()> {
@@ -83,11 +101,11 @@ impl Upkeep {
     async fn touch_dead_letters(&self) -> Result<()> {
         let Some(queue) = &self.dead_letters else { return Ok(()) };
         let channel = self.connection.open_channel().await?;
-        let found = channel.queue_declare(
-            queue.clone(),
-            QueueDeclareOptions::default().passive(),
-            FieldTable::default(),
-        );
-        found.await.map(drop).map_err(error::failed)
+        find_queue(&channel, queue).await.map_err(error::failed)
     }
+}
+
+async fn find_queue(channel: &Channel, queue: &ShortString) -> lapin::Result<()> {
+    let options = QueueDeclareOptions::default().passive();
+    channel.queue_declare(queue.clone(), options, FieldTable::default()).await.map(drop)
 }
