@@ -111,9 +111,7 @@ impl<'a> AdminChannel<'a> {
     }
 
     pub(crate) async fn find_queue(&mut self, name: &ShortString) -> Result<Option<Queue>> {
-        let options = QueueDeclareOptions::default().passive();
-        let found = self.channel().await?.queue_declare(name.clone(), options, FieldTable::default()).await;
-        found.map_err(error::failed).optional()
+        look_up_queue(self.channel().await?, name).await.map_err(error::failed).optional()
     }
 
     /// The type of a queue that the configuration names, if the broker tells it. A stream is refused.
@@ -137,6 +135,12 @@ impl<'a> AdminChannel<'a> {
             None => Ok(None),
         }
     }
+}
+
+/// A passive declaration. The broker closes the channel if the queue is missing.
+pub(crate) async fn look_up_queue(channel: &Channel, name: &ShortString) -> lapin::Result<Queue> {
+    let options = QueueDeclareOptions::default().passive();
+    channel.queue_declare(name.clone(), options, FieldTable::default()).await
 }
 
 /// The broker closes the channel if it does not.

@@ -15,7 +15,7 @@ use anymq_core::{GroupSpec, Result};
 pub(crate) use self::{
     access::check_access,
     arguments::queue_arguments,
-    channel::{AdminChannel, exchange_exists},
+    channel::{AdminChannel, exchange_exists, look_up_queue},
     declare::{
         check_bindable, dead_letter_queue, declare, declare_group, declare_topic, is_ordered, unbind_expired,
     },

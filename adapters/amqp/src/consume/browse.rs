@@ -6,10 +6,7 @@
 use std::{sync::Arc, time::Duration};
 
 use anymq_core::{Group, GroupSpec, Result};
-use lapin::{
-    options::{BasicConsumeOptions, QueueDeclareOptions},
-    types::{FieldTable, ShortString},
-};
+use lapin::{options::BasicConsumeOptions, types::ShortString};
 use tokio::time::timeout;
 
 use super::{
@@ -23,7 +20,7 @@ use super::{
     source::{Feed, Source},
 };
 use crate::{
-    admin::AdminChannel,
+    admin::{self, AdminChannel},
     config::QueueType,
     connection::{Client, Connection},
     names,
@@ -93,8 +90,7 @@ async fn take_lock(
 async fn has_lost_its_node(client: &Client, queue: ShortString) -> Result<bool> {
     let connection = client.probing.connection().await?;
     let channel = connection.open_channel().await?;
-    let question =
-        channel.queue_declare(queue, QueueDeclareOptions::default().passive(), FieldTable::default());
+    let question = admin::look_up_queue(&channel, &queue);
     Ok(timeout(LOCK_ANSWER_TIMEOUT, question).await.is_err())
 }
 

@@ -8,10 +8,12 @@ use std::time::Duration;
 
 use lapin::{
     Channel,
-    options::{BasicNackOptions, QueueDeclareOptions},
+    options::BasicNackOptions,
     types::{FieldTable, ShortString},
 };
 use tokio::time::{Instant, sleep};
+
+use crate::admin;
 
 /// How many messages are requeued at once. Each fetched message takes one of the 32 requests.
 pub(super) const REQUEUE_STEP: usize = 16;
@@ -49,7 +51,5 @@ pub(super) async fn requeue_in_order(
 }
 
 pub(super) async fn ready_messages(channel: &Channel, queue: &ShortString) -> lapin::Result<usize> {
-    let options = QueueDeclareOptions::default().passive();
-    let found = channel.queue_declare(queue.clone(), options, FieldTable::default()).await?;
-    Ok(found.message_count() as usize)
+    Ok(admin::look_up_queue(channel, queue).await?.message_count() as usize)
 }

@@ -6,7 +6,6 @@ use std::{convert::Infallible, sync::Arc};
 use anymq_core::{Error, ErrorKind, GroupSpec, Result};
 use lapin::{
     Channel,
-    options::QueueDeclareOptions,
     types::{FieldTable, ShortString},
 };
 use tokio::time::sleep;
@@ -68,7 +67,7 @@ impl Upkeep {
 
     async fn find_exclusive_queue(&self) -> Result<()> {
         let Some((channel, queue)) = &self.exclusive_queue else { return Ok(()) };
-        find_queue(channel, queue).await.map_err(error::interrupted)
+        admin::look_up_queue(channel, queue).await.map(drop).map_err(error::interrupted)
     }
 
     async fn keep_bound(&self, is_renewal: bool) -> Result<()> {
@@ -101,11 +100,6 @@ impl Upkeep {
     async fn touch_dead_letters(&self) -> Result<()> {
         let Some(queue) = &self.dead_letters else { return Ok(()) };
         let channel = self.connection.open_channel().await?;
-        find_queue(&channel, queue).await.map_err(error::failed)
+        admin::look_up_queue(&channel, queue).await.map(drop).map_err(error::failed)
     }
-}
-
-async fn find_queue(channel: &Channel, queue: &ShortString) -> lapin::Result<()> {
-    let options = QueueDeclareOptions::default().passive();
-    channel.queue_declare(queue.clone(), options, FieldTable::default()).await.map(drop)
 }
