@@ -5,11 +5,14 @@ use std::{sync::Arc, time::Duration};
 use anymq_core::{
     Consumer, Error, ErrorKind, GroupSpec, Inbound, Result, Token, adapter::WindowFallback, async_trait,
 };
-use tokio::time::timeout;
+use tokio::{task::JoinHandle, time::timeout};
 
-use crate::connection::{Clock, Connection, Link, Member, SharedTopic};
+use crate::{
+    connection::{Clock, Connection, Link, Member, SharedTopic},
+    hold,
+};
 
-pub(crate) fn subscribe(connection: &Connection, spec: &GroupSpec) -> Result<MemoryConsumer> {
+pub(crate) fn subscribe(connection: &Arc<Connection>, spec: &GroupSpec) -> Result<MemoryConsumer> {
     let topic = connection.find_or_create_topic(spec.topic())?;
     let link = Link::new(connection.config.like.stores_offsets());
     {
@@ -17,7 +20,12 @@ pub(crate) fn subscribe(connection: &Connection, spec: &GroupSpec) -> Result<Mem
         state.release_due(&connection.clock);
         state.declare_group(spec)?.join(Member::new(link.clone(), spec.window()));
     }
-    Ok(MemoryConsumer { topic, link, clock: connection.clock, fallback: Some(WindowFallback::new(spec)) })
+    let max_hold = connection.config.like.max_hold().filter(|_| spec.group().is_some());
+    let hold_check = max_hold.map(|limit| {
+        tokio::spawn(hold::enforce(limit, connection.clone(), spec.clone(), topic.clone(), link.clone()))
+    });
+    let fallback = Some(WindowFallback::new(spec));
+    Ok(MemoryConsumer { topic, link, clock: connection.clock, fallback, hold_check })
 }
 
 /// The consumer gets all that the group has now, and nothing later.
@@ -36,7 +44,7 @@ pub(crate) fn browse(connection: &Connection, spec: &GroupSpec) -> Result<Memory
             member.set_window(0);
         }
     }
-    Ok(MemoryConsumer { topic, link, clock: connection.clock, fallback: None })
+    Ok(MemoryConsumer { topic, link, clock: connection.clock, fallback: None, hold_check: None })
 }
 
 pub(crate) struct MemoryConsumer {
@@ -45,6 +53,7 @@ pub(crate) struct MemoryConsumer {
     clock: Clock,
     /// A browser has no window.
     fallback: Option<WindowFallback>,
+    hold_check: Option<JoinHandle<()>>,
 }
 
 #[async_trait]
@@ -53,13 +62,14 @@ impl Consumer for MemoryConsumer {
         if let Some(fallback) = &self.fallback {
             fallback.apply(self);
         }
-        let Link { lease, wake, received } = &*self.link;
+        let Link { lease, wake, received, removed_for } = &*self.link;
         loop {
             let next_due_ms = {
                 let mut state = self.topic.lock_uncounted();
                 state.release_due(&self.clock);
                 let Some(member) = state.member(lease) else {
-                    return Err(Error::new(ErrorKind::Unavailable, "the group was removed"));
+                    let group_is_gone = || Error::new(ErrorKind::Unavailable, "the group was removed");
+                    return Err(removed_for.get().cloned().unwrap_or_else(group_is_gone));
                 };
                 if member.has_messages() || self.is_browsing() {
                     let messages = member.receive(max);
@@ -115,6 +125,9 @@ impl MemoryConsumer {
     }
 
     fn leave(&self) {
+        if let Some(check) = &self.hold_check {
+            check.abort();
+        }
         self.topic.lock().leave(&self.link.lease);
         self.topic.has_room.notify_waiters();
     }

@@ -12,6 +12,7 @@
 //! | `connection` | The broker itself: its topics, groups and clock. Another adapter has its client here |
 //! | `admin` | Declares, removes and counts |
 //! | `publish` | Stores messages, and waits while a group is full |
+//! | `hold` | Takes back what a consumer has held for longer than RabbitMQ allows |
 //! | `consume` | Subscribes, browses and acks |
 //! | `operations` | Lists groups, looks into them and moves them |
 
@@ -19,6 +20,7 @@ mod admin;
 mod config;
 mod connection;
 mod consume;
+mod hold;
 mod like;
 mod operations;
 mod publish;
@@ -27,8 +29,8 @@ mod recorder;
 use std::{fmt, sync::Arc};
 
 use anymq_core::{
-    Access, Backend, Capabilities, Consumer, GroupSpec, MessageQueue, Operations, Outbound, QueueMessage,
-    Receipts, Resource, Result, Settings, Topic, async_trait,
+    Access, Backend, Capabilities, Consumer, Error, GroupSpec, MessageQueue, Operations, Outbound,
+    QueueMessage, Receipts, Resource, Result, Settings, Topic, async_trait,
 };
 
 pub use crate::recorder::Fault;
@@ -58,6 +60,12 @@ impl MemoryBackend {
         if let Some(recorder) = &self.0.recorder {
             recorder.add_fault(topic, fault);
         }
+    }
+
+    /// Why a [`recording`](Self::recording) broker has taken back a message that was held for too long, if it has since the
+    /// last call.
+    pub fn take_exceeded_hold(&self) -> Option<Error> {
+        self.0.recorder.as_ref()?.take_exceeded_hold()
     }
 }
 

@@ -37,6 +37,10 @@ impl Like {
         matches!(self, Self::Kafka | Self::RocketMq)
     }
 
+    pub(crate) fn max_hold(self) -> Option<Duration> {
+        (self == Self::Amqp).then_some(AMQP_MAX_HOLD)
+    }
+
     pub(crate) fn capabilities(self) -> Capabilities {
         let native_if = |has| if has { Support::Native } else { Support::Unavailable };
         let capabilities = Capabilities::default()
@@ -45,7 +49,10 @@ impl Like {
             .with(Feature::Replay, native_if(self.has_replay()))
             .with(Feature::WorkSharing, Support::Supplied)
             .with_sparse_acks(!self.stores_offsets());
-        if self == Self::Amqp { capabilities.with_max_hold(AMQP_MAX_HOLD) } else { capabilities }
+        match self.max_hold() {
+            Some(max_hold) => capabilities.with_max_hold(max_hold),
+            None => capabilities,
+        }
     }
 
     /// Refuses limits that allow a larger message than the broker takes.

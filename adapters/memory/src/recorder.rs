@@ -1,8 +1,8 @@
-//! What a test sees of the publishes, and the faults that it has asked for.
+//! What a test sees of the broker, and the faults that it has asked for.
 
 use std::collections::VecDeque;
 
-use anymq_core::{ErrorKind, QueueMessage, Topic};
+use anymq_core::{Error, ErrorKind, QueueMessage, Topic};
 use foldhash::HashMap;
 use parking_lot::Mutex;
 
@@ -18,7 +18,10 @@ pub enum Fault {
 }
 
 #[derive(Default)]
-pub(crate) struct Recorder(Mutex<HashMap<Topic, Record>>);
+pub(crate) struct Recorder {
+    topics: Mutex<HashMap<Topic, Record>>,
+    exceeded_hold: Mutex<Option<Error>>,
+}
 
 #[derive(Default)]
 struct Record {
@@ -28,18 +31,26 @@ struct Record {
 
 impl Recorder {
     pub(crate) fn record(&self, topic: &Topic, messages: impl IntoIterator<Item = QueueMessage>) {
-        self.0.lock().entry(topic.clone()).or_default().published.extend(messages);
+        self.topics.lock().entry(topic.clone()).or_default().published.extend(messages);
     }
 
     pub(crate) fn published(&self, topic: &Topic) -> Vec<QueueMessage> {
-        self.0.lock().get(topic).map(|record| record.published.clone()).unwrap_or_default()
+        self.topics.lock().get(topic).map(|record| record.published.clone()).unwrap_or_default()
     }
 
     pub(crate) fn add_fault(&self, topic: &Topic, fault: Fault) {
-        self.0.lock().entry(topic.clone()).or_default().faults.push_back(fault);
+        self.topics.lock().entry(topic.clone()).or_default().faults.push_back(fault);
     }
 
     pub(crate) fn take_fault(&self, topic: &Topic) -> Option<Fault> {
-        self.0.lock().get_mut(topic)?.faults.pop_front()
+        self.topics.lock().get_mut(topic)?.faults.pop_front()
+    }
+
+    pub(crate) fn note_exceeded_hold(&self, error: Error) {
+        *self.exceeded_hold.lock() = Some(error);
+    }
+
+    pub(crate) fn take_exceeded_hold(&self) -> Option<Error> {
+        self.exceeded_hold.lock().take()
     }
 }

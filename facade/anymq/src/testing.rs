@@ -90,8 +90,9 @@ impl TestMq {
     /// Waits until a group has finished all that is due, with its retries in place. Delayed messages and scheduled retries may be
     /// left for later.
     ///
-    /// It fails if the group does not exist, or has messages and no subscription to take them. It waits for as long as a handler
-    /// runs or a subscription is paused, so put a test that may hang in `tokio::time::timeout`.
+    /// It fails if the group does not exist, or has messages and no subscription to take them, or if any message was held for
+    /// longer than the broker allows. It waits for as long as a handler runs or a subscription is paused, so put
+    /// a test that may hang in `tokio::time::timeout`.
     pub async fn wait_until_idle(&self, topic: &str, group: &str) -> Result<()> {
         self.wait_until(topic, group, Pending::Due).await
     }
@@ -104,11 +105,17 @@ impl TestMq {
     async fn wait_until(&self, topic: &str, group: &str, pending: Pending) -> Result<()> {
         let spec = self.config().group(topic, group)?;
         let began = Instant::now();
-        while self.has_work(&spec, pending).await? {
+        loop {
+            // Such a message would come again and again, and the wait would never end.
+            if let Some(error) = self.broker.take_exceeded_hold() {
+                return Err(error);
+            }
+            if !self.has_work(&spec, pending).await? {
+                return Ok(());
+            }
             // The pause grows with the wait, so that hours on a paused clock take few looks.
             sleep(Duration::from_millis(1).max(began.elapsed() / 1000)).await;
         }
-        Ok(())
     }
 
     /// A message moves from the delayed to the backlog, and from there to the retries. Counting in that order misses none. Only a

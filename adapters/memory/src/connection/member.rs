@@ -1,8 +1,11 @@
 //! One member of a group, and the messages that it holds.
 
-use std::{collections::VecDeque, sync::Arc};
+use std::{
+    collections::VecDeque,
+    sync::{Arc, OnceLock},
+};
 
-use anymq_core::Lease;
+use anymq_core::{Error, Lease};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
@@ -18,12 +21,14 @@ pub(crate) struct Link {
     /// any before.
     pub(crate) wake: Notify,
     pub(crate) received: Mutex<Received>,
+    /// Why the member was removed from a group that still exists.
+    pub(crate) removed_for: OnceLock<Error>,
 }
 
 impl Link {
     pub(crate) fn new(stores_offsets: bool) -> Arc<Self> {
         let received = Mutex::new(Received::new(stores_offsets));
-        Arc::new(Self { lease: Lease::new(), wake: Notify::new(), received })
+        Arc::new(Self { lease: Lease::new(), wake: Notify::new(), received, removed_for: OnceLock::new() })
     }
 }
 

@@ -1,6 +1,6 @@
 //! The broker inside the process, and a connection to it.
 //!
-//! The broker has topics, a topic has groups, and a group has members. There is no task or thread: callers do all the
+//! The broker has topics, a topic has groups, and a group has members. It has no task or thread: callers do all the
 //! work, under the lock of one topic. Locks are taken in this order: the map of topics, a topic, a member's received messages.
 
 mod clock;

@@ -47,6 +47,10 @@ impl Received {
         self.unacked.iter().map(|(_, stored)| stored)
     }
 
+    pub(crate) fn unacked_sequences(&self) -> impl Iterator<Item = u64> {
+        self.unacked().map(|stored| stored.sequence)
+    }
+
     pub(crate) fn is_empty(&self) -> bool {
         self.unacked.is_empty()
     }
@@ -61,7 +65,7 @@ impl Received {
         let Some(acked) = self.unacked.try_remove(position as usize) else { return };
         if self.stores_offsets {
             self.acked_ahead.insert(acked.sequence, acked);
-            let offset = self.unacked().map(|stored| stored.sequence).min().unwrap_or(u64::MAX);
+            let offset = self.unacked_sequences().min().unwrap_or(u64::MAX);
             self.acked_ahead = self.acked_ahead.split_off(&offset);
         } else {
             self.spent.push(acked.message);

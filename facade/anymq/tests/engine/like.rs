@@ -7,6 +7,7 @@ use anymq::{
     TestMq,
 };
 use futures::StreamExt;
+use tokio::sync::mpsc;
 
 async fn backlog(mq: &TestMq, group: &str) -> Vec<String> {
     let messages = mq.peek("t", group, 10).await.unwrap();
@@ -92,5 +93,46 @@ async fn a_refusal_names_the_backend_that_lacks_the_feature() {
         let mq = TestMq::like(like).await.unwrap();
         let error = mq.declare("t", "g").start_at(Start::Earliest).await.unwrap_err();
         assert!(error.to_string().contains(&format!("the {like} backend has no `replay`")), "{error}");
+    }
+}
+
+const MINUTE: Duration = Duration::from_secs(60);
+
+#[tokio::test(start_paused = true)]
+async fn rabbitmq_takes_back_a_message_that_a_handler_holds_for_too_long() {
+    for like in ["amqp", "kafka"] {
+        let mq = TestMq::like(like).await.unwrap();
+        let (report, mut was_lost) = mpsc::unbounded_channel();
+        let slow = async |report: mpsc::UnboundedSender<bool>, delivery: Delivery| {
+            tokio::time::sleep(50 * MINUTE).await;
+            Ok(report.send(delivery.is_lost())?)
+        };
+        let _subscription = mq.subscribe("t", "g").state(report).start(slow).await.unwrap();
+        mq.publish("t", "job").await.unwrap();
+
+        let waited = mq.wait_until_done("t", "g").await;
+        if like == "amqp" {
+            let error = waited.unwrap_err();
+            assert!(error.message().contains("`consumer_timeout`"), "{error}");
+            assert_eq!([was_lost.recv().await, was_lost.recv().await], [Some(true); 2]);
+        } else {
+            waited.unwrap();
+            assert_eq!(was_lost.recv().await, Some(false));
+        }
+    }
+}
+
+/// The second job waits for the first, and RabbitMQ counts that time too.
+#[tokio::test(start_paused = true)]
+async fn only_jobs_within_half_of_rabbitmqs_limit_are_safe_from_it() {
+    for (minutes, is_safe) in [(["14", "14", "14"], true), (["14", "20", "1"], false)] {
+        let mq = TestMq::like("amqp").await.unwrap();
+        let work = async |minutes: u32, _| {
+            tokio::time::sleep(minutes * MINUTE).await;
+            Ok(())
+        };
+        let _subscription = mq.subscribe("t", "g").start_json(work).await.unwrap();
+        mq.publish_all("t", minutes).await.into_result().unwrap();
+        assert_eq!(mq.wait_until_done("t", "g").await.is_ok(), is_safe, "{minutes:?}");
     }
 }
