@@ -162,6 +162,26 @@ async fn an_exclusive_queue_that_the_cluster_forgets_fails_its_consumer_and_can_
 }
 
 #[tokio::test]
+async fn a_quorum_queue_that_stalls_is_not_taken_for_empty() {
+    let broker = PrivateBroker::setup(Broker::Amqp).start().await;
+    let client = Client::with(settings(json!({ "url": broker.url(), "queue_type": "quorum" }))).await;
+    let spec = group("stall").with_ordered(true);
+    client.declare(&spec).await.unwrap();
+    client.send(spec.topic(), numbers(0..200)).await;
+    let browser = client.queue.browse(&spec).await.unwrap();
+    assert_eq!(texts(&*browser, 1).await, ["0"]);
+
+    // Meanwhile the broker answers that the queue has no messages.
+    let stall = format!(
+        r#"{{ok, Queue}} = rabbit_amqqueue:lookup(rabbit_misc:r(<<"/">>, queue, <<"{}">>)),
+        Leader = amqqueue:get_pid(Queue), sys:suspend(Leader), timer:sleep(3000), sys:resume(Leader)."#,
+        queue_of(&spec)
+    );
+    broker.rabbitmqctl(&["eval", &stall]).await;
+    assert_eq!(texts(&*browser, 199).await, numbers(1..200));
+}
+
+#[tokio::test]
 async fn the_brokers_own_limits_give_errors_that_name_them() {
     let setup = PrivateBroker::setup(Broker::Amqp).setting("max_message_size", 10_000);
     let broker = setup.setting("consumer_timeout", 1000).start().await;

@@ -154,6 +154,31 @@ async fn what_goes_beyond_the_buffer_comes_again_in_order() {
 }
 
 #[tokio::test]
+async fn a_member_that_leaves_while_deliveries_are_on_their_way_keeps_the_order() {
+    for client in Client::of_each_queue_type().await {
+        let spec = group("leave").with_ordered(true);
+        let first = client.subscribe(&spec).await;
+        client.send(spec.topic(), numbers(0..60)).await;
+        take(&*first, 60).await;
+        first.close().await.unwrap();
+
+        // Each leaves right after it has joined, or after it has acked all that it was sent.
+        let mut next = 0;
+        for count in [0, 4].repeat(10) {
+            client.await_backlog(&spec, 60 - next as u64).await;
+            let member = client.subscribe(&spec.clone().with_prefetch(4)).await;
+            for inbound in take(&*member, count).await {
+                assert_eq!(number(&inbound), next);
+                ack(&*member, inbound);
+                next += 1;
+            }
+            member.close().await.unwrap();
+        }
+        client.finish().await;
+    }
+}
+
+#[tokio::test]
 async fn one_receive_is_bounded_in_bytes_and_a_broadcast_drops_nothing() {
     let client = Client::new().await;
     let spec = GroupSpec::broadcast(group("whole").topic().clone()).with_buffer_bytes(6 << 20);

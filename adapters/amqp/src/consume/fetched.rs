@@ -52,6 +52,6 @@ impl Fetched {
                 break;
             }
         }
-        quorum::requeue_in_order(channel, queue, unacked).await.map_err(error::interrupted)
+        quorum::requeue_in_order(channel, queue, unacked).await
     }
 }

@@ -86,10 +86,7 @@ impl Pushed {
                 Ok(None) => return Err(self.queue_gone()),
                 // It waits once more, since the last messages may have been on their way.
                 Err(_) if was_empty => break,
-                Err(_) => {
-                    let ready = ready_messages(&self.channel, &self.consumer.queue()).await;
-                    was_empty = ready.map_err(error::interrupted)? == 0;
-                }
+                Err(_) => was_empty = ready_messages(&self.channel, &self.consumer.queue()).await? == 0,
             }
         }
         intake.buffer.finish();
@@ -210,24 +207,35 @@ impl Pushed {
 
     /// Prepares to give back the `unacked` deliveries in order. The broker must have applied the acks of all others.
     pub(super) async fn keep_order(&mut self, unacked: &[u64]) -> Result<()> {
-        let Some(returned) = self.returned.take() else { return Ok(()) };
+        if !self.returned.as_ref().is_some_and(Returned::may_have_more) {
+            return Ok(());
+        }
+        // The answer comes behind the deliveries that are still on their way, such as those for the last acks.
+        let (channel, queue) = (self.channel.clone(), self.consumer.queue());
+        let ready = self.discard_during(ready_messages(&channel, &queue)).await?;
+        let Some(returned) = self.returned.take().filter(|_| ready > 0) else { return Ok(()) };
         returned.rotate(&self.channel, &mut self.consumer, unacked).await.map_err(error::interrupted)
     }
 
-    /// Runs a request of the closing channel, and drops the deliveries that come meanwhile.
+    /// Runs a request of the closing channel, and drops the deliveries that come before its answer.
     pub(super) async fn discard_during<T>(&mut self, request: impl Future<Output = T>) -> T {
-        let discard = async {
-            while let Some(Ok(delivery)) = self.consumer.next().await {
-                if let Some(returned) = &mut self.returned {
-                    returned.note_unread(&delivery);
-                }
-            }
-            pending().await
-        };
-        tokio::select! {
+        let answer = tokio::select! {
             answer = request => answer,
-            never = discard => never,
+            never = self.discard() => match never {},
+        };
+        // lapin's thread may have passed on the last of them together with the answer.
+        self.discard().now_or_never();
+        answer
+    }
+
+    /// Drops deliveries for as long as it is polled.
+    async fn discard(&mut self) -> Infallible {
+        while let Some(Ok(delivery)) = self.consumer.next().await {
+            if let Some(returned) = &mut self.returned {
+                returned.note_unread(&delivery);
+            }
         }
+        pending().await
     }
 
     /// lapin's stream simply ends when the broker cancels the consumer.

@@ -6,6 +6,7 @@
 
 use std::time::Duration;
 
+use anymq_core::{Error, ErrorKind, Result};
 use lapin::{
     Channel,
     options::BasicNackOptions,
@@ -13,13 +14,17 @@ use lapin::{
 };
 use tokio::time::{Instant, sleep};
 
-use crate::admin;
+use crate::{admin, error};
 
 /// How many messages are requeued at once. Each fetched message takes one of the 32 requests.
 pub(super) const REQUEUE_STEP: usize = 16;
 
 /// How long one step may take. Messages that expire meanwhile never show up in the queue again.
 const REQUEUE_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// How long a queue's leader may take to tell its counts, and how often it is asked.
+const COUNT_TIMEOUT: Duration = Duration::from_secs(30);
+const COUNT_INTERVAL: Duration = Duration::from_millis(100);
 
 /// A request that goes through the queue's log. Unlike a fetch, it works on a queue with a single active consumer.
 pub(super) async fn join_again(channel: &Channel, queue: &ShortString) -> lapin::Result<lapin::Consumer> {
@@ -34,22 +39,50 @@ pub(super) async fn requeue_in_order(
     channel: &Channel,
     queue: &ShortString,
     mut tags: Vec<u64>,
-) -> lapin::Result<()> {
+) -> Result<()> {
     // Once this fetch is answered, the acks have been applied.
-    if let Some(fetched) = channel.basic_get(queue.clone(), Default::default()).await? {
+    if let Some(fetched) =
+        channel.basic_get(queue.clone(), Default::default()).await.map_err(error::interrupted)?
+    {
         tags.push(fetched.delivery_tag);
     }
     for step in tags.chunks(REQUEUE_STEP) {
         let expected = ready_messages(channel, queue).await? + step.len();
-        let deadline = Instant::now() + REQUEUE_TIMEOUT;
-        channel.basic_nack(step[step.len() - 1], BasicNackOptions { multiple: true, requeue: true }).await?;
-        while ready_messages(channel, queue).await? < expected && Instant::now() < deadline {
-            sleep(Duration::from_millis(1)).await;
-        }
+        requeue(channel, queue, step[step.len() - 1], expected).await.map_err(error::interrupted)?;
     }
     Ok(())
 }
 
-pub(super) async fn ready_messages(channel: &Channel, queue: &ShortString) -> lapin::Result<usize> {
-    Ok(admin::look_up_queue(channel, queue).await?.message_count() as usize)
+/// Requeues the deliveries up to `last_tag`, and waits until the queue has the `expected` number of messages.
+async fn requeue(
+    channel: &Channel,
+    queue: &ShortString,
+    last_tag: u64,
+    expected: usize,
+) -> lapin::Result<()> {
+    let deadline = Instant::now() + REQUEUE_TIMEOUT;
+    channel.basic_nack(last_tag, BasicNackOptions { multiple: true, requeue: true }).await?;
+    while Instant::now() < deadline {
+        if admin::look_up_queue(channel, queue).await?.message_count() as usize >= expected {
+            break;
+        }
+        sleep(Duration::from_millis(1)).await;
+    }
+    Ok(())
+}
+
+/// How many messages wait in a queue on which `channel` has a consumer or a fetched message.
+///
+/// The broker gives zeros and no error if a quorum queue's leader takes more than 250 ms. A true answer counts this reader.
+pub(super) async fn ready_messages(channel: &Channel, queue: &ShortString) -> Result<usize> {
+    let deadline = Instant::now() + COUNT_TIMEOUT;
+    while Instant::now() < deadline {
+        let found = admin::look_up_queue(channel, queue).await.map_err(error::interrupted)?;
+        if found.message_count() > 0 || found.consumer_count() > 0 {
+            return Ok(found.message_count() as usize);
+        }
+        sleep(COUNT_INTERVAL).await;
+    }
+    let text = format!("the quorum queue {:?} does not answer; most of its nodes must run", queue.as_str());
+    Err(Error::new(ErrorKind::Unavailable, text))
 }

@@ -17,7 +17,7 @@ use futures::StreamExt;
 use lapin::{Channel, message::Delivery, options::BasicNackOptions};
 use tokio::time::timeout;
 
-use super::quorum::{REQUEUE_STEP, ready_messages};
+use super::quorum::REQUEUE_STEP;
 
 /// The longest that the turning may take. It never ends by itself if a message leaves the line meanwhile.
 const ROTATION_TIMEOUT: Duration = Duration::from_secs(60);
@@ -52,7 +52,12 @@ impl Returned {
         self.unread.push(delivery.delivery_tag);
     }
 
-    /// Turns the line until `consumer` holds its end, if any of it may still be with the broker.
+    /// Whether some of the line may still be with the broker.
+    pub(super) fn may_have_more(&self) -> bool {
+        self.seen.is_some()
+    }
+
+    /// Turns the line until `consumer` holds its end. The queue must have messages ready.
     pub(super) async fn rotate(
         self,
         channel: &Channel,
@@ -60,10 +65,11 @@ impl Returned {
         unacked: &[u64],
     ) -> lapin::Result<()> {
         let mut held = self.seen.unwrap_or_default();
-        held.retain(|(tag, _)| unacked.binary_search(tag).is_ok() || self.unread.binary_search(tag).is_ok());
-        if held.is_empty() || ready_messages(channel, &consumer.queue()).await? == 0 {
+        // The line is empty, or the member stands by. Any other is sent more, even if it has acked all so far.
+        if held.is_empty() {
             return Ok(());
         }
+        held.retain(|(tag, _)| unacked.binary_search(tag).is_ok() || self.unread.binary_search(tag).is_ok());
         let (tags, line) = held.into_iter().unzip();
         let mut ring = Ring { consumer, prefetch: self.prefetch, tags, line };
         timeout(ROTATION_TIMEOUT, ring.turn(channel)).await.unwrap_or(Ok(()))
