@@ -4,11 +4,11 @@ use std::{sync::Arc, time::Duration};
 
 use anymq_core::{
     ErrorKind, Group, GroupSpec, Result, Start, Topic, TopicKind,
-    adapter::{OptionalExt, Version},
+    adapter::{OptionalExt, Version, next_check},
 };
 use futures::future::try_join_all;
 use pulsar::SubType;
-use tokio::time::sleep;
+use tokio::time::{sleep, sleep_until};
 
 use super::{
     marker,
@@ -56,7 +56,7 @@ pub(crate) async fn keep_idle_subscriptions(cluster: Arc<Cluster>, spec: GroupSp
     let Some(marker_topic) = cluster.config.names.marker_topic(spec.topic(), group) else { return };
     let marker = Subscription::durable(MARKER_SUBSCRIPTION, SubType::Exclusive);
     loop {
-        sleep(RENEWAL_INTERVAL).await;
+        sleep_until(next_check(RENEWAL_INTERVAL)).await;
         // A failure is made good by the next round.
         _ = create_on_each_partition(&cluster, &marker_topic, &marker).await;
         if let Ok(true) = topic_exists(&cluster, letters.topic()).await {

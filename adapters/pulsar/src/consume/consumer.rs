@@ -19,7 +19,8 @@ use std::{
 };
 
 use anymq_core::{
-    Consumer, Error, ErrorKind, GroupSpec, Inbound, QueueMessage, Result, Token, adapter::WindowFallback,
+    Consumer, Error, ErrorKind, GroupSpec, Inbound, QueueMessage, Result, Token,
+    adapter::{self, WindowFallback},
     async_trait,
 };
 use futures::FutureExt;
@@ -76,7 +77,7 @@ impl Mode {
     /// When to turn to the broker next about what it does not announce.
     fn next_check(&self) -> Option<Instant> {
         match self {
-            Self::Member => Some(Instant::now() + WAKE_INTERVAL),
+            Self::Member => Some(adapter::next_check(WAKE_INTERVAL)),
             Self::Broadcast => None,
             Self::Browse(_) => Some(Instant::now() + END_CHECK_INTERVAL),
         }

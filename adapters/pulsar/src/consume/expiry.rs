@@ -2,8 +2,8 @@
 
 use std::{sync::Weak, time::Duration};
 
-use anymq_core::GroupSpec;
-use tokio::time::sleep;
+use anymq_core::{GroupSpec, adapter::next_check};
+use tokio::time::sleep_until;
 
 use crate::connection::TopicConsumer;
 
@@ -14,7 +14,7 @@ const CHECK_INTERVAL: Duration = Duration::from_secs(20);
 pub(super) async fn report_expiry(attached: Weak<TopicConsumer>, spec: GroupSpec) {
     let mut was_expiring = false;
     loop {
-        sleep(CHECK_INTERVAL).await;
+        sleep_until(next_check(CHECK_INTERVAL)).await;
         let Some(partitions) = attached.upgrade().map(|attached| attached.partitions()) else { return };
         let mut is_expiring = false;
         for partition in partitions {

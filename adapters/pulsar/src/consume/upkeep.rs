@@ -3,11 +3,11 @@
 
 use std::{collections::BTreeMap, future::poll_fn, sync::Arc, task::Poll, time::Duration};
 
-use anymq_core::{Error, Result};
+use anymq_core::{Error, Result, adapter::next_check};
 use parking_lot::Mutex;
 use tokio::{
     task::JoinSet,
-    time::{Instant, sleep},
+    time::{Instant, sleep_until},
 };
 
 use crate::{
@@ -86,7 +86,7 @@ impl Upkeep {
 
 async fn watch_growth(cluster: Arc<Cluster>, topic: String, known: usize) -> Attached {
     loop {
-        sleep(GROWTH_CHECK_INTERVAL).await;
+        sleep_until(next_check(GROWTH_CHECK_INTERVAL)).await;
         if cluster.has_grown(&topic, known).await {
             return Err(error::unavailable(format!("{topic} has gained partitions")));
         }

@@ -11,14 +11,17 @@
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
-use anymq_core::{GroupSpec, Result, adapter::Progress};
+use anymq_core::{
+    GroupSpec, Result,
+    adapter::{Progress, next_check},
+};
 use futures::future::try_join_all;
 use parking_lot::Mutex;
 use rocketmq_model::common::message::message_client_id_setter::MessageClientIDSetter;
 use tokio::{
     sync::watch,
     task::AbortHandle,
-    time::{Instant, timeout},
+    time::{Instant, timeout_at},
 };
 
 use super::{
@@ -164,12 +167,12 @@ struct Wait {
 
 impl Member {
     async fn run(mut self) -> Result<()> {
-        let mut renewed_at = Instant::now();
+        let mut renew_at = next_check(RENEW_INTERVAL);
         loop {
             self.pause().await?;
             self.rebalance().await?;
-            if renewed_at.elapsed() >= RENEW_INTERVAL {
-                renewed_at = Instant::now();
+            if Instant::now() >= renew_at {
+                renew_at = next_check(RENEW_INTERVAL);
                 self.renew().await?;
             }
         }
@@ -177,13 +180,13 @@ impl Member {
 
     /// Waits until the next step is due. It fails if a queue cannot be read.
     async fn pause(&mut self) -> Result<()> {
-        let pause = match self.unsettled_since {
-            Some(since) => (since.elapsed() / 20).clamp(SHORTEST_PAUSE, LONGEST_PAUSE),
-            None => CHECK_INTERVAL,
+        let due = match self.unsettled_since {
+            Some(since) => Instant::now() + (since.elapsed() / 20).clamp(SHORTEST_PAUSE, LONGEST_PAUSE),
+            None => next_check(CHECK_INTERVAL),
         };
         tokio::select! {
             error = self.tasks.first_failure() => Err(error),
-            _ = timeout(pause, self.membership.fetcher.sockets.members_changed()) => Ok(()),
+            _ = timeout_at(due, self.membership.fetcher.sockets.members_changed()) => Ok(()),
         }
     }
 

@@ -14,13 +14,15 @@ use std::{
     time::Duration,
 };
 
-use anymq_core::{Consumer, Error, GroupSpec, Inbound, Result, Start, Token, async_trait};
+use anymq_core::{
+    Consumer, Error, GroupSpec, Inbound, Result, Start, Token, adapter::next_check, async_trait,
+};
 use cheetah_string::CheetahString;
 use futures::future::{join_all, select_all};
 use tokio::{
     sync::watch,
     task::JoinHandle,
-    time::{Instant, timeout},
+    time::{Instant, timeout_at},
 };
 
 use super::{
@@ -107,8 +109,9 @@ struct Supervisor {
 impl Supervisor {
     async fn run(&self) -> Result<Infallible> {
         loop {
-            let pause = if self.state.borrow().gap.is_some() { REPAIR_INTERVAL } else { CHECK_INTERVAL };
-            _ = timeout(pause, self.next_failure()).await;
+            let has_gap = self.state.borrow().gap.is_some();
+            let due = if has_gap { Instant::now() + REPAIR_INTERVAL } else { next_check(CHECK_INTERVAL) };
+            _ = timeout_at(due, self.next_failure()).await;
             self.check_readers()?;
             // A look-up may wait for a silent broker, and the loss of the last reader must not.
             tokio::select! {

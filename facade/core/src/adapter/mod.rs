@@ -11,6 +11,7 @@
 //! | Peek through a browser | [`first_messages`] |
 //! | Name the limit when the process is out of descriptors or threads | [`process_limits`] |
 //! | Keep heartbeats and acks going while handlers block the program's runtime | [`IoThread`] |
+//! | Have the routine checks of many idle consumers wake a thread once | [`next_check`] |
 //! | Follow the engine's window, also behind a wrapper that does not pass it on | [`WindowFallback`] |
 //! | Tell a live reply inbox from an abandoned one | [`heartbeat`] |
 //! | Try again, or finish a request that the engine gave up | [`Backoff`], [`run_to_completion`] |
@@ -38,6 +39,7 @@ mod http;
 mod io_thread;
 mod java;
 mod joined_groups;
+mod next_check;
 #[cfg(feature = "oauth2")]
 mod oauth2;
 mod offsets;
@@ -61,6 +63,7 @@ pub use committer::{CommitThrottle, Committer};
 pub use io_thread::IoThread;
 pub use java::java_string_hash;
 pub use joined_groups::joined_groups;
+pub use next_check::next_check;
 #[cfg(feature = "oauth2")]
 pub use oauth2::OAuth2;
 pub use offsets::OffsetTracker;
