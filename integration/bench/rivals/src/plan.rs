@@ -77,8 +77,10 @@ named!(Measure {
     OneKey,
     /// Pipelined publish to handler over 10 topics
     Topics,
-    /// Idle with 100 subscriptions, then the same over their 100 topics
+    /// The same over 100 topics
     TopicsMany,
+    /// Idle with 100 subscriptions, for twenty times as long
+    Idle,
 });
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -89,6 +91,8 @@ pub enum Workload {
     Relay,
     Calls,
     Stream,
+    /// Subscribes, and waits.
+    Idle,
 }
 
 #[derive(Clone, Copy)]
@@ -132,6 +136,8 @@ impl Measure {
             Self::OneKey => Shape { keys: 1, ..relay },
             Self::Topics => Shape { topics: 10, ..relay },
             Self::TopicsMany => Shape { topics: 100, ..relay },
+            // At the default length, this takes in the renewals that come once a minute.
+            Self::Idle => Shape { workload: Workload::Idle, topics: 100, share: 20.0, ..bulk },
         }
     }
 
@@ -149,12 +155,12 @@ impl Measure {
         has_backend
             && match self {
                 // On the other brokers it has nothing to add to `Like`.
-                Bulk | BulkSmall | BulkLarge | BulkKeys | Single | Topics | TopicsMany
+                Bulk | BulkSmall | BulkLarge | BulkKeys | Single | Topics | TopicsMany | Idle
                     if contender == Stripped =>
                 {
                     matches!(backend, Amqp | Kafka)
                 }
-                Topics | TopicsMany if contender == Like => true,
+                Topics | TopicsMany | Idle if contender == Like => true,
                 Bulk | BulkSmall | BulkLarge | Single => on_broker && contender != Openjiuwen,
                 // shove has keys only on topics that it splits into queues of its own.
                 BulkKeys => on_broker && !matches!(contender, Shove | Openjiuwen),
@@ -164,7 +170,7 @@ impl Measure {
                 CallSmall => !on_broker && matches!(contender, Anymq | Openjiuwen),
                 Handler => !on_broker && contender != Openjiuwen,
                 HandlerMetrics | HandlerTraces | HandlerCrashLimit => !on_broker && contender == Anymq,
-                CallsMany | Stream | OneKey | Topics | TopicsMany => contender == Anymq,
+                CallsMany | Stream | OneKey | Topics | TopicsMany | Idle => contender == Anymq,
             }
     }
 }

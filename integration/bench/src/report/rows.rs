@@ -43,7 +43,7 @@ pub const ROWS: &[Row] = &[
     row("Pipelined publish to handler, 10 topics", Topics, "relay_per_s"),
     row("Pipelined publish to handler, 100 topics", TopicsMany, "relay_per_s"),
     row("Calls, 640 in flight", CallsMany, "call_per_s"),
-    row("Idle, 100 subscriptions", TopicsMany, "idle_percent"),
+    row("Idle, 100 subscriptions", Idle, "idle_percent"),
 ];
 
 impl Row {
@@ -129,9 +129,9 @@ impl Results {
         };
         let is_close =
             |row| ratio(row).and_then(Estimate::margin).is_some_and(|margin| margin <= STEADY_MARGIN);
-        // An idle share near zero varies by any factor.
+        // An idle share near zero varies by any factor, so one run must do.
         let mut rows = ROWS.iter().filter(|row| row.measure == measure && !row.is_percentage());
-        rows.all(is_close)
+        !runs.0.is_empty() && rows.all(is_close)
     }
 }
 

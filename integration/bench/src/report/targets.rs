@@ -196,12 +196,12 @@ impl Judge<'_> {
     }
 
     fn idle(self) -> Option<Verdict> {
-        self.has_run(TopicsMany, self.subject).then(|| Verdict {
+        self.has_run(Idle, self.subject).then(|| Verdict {
             section: "Idle",
             title: "Idle, 100 subscriptions",
             backend: self.backend,
             against: "one core".into(),
-            value: self.ours(TopicsMany, "idle_percent"),
+            value: self.ours(Idle, "idle_percent"),
             goal: Goal::UnderPercent(1.0),
         })
     }

@@ -16,7 +16,7 @@ use tokio::time::sleep;
 use crate::{
     clients::{self, Consumers},
     message::{Message, Payload},
-    plan::{Measure, Run, Shape, Workload},
+    plan::{Run, Shape, Workload},
     process::Stopwatch,
     record::Figures,
     tally::Tally,
@@ -48,13 +48,6 @@ pub async fn backlog(run: &Run) -> Result<Figures> {
 pub async fn relay(run: &Run) -> Result<Figures> {
     let (traffic, mut figures) = (Traffic::connect(run).await?, Figures::default());
     let consumers = traffic.consume(run).await?;
-    if run.measure == Measure::TopicsMany {
-        sleep(run.duration() / 3).await;
-        let watch = Stopwatch::start();
-        // At the default length, this takes in heartbeats that come every 5 s.
-        sleep(run.duration() * 2).await;
-        figures.set("idle_percent", 100.0 * watch.cpu().div_duration_f64(watch.wall()));
-    }
     let early = traffic.warm_up(run).await?;
     traffic.tally.complete(early).await?;
 
@@ -64,6 +57,19 @@ pub async fn relay(run: &Run) -> Result<Figures> {
     let sent = traffic.publish(run.duration(), 0, lead).await?;
     traffic.tally.complete(early + sent).await?;
     figures.rate("relay", sent, watch.wall(), watch.cpu());
+    consumers.stop().await?;
+    traffic.client.close().await?;
+    Ok(figures)
+}
+
+/// Times consumers that get no message.
+pub async fn idle(run: &Run) -> Result<Figures> {
+    let (traffic, mut figures) = (Traffic::connect(run).await?, Figures::default());
+    let consumers = traffic.consume(run).await?;
+    sleep(run.duration() / 10).await;
+    let watch = Stopwatch::start();
+    sleep(run.duration()).await;
+    figures.set("idle_percent", 100.0 * watch.cpu().div_duration_f64(watch.wall()));
     consumers.stop().await?;
     traffic.client.close().await?;
     Ok(figures)

@@ -22,6 +22,7 @@ pub async fn run(run: Run) -> Result<Figures> {
         Workload::Relay => messages::relay(&run).await,
         Workload::Calls if run.contender == Contender::Anymq => calls::invoke(&run).await,
         Workload::Calls => echo::call(&run).await,
+        Workload::Idle => messages::idle(&run).await,
         Workload::Stream => calls::stream(&run).await,
     }?;
     figures.set("peak_mib", process::peak_mib()?);
