@@ -84,7 +84,8 @@ const TENFOLD: [Pair; 4] = [
 pub fn judge(results: &Results, subject: Contender) -> Vec<Verdict> {
     let judges = || Backend::value_variants().iter().map(|&backend| Judge { results, backend, subject });
     let mut verdicts = Vec::new();
-    for row in ROWS {
+    // An idle share is no speed, and has a target of its own.
+    for row in ROWS.iter().filter(|row| !row.is_percentage()) {
         verdicts.extend(judges().filter_map(|judge| judge.against_best(LIKE_FOR_LIKE, row, &[Like], 0.95)));
     }
     for row in ROWS {
