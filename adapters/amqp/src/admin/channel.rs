@@ -98,12 +98,10 @@ impl<'a> AdminChannel<'a> {
         self.count_queue(&queue.name).await?.ok_or_else(|| spec.not_found())
     }
 
-    /// A queue whose counts can be trusted. A quorum queue that has no leader, or a slow one, gives zeros and no error.
+    /// A queue with its counts. [Blank](is_blank) ones are asked for again once the leader has answered.
     pub(crate) async fn count_queue(&mut self, name: &ShortString) -> Result<Option<Queue>> {
         let found = self.find_queue(name).await?;
-        let is_blank =
-            found.as_ref().is_some_and(|queue| queue.message_count() + queue.consumer_count() == 0);
-        if !is_blank || self.config.queue_type == QueueType::Classic {
+        if !found.as_ref().is_some_and(is_blank) || self.config.queue_type == QueueType::Classic {
             return Ok(found);
         }
         check_leader(self.client, name).await?;
@@ -143,6 +141,17 @@ pub(crate) async fn look_up_queue(channel: &Channel, name: &ShortString) -> lapi
     channel.queue_declare(name.clone(), options, FieldTable::default()).await
 }
 
+/// Whether both counts are zero. The broker also gives that, and no error, for a quorum queue whose leader is missing or takes
+/// more than 250 ms.
+pub(crate) fn is_blank(queue: &Queue) -> bool {
+    queue.message_count() == 0 && queue.consumer_count() == 0
+}
+
+/// What an error says of a quorum queue whose leader does not answer.
+pub(crate) fn silent_leader(name: &ShortString) -> String {
+    format!("the quorum queue {:?} does not answer; most of its nodes must run", name.as_str())
+}
+
 /// The broker closes the channel if it does not.
 pub(crate) async fn exchange_exists(channel: &Channel, name: &ShortString) -> Result<bool> {
     // A passive declaration ignores the type.
@@ -161,10 +170,6 @@ async fn check_leader(client: &Client, name: &ShortString) -> Result<()> {
         Ok(_) => channel.close(REPLY_SUCCESS, "OK".into()).await.map_err(error::interrupted),
         // The leader itself refuses a fetch from a queue with a single active consumer.
         Err(refusal) if error::is_locked(&refusal) => Ok(()),
-        Err(failure) => {
-            let doing =
-                format!("the quorum queue {:?} does not answer; most of its nodes must run", name.as_str());
-            Err(error::interrupted(failure).context(doing))
-        }
+        Err(failure) => Err(error::interrupted(failure).context(silent_leader(name))),
     }
 }

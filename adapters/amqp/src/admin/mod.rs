@@ -15,7 +15,7 @@ use anymq_core::{GroupSpec, Result};
 pub(crate) use self::{
     access::check_access,
     arguments::queue_arguments,
-    channel::{AdminChannel, exchange_exists, look_up_queue},
+    channel::{AdminChannel, exchange_exists, is_blank, look_up_queue, silent_leader},
     declare::{
         check_bindable, dead_letter_queue, declare, declare_group, declare_topic, is_ordered, unbind_expired,
     },

@@ -73,16 +73,15 @@ async fn requeue(
 
 /// How many messages wait in a queue on which `channel` has a consumer or a fetched message.
 ///
-/// The broker gives zeros and no error if a quorum queue's leader takes more than 250 ms. A true answer counts this reader.
+/// A true answer counts this reader, so a [blank](admin::is_blank) one is asked for again.
 pub(super) async fn ready_messages(channel: &Channel, queue: &ShortString) -> Result<usize> {
     let deadline = Instant::now() + COUNT_TIMEOUT;
     while Instant::now() < deadline {
         let found = admin::look_up_queue(channel, queue).await.map_err(error::interrupted)?;
-        if found.message_count() > 0 || found.consumer_count() > 0 {
+        if !admin::is_blank(&found) {
             return Ok(found.message_count() as usize);
         }
         sleep(COUNT_INTERVAL).await;
     }
-    let text = format!("the quorum queue {:?} does not answer; most of its nodes must run", queue.as_str());
-    Err(Error::new(ErrorKind::Unavailable, text))
+    Err(Error::new(ErrorKind::Unavailable, admin::silent_leader(queue)))
 }
