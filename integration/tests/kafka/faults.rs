@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
-use anymq_core::{ErrorKind, Outbound, QueueMessage, now_ms};
+use anymq_core::{ErrorKind, Group, GroupSpec, Outbound, QueueMessage, now_ms};
 use anymq_integration::{Broker, private::PrivateBroker};
 use serde_json::json;
 use tokio::{
@@ -35,13 +35,14 @@ async fn closing_sends_what_is_still_queued() {
     Kafka::new().await.await_backlog(&spec, 2000).await;
 }
 
-/// One broker serves three scenes, since starting it is what takes the time.
+/// One broker serves four scenes, since starting it is what takes the time.
 #[tokio::test]
 async fn a_connection_outlasts_cuts_and_a_restart_and_closes_while_the_broker_is_silent() {
     let broker = PrivateBroker::setup(Broker::Kafka).proxied().start().await;
     let kafka = Kafka::with(json!({ "url": broker.url(), "partitions": 1 })).await;
     one_key_keeps_its_order_through_cuts(&broker, &kafka).await;
     a_member_and_a_delay_outlast_a_restart(&broker, &kafka).await;
+    a_gap_between_two_leaders_is_passed(&broker, &kafka).await;
     nothing_blocks_the_runtime_while_the_broker_is_silent(&broker, &kafka).await;
 }
 
@@ -84,6 +85,30 @@ async fn a_member_and_a_delay_outlast_a_restart(broker: &PrivateBroker, kafka: &
         seen.insert(number(&handle(&*member, 1).await[0]));
     }
     assert_eq!(Vec::from_iter(seen), [0, 1, 2]);
+    kafka.await_backlog(&spec, 0).await;
+}
+
+/// A transaction's marker leaves the gap. To a reader it looks like records that its client has dropped, so it looks again.
+async fn a_gap_between_two_leaders_is_passed(broker: &PrivateBroker, kafka: &Kafka) {
+    let spec = group("gap");
+    let browsed = GroupSpec::durable(spec.topic().clone(), Group::new("browsed").unwrap());
+    kafka.declare(&spec).await.unwrap();
+    kafka.declare(&browsed).await.unwrap();
+    let batches = json!([{ "records": [{ "value": "0" }], "transaction": "commit" }]);
+    peer_at(&broker.url(), "produce", json!({ "topic": spec.topic().as_str(), "batches": batches })).await;
+    // The marker is written after the commit is answered.
+    kafka.await_backlog(&spec, 2).await;
+    broker.kill().await;
+    broker.restart().await;
+    eventually(async || kafka.0.ping().await.is_ok()).await;
+    kafka.publish(spec.topic(), numbered(1..2)).await;
+
+    let browser = kafka.0.browse(&browsed).await.unwrap();
+    assert_eq!(numbers(&take(&*browser, 2).await), [0, 1]);
+    assert!(browser.receive(1).await.unwrap().is_empty());
+    browser.close().await.unwrap();
+    let member = kafka.subscribe(&spec).await;
+    assert_eq!(handle(&*member, 2).await.iter().map(number).collect::<Vec<_>>(), [0, 1]);
     kafka.await_backlog(&spec, 0).await;
 }
 

@@ -19,15 +19,24 @@ pub(crate) fn numbers(received: &[(QueueMessage, Token)]) -> Vec<usize> {
 
 /// One command of `kafka_peer.py` on the shared broker.
 pub(crate) fn peer_command(command: &str, arguments: Value) -> tokio::process::Command {
+    peer_command_at(&Broker::Kafka.url(), command, arguments)
+}
+
+fn peer_command_at(url: &str, command: &str, arguments: Value) -> tokio::process::Command {
     let mut python = tokio::process::Command::from(peers::python());
-    python.arg(peers::script("kafka_peer.py")).args([&Broker::Kafka.url(), command, &arguments.to_string()]);
+    python.arg(peers::script("kafka_peer.py")).args([url, command, &arguments.to_string()]);
     python.kill_on_drop(true);
     python
 }
 
 /// Runs it, and gives its result.
 pub(crate) async fn peer(command: &str, arguments: Value) -> Value {
-    let output = timeout(2 * PATIENCE, peer_command(command, arguments).output()).await.unwrap().unwrap();
+    peer_at(&Broker::Kafka.url(), command, arguments).await
+}
+
+pub(crate) async fn peer_at(url: &str, command: &str, arguments: Value) -> Value {
+    let output =
+        timeout(2 * PATIENCE, peer_command_at(url, command, arguments).output()).await.unwrap().unwrap();
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     serde_json::from_slice(&output.stdout).unwrap()
 }

@@ -1,7 +1,11 @@
-//! Leader epochs, which show whether a log was cut and written anew below a committed position.
+//! Leader epochs, which show whether a log was cut and written anew, as it is after an unclean election.
 //!
-//! That happens after an unclean election. librdkafka checks a position against its epoch in a seek, but not when it starts to
-//! fetch. So if a partition's first record is not of the committed epoch, its records are dropped until the reader has sought.
+//! librdkafka can skip records then, in two ways:
+//!
+//! - It checks a position against its epoch in a seek, but not when it starts to fetch.
+//! - When it finds that it has fetched beyond the cut, it goes on from the cut and empties its queue, also of the records before it.
+//!
+//! So where a record may not follow the last position, the partition's records are dropped until the reader has sought that.
 
 /// What Kafka gives where there is no epoch.
 const UNKNOWN: i32 = -1;
@@ -21,9 +25,11 @@ pub(super) struct Epochs(Vec<Partition>);
 struct Partition {
     /// The first record that was seen of each epoch, in order.
     starts: Vec<Position>,
-    /// The committed position, until the log is known to lead there.
+    /// The position to go on from, until the log is known to lead there.
     unchecked: Option<Position>,
     needs_seek: bool,
+    /// The last epoch for whose first record there was a seek.
+    gap_checked_for: Option<i32>,
     /// The epoch of the committed position.
     inherited: Option<i32>,
 }
@@ -42,6 +48,24 @@ impl Epochs {
         let unchecked = committed.filter(|committed| committed.epoch != UNKNOWN);
         *self.partition(partition) =
             Partition { unchecked, inherited: unchecked.map(|at| at.epoch), ..Partition::default() };
+    }
+
+    /// Asks for a seek if a record begins an epoch, and lies beyond the offset that should come `next`.
+    ///
+    /// Compaction and transactions leave such gaps too. Then the same record comes again, and passes.
+    pub(super) fn check_gap(&mut self, partition: i32, record: Position, next: u64) {
+        let state = self.partition(partition);
+        let begins_epoch = state.starts.last().is_some_and(|last| last.epoch != record.epoch);
+        if begins_epoch && record.offset > next && state.gap_checked_for != Some(record.epoch) {
+            state.gap_checked_for = Some(record.epoch);
+            self.request_seek(partition, next);
+        }
+    }
+
+    pub(super) fn request_seek(&mut self, partition: i32, offset: u64) {
+        let position = Position { offset, epoch: self.at(partition, offset) };
+        let partition = self.partition(partition);
+        (partition.unchecked, partition.needs_seek) = (Some(position), true);
     }
 
     /// Notes a record, and says whether it may be handed out.

@@ -88,21 +88,103 @@ pub(super) struct OffsetState {
 impl OffsetState {
     /// The token for a record, unless its partition is not ours or awaits a seek, or an earlier owner has finished it.
     pub(super) fn deliver(&mut self, record: &BorrowedMessage<'_>) -> Option<Token> {
-        let partition = record.partition();
-        let offset = record.offset() as u64;
-        let position = Position { offset, epoch: ffi::leader_epoch(record) };
-        if self.is_rewound || !self.epochs.admit(partition, position) {
+        let position = Position { offset: record.offset() as u64, epoch: ffi::leader_epoch(record) };
+        self.deliver_at(record.partition(), position)
+    }
+
+    fn deliver_at(&mut self, partition: i32, position: Position) -> Option<Token> {
+        if self.is_rewound || self.awaits_seek(partition) {
+            return None;
+        }
+        match self.tracker.next_wanted(&partition) {
+            Some(next) if next == position.offset => {}
+            Some(_) if self.tracker.has_passed(&partition, position.offset) => {
+                self.start_over(partition, position.offset);
+            }
+            Some(next) => self.epochs.check_gap(partition, position, next),
+            None => {}
+        }
+        if !self.epochs.admit(partition, position) {
             return None;
         }
         if self.epochs.ends_inherited(partition, position) {
             self.tracker.forget_inherited(&partition);
         }
-        // An offset comes twice only when the log was truncated or made anew. It is then another message, so tracking
-        // starts over.
-        if self.tracker.has_passed(&partition, offset) {
-            self.tracker.revoke(&partition);
-            self.tracker.assign(partition);
+        self.tracker.deliver(&partition, position.offset)
+    }
+
+    /// An offset comes twice only when the log was cut or made anew. It is then another message, so tracking starts over.
+    ///
+    /// That revokes all tokens, so any unacked records before the cut are fetched again.
+    fn start_over(&mut self, partition: i32, cut: u64) {
+        let first_unacked = self.tracker.revoke(&partition);
+        self.tracker.assign(partition);
+        if let Some(offset) = first_unacked.filter(|&offset| offset < cut) {
+            self.tracker.resume(&partition, &Progress::at(offset));
+            self.epochs.request_seek(partition, offset);
         }
-        self.tracker.deliver(&partition, offset)
+    }
+
+    pub(super) fn awaits_seek(&self, partition: i32) -> bool {
+        self.epochs.wanted_seek(partition).is_some()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::ops::Range;
+
+    use super::*;
+
+    /// It holds the first three records of partition 0 unacked. They are of epoch 1.
+    fn holding_three() -> (OffsetState, Vec<Token>) {
+        let mut state = OffsetState::default();
+        state.tracker.assign(0);
+        let tokens = deliver(&mut state, 0..3, 1);
+        (state, tokens)
+    }
+
+    fn deliver(state: &mut OffsetState, offsets: Range<u64>, epoch: i32) -> Vec<Token> {
+        offsets.filter_map(|offset| state.deliver_at(0, Position { offset, epoch })).collect()
+    }
+
+    #[test]
+    fn records_that_the_client_has_dropped_before_a_cut_are_fetched_again() {
+        let (mut state, tokens) = holding_three();
+        assert!(deliver(&mut state, 5..8, 2).is_empty());
+        assert_eq!(state.epochs.wanted_seek(0), Some(Position { offset: 3, epoch: 1 }));
+        assert!(!tokens[0].lease().is_revoked());
+
+        state.epochs.note_seek(0);
+        assert_eq!([deliver(&mut state, 3..5, 1).len(), deliver(&mut state, 5..8, 2).len()], [2, 3]);
+    }
+
+    #[test]
+    fn a_true_gap_costs_one_seek_where_an_epoch_begins_and_none_within_one() {
+        let (mut state, _) = holding_three();
+        assert_eq!(deliver(&mut state, 5..6, 1).len(), 1);
+        assert!(deliver(&mut state, 9..10, 2).is_empty());
+        state.epochs.note_seek(0);
+        assert_eq!([deliver(&mut state, 9..10, 2).len(), deliver(&mut state, 10..11, 3).len()], [1, 1]);
+    }
+
+    #[test]
+    fn unacked_records_before_a_cut_are_fetched_again() {
+        let (mut state, tokens) = holding_three();
+        state.tracker.ack(&tokens[0]);
+        assert!(deliver(&mut state, 2..4, 2).is_empty());
+        assert_eq!(state.epochs.wanted_seek(0), Some(Position { offset: 1, epoch: 1 }));
+        assert_eq!(state.tracker.positions(), [(0, 1)]);
+
+        state.epochs.note_seek(0);
+        assert_eq!([deliver(&mut state, 1..2, 1).len(), deliver(&mut state, 2..4, 2).len()], [1, 2]);
+    }
+
+    #[test]
+    fn a_cut_before_the_first_unacked_record_needs_no_seek() {
+        let (mut state, tokens) = holding_three();
+        tokens[..2].iter().for_each(|token| state.tracker.ack(token));
+        assert_eq!(deliver(&mut state, 1..4, 2).len(), 3);
+        assert!(tokens[2].lease().is_revoked());
     }
 }

@@ -122,7 +122,7 @@ impl MemberContext {
         }
     }
 
-    /// Has the client check the committed positions that are in doubt, and go back where the log was cut.
+    /// Has the client check the positions that are in doubt, and go back where the log was cut.
     pub(super) fn check_positions(&self, client: &BaseConsumer<Self>) -> KafkaResult<()> {
         let mut offsets = self.offsets.lock();
         let assigned = offsets.tracker.assigned();

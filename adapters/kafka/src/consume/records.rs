@@ -113,7 +113,9 @@ impl Records {
                 None => break,
                 Some(Ok(record)) => record,
                 Some(Err(KafkaError::PartitionEOF(partition))) => {
-                    if let Some(ends) = browse_ends {
+                    if let Some(ends) = browse_ends
+                        && !offsets.awaits_seek(partition)
+                    {
                         ends.finish(partition);
                     }
                     continue;
@@ -124,15 +126,21 @@ impl Records {
                     continue;
                 }
             };
-            let is_wanted = match browse_ends {
-                Some(ends) => ends.admit(record.partition(), record.offset() as u64),
-                None => !(self.is_inbox && mapping::is_heartbeat(&record)),
-            };
-            if is_wanted && let Some(token) = offsets.deliver(&record) {
-                bytes += record.payload_len() + MESSAGE_BYTES;
-                batch.push(Inbound::new(mapping::from_record(&record), token));
-            } else if offsets.epochs.wanted_seek(record.partition()).is_some() {
+            let (partition, offset) = (record.partition(), record.offset() as u64);
+            if browse_ends.as_ref().is_none_or(|ends| ends.include(partition, offset))
+                && let Some(token) = offsets.deliver(&record)
+            {
+                if self.is_inbox && mapping::is_heartbeat(&record) {
+                    offsets.tracker.ack(&token);
+                } else {
+                    bytes += record.payload_len() + MESSAGE_BYTES;
+                    batch.push(Inbound::new(mapping::from_record(&record), token));
+                }
+            }
+            if offsets.awaits_seek(partition) {
                 self.reader.unpark();
+            } else if let Some(ends) = browse_ends {
+                ends.pass(partition, offset);
             }
         }
         let is_finished = browse_ends.as_ref().is_some_and(BrowseEnds::are_reached);
@@ -152,12 +160,14 @@ impl BrowseEnds {
         self.0.remove(&partition);
     }
 
-    /// Whether a record lies before its partition's end. The last such record finishes the partition.
-    fn admit(&mut self, partition: i32, offset: u64) -> bool {
-        let Some(&end) = self.0.get(&partition) else { return false };
-        if offset + 1 >= end {
+    fn include(&self, partition: i32, offset: u64) -> bool {
+        self.0.get(&partition).is_some_and(|&end| offset < end)
+    }
+
+    /// The last record before a partition's end finishes it, and so does any later one.
+    fn pass(&mut self, partition: i32, offset: u64) {
+        if !self.include(partition, offset + 1) {
             self.finish(partition);
         }
-        offset < end
     }
 }
