@@ -42,12 +42,13 @@ pub async fn run(options: &Options) -> Result<()> {
     measure(options, row.context("the filters leave that row out")?).await
 }
 
-/// Round 0 warms the broker up, and is not recorded.
+/// Round 0 warms the broker up, and is not recorded. Idle subscriptions need none.
 async fn measure(options: &Options, mut row: Row) -> Result<()> {
     let mut file = open_results(options)?;
     let mut runner = Runner::new(options.seconds)?;
     let mut results = Results(Vec::new());
-    for round in 0..=usize::from(options.rounds) {
+    let first_round = usize::from(row.measure == Measure::Idle);
+    for round in first_round..=usize::from(options.rounds) {
         for &contender in &row.contenders {
             let mut record = runner.run(&row, contender, round).await?;
             if round == 0 {
