@@ -1,6 +1,6 @@
 //! Brokers that are absent, cut off or restarted.
 
-use std::{collections::BTreeSet, time::Duration};
+use std::{collections::BTreeSet, sync::mpsc, time::Duration};
 
 use anymq_core::{ErrorKind, Group, GroupSpec, Outbound, QueueMessage, now_ms};
 use anymq_integration::{Broker, private::PrivateBroker};
@@ -92,15 +92,18 @@ async fn a_member_and_a_delay_outlast_a_restart(broker: &PrivateBroker, kafka: &
 async fn a_gap_between_two_leaders_is_passed(broker: &PrivateBroker, kafka: &Kafka) {
     let spec = group("gap");
     let browsed = GroupSpec::durable(spec.topic().clone(), Group::new("browsed").unwrap());
-    kafka.declare(&spec).await.unwrap();
-    kafka.declare(&browsed).await.unwrap();
+    let overtaken = GroupSpec::durable(spec.topic().clone(), Group::new("overtaken").unwrap());
+    for spec in [&spec, &browsed, &overtaken] {
+        kafka.declare(spec).await.unwrap();
+    }
     let batches = json!([{ "records": [{ "value": "0" }], "transaction": "commit" }]);
     peer_at(&broker.url(), "produce", json!({ "topic": spec.topic().as_str(), "batches": batches })).await;
     // The marker is written after the commit is answered.
     kafka.await_backlog(&spec, 2).await;
     broker.kill().await;
     broker.restart().await;
-    eventually(async || kafka.0.ping().await.is_ok()).await;
+    // The broker loads its groups after it has begun to answer.
+    eventually(async || kafka.0.backlog(&browsed).await.is_ok()).await;
     kafka.publish(spec.topic(), numbered(1..2)).await;
 
     let browser = kafka.0.browse(&browsed).await.unwrap();
@@ -110,6 +113,14 @@ async fn a_gap_between_two_leaders_is_passed(broker: &PrivateBroker, kafka: &Kaf
     let member = kafka.subscribe(&spec).await;
     assert_eq!(handle(&*member, 2).await.iter().map(number).collect::<Vec<_>>(), [0, 1]);
     kafka.await_backlog(&spec, 0).await;
+
+    // Retention leaves a gap too. Looking again does not report its records a second time.
+    peer_at(&broker.url(), "trim", json!({ "topic": spec.topic().as_str(), "before": 2 })).await;
+    let (report, losses) = mpsc::channel();
+    let member = kafka.subscribe(&overtaken.with_loss_listener(move |count, _| _ = report.send(count))).await;
+    assert_eq!(number(&handle(&*member, 1).await[0]), 1);
+    member.close().await.unwrap();
+    assert_eq!(Vec::from_iter(losses.try_iter()), [Some(2)]);
 }
 
 /// The runtime has one thread, so a call that blocked would also stop the timeouts around it.

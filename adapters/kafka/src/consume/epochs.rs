@@ -28,8 +28,9 @@ struct Partition {
     /// The position to go on from, until the log is known to lead there.
     unchecked: Option<Position>,
     needs_seek: bool,
-    /// The last epoch for whose first record there was a seek.
-    gap_checked_for: Option<i32>,
+    committed_offset: Option<u64>,
+    /// No record was skipped before one of this epoch. A log's first epoch is 0, and follows no cut.
+    checked_epoch: i32,
     /// The epoch of the committed position.
     inherited: Option<i32>,
 }
@@ -46,18 +47,26 @@ impl Epochs {
     /// Starts over with a partition. `committed` is where the client will begin to fetch, if that is to be checked.
     pub(super) fn reset(&mut self, partition: i32, committed: Option<Position>) {
         let unchecked = committed.filter(|committed| committed.epoch != UNKNOWN);
-        *self.partition(partition) =
-            Partition { unchecked, inherited: unchecked.map(|at| at.epoch), ..Partition::default() };
+        *self.partition(partition) = Partition {
+            unchecked,
+            committed_offset: committed.map(|at| at.offset),
+            checked_epoch: unchecked.map_or(0, |at| at.epoch),
+            inherited: unchecked.map(|at| at.epoch),
+            ..Partition::default()
+        };
     }
 
-    /// Asks for a seek if a record begins an epoch, and lies beyond the offset that should come `next`.
+    /// Asks for a seek if a record is of a new epoch, and lies beyond the offset that should come `next`. Before the first record,
+    /// that is the committed one.
     ///
-    /// Compaction and transactions leave such gaps too. Then the same record comes again, and passes.
-    pub(super) fn check_gap(&mut self, partition: i32, record: Position, next: u64) {
+    /// Compaction, transactions and retention leave such gaps too. Then the same record comes again, and passes.
+    pub(super) fn check_gap(&mut self, partition: i32, record: Position, next: Option<u64>) {
         let state = self.partition(partition);
-        let begins_epoch = state.starts.last().is_some_and(|last| last.epoch != record.epoch);
-        if begins_epoch && record.offset > next && state.gap_checked_for != Some(record.epoch) {
-            state.gap_checked_for = Some(record.epoch);
+        if record.epoch <= state.checked_epoch {
+            return;
+        }
+        state.checked_epoch = record.epoch;
+        if let Some(next) = next.or(state.committed_offset).filter(|&next| next < record.offset) {
             self.request_seek(partition, next);
         }
     }

@@ -96,14 +96,11 @@ impl OffsetState {
         if self.is_rewound || self.awaits_seek(partition) {
             return None;
         }
-        match self.tracker.next_wanted(&partition) {
-            Some(next) if next == position.offset => {}
-            Some(_) if self.tracker.has_passed(&partition, position.offset) => {
-                self.start_over(partition, position.offset);
-            }
-            Some(next) => self.epochs.check_gap(partition, position, next),
-            None => {}
+        let next = self.tracker.next_wanted(&partition);
+        if next > Some(position.offset) && self.tracker.has_passed(&partition, position.offset) {
+            self.start_over(partition, position.offset);
         }
+        self.epochs.check_gap(partition, position, next);
         if !self.epochs.admit(partition, position) {
             return None;
         }
@@ -157,6 +154,24 @@ mod tests {
 
         state.epochs.note_seek(0);
         assert_eq!([deliver(&mut state, 3..5, 1).len(), deliver(&mut state, 5..8, 2).len()], [2, 3]);
+    }
+
+    #[test]
+    fn dropped_records_are_fetched_again_even_if_none_was_taken_before() {
+        // A new group's commit has no epoch.
+        let mut member = OffsetState::default();
+        member.tracker.assign(0);
+        member.epochs.reset(0, Some(Position { offset: 2, epoch: -1 }));
+        let mut broadcast = OffsetState::default();
+        broadcast.tracker.assign(0);
+        broadcast.tracker.resume(&0, &Progress::at(2));
+
+        for mut state in [member, broadcast] {
+            assert!(deliver(&mut state, 5..8, 1).is_empty());
+            assert_eq!(state.epochs.wanted_seek(0).map(|position| position.offset), Some(2));
+            state.epochs.note_seek(0);
+            assert_eq!([deliver(&mut state, 2..5, 0).len(), deliver(&mut state, 5..8, 1).len()], [3, 3]);
+        }
     }
 
     #[test]

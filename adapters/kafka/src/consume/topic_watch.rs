@@ -1,7 +1,10 @@
 //! Noticing what an operator does to the topic of a running reader. librdkafka would go on at its old offsets in a topic that was
 //! deleted and made again, and tells of retention only in its log.
 
-use std::time::{Duration, Instant};
+use std::{
+    collections::HashMap,
+    time::{Duration, Instant},
+};
 
 use anymq_core::{Error, ErrorKind, GroupSpec, Result};
 use rdkafka::consumer::Consumer;
@@ -24,11 +27,21 @@ pub(super) struct TopicWatch<'a> {
     id: Option<u128>,
     question: Option<TopicQuestion<'a>>,
     asked_at: Instant,
+    /// For each partition, the offset up to which its deleted records were reported.
+    reported: HashMap<i32, i64>,
 }
 
 impl<'a> TopicWatch<'a> {
     pub(super) fn start(connection: &'a Connection, member: &'a Member<'a>, spec: &'a GroupSpec) -> Self {
-        let mut watch = Self { connection, member, spec, id: None, question: None, asked_at: Instant::now() };
+        let mut watch = Self {
+            connection,
+            member,
+            spec,
+            id: None,
+            question: None,
+            asked_at: Instant::now(),
+            reported: HashMap::new(),
+        };
         watch.id = watch.describe_now().map(|description| description.id);
         watch
     }
@@ -88,7 +101,9 @@ impl<'a> TopicWatch<'a> {
     }
 
     /// The client has gone to the oldest record of each partition whose log lacks the offset that it had.
-    fn report_resets(&self) {
+    ///
+    /// A seek that checks the gap has it do so again, and each record is reported once.
+    fn report_resets(&mut self) {
         let client = &self.member.client;
         let topic = &client.names.topic;
         for (partition, offset) in self.member.take_resets() {
@@ -96,8 +111,13 @@ impl<'a> TopicWatch<'a> {
             let cause = format!(
                 "Kafka has deleted records of partition {partition} before they were read; check its retention"
             );
-            match watermarks.map(|(first, _)| first - offset) {
-                Ok(missed @ 1..) => self.spec.report_loss(Some(missed.unsigned_abs()), &cause),
+            match watermarks {
+                Ok((first, _)) if first > offset => {
+                    let reported = self.reported.insert(partition, first).unwrap_or(0);
+                    if let missed @ 1.. = first - offset.max(reported) {
+                        self.spec.report_loss(Some(missed.unsigned_abs()), &cause);
+                    }
+                }
                 Ok(_) => tracing::warn!(
                     topic,
                     partition,
