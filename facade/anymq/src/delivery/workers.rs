@@ -32,6 +32,10 @@ use crate::{
 /// A worker lets the runtime's other tasks run at least this often, or after each attempt that takes longer.
 const YIELD_INTERVAL: coarsetime::Duration = coarsetime::Duration::from_millis(10);
 
+/// So many attempts in a row count as one await against the runtime's budget. A yield wakes another of its threads, which costs as
+/// much as dozens of quick attempts.
+const SUCCESSES_PER_BUDGET: u64 = 8;
+
 /// The clock is read after every attempt. So it is the coarse one, which costs far less and is a few milliseconds behind.
 fn now() -> Instant {
     Instant::now_without_cache_update()
@@ -46,6 +50,7 @@ pub(super) async fn handle_messages<F>(
 {
     let mut yield_at = now() + YIELD_INTERVAL;
     let mut next = None;
+    let mut successes: u64 = 0;
     loop {
         if next.is_none() {
             next = settle::next_job(&member).await;
@@ -67,7 +72,10 @@ pub(super) async fn handle_messages<F>(
         match outcome {
             // With nothing to wait for in between, one lock serves to finish this job and to take the next.
             Ok(()) if turn.is_none() && has_budget_remaining() && now() < yield_at => {
-                consume_budget().await;
+                successes += 1;
+                if successes.is_multiple_of(SUCCESSES_PER_BUDGET) {
+                    consume_budget().await;
+                }
                 next = settle::succeed_and_take(&member, job);
                 continue;
             }
