@@ -9,7 +9,7 @@ use anymq_core::{
 use rdkafka::{Message, message::BorrowedMessage};
 
 use crate::protocol::{
-    ffi,
+    fetched::{self, Header},
     record::{Headers, Record},
 };
 
@@ -55,15 +55,14 @@ fn binary_key(message: &QueueMessage) -> Option<&[u8]> {
 }
 
 pub(crate) fn from_record(record: &BorrowedMessage<'_>) -> QueueMessage {
-    // The headers lie behind the payload, so copying that first brings them into the CPU's cache.
-    let payload = record.payload().map(Bytes::copy_from_slice);
-    read(record, payload, ffi::headers(record))
+    let payload = record.payload().inspect(|payload| fetched::prefetch_behind(payload));
+    read(record, payload.map(Bytes::copy_from_slice), fetched::headers(record))
 }
 
 fn read<'a>(
     record: &impl Message,
     payload: Option<Bytes>,
-    headers: impl Iterator<Item = (&'a [u8], Option<&'a [u8]>)> + Clone,
+    headers: impl Iterator<Item = Header<'a>> + Clone,
 ) -> QueueMessage {
     let mut message = payload.map_or_else(QueueMessage::default, QueueMessage::new);
     if let Some(key) = record.key() {
@@ -78,11 +77,12 @@ fn read<'a>(
     }
     let is_users = |name: &[u8]| !name.starts_with(b"anymq-");
     // Names that rise, as anymq writes them, have no repeats. Two that are not ASCII may still read as the same text.
-    let (mut last_name, mut is_regular) = (&b""[..], true);
+    // The first is not compared with an empty name: `memcmp` is very slow on the dangling pointer of that.
+    let (mut last_name, mut is_regular) = (None, true);
     let entries = headers.clone().map(|(name, value)| {
         if is_users(name) {
-            is_regular &= value.is_some() && last_name < name && name.is_ascii();
-            last_name = name;
+            is_regular &= value.is_some() && last_name < Some(name) && name.is_ascii();
+            last_name = Some(name);
         }
         (name, value.unwrap_or_default())
     });
@@ -118,7 +118,7 @@ pub(crate) fn heartbeat() -> QueueMessage {
 
 pub(crate) fn is_heartbeat(record: &BorrowedMessage<'_>) -> bool {
     record.payload().is_none()
-        && ffi::headers(record)
+        && fetched::headers(record)
             .any(|(name, value)| name == b"anymq-id" && value == Some(HEARTBEAT_ID.as_bytes()))
 }
 

@@ -97,6 +97,7 @@ impl OffsetState {
             return None;
         }
         let next = self.tracker.next_wanted(&partition);
+        // The comparison spares nearly every record a second look-up.
         if next > Some(position.offset) && self.tracker.has_passed(&partition, position.offset) {
             self.start_over(partition, position.offset);
         }

@@ -19,7 +19,7 @@ use super::{member::RecordQueue, offsets::Offsets};
 use crate::mapping;
 
 /// The bytes at which a batch is full. It should still be in the CPU's cache when the handlers get it.
-const BATCH_BYTES: usize = 96 << 10;
+const BATCH_BYTES: usize = 512 << 10;
 
 /// About what a message takes beside its payload.
 const MESSAGE_BYTES: usize = 512;

@@ -1,11 +1,7 @@
-//! The calls into librdkafka for which the `rdkafka` crate has no safe form. All of this crate's `unsafe` is here, in `commits` and in `record`.
+//! The calls into librdkafka for which the `rdkafka` crate has no safe form. All of this crate's `unsafe` is here, and in
+//! `commits`, `fetched` and `record`.
 
-use std::{
-    ffi::{CStr, CString},
-    marker::PhantomData,
-    ptr::{null, null_mut},
-    time::Duration,
-};
+use std::{ffi::CString, marker::PhantomData, ptr::null_mut, time::Duration};
 
 use anymq_core::{Error, ErrorKind, Result};
 use rdkafka::{
@@ -22,31 +18,6 @@ use rdkafka::{
     message::BorrowedMessage,
     types::RDKafkaRespErr::RD_KAFKA_RESP_ERR_NO_ERROR as OK,
 };
-
-/// The headers of a record. A value may be null.
-#[allow(unsafe_code, reason = "every safe accessor of rdkafka panics on a name that is not UTF-8")]
-pub(crate) fn headers<'a>(
-    record: &'a BorrowedMessage<'_>,
-) -> impl Iterator<Item = (&'a [u8], Option<&'a [u8]>)> + Clone {
-    let mut list = null_mut();
-    // SAFETY: the record is alive, and owns the list that is written to `list`.
-    let has_headers = unsafe { bindings::rd_kafka_message_headers(record.ptr(), &mut list) } == OK;
-    (0..).map_while(move |index| {
-        let mut name = null();
-        let mut value = null();
-        let mut size = 0;
-        // SAFETY: `list` is read only if it was set. On success `name` is a C string, and `value` is null or has
-        // `size` bytes. Both belong to the record, which outlives 'a.
-        unsafe {
-            let found = has_headers
-                && bindings::rd_kafka_header_get_all(list, index, &mut name, &mut value, &mut size) == OK;
-            found.then(|| {
-                let bytes = (!value.is_null()).then(|| std::slice::from_raw_parts(value.cast(), size));
-                (CStr::from_ptr(name).to_bytes(), bytes)
-            })
-        }
-    })
-}
 
 /// Whether the broker has given this client an id as a member of its group.
 #[allow(unsafe_code, reason = "rdkafka has no accessor for the member id")]
