@@ -5,8 +5,9 @@
 //! are not acked.
 //!
 //! Like anymq, its queue is one that anymq has declared, with priorities and dead letters, and it sends anymq's properties.
-//! Stripped, it publishes to anymq's exchange, since a topic may have many groups. Its socket has a thread of its own, so that a
-//! handler which blocks stops no heartbeat. It holds no more unacked messages than `limits.prefetch` allows, and like anymq it
+//! Stripped, it publishes to anymq's exchange, since a topic may have many groups. Its sockets have a thread of their own, so that a
+//! handler which blocks stops no heartbeat. It consumes on a second connection, since an alarm on the broker blocks one that
+//! publishes. It holds no more unacked messages than `limits.prefetch` allows, and like anymq it
 //! pauses for a millisecond when it has caught up with the deliveries of a backlog.
 
 use std::{collections::VecDeque, pin::pin, time::Duration};
@@ -50,10 +51,16 @@ async fn open() -> Result<(Connection, Channel)> {
     Ok((connection, channel))
 }
 
-/// lapin uses the runtime in which it connects. This one lasts as long as the process.
-async fn open_on_own_thread() -> Result<(Connection, Channel)> {
+/// Gives a channel to publish on, and a connection to consume on.
+///
+/// lapin uses the runtime in which it connects. This one lasts as long as the process, and so does the channel's connection.
+async fn open_two_on_own_thread() -> Result<(Connection, Channel)> {
     let runtime = runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
-    Box::leak(Box::new(runtime)).spawn(open()).await?
+    let runtime = Box::leak(Box::new(runtime));
+    let (publishing, channel) = runtime.spawn(open()).await??;
+    std::mem::forget(publishing);
+    let (consuming, _) = runtime.spawn(open()).await??;
+    Ok((consuming, channel))
 }
 
 fn queue(topic: &str) -> ShortString {
@@ -69,7 +76,7 @@ pub async fn declare(topic: &str) -> Result<()> {
 
 pub async fn connect(run: &Run, topic: &str) -> Result<Box<dyn Client>> {
     let is_stripped = run.contender == Contender::Stripped;
-    let (connection, channel) = if is_stripped { open_on_own_thread().await? } else { open().await? };
+    let (connection, channel) = if is_stripped { open_two_on_own_thread().await? } else { open().await? };
     channel.confirm_select(Default::default()).await?;
     let is_reply = topic == run.inbox();
     let topics = run.topics_from(topic);
