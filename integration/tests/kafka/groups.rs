@@ -25,6 +25,20 @@ async fn the_next_member_starts_exactly_after_the_last_ack() {
 }
 
 #[tokio::test]
+async fn one_receive_stays_within_a_small_buffer() {
+    let (kafka, spec) = (Kafka::single().await, group("bytes").with_buffer_bytes(100_000));
+    kafka.declare(&spec).await.unwrap();
+    kafka.publish(spec.topic(), large(50, 10_000).collect()).await;
+    let member = kafka.subscribe(&spec).await;
+    let mut received = 0;
+    while received < 50 {
+        let batch = timeout(PATIENCE, member.receive(50)).await.unwrap().unwrap();
+        assert!(batch.len() <= 10, "{} messages", batch.len());
+        received += batch.len();
+    }
+}
+
+#[tokio::test]
 async fn acks_are_committed_while_the_runtime_is_blocked() {
     let (kafka, spec) = (Kafka::single().await, group("blocked"));
     let member = kafka.subscribe(&spec).await;

@@ -76,7 +76,7 @@ impl Reader {
                 return;
             }
         };
-        let records = Arc::new(Records::new(self.spec.topic().kind() == TopicKind::Inbox));
+        let records = Arc::new(Records::new(&self.spec));
         let started = match self.mode {
             Mode::Member => self.start_member(&member, &records, stop),
             Mode::Broadcast => self.start_broadcast(&member, &records),

@@ -10,7 +10,7 @@ use std::{
     time::Duration,
 };
 
-use anymq_core::{Error, Inbound, Result};
+use anymq_core::{Error, GroupSpec, Inbound, Result, TopicKind};
 use parking_lot::Mutex;
 use rdkafka::{Message, error::KafkaError};
 use tokio::sync::Notify;
@@ -18,7 +18,7 @@ use tokio::sync::Notify;
 use super::{member::RecordQueue, offsets::Offsets};
 use crate::mapping;
 
-/// The bytes at which a batch is full. It should still be in the CPU's cache when the handlers get it.
+/// The bytes at which a batch is full, unless the consumer's buffer is small. It should still be in the CPU's cache when the handlers get it.
 const BATCH_BYTES: usize = 512 << 10;
 
 /// About what a message takes beside its payload.
@@ -31,6 +31,7 @@ pub(super) struct Records {
     /// The thread to unpark when there are errors for it.
     reader: Thread,
     is_inbox: bool,
+    batch_bytes: usize,
 }
 
 #[derive(Default)]
@@ -47,8 +48,14 @@ struct State {
 /// The reader's side.
 impl Records {
     /// It must be called on the reader thread.
-    pub(super) fn new(is_inbox: bool) -> Self {
-        Self { state: Mutex::default(), ready: Notify::new(), reader: thread::current(), is_inbox }
+    pub(super) fn new(spec: &GroupSpec) -> Self {
+        Self {
+            state: Mutex::default(),
+            ready: Notify::new(),
+            reader: thread::current(),
+            is_inbox: spec.topic().kind() == TopicKind::Inbox,
+            batch_bytes: spec.buffer_bytes().map_or(BATCH_BYTES, |bytes| (bytes / 4).clamp(1, BATCH_BYTES)),
+        }
     }
 
     pub(super) fn open(&self, queue: RecordQueue, browse_ends: Option<BrowseEnds>) {
@@ -103,7 +110,7 @@ impl Records {
             && !offsets.is_rebalancing
             && !browse_ends.as_ref().is_some_and(BrowseEnds::are_reached)
         {
-            if polls == max.max(1) || bytes >= BATCH_BYTES {
+            if polls == max.max(1) || bytes >= self.batch_bytes {
                 // The client wakes us only when its queue was empty.
                 self.wake();
                 break;

@@ -1,8 +1,8 @@
 //! Reading a record where it lies in the broker's answer to a fetch.
 //!
-//! librdkafka's parser of headers allocates for each, and costs more than all else that it does for a record. Its API has no way to
-//! the bytes that it parses. So they are taken from its private struct, in the versions whose layout is known. Any other version
-//! parses them itself.
+//! librdkafka's header parser allocates for each header, and costs more than all else that it takes to hand a record out. Its API
+//! does not expose the bytes that it parses. So they are taken from its private struct, in the versions whose layout is known. Any
+//! other version parses them itself.
 
 #![allow(
     unsafe_code,
@@ -52,6 +52,9 @@ struct PrivateBytes {
 /// The flag of a record in a delivery report, which has other fields in place of the headers.
 const IS_PRODUCED: c_int = 0x40000;
 
+/// A record with more is read without any, as librdkafka reads it. Sorting them in would take quadratic time.
+const MAX_HEADERS: usize = 100_000;
+
 /// How much of the fetch is loaded ahead.
 #[cfg(target_arch = "x86_64")]
 const PREFETCH_BYTES: usize = 1536;
@@ -97,9 +100,9 @@ fn encoded<'a>(record: &'a BorrowedMessage<'_>) -> Option<&'a [u8]> {
 
 /// Kafka's format: a count, then each name and value. It stops at anything malformed, which a broker does not store.
 fn decode(mut bytes: &[u8]) -> impl Iterator<Item = Header<'_>> + Clone {
-    let count = take_number(&mut bytes).unwrap_or(0);
+    let count = take_number(&mut bytes).and_then(|count| usize::try_from(count).ok());
     let headers = iter::from_fn(move || Some((take_bytes(&mut bytes)??, take_bytes(&mut bytes)?)));
-    headers.take(count.try_into().unwrap_or(0))
+    headers.take(count.filter(|&count| count <= MAX_HEADERS).unwrap_or(0))
 }
 
 #[inline]
@@ -209,6 +212,18 @@ mod tests {
             assert_eq!(decode(bytes).collect::<Vec<_>>(), [first]);
         }
         assert_eq!(decode(b"\x01\x02a\x021").count(), 0);
+    }
+
+    #[test]
+    fn a_name_keeps_its_nul() {
+        assert_eq!(decode(b"\x02\x06a\0b\x01").collect::<Vec<_>>(), [(&b"a\0b"[..], None)]);
+    }
+
+    #[test]
+    fn more_headers_than_the_client_parses_are_read_as_none() {
+        let empty_headers = |count| [(count as i64).encode_var_vec(), vec![0; 2 * count]].concat();
+        assert_eq!(decode(&empty_headers(MAX_HEADERS)).count(), MAX_HEADERS);
+        assert_eq!(decode(&empty_headers(MAX_HEADERS + 1)).count(), 0);
     }
 
     proptest! {

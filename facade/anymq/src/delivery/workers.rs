@@ -32,8 +32,8 @@ use crate::{
 /// A worker lets the runtime's other tasks run at least this often, or after each attempt that takes longer.
 const YIELD_INTERVAL: coarsetime::Duration = coarsetime::Duration::from_millis(10);
 
-/// So many attempts in a row count as one await against the runtime's budget. A yield wakes another of its threads, which costs as
-/// much as dozens of quick attempts.
+/// A worker that goes straight from one job to the next spends one unit of the runtime's budget for so many. A yield wakes another of
+/// the runtime's threads, which costs as much as dozens of quick attempts.
 const SUCCESSES_PER_BUDGET: u64 = 8;
 
 /// The clock is read after every attempt. So it is the coarse one, which costs far less and is a few milliseconds behind.
