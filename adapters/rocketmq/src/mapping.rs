@@ -5,7 +5,6 @@ use anymq_core::{
     adapter::delay_of_level,
     wire::{self, Native, Property},
 };
-use cheetah_string::CheetahString;
 use rocketmq_model::common::{
     message::{STRING_HASH_SET, message_client_id_setter::MessageClientIDSetter},
     sys_flag::message_sys_flag::MessageSysFlag,
@@ -18,6 +17,9 @@ use crate::protocol::{
 
 /// Of the 32,767 bytes that properties may take, the broker needs some for its own.
 const MAX_PROPERTIES: usize = 32_767 - 1024;
+
+/// Few messages have more, with anymq's own.
+const USUAL_HEADERS: usize = 16;
 
 /// Names that the broker acts on, and that the client's list of reserved names lacks.
 const ALSO_RESERVED: [&str; 10] = [
@@ -103,8 +105,9 @@ pub(crate) fn from_native(frame: &Frame, now_ms: u64) -> QueueMessage {
     let mut id = None;
     let mut delay_level = None;
     let mut timer_ms = None;
-    let mut headers = Vec::with_capacity(frame.properties.len());
-    for (name, value) in frame.properties.iter().map(|(name, value)| (name.as_str(), value.as_str())) {
+    let properties = frame.properties();
+    let mut headers = Vec::with_capacity(USUAL_HEADERS);
+    for (name, value) in properties.iter() {
         match name {
             "UNIQ_KEY" => id = Some(value),
             "TAGS" => message = message.with_tag(value),
@@ -167,7 +170,7 @@ pub(crate) fn heartbeat() -> Record {
 }
 
 pub(crate) fn is_heartbeat(frame: &Frame) -> bool {
-    frame.properties.contains_key(&CheetahString::from_static_str(HEARTBEAT))
+    frame.body == PLACEHOLDER_BODY && frame.properties().iter().any(|(name, _)| name == HEARTBEAT)
 }
 
 /// The broker's filter for these tags. It lets every tag pass if one of them cannot be written in a filter.
@@ -235,7 +238,6 @@ mod tests {
 
     use anymq_core::arbitrary;
     use proptest::prelude::*;
-    use rocketmq_protocol::common::message::message_decoder::str_to_message_properties;
 
     use super::*;
 
@@ -244,26 +246,17 @@ mod tests {
     /// What a consumer is handed for this body and these properties.
     fn stored(body: Bytes, flag: i32, properties: &str) -> Frame {
         let properties = format!("{properties}CLUSTER\u{1}c\u{2}MSG_REGION\u{1}r\u{2}TRACE_ON\u{1}true\u{2}");
-        let host = ([127, 0, 0, 1], 10911).into();
         Frame {
-            store_size: 0,
-            magic_code: 0,
-            body_crc: 0,
-            queue_id: 0,
             flag,
             queue_offset: 0,
             commit_log_offset: 77,
             sys_flag: 0,
             born_timestamp: 5,
-            born_host: host,
             store_timestamp: NOW as i64 + 9000,
-            store_host: host,
-            reconsume_times: 0,
-            prepared_transaction_offset: 0,
+            store_host: ([127, 0, 0, 1], 10911).into(),
             body,
             topic: "t".into(),
-            properties: str_to_message_properties(Some(&properties)),
-            properties_string: properties.into(),
+            properties: properties.into(),
         }
     }
 

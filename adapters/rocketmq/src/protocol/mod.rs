@@ -8,10 +8,12 @@
 //! | A socket | `plain_socket` wraps the client crate's; `own_socket` is our own |
 //! | What both kinds of socket use | `runtime`, `hook`, `request` |
 //!
-//! `compression` reads the bodies that other producers have compressed, and `release` says what brokers differ in.
+//! `frame` reads stored messages, `compression` the bodies that other producers have compressed, and `release` says what brokers
+//! differ in.
 
 mod broker;
 pub(crate) mod compression;
+mod frame;
 mod group;
 mod health;
 mod hook;
@@ -28,11 +30,12 @@ pub(crate) mod transaction;
 
 pub(crate) use self::{
     broker::{Broker, QueueCounts, ping},
+    frame::Frame,
     group::{GroupClient, GroupSettings, all_groups, groups_reading},
     hook::Check,
     name_servers::{NameServers, ReplicaGroup},
     pool::SocketPool,
-    queue::{ALL_TAGS, Frame, Pulled, Queue},
+    queue::{ALL_TAGS, Pulled, Queue},
     release::Release,
     request::{Request, Response},
     runtime::Runtime,

@@ -2,15 +2,16 @@
 
 use std::time::Duration;
 
-use anymq_core::{Bytes, ErrorKind, Result, adapter::OptionalExt};
+use anymq_core::{ErrorKind, Result, adapter::OptionalExt};
 use cheetah_string::CheetahString;
-use rocketmq_protocol::{
-    code::request_code::RequestCode,
-    protocol::body::message_codec::{DecodedMessageFrame, decode_message_frame},
-};
+use rocketmq_protocol::code::request_code::RequestCode;
 
-use super::{broker::Broker, pool::SocketPool, request::Request};
-use crate::error;
+use super::{
+    broker::Broker,
+    frame::{Frame, decode_frames},
+    pool::SocketPool,
+    request::Request,
+};
 
 /// The most messages that a broker gives for one pull by default, however many are asked for.
 const PULL_SIZE: u32 = 32;
@@ -27,9 +28,6 @@ const PULL_HAS_FILTER: u8 = 4;
 
 /// The filter that lets every tag pass.
 pub(crate) const ALL_TAGS: &str = "*";
-
-/// A message as the broker has stored it.
-pub(crate) type Frame = DecodedMessageFrame;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Queue {
@@ -156,7 +154,7 @@ impl Queue {
         let end = response.offset("maxOffset")?;
         let next = response.offset(if offset > end { "minOffset" } else { "nextBeginOffset" })?;
         Ok(Pulled {
-            frames: decode_frames(response.body())?,
+            frames: decode_frames(&response.body())?,
             next,
             first: response.offset("minOffset")?,
             end,
@@ -169,13 +167,4 @@ impl Queue {
             .with("queueId", self.id)
             .with("bname", &self.broker.name)
     }
-}
-
-pub(super) fn decode_frames(mut bytes: Bytes) -> Result<Vec<Frame>> {
-    let mut frames = Vec::new();
-    while !bytes.is_empty() {
-        let frame = decode_message_frame(&mut bytes);
-        frames.push(frame.map_err(|source| error::unreadable("a message").with_source(source))?);
-    }
-    Ok(frames)
 }

@@ -6,9 +6,10 @@ use serde_json::json;
 
 use super::{
     broker::Broker,
+    frame::{Frame, decode_frames},
     hook::Check,
     pool::SocketPool,
-    queue::{Frame, Queue, decode_frames},
+    queue::Queue,
     request::{Request, Response, field},
     send::{self, Record},
 };
@@ -67,13 +68,13 @@ impl HalfLocation {
 
     /// It gives the message too.
     pub(crate) fn from_check(Check { address, request }: Check) -> Result<(Self, Frame)> {
-        let frame = decode_frames(request.body().cloned().unwrap_or_default())?.pop();
+        let frame = decode_frames(&request.body().cloned().unwrap_or_default())?.pop();
         let frame = frame.ok_or_else(|| error::unreadable("the message of a check"))?;
         // RocketMQ 4 neither sends nor wants the broker's name.
         let name = field::<String>(&request, "bname").unwrap_or_default().into();
         let location = Self {
             broker: Broker { name, address },
-            topic: frame.topic.to_string(),
+            topic: String::from_utf8_lossy(&frame.topic).into(),
             queue_offset: field(&request, "tranStateTableOffset")?,
             log_offset: field(&request, "commitLogOffset")?,
             is_from_check: true,
