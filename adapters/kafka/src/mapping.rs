@@ -55,15 +55,14 @@ fn binary_key(message: &QueueMessage) -> Option<&[u8]> {
 }
 
 pub(crate) fn from_record(record: &BorrowedMessage<'_>) -> QueueMessage {
-    let payload = record.payload().inspect(|payload| fetched::prefetch_behind(payload));
-    read(record, payload.map(Bytes::copy_from_slice), fetched::headers(record))
+    if let Some(payload) = record.payload() {
+        fetched::prefetch_behind(payload);
+    }
+    read(record, fetched::headers(record))
 }
 
-fn read<'a>(
-    record: &impl Message,
-    payload: Option<Bytes>,
-    headers: impl Iterator<Item = Header<'a>> + Clone,
-) -> QueueMessage {
+fn read<'a>(record: &impl Message, headers: impl Iterator<Item = Header<'a>> + Clone) -> QueueMessage {
+    let payload = record.payload().map(Bytes::copy_from_slice);
     let mut message = payload.map_or_else(QueueMessage::default, QueueMessage::new);
     if let Some(key) = record.key() {
         message = match str::from_utf8(key) {
@@ -139,10 +138,10 @@ mod tests {
     }
 
     fn stored(key: Option<&[u8]>, payload: Option<&[u8]>, headers: &[Header]) -> QueueMessage {
-        let key = key.map(Vec::from);
-        let record = OwnedMessage::new(None, key, "a.b".into(), Timestamp::CreateTime(77), 2, 41, None);
+        let [key, payload] = [key, payload].map(|bytes| bytes.map(Vec::from));
+        let record = OwnedMessage::new(payload, key, "a.b".into(), Timestamp::CreateTime(77), 2, 41, None);
         let headers = headers.iter().map(|(name, value)| (name.as_bytes(), value.as_deref()));
-        read(&record, payload.map(Bytes::copy_from_slice), headers)
+        read(&record, headers)
     }
 
     #[test]

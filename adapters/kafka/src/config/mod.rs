@@ -33,6 +33,9 @@ const CLIENT_MAX_BYTES: usize = 1_000_000_000;
 const QUEUE_BYTES: usize = 8 << 20;
 const PARTITION_FETCH_BYTES: usize = 1 << 20;
 
+/// The most in a batch for the engine. It should still be in the CPU's cache when the handlers get it.
+const BATCH_BYTES: usize = 512 << 10;
+
 /// How long a member of an ordered group may hold a rebalance up while its handlers run.
 const ORDERED_REBALANCE_TIMEOUT: Duration = Duration::from_secs(30 * 60);
 
@@ -46,6 +49,8 @@ pub(crate) struct IdleIntervals {
 pub(crate) struct BufferSizes {
     pub(crate) queue_kbytes: String,
     pub(crate) partition_fetch_bytes: String,
+    /// At which a batch for the engine is full.
+    pub(crate) batch_bytes: usize,
 }
 
 pub(crate) struct Config {
@@ -229,6 +234,7 @@ pub(crate) fn buffer_sizes(limit: Option<usize>) -> BufferSizes {
     BufferSizes {
         queue_kbytes: (queue_bytes / 1024).to_string(),
         partition_fetch_bytes: queue_bytes.min(PARTITION_FETCH_BYTES).to_string(),
+        batch_bytes: queue_bytes.min(BATCH_BYTES),
     }
 }
 

@@ -16,10 +16,7 @@ use rdkafka::{Message, error::KafkaError};
 use tokio::sync::Notify;
 
 use super::{member::RecordQueue, offsets::Offsets};
-use crate::mapping;
-
-/// The bytes at which a batch is full, unless the consumer's buffer is small. It should still be in the CPU's cache when the handlers get it.
-const BATCH_BYTES: usize = 512 << 10;
+use crate::{config, mapping};
 
 /// About what a message takes beside its payload.
 const MESSAGE_BYTES: usize = 512;
@@ -54,7 +51,7 @@ impl Records {
             ready: Notify::new(),
             reader: thread::current(),
             is_inbox: spec.topic().kind() == TopicKind::Inbox,
-            batch_bytes: spec.buffer_bytes().map_or(BATCH_BYTES, |bytes| (bytes / 4).clamp(1, BATCH_BYTES)),
+            batch_bytes: config::buffer_sizes(spec.buffer_bytes()).batch_bytes,
         }
     }
 
