@@ -8,7 +8,7 @@ use std::{
 };
 
 use anymq_core::{
-    Result,
+    Error, ErrorKind, Result,
     settings::{CredentialSource, Credentials},
 };
 use futures::executor::block_on;
@@ -61,8 +61,8 @@ impl Login {
     }
 
     /// For a client whose token nears its end.
-    pub(crate) fn next_token(&self) -> Result<OAuthToken, Box<dyn std::error::Error>> {
-        self.read()?.token().ok_or_else(|| "the login has no token".into())
+    pub(crate) fn next_token(&self) -> Result<OAuthToken> {
+        self.read()?.token().ok_or_else(|| Error::new(ErrorKind::Auth, "the login has no token"))
     }
 }
 

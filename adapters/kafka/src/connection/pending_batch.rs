@@ -7,6 +7,8 @@ use parking_lot::Mutex;
 use rdkafka::error::RDKafkaErrorCode as Code;
 use tokio::sync::oneshot;
 
+use crate::protocol::producing::Report;
+
 /// A record that the client queued and could not deliver.
 pub(crate) struct Failure {
     /// The message's place in its batch.
@@ -42,12 +44,15 @@ pub(crate) struct RecordRef {
     pub(crate) index: usize,
 }
 
-impl RecordRef {
-    pub(super) fn confirm(&self) {
-        self.batch.confirmations.insert(self.index);
-    }
-
-    pub(super) fn fail(&self, code: Code) {
+impl Report for RecordRef {
+    fn report(self, outcome: Result<i64, Code>) {
+        let code = match outcome {
+            Ok(0..) => return self.batch.confirmations.insert(self.index),
+            // Without an offset, librdkafka has only inferred the success from that of a later batch. That is wrong
+            // when the broker refused a producer's very first batch, since it then takes any sequence number.
+            Ok(_) => Code::NoOffset,
+            Err(code) => code,
+        };
         self.batch.failures.lock().push(Failure { index: self.index, code });
     }
 }

@@ -1,17 +1,15 @@
 //! One producing client. It also answers questions about topics, and those calls block.
 
 use std::{
-    sync::atomic::{AtomicBool, AtomicUsize, Ordering},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, AtomicUsize, Ordering},
+    },
     time::{Duration, Instant},
 };
 
 use anymq_core::Result;
-use rdkafka::{
-    ClientConfig,
-    error::RDKafkaErrorCode as Code,
-    metadata::Metadata,
-    producer::{Producer as _, ThreadedProducer},
-};
+use rdkafka::{ClientConfig, client::Client, error::RDKafkaErrorCode as Code, metadata::Metadata};
 
 use super::{
     pending_batch::RecordRef,
@@ -21,7 +19,9 @@ use crate::{
     config::{Config, Secrets},
     error,
     protocol::{
+        events::EventThread,
         ffi::{TopicDescription, TopicQuestion},
+        producing::ProducingClient,
         record::Record,
         threads,
     },
@@ -31,7 +31,9 @@ use crate::{
 const MAX_INBOXES: usize = 1000;
 
 pub(crate) struct Producer {
-    client: ThreadedProducer<Context>,
+    producing: ProducingClient<RecordRef>,
+    _events: EventThread,
+    context: Arc<Context>,
     inboxes: AtomicUsize,
     secrets: Secrets,
     has_old_secrets: AtomicBool,
@@ -41,41 +43,44 @@ impl Producer {
     pub(super) fn new(config: &Config, settings: ClientConfig) -> Result<Self> {
         threads::check_room_for_client()?;
         let secrets = config.login.read()?;
-        let context = Context { login: config.login.clone(), ..Context::default() };
-        let client: ThreadedProducer<_> =
-            secrets.add_to(settings).create_with_context(context).map_err(|error| config.explain(error))?;
-        secrets.hand_to(client.client())?;
-        Ok(Self { client, inboxes: AtomicUsize::new(0), secrets, has_old_secrets: AtomicBool::new(false) })
-    }
-
-    fn context(&self) -> &Context {
-        self.client.client().context()
+        let context = Arc::new(Context { login: config.login.clone(), ..Context::default() });
+        let producing =
+            ProducingClient::new(secrets.add_to(settings)).map_err(|error| config.explain(error))?;
+        secrets.hand_to(producing.client())?;
+        Ok(Self {
+            _events: EventThread::start(producing.client().clone(), context.clone())?,
+            producing,
+            context,
+            inboxes: AtomicUsize::new(0),
+            secrets,
+            has_old_secrets: AtomicBool::new(false),
+        })
     }
 
     pub(crate) fn topics(&self) -> &KnownTopics {
-        &self.context().topics
+        &self.context.topics
     }
 
     pub(super) fn needs_replacing(&self) -> bool {
         self.inboxes.load(Ordering::Relaxed) >= MAX_INBOXES
             || self.has_old_secrets.load(Ordering::Relaxed)
-            || self.client.client().fatal_error().is_some()
+            || self.client().fatal_error().is_some()
     }
 
     pub(super) fn may_write_nowhere(&self) -> bool {
-        matches!(self.client.client().fatal_error(), Some((Code::ClusterAuthorizationFailed, _)))
+        matches!(self.client().fatal_error(), Some((Code::ClusterAuthorizationFailed, _)))
     }
 
     /// Whether the broker has refused secrets that have been replaced since. This blocks.
     pub(super) fn check_for_rotation(&self, config: &Config) -> bool {
-        let was_refused = self.context().health.lock().refusal.is_some();
+        let was_refused = self.context.health.lock().refusal.is_some();
         let has_old_secrets = was_refused && config.login.has_changed_since(&self.secrets);
         self.has_old_secrets.fetch_or(has_old_secrets, Ordering::Relaxed) || has_old_secrets
     }
 
     /// For questions that any client can ask.
-    pub(crate) fn client(&self) -> &rdkafka::client::Client<impl rdkafka::ClientContext + use<>> {
-        self.client.client()
+    pub(crate) fn client(&self) -> &Client {
+        self.producing.client()
     }
 
     pub(crate) fn count_inbox(&self) {
@@ -84,11 +89,11 @@ impl Producer {
 
     /// Queues a record without blocking. After an error, nothing of it was sent.
     pub(crate) fn enqueue(&self, record: Record<'_, RecordRef>) -> Result<(), Code> {
-        record.enqueue(&self.client)
+        self.producing.enqueue(record)
     }
 
     pub(super) fn flush(&self, timeout: Duration) {
-        _ = self.client.flush(timeout);
+        self.producing.flush(timeout);
     }
 
     /// Waits, on first meeting a topic, until every partition's leader serves it.
@@ -102,7 +107,7 @@ impl Producer {
         let mut waiting = &partitions.led[..];
         _ = threads::retry(config.timeout, |time_left| {
             while let Some((&next, later)) = waiting.split_first() {
-                let answer = self.client.client().fetch_watermarks(topic, next, time_left);
+                let answer = self.client().fetch_watermarks(topic, next, time_left);
                 answer.map_err(|error| config.explain(error))?;
                 waiting = later;
             }
@@ -121,7 +126,7 @@ impl Producer {
 
     /// `None` if the topic is missing, or no answer has come within `wait`.
     pub(crate) fn describe(&self, topic: &str, wait: Duration) -> Option<TopicDescription> {
-        TopicQuestion::ask(self.client.client(), topic)?.answer(wait)?
+        TopicQuestion::ask(self.client(), topic)?.answer(wait)?
     }
 
     /// Asks the broker about one topic or all.
@@ -133,14 +138,14 @@ impl Producer {
         let mut step = Duration::from_millis(if topic.is_some() { 200 } else { 2000 });
         loop {
             let time_left = deadline.saturating_duration_since(Instant::now());
-            if let Ok(metadata) = self.client.client().fetch_metadata(topic, step.min(time_left)) {
-                *self.context().health.lock() = Health::default();
+            if let Ok(metadata) = self.client().fetch_metadata(topic, step.min(time_left)) {
+                *self.context.health.lock() = Health::default();
                 return Ok(metadata);
             }
             if self.check_for_rotation(config) {
                 return Err(config.unreachable("the secrets have changed"));
             }
-            let health = self.context().health.lock().clone();
+            let health = self.context.health.lock().clone();
             let stays_down = health.all_brokers_down && step >= Duration::from_millis(800);
             let gives_up = stays_down || Instant::now() >= deadline;
             if let Some(refusal) = health.refusal.filter(|_| gives_up || !config.has_logged_in) {

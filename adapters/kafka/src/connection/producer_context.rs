@@ -1,6 +1,6 @@
 //! A producer's callbacks, and the state that they share with its users: the known topics and the broker's health.
 //!
-//! The callbacks run on the polling thread that `rdkafka` starts for each producer. Where both locks are held,
+//! The callbacks run on the producer's event thread. Where both locks are held,
 //! `health` is taken first.
 
 use std::{
@@ -11,22 +11,14 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anymq_core::adapter::{RoundRobin, TopicCache};
+use anymq_core::{
+    Result,
+    adapter::{RoundRobin, TopicCache},
+};
 use parking_lot::Mutex;
-use rdkafka::{
-    ClientContext, Message,
-    client::OAuthToken,
-    config::RDKafkaLogLevel,
-    error::{KafkaError, RDKafkaErrorCode as Code},
-    producer::{DeliveryResult, ProducerContext},
-};
+use rdkafka::{client::OAuthToken, error::KafkaError};
 
-use super::pending_batch::RecordRef;
-use crate::{
-    config::Login,
-    error::{self, ConnectionProblem},
-    protocol::record::Carried,
-};
+use crate::{config::Login, error::ConnectionProblem, protocol::events::Listener};
 
 /// How long a count of partitions is trusted.
 const TRUSTED_FOR: Duration = Duration::from_secs(60);
@@ -145,21 +137,15 @@ pub(super) struct Context {
     pub(super) login: Login,
 }
 
-impl ClientContext for Context {
-    const ENABLE_REFRESH_OAUTH_TOKEN: bool = true;
-
-    fn generate_oauth_token(&self, _: Option<&str>) -> Result<OAuthToken, Box<dyn std::error::Error>> {
+impl Listener for Context {
+    fn next_token(&self) -> Result<OAuthToken> {
         self.login.next_token()
     }
 
-    fn log(&self, _: RDKafkaLogLevel, facility: &str, text: &str) {
-        tracing::debug!(facility, "{text}");
-    }
-
-    fn error(&self, error: KafkaError, reason: &str) {
+    fn note_error(&self, error: &KafkaError, reason: &str) {
         tracing::debug!(%error, "{reason}");
         let mut health = self.health.lock();
-        match ConnectionProblem::of(&error, reason) {
+        match ConnectionProblem::of(error, reason) {
             ConnectionProblem::AllBrokersDown => {
                 health.all_brokers_down = true;
                 // A queued record cannot be withdrawn. This holds publishes back until a look-up succeeds.
@@ -167,21 +153,6 @@ impl ClientContext for Context {
             }
             ConnectionProblem::Refused => health.refusal = Some(reason.into()),
             ConnectionProblem::Other => health.last_problem = Some(reason.into()),
-        }
-    }
-}
-
-impl ProducerContext for Context {
-    type DeliveryOpaque = Box<Carried<RecordRef>>;
-
-    fn delivery(&self, outcome: &DeliveryResult<'_>, carried: Self::DeliveryOpaque) {
-        let record = &carried.reference;
-        match outcome {
-            Ok(stored) if stored.offset() >= 0 => record.confirm(),
-            // Without an offset, librdkafka has only inferred the success from that of a later batch. That is wrong
-            // when the broker refused a producer's very first batch, since it then takes any sequence number.
-            Ok(_) => record.fail(Code::NoOffset),
-            Err((error, _)) => record.fail(error::code_of(error)),
         }
     }
 }

@@ -240,7 +240,7 @@ impl ClientContext for MemberContext {
 
     fn generate_oauth_token(&self, _: Option<&str>) -> Result<OAuthToken, Box<dyn std::error::Error>> {
         self.note_callback();
-        self.login.next_token()
+        Ok(self.login.next_token()?)
     }
 
     fn log(&self, _: RDKafkaLogLevel, facility: &str, text: &str) {

@@ -1,5 +1,5 @@
 //! The calls into librdkafka for which the `rdkafka` crate has no safe form. All of this crate's `unsafe` is here, and in
-//! `commits`, `fetched` and `record`.
+//! the files beside this one.
 
 use std::{ffi::CString, marker::PhantomData, ptr::null_mut, time::Duration};
 
@@ -96,6 +96,14 @@ pub(crate) fn set_token(client: &Client<impl ClientContext>, token: &OAuthToken)
         )
     };
     if outcome == OK { Ok(()) } else { Err(refused()) }
+}
+
+/// Tells a client that there is no token for it. It reports that as an error, and asks again in 10 s.
+#[allow(unsafe_code, reason = "rdkafka does this only from within a poll")]
+pub(crate) fn fail_token(client: &Client<impl ClientContext>, why: &Error) {
+    let why = CString::new(why.to_string()).unwrap_or_else(|_| c"the source has failed".into());
+    // SAFETY: the client is alive, and copies the C string.
+    unsafe { bindings::rd_kafka_oauthbearer_set_token_failure(client.native_ptr(), why.as_ptr()) };
 }
 
 pub(crate) struct TopicDescription {

@@ -1,7 +1,10 @@
-//! What it takes to use librdkafka from async code. The protocol itself is librdkafka's work.
+//! What it takes to use librdkafka from async code. Each file here makes up for something that the `rdkafka` crate
+//! lacks, or does slowly.
 
 pub(crate) mod commits;
+pub(crate) mod events;
 pub(crate) mod fetched;
 pub(crate) mod ffi;
+pub(crate) mod producing;
 pub(crate) mod record;
 pub(crate) mod threads;

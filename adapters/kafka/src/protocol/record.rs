@@ -1,30 +1,11 @@
 //! A record on its way to librdkafka, which borrows its payload until the delivery report.
 
-#![allow(unsafe_code, reason = "rdkafka always has the client copy a payload")]
+#![allow(unsafe_code, reason = "rdkafka keeps its list of headers and its partitioner to itself")]
 
-use std::{
-    ffi::CString,
-    mem,
-    ptr::{NonNull, null, null_mut},
-};
+use std::ptr::{NonNull, null, null_mut};
 
 use anymq_core::QueueMessage;
-use rdkafka::{
-    bindings::{self, rd_kafka_vtype_t::*},
-    error::RDKafkaErrorCode as Code,
-    producer::{Producer, ProducerContext, ThreadedProducer},
-    types::RDKafkaRespErr::RD_KAFKA_RESP_ERR_NO_ERROR as OK,
-};
-
-/// In place of a partition, it has the client choose one by the key.
-const ANY_PARTITION: i32 = -1;
-
-/// What the client carries with a record, and hands back with its report.
-pub(crate) struct Carried<T> {
-    /// It keeps the payload alive and in its place.
-    message: QueueMessage,
-    pub(crate) reference: T,
-}
+use rdkafka::bindings;
 
 /// Its time is the time of sending, since retention acts on it.
 pub(crate) struct Record<'a, T> {
@@ -35,50 +16,6 @@ pub(crate) struct Record<'a, T> {
     /// Only its payload is sent.
     pub(crate) message: QueueMessage,
     pub(crate) reference: T,
-}
-
-impl<T: Send + Sync> Record<'_, T> {
-    /// Queues the record without blocking. After an error, nothing of it was sent.
-    pub(crate) fn enqueue<C>(self, producer: &ThreadedProducer<C>) -> Result<(), Code>
-    where
-        C: ProducerContext<DeliveryOpaque = Box<Carried<T>>>,
-    {
-        let topic = CString::new(self.topic).map_err(|_| Code::InvalidTopic)?;
-        let carried = Box::new(Carried { message: self.message, reference: self.reference });
-        let (payload, payload_length) = raw_parts(carried.message.payload().map(|payload| &payload[..]));
-        let (key, key_length) = raw_parts(self.key);
-        let carried = Box::into_raw(carried);
-        // SAFETY: the client is alive, and each value has the type that its tag asks for. The client copies the topic
-        // and the key. It only reads the payload, and only until the report, for which rdkafka takes the box back.
-        let outcome = unsafe {
-            bindings::rd_kafka_producev(
-                producer.client().native_ptr(),
-                RD_KAFKA_VTYPE_TOPIC,
-                topic.as_ptr(),
-                RD_KAFKA_VTYPE_PARTITION,
-                self.partition.unwrap_or(ANY_PARTITION),
-                RD_KAFKA_VTYPE_VALUE,
-                payload,
-                payload_length,
-                RD_KAFKA_VTYPE_KEY,
-                key,
-                key_length,
-                RD_KAFKA_VTYPE_HEADERS,
-                self.headers.0.as_ptr(),
-                RD_KAFKA_VTYPE_OPAQUE,
-                carried,
-                RD_KAFKA_VTYPE_END,
-            )
-        };
-        if outcome != OK {
-            // SAFETY: the client has kept nothing, and makes no report.
-            drop(unsafe { Box::from_raw(carried) });
-            return Err(outcome.into());
-        }
-        // The client frees them.
-        mem::forget(self.headers);
-        Ok(())
-    }
 }
 
 /// The partition that the client chooses for a key, out of so many.
@@ -107,6 +44,10 @@ impl Headers {
         Self(NonNull::new(list).expect("librdkafka aborts when it is out of memory"))
     }
 
+    pub(super) fn as_ptr(&self) -> *mut bindings::rd_kafka_headers_t {
+        self.0.as_ptr()
+    }
+
     pub(crate) fn push(&mut self, name: &str, value: Option<&[u8]>) {
         let (value, value_length) = raw_parts(value);
         // SAFETY: the list is alive and ours alone. The name and the value have these lengths, and are copied.
@@ -130,6 +71,6 @@ impl Drop for Headers {
 }
 
 /// Kafka tells a null from empty bytes, and librdkafka does so by the pointer.
-fn raw_parts(bytes: Option<&[u8]>) -> (*const u8, usize) {
+pub(super) fn raw_parts(bytes: Option<&[u8]>) -> (*const u8, usize) {
     bytes.map_or((null(), 0), |bytes| (bytes.as_ptr(), bytes.len()))
 }

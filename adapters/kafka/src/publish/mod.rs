@@ -1,4 +1,4 @@
-//! Publishing. The caller's task queues the records, and the producer's own thread reports on them.
+//! Publishing. The caller's task queues the records, and librdkafka's threads report on them.
 
 mod batch;
 mod destination;
