@@ -10,7 +10,7 @@
 //! publishes. It holds no more unacked messages than `limits.prefetch` allows, and like anymq it
 //! pauses for a millisecond when it has caught up with the deliveries of a backlog.
 
-use std::{collections::VecDeque, pin::pin, time::Duration};
+use std::{collections::VecDeque, pin::pin, sync::Arc, time::Duration};
 
 use anyhow::{Result, ensure};
 use async_trait::async_trait;
@@ -36,7 +36,9 @@ const PERSISTENT: u8 = 2;
 
 struct Raw {
     run: Run,
-    connection: Connection,
+    consuming: Arc<Connection>,
+    /// That of `channel`. It is kept so that it stays open.
+    _publishing: Arc<Connection>,
     channel: Channel,
     exchange: ShortString,
     routing_keys: Vec<ShortString>,
@@ -45,22 +47,15 @@ struct Raw {
     properties: BasicProperties,
 }
 
-async fn open() -> Result<(Connection, Channel)> {
-    let connection = Connection::connect(&Backend::Amqp.url(), Default::default()).await?;
-    let channel = connection.create_channel().await?;
-    Ok((connection, channel))
+async fn open() -> Result<Arc<Connection>> {
+    Ok(Arc::new(Connection::connect(&Backend::Amqp.url(), Default::default()).await?))
 }
 
-/// Gives a channel to publish on, and a connection to consume on.
-///
-/// lapin uses the runtime in which it connects. This one lasts as long as the process, and so does the channel's connection.
-async fn open_two_on_own_thread() -> Result<(Connection, Channel)> {
+/// lapin uses the runtime in which it connects. This one lasts as long as the process.
+async fn open_two_on_own_thread() -> Result<(Arc<Connection>, Arc<Connection>)> {
     let runtime = runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
     let runtime = Box::leak(Box::new(runtime));
-    let (publishing, channel) = runtime.spawn(open()).await??;
-    std::mem::forget(publishing);
-    let (consuming, _) = runtime.spawn(open()).await??;
-    Ok((consuming, channel))
+    Ok((runtime.spawn(open()).await??, runtime.spawn(open()).await??))
 }
 
 fn queue(topic: &str) -> ShortString {
@@ -68,7 +63,8 @@ fn queue(topic: &str) -> ShortString {
 }
 
 pub async fn declare(topic: &str) -> Result<()> {
-    let (connection, channel) = open().await?;
+    let connection = open().await?;
+    let channel = connection.create_channel().await?;
     let durable = QueueDeclareOptions { durable: true, ..Default::default() };
     channel.queue_declare(queue(topic), durable, Default::default()).await?;
     Ok(connection.close(200, "declared".into()).await?)
@@ -76,7 +72,13 @@ pub async fn declare(topic: &str) -> Result<()> {
 
 pub async fn connect(run: &Run, topic: &str) -> Result<Box<dyn Client>> {
     let is_stripped = run.contender == Contender::Stripped;
-    let (connection, channel) = if is_stripped { open_two_on_own_thread().await? } else { open().await? };
+    let (publishing, consuming) = if is_stripped {
+        open_two_on_own_thread().await?
+    } else {
+        let connection = open().await?;
+        (connection.clone(), connection)
+    };
+    let channel = publishing.create_channel().await?;
     channel.confirm_select(Default::default()).await?;
     let is_reply = topic == run.inbox();
     let topics = run.topics_from(topic);
@@ -95,7 +97,16 @@ pub async fn connect(run: &Run, topic: &str) -> Result<Box<dyn Client>> {
     if headers.contains(&ANYMQ_EXPIRES_AT) {
         properties = properties.with_expiration("30000".into());
     }
-    Ok(Box::new(Raw { run: run.clone(), connection, channel, exchange, routing_keys, headers, properties }))
+    Ok(Box::new(Raw {
+        run: run.clone(),
+        consuming,
+        _publishing: publishing,
+        channel,
+        exchange,
+        routing_keys,
+        headers,
+        properties,
+    }))
 }
 
 impl Raw {
@@ -154,7 +165,7 @@ impl Client for Raw {
     }
 
     async fn consume(&self, topic: &str, handler: Handler, stop: CancellationToken) -> Result<Consuming> {
-        let (channel, tuned) = (self.connection.create_channel().await?, self.run.is_tuned());
+        let (channel, tuned) = (self.consuming.create_channel().await?, self.run.is_tuned());
         if topic == self.run.inbox() {
             let exclusive = QueueDeclareOptions { exclusive: true, ..Default::default() };
             channel.queue_declare(queue(topic), exclusive, Default::default()).await?;
