@@ -1,5 +1,4 @@
-//! The calls into librdkafka for which the `rdkafka` crate has no safe form. All of this crate's `unsafe` is here, and in
-//! the files beside this one.
+//! The calls into librdkafka for which the `rdkafka` crate has no safe form.
 
 use std::{ffi::CString, marker::PhantomData, ptr::null_mut, time::Duration};
 

@@ -1,5 +1,5 @@
 //! What it takes to use librdkafka from async code. Each file here makes up for something that the `rdkafka` crate
-//! lacks, or does slowly.
+//! lacks, or does slowly. All of this crate's `unsafe` is in them.
 
 pub(crate) mod commits;
 pub(crate) mod events;

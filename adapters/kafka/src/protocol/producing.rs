@@ -10,6 +10,7 @@ use std::{
     ffi::{CStr, CString, c_char, c_void},
     marker::PhantomData,
     mem,
+    panic::{self, AssertUnwindSafe},
     ptr::null_mut,
     sync::Arc,
     time::Duration,
@@ -53,7 +54,8 @@ struct Carried<T> {
 }
 
 thread_local! {
-    /// The [`Carried`] that this thread is handing to a client.
+    /// The [`Carried`] that this thread is handing to a client. If the client refuses it, `enqueue` frees it, so the
+    /// interceptor must not.
     static ENQUEUING: Cell<*mut c_void> = const { Cell::new(null_mut()) };
 }
 
@@ -65,7 +67,8 @@ pub(crate) struct ProducingClient<T> {
 
 impl<T: Report> ProducingClient<T> {
     pub(crate) fn new(mut settings: ClientConfig) -> KafkaResult<Self> {
-        // The events of reports are not read. But with none at all, a flush would poll the client, and print its log.
+        // Without EVENT_DR, a flush polls the main queue itself and prints the log. Only failures are queued as events, so
+        // successes wake no thread.
         let events = EVENTS | bindings::RD_KAFKA_EVENT_DR;
         let native = settings.set("delivery.report.only.error", "true").create_native_config()?;
         // SAFETY: the settings are alive and ours alone, and copy the name. Adding fails only for a name that is taken.
@@ -169,8 +172,10 @@ unsafe extern "C" fn on_acknowledgement<T: Report>(
     let bindings::rd_kafka_message_t { err, offset, _private: carried, .. } = unsafe { &*record };
     if *carried != ENQUEUING.get() {
         // SAFETY: it is the box of `enqueue`, which has given it up. The client no longer reads the payload.
-        let carried = unsafe { Box::from_raw(carried.cast::<Carried<T>>()) };
-        carried.reference.report(if *err == OK { Ok(*offset) } else { Err((*err).into()) });
+        let Carried { message, reference } = *unsafe { Box::from_raw(carried.cast::<Carried<T>>()) };
+        // A payload from `Bytes::from_owner` runs the user's destructor, and a panic that reached C would end the process.
+        _ = panic::catch_unwind(AssertUnwindSafe(|| drop(message)));
+        reference.report(if *err == OK { Ok(*offset) } else { Err((*err).into()) });
     }
     OK
 }
@@ -179,6 +184,7 @@ unsafe extern "C" fn on_acknowledgement<T: Report>(
 mod tests {
     use std::sync::mpsc::{self, RecvTimeoutError::Disconnected};
 
+    use anymq_core::Bytes;
     use rdkafka::mocking::MockCluster;
 
     use super::{super::record::Headers, *};
@@ -203,10 +209,10 @@ mod tests {
     fn enqueue(
         client: &ProducingClient<mpsc::Sender<Outcome>>,
         partition: i32,
-        bytes: usize,
+        payload: impl Into<Bytes>,
     ) -> (Result<(), Code>, mpsc::Receiver<Outcome>) {
         let (reference, reports) = mpsc::channel();
-        let (headers, message) = (Headers::with_capacity(0), QueueMessage::new(vec![7; bytes]));
+        let (headers, message) = (Headers::with_capacity(0), QueueMessage::new(payload.into()));
         let record =
             Record { topic: "t", partition: Some(partition), key: None, headers, message, reference };
         (client.enqueue(record), reports)
@@ -218,7 +224,7 @@ mod tests {
         broker.create_topic("t", 1, 1).unwrap();
         let client = connect(&broker.bootstrap_servers());
         for offset in 0..2 {
-            let (queued, reports) = enqueue(&client, 0, 10);
+            let (queued, reports) = enqueue(&client, 0, "body");
             assert_eq!((queued, reports.recv_timeout(WAIT)), (Ok(()), Ok(Ok(offset))));
             assert_eq!(reports.recv_timeout(WAIT), Err(Disconnected));
         }
@@ -226,7 +232,7 @@ mod tests {
         for (partition, bytes, code) in
             [(9, 10, Code::UnknownPartition), (0, 2000, Code::MessageSizeTooLarge)]
         {
-            let (queued, reports) = enqueue(&client, partition, bytes);
+            let (queued, reports) = enqueue(&client, partition, vec![7; bytes]);
             assert_eq!((queued, reports.recv_timeout(WAIT)), (Err(code), Err(Disconnected)));
         }
     }
@@ -234,7 +240,28 @@ mod tests {
     #[test]
     fn dropping_the_client_fails_what_it_has_queued() {
         let client = connect("");
-        let (queued, reports) = enqueue(&client, 0, 10);
+        let (queued, reports) = enqueue(&client, 0, "body");
+        assert_eq!(queued, Ok(()));
+        drop(client);
+        assert_eq!(reports.iter().collect::<Vec<_>>(), [Err(Code::PurgeQueue)]);
+    }
+
+    #[test]
+    fn a_record_has_its_report_though_its_payload_panics_when_dropped() {
+        struct Owner;
+        impl AsRef<[u8]> for Owner {
+            fn as_ref(&self) -> &[u8] {
+                b"body"
+            }
+        }
+        impl Drop for Owner {
+            fn drop(&mut self) {
+                panic!("the payload's destructor");
+            }
+        }
+
+        let client = connect("");
+        let (queued, reports) = enqueue(&client, 0, Bytes::from_owner(Owner));
         assert_eq!(queued, Ok(()));
         drop(client);
         assert_eq!(reports.iter().collect::<Vec<_>>(), [Err(Code::PurgeQueue)]);
