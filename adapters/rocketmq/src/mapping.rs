@@ -18,7 +18,7 @@ use crate::protocol::{
 /// Of the 32,767 bytes that properties may take, the broker needs some for its own.
 const MAX_PROPERTIES: usize = 32_767 - 1024;
 
-/// Few messages have more, with anymq's own.
+/// Room for most messages' headers, anymq's included.
 const USUAL_HEADERS: usize = 16;
 
 /// Names that the broker acts on, and that the client's list of reserved names lacks.
@@ -101,7 +101,7 @@ pub(crate) fn from_native(frame: &Frame, now_ms: u64) -> QueueMessage {
     let mut message = from_body(frame)
         .with_flag(frame.flag)
         .with_timestamp_ms(frame.born_timestamp.try_into().unwrap_or(0));
-    let mut transactional = MessageSysFlag::get_transaction_value(frame.sys_flag) != 0;
+    let mut marked_transactional = false;
     let mut id = None;
     let mut delay_level = None;
     let mut timer_ms = None;
@@ -113,13 +113,14 @@ pub(crate) fn from_native(frame: &Frame, now_ms: u64) -> QueueMessage {
             "TAGS" => message = message.with_tag(value),
             "KEYS" => message = message.with_index_keys(value.split(' ').filter(|key| !key.is_empty())),
             "__SHARDINGKEY" => message = message.with_key(value),
-            "TRAN_MSG" => transactional |= value == "true",
+            "TRAN_MSG" => marked_transactional = value == "true",
             "DELAY" => delay_level = value.parse::<u32>().ok().filter(|&level| level > 0),
             "TIMER_DELIVER_MS" => timer_ms = value.parse::<u64>().ok(),
             _ if is_reserved(name) => {}
             _ => headers.push((name.as_bytes(), value.as_bytes())),
         }
     }
+    let transactional = marked_transactional || MessageSysFlag::get_transaction_value(frame.sys_flag) != 0;
     message = match id {
         Some(id) if transactional => wire::with_transaction_id(message.with_message_id(id), id),
         Some(id) => message.with_message_id(id),

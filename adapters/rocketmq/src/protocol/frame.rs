@@ -1,7 +1,7 @@
 //! A message as the broker stores it, and sends it to a reader.
 //!
-//! The client crate's decoder copies the properties into a hash map, which takes longer than all else that a consumer does with a
-//! message. This one leaves them where they are.
+//! The client crate's decoder copies the properties into a hash map, which costs a consumer much of its time. This one leaves
+//! them where they are.
 
 use std::{
     borrow::Cow,
@@ -62,6 +62,7 @@ struct Reader<'a> {
 
 impl Reader<'_> {
     fn frame(&mut self) -> Option<Frame> {
+        // The fields say where the frame ends.
         let _size = self.i32()?;
         let magic_code = self.i32()?;
         let _body_crc = self.i32()?;
