@@ -147,7 +147,8 @@ impl Measure {
         let on_broker = backend != Memory;
         let has_backend = match contender {
             Anymq => true,
-            Raw | Tuned | Like | Stripped => on_broker,
+            Stripped => on_broker || self == CallSmall,
+            Raw | Tuned | Like => on_broker,
             Ruststream => backend != Rocketmq,
             Shove => matches!(backend, Amqp | Kafka | Memory),
             Openjiuwen => matches!(backend, Pulsar | Memory),
@@ -167,7 +168,7 @@ impl Measure {
                 BulkTenfold | BulkCrashLimit => on_broker && contender == Anymq,
                 Calls if !on_broker => contender == Anymq,
                 Call | Calls => on_broker && contender != Shove,
-                CallSmall => !on_broker && matches!(contender, Anymq | Openjiuwen),
+                CallSmall => !on_broker && matches!(contender, Anymq | Stripped | Openjiuwen),
                 Handler => !on_broker && contender != Openjiuwen,
                 HandlerMetrics | HandlerTraces | HandlerCrashLimit => !on_broker && contender == Anymq,
                 CallsMany | Stream | OneKey | Topics | TopicsMany | Idle => contender == Anymq,

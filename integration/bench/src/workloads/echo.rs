@@ -29,7 +29,7 @@ use crate::{
 /// More than the calls in flight, so that no call waits for the confirmation of another.
 const WINDOW: usize = 1000;
 
-const TIMEOUT: Duration = Duration::from_secs(30);
+pub const TIMEOUT: Duration = Duration::from_secs(30);
 
 pub async fn call(run: &Run) -> Result<Figures> {
     let calling: Arc<dyn Client> = clients::connect(run, &run.topic).await?.into();
