@@ -13,6 +13,7 @@ mod dialect;
 mod envelope;
 mod flow;
 mod server;
+mod waking;
 
 pub(crate) use chain::{CALLED_VIA, Hop};
 pub use client::{Chunks, Invoke, MqRemoteClient, OpenStream};

@@ -9,7 +9,7 @@ use anymq_core::{Error, ErrorKind, Result, codes};
 use bytes::Bytes;
 
 use crate::calls::{
-    envelope::{DmqKind, DmqMessage},
+    envelope::{DmqKind, Envelope},
     flow::CHUNK_OVERHEAD,
 };
 
@@ -40,7 +40,7 @@ impl Assembler {
         Self { is_stream, max_buffered, ..Self::default() }
     }
 
-    pub(super) fn add(&mut self, reply: DmqMessage) {
+    pub(super) fn add(&mut self, reply: Envelope<'_>) {
         self.heard = true;
         if self.is_complete()
             || !self.follows_run(reply.extension.as_ref().and_then(|extension| extension.run))
@@ -53,8 +53,10 @@ impl Assembler {
             DmqKind::Failure => {
                 let code = if reply.error_code == 0 { codes::REMOTE_HANDLER } else { reply.error_code };
                 // openJiuwen numbers a failure 0 even in mid-stream.
-                self.end =
-                    Some((reply.seq, Err(Error::new(ErrorKind::Remote, reply.error_msg).with_code(code))));
+                self.end = Some((
+                    reply.seq,
+                    Err(Error::new(ErrorKind::Remote, reply.error_msg.into_owned()).with_code(code)),
+                ));
             }
             DmqKind::Reply if !self.is_stream => {
                 self.store(0, reply.body);
@@ -188,13 +190,13 @@ mod tests {
             let (run, reply) =
                 reply.split_once(':').map_or((None, reply), |(run, rest)| (run.parse().ok(), rest));
             let (seq, body) = reply.split_once(['=', '.']).unwrap();
-            assembler.add(DmqMessage {
+            assembler.add(Envelope {
                 kind: DmqKind::Reply,
                 seq: seq.parse().unwrap(),
                 body: body.to_owned().into(),
                 last_chunk: body.is_empty(),
                 extension: Some(Extension { run, ..Extension::default() }),
-                ..DmqMessage::default()
+                ..Envelope::default()
             });
         }
         let mut text = String::new();

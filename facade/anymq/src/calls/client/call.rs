@@ -23,7 +23,7 @@ use crate::{
     calls::{
         chain::{CALLED_VIA, Hop},
         dialect::Dialect,
-        envelope::{DmqKind, DmqMessage, Extension, from_json},
+        envelope::{DmqKind, Envelope, Extension, from_json},
         flow::Amount,
     },
     middleware::Route,
@@ -162,13 +162,13 @@ impl Call {
         } else if let Some(start_by_ms) = start_by_ms {
             carrier = carrier.with_expires_at_ms(start_by_ms);
         }
-        let message = DmqMessage {
+        let message = Envelope {
             body,
             reply_topic: inbox.as_str().into(),
             enable_stream: is_stream,
             expire_at: end_by_ms.map(|end_by_ms| end_by_ms as f64 / 1000.0),
             extension: Some(extension),
-            ..DmqMessage::bare(DmqKind::Request, &id, inbox.as_str(), dialect.server_id())
+            ..Envelope::bare(DmqKind::Request, &id, inbox.as_str(), dialect.server_id())
         }
         .wrap(carrier);
         let message = cx.publisher.prepare(message)?;

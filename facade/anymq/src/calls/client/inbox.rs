@@ -14,7 +14,10 @@ use super::{
     pending::PendingCalls,
     signals::{Signal, SignalSender},
 };
-use crate::{consumer::ReconnectingConsumer, context::Context, error::shut_down, publish::new_id};
+use crate::{
+    calls::waking::only_when_woken, consumer::ReconnectingConsumer, context::Context, error::shut_down,
+    publish::new_id,
+};
 
 /// Dropping it removes the inbox in the background.
 pub(super) struct Inbox {
@@ -97,7 +100,7 @@ impl InboxTask {
                 report.send_replace(Some(Err(error.clone())));
                 self.calls.fail_all(&error);
             }
-            () = sender.run(signals, &self.stop) => {}
+            () = only_when_woken(sender.run(signals, &self.stop)) => {}
         }
         // Nothing in an inbox outlives it, so its acks do not matter.
         _ = consumer.close().await;

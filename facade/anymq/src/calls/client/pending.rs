@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use anymq_core::{Error, QueueMessage, Result, Topic};
-use compact_str::CompactString;
 use foldhash::HashMap;
 use futures::task::AtomicWaker;
 use parking_lot::Mutex;
@@ -12,7 +11,7 @@ use super::assembler::Assembler;
 use crate::{
     calls::{
         dialect::Dialect,
-        envelope::{DmqKind, DmqMessage, PartialEnvelope},
+        envelope::{DmqKind, Envelope, PartialEnvelope},
         flow::Amount,
     },
     error::shut_down,
@@ -20,7 +19,7 @@ use crate::{
 
 /// What a call shares with the inbox.
 pub(super) struct PendingCall {
-    pub(super) id: CompactString,
+    pub(super) id: Arc<str>,
     pub(super) topic: Topic,
     pub(super) is_stream: bool,
     /// A handler of this `Mq` has sent the request to the topic itself, and not to its control topic.
@@ -44,7 +43,7 @@ pub(super) struct PendingCalls(Mutex<Table>);
 
 #[derive(Default)]
 struct Table {
-    by_id: HashMap<CompactString, Arc<PendingCall>>,
+    by_id: HashMap<Arc<str>, Arc<PendingCall>>,
     /// It is under the same lock, so that a shutdown either refuses a call or finds it.
     is_closed: bool,
 }
@@ -99,11 +98,11 @@ impl PendingCalls {
     /// Gives a reply to its call. One that nobody waits for is dropped, and one that cannot be read fails its own call only.
     ///
     /// It gives back the acceptance of a call that is over: that server joined too late to hear the STOP.
-    pub(super) fn route(&self, message: &QueueMessage) -> Option<DmqMessage> {
-        match DmqMessage::read_from(message) {
+    pub(super) fn route(&self, message: &QueueMessage) -> Option<Envelope<'static>> {
+        match Envelope::read_from(message) {
             Ok(reply) => match self.get(&reply.message_id) {
                 Some(call) => call.update(|replies| replies.add(reply)),
-                None if reply.kind == DmqKind::Accepted => return Some(reply),
+                None if reply.kind == DmqKind::Accepted => return Some(reply.into_owned()),
                 None => {}
             },
             Err(error) => match self.get(&PartialEnvelope::read(message.body()).message_id) {

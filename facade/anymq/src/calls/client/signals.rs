@@ -17,7 +17,7 @@ use tokio_util::sync::CancellationToken;
 use super::pending::{PendingCall, PendingCalls};
 use crate::{
     calls::{
-        envelope::{DmqKind, DmqMessage, Extension},
+        envelope::{DmqKind, Envelope, Extension},
         flow::{Amount, CREDIT_INTERVAL},
     },
     context::Context,
@@ -31,7 +31,7 @@ const SEND_TIMEOUT: Duration = Duration::from_secs(5);
 pub(super) enum Signal {
     Stop(Arc<PendingCall>),
     /// Holds a server's acceptance of a call that was stopped already.
-    StopAgain(Box<DmqMessage>),
+    StopAgain(Box<Envelope<'static>>),
     Credit(Weak<PendingCall>),
     /// A stream has begun, so credits must be repeated.
     StreamBegan,
@@ -91,7 +91,7 @@ impl SignalSender<'_> {
             }
             Signal::Credit(call) => {
                 if let Some(call) = call.upgrade() {
-                    let credit = DmqMessage::bare(
+                    let credit = Envelope::bare(
                         DmqKind::Credit,
                         &call.id,
                         self.inbox.as_str(),
@@ -107,7 +107,7 @@ impl SignalSender<'_> {
     fn stop_message(&self, id: &str, server_id: &str) -> QueueMessage {
         let expire_at = Some(self.cx.now_ms() as f64 / 1000.0 + 30.0);
         wrap(
-            DmqMessage { expire_at, ..DmqMessage::bare(DmqKind::Stop, id, self.inbox.as_str(), server_id) },
+            Envelope { expire_at, ..Envelope::bare(DmqKind::Stop, id, self.inbox.as_str(), server_id) },
             None,
         )
     }
@@ -122,7 +122,7 @@ impl SignalSender<'_> {
     }
 }
 
-fn wrap(signal: DmqMessage, read: Option<Amount>) -> QueueMessage {
+fn wrap(signal: Envelope<'_>, read: Option<Amount>) -> QueueMessage {
     let extension = Some(Extension { read, ..Extension::default() });
-    DmqMessage { extension, ..signal }.wrap(QueueMessage::default().with_persistent(false))
+    Envelope { extension, ..signal }.wrap(QueueMessage::default().with_persistent(false))
 }

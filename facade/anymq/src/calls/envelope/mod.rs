@@ -1,10 +1,14 @@
 //! The wire format of all calls. It is openJiuwen's, with anymq's additions under one key.
 
-mod codec;
+mod fields;
 mod message;
 mod partial;
+mod raw;
+mod read;
+mod write;
 
-pub(super) use message::Extension;
-pub(crate) use message::from_json;
-pub use message::{DmqKind, DmqMessage};
+pub use fields::DmqKind;
+pub(super) use fields::{Envelope, Extension};
+pub use message::DmqMessage;
 pub(super) use partial::PartialEnvelope;
+pub(crate) use read::from_json;

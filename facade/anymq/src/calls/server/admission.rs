@@ -4,7 +4,7 @@ use anymq_core::{Error, ErrorKind, Result, Topic};
 use parking_lot::Mutex;
 
 use super::queue::Queue;
-use crate::calls::{chain::MAX_DEPTH, envelope::DmqMessage};
+use crate::calls::{chain::MAX_DEPTH, envelope::Envelope};
 
 /// How openJiuwen names its inboxes, after any prefix. Its callers may call any server, so this is no matter of dialect.
 const RUNNER_INBOX: &str = "openjiuwen.reply.runner.";
@@ -33,7 +33,7 @@ impl Admission {
     }
 
     /// Checks a request's reply address, which is foreign input.
-    pub(super) fn reply_address(&self, request: &DmqMessage) -> Result<Topic> {
+    pub(super) fn reply_address(&self, request: &Envelope<'_>) -> Result<Topic> {
         let mut last = self.last_inbox.lock();
         if let Some(inbox) = last.as_ref().filter(|inbox| inbox.as_str() == request.reply_topic) {
             return Ok(inbox.clone());
@@ -50,7 +50,7 @@ impl Admission {
     }
 
     /// How often a call has come back to this topic.
-    pub(super) fn depth(&self, request: &DmqMessage) -> Result<usize> {
+    pub(super) fn depth(&self, request: &Envelope<'_>) -> Result<usize> {
         let depth = request.via().iter().filter(|hop| hop.topic == self.topic.as_str()).count();
         if depth >= MAX_DEPTH {
             let text =

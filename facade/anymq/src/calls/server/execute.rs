@@ -1,20 +1,22 @@
 //! One request that has its permit: whether it runs, how often, and when it is acked.
 
-use std::time::Duration;
+use std::{pin::pin, time::Duration};
 
+use futures::future::Abortable;
 use tokio::{sync::watch, time::Instant};
 
 use super::{
     incoming::Incoming,
     queue::Waiting,
     replier::Replier,
+    request::Request,
     session::{Outcome, Session},
     state::ServerState,
-    table::{Controls, Entry},
+    table::{Controls, Credits, Entry},
     unacked::Unacked,
 };
 use crate::{
-    calls::{envelope::DmqMessage, flow::CREDIT_TIMEOUT},
+    calls::flow::CREDIT_TIMEOUT,
     time::{after, outage_backoff},
 };
 
@@ -22,8 +24,8 @@ const OVERDUE_WARNING_INTERVAL: Duration = Duration::from_secs(60);
 
 pub(super) async fn execute(server: &ServerState, request: Waiting) {
     let Waiting { incoming, mut unacked } = request;
-    let id = incoming.request.message_id.clone();
-    let (controls, now_ms) = loop {
+    let id = incoming.address.id.clone();
+    let (Controls { stop, credits }, now_ms) = loop {
         if !unacked.claim() {
             return;
         }
@@ -32,7 +34,7 @@ pub(super) async fn execute(server: &ServerState, request: Waiting) {
             warn_of_overdue(server, &incoming, now_ms);
             return unacked.ack();
         }
-        match server.calls.begin(&id, incoming.request.enable_stream) {
+        match server.calls.begin(&id, incoming.is_stream) {
             Entry::New(controls) => break (controls, now_ms),
             // The broker may no longer accept the first copy's ack, so this one stays unacked until the call is over.
             Entry::Running(ended) if server.options.idempotent => ended.cancelled().await,
@@ -42,16 +44,19 @@ pub(super) async fn execute(server: &ServerState, request: Waiting) {
             return;
         }
     };
-    let deadline = end_by_ms(&incoming.request).map(|end_ms| after(Duration::from_millis(end_ms - now_ms)));
+    let deadline = incoming.end_by_ms.map(|end_ms| after(Duration::from_millis(end_ms - now_ms)));
 
-    if incoming.request.enable_stream {
+    if incoming.is_stream {
         unacked.release_bytes();
     }
     if !server.options.idempotent {
         unacked.ack();
-        run_once(server, incoming, &controls, deadline).await;
-        server.calls.finish(&id);
-    } else if Box::pin(run_until_over(server, incoming, &controls, deadline, &unacked)).await {
+        _ = Abortable::new(pin!(run_once(server, incoming, credits.as_ref(), deadline)), stop).await;
+        return server.calls.finish(&id);
+    }
+    let runs = Box::pin(run_until_over(server, incoming, credits.as_ref(), deadline, &unacked));
+    let is_over = Abortable::new(runs, stop).await.unwrap_or(true);
+    if is_over {
         server.calls.finish(&id);
         unacked.ack();
     } else {
@@ -66,17 +71,16 @@ pub(super) async fn execute(server: &ServerState, request: Waiting) {
 async fn run_until_over(
     server: &ServerState,
     incoming: Box<Incoming>,
-    controls: &Controls,
+    credits: Option<&Credits>,
     deadline: Option<Instant>,
     unacked: &Unacked,
 ) -> bool {
     let mut backoff = outage_backoff();
-    let has_flow_control =
-        incoming.request.extension.as_ref().is_some_and(|extension| extension.window.is_some());
-    let mut credits = controls.credits.as_ref().filter(|_| has_flow_control).map(watch::Sender::subscribe);
+    let has_flow_control = incoming.extension.as_ref().is_some_and(|extension| extension.window.is_some());
+    let mut read = credits.filter(|_| has_flow_control).map(watch::Sender::subscribe);
     let mut last_credit = Instant::now();
     loop {
-        match run_once(server, incoming.clone(), controls, deadline).await {
+        match run_once(server, incoming.clone(), credits, deadline).await {
             Outcome::Over => return true,
             Outcome::CutOff => return false,
             Outcome::ReplyLost => {}
@@ -88,8 +92,8 @@ async fn run_until_over(
             return true;
         }
         // A run may end before it can notice that the reader of its stream has died.
-        if let Some(credits) = &mut credits {
-            if credits.borrow_and_update().has_changed() {
+        if let Some(read) = &mut read {
+            if read.borrow_and_update().has_changed() {
                 last_credit = Instant::now();
             } else if last_credit.elapsed() >= CREDIT_TIMEOUT {
                 return true;
@@ -101,22 +105,17 @@ async fn run_until_over(
 async fn run_once(
     server: &ServerState,
     incoming: Box<Incoming>,
-    controls: &Controls,
+    credits: Option<&Credits>,
     deadline: Option<Instant>,
 ) -> Outcome {
-    let session = Session {
-        server,
-        replier: Replier::new(server, incoming.inbox.clone(), &incoming.request),
-        controls,
-        deadline,
-        span: server.cx.telemetry.serve(&server.topic, &incoming.request.message_id, &incoming.message),
-    };
-    session.run(incoming).await
-}
-
-/// When the caller stops waiting for the whole call, if ever.
-fn end_by_ms(request: &DmqMessage) -> Option<u64> {
-    request.expire_at.filter(|&seconds| seconds > 0.0).map(|seconds| (seconds * 1000.0).round() as u64)
+    let Incoming { address, payload, is_stream, extension, message, .. } = *incoming;
+    let span = server.cx.telemetry.serve(&server.topic, &address.id, &message);
+    let request = Request { payload, id: address.id.clone(), deadline, message };
+    let mut replier = Replier::new(server, address);
+    if server.options.idempotent && is_stream && extension.is_some() {
+        replier = replier.with_new_run();
+    }
+    Session { server, replier, credits, deadline, span }.run(request, is_stream, extension).await
 }
 
 fn warn_of_overdue(server: &ServerState, incoming: &Incoming, now_ms: u64) {
@@ -135,10 +134,8 @@ fn warn_of_overdue(server: &ServerState, incoming: &Incoming, now_ms: u64) {
 
 pub(super) fn is_overdue(server: &ServerState, incoming: &Incoming, now_ms: u64) -> bool {
     let has_passed = |at_ms: Option<u64>| at_ms.is_some_and(|at_ms| at_ms <= now_ms);
-    let start_by_ms = incoming.request.extension.as_ref().and_then(|extension| extension.start_by_ms);
+    let start_by_ms = incoming.extension.as_ref().and_then(|extension| extension.start_by_ms);
     // An idempotent stream that runs again after a crash has long missed the time by which it had to start.
     let is_late_to_start = !server.options.idempotent && has_passed(start_by_ms);
-    is_late_to_start
-        || has_passed(end_by_ms(&incoming.request))
-        || has_passed(incoming.message.expires_at_ms())
+    is_late_to_start || has_passed(incoming.end_by_ms) || has_passed(incoming.message.expires_at_ms())
 }

@@ -7,14 +7,14 @@ use tokio::{sync::OwnedSemaphorePermit, time::sleep};
 
 use super::{
     execute::{execute, is_overdue},
-    incoming::Incoming,
+    incoming::{Address, Incoming},
     queue::{Queue, Turn, Waiting},
     replier::Replier,
     state::ServerState,
     unacked::Unacked,
 };
 use crate::{
-    calls::envelope::{DmqKind, DmqMessage, Extension, PartialEnvelope},
+    calls::envelope::{DmqKind, Envelope, Extension, PartialEnvelope},
     publish::WhenFull,
 };
 
@@ -24,25 +24,30 @@ const FORWARD_TIMEOUT: Duration = Duration::from_secs(2);
 const REQUEUE_PAUSE: Duration = Duration::from_millis(250);
 
 /// Takes a message that was published to the server's topic.
-pub(super) fn take(server: &Arc<ServerState>, message: QueueMessage, unacked: Unacked) {
-    match DmqMessage::read_from(&message) {
+pub(super) fn take(server: &Arc<ServerState>, message: &QueueMessage, unacked: Unacked) {
+    match Envelope::read_from(message) {
         Ok(request) if request.kind == DmqKind::Request => start(server, request, message, unacked),
-        Ok(signal) => forward_signal(server, signal, unacked),
-        Err(error) => refuse(server, readable_part(&message), error, unacked),
+        Ok(signal) => forward_signal(server, signal.into_owned(), unacked),
+        Err(error) => refuse(server, &readable_part(message), error, unacked),
     }
 }
 
-pub(super) fn start(server: &Arc<ServerState>, request: DmqMessage, message: QueueMessage, unacked: Unacked) {
+pub(super) fn start(
+    server: &Arc<ServerState>,
+    request: Envelope<'_>,
+    message: &QueueMessage,
+    unacked: Unacked,
+) {
     let admission = &server.admission;
     match admission.reply_address(&request).and_then(|inbox| Ok((inbox, admission.depth(&request)?))) {
         Ok((inbox, depth)) => {
             enqueue(
                 server,
                 depth,
-                Waiting { incoming: Box::new(Incoming { request, message, inbox }), unacked },
+                Waiting { incoming: Box::new(Incoming::new(request, message, inbox)), unacked },
             );
         }
-        Err(error) => refuse(server, request, error, unacked),
+        Err(error) => refuse(server, &request, error, unacked),
     }
 }
 
@@ -53,9 +58,7 @@ pub(super) fn enqueue(server: &Arc<ServerState>, depth: usize, request: Waiting)
     let server = server.clone();
     tasks.spawn(server.id.as_handler(async move {
         let turn = match (turn.await, &server.admission.streams) {
-            (Turn::Run(request, permit), Some(streams))
-                if depth == 0 && request.incoming.request.enable_stream =>
-            {
+            (Turn::Run(request, permit), Some(streams)) if depth == 0 && request.incoming.is_stream => {
                 Box::pin(move_to_streams(&server, streams, request, permit)).await
             }
             (turn, _) => turn,
@@ -103,8 +106,7 @@ async fn requeue(server: &ServerState, Waiting { incoming, unacked }: &mut Waiti
     if !unacked.claim() {
         return true;
     }
-    let is_wanted = !server.calls.is_over(&incoming.request.message_id)
-        && !is_overdue(server, incoming, server.cx.now_ms());
+    let is_wanted = !server.calls.is_over(incoming.id()) && !is_overdue(server, incoming, server.cx.now_ms());
     if is_wanted && publish_again(server, incoming).await.is_err() {
         unacked.release_claim();
         return false;
@@ -123,21 +125,22 @@ async fn give_back(server: &ServerState, request: Waiting) {
         return;
     }
     if let Err(error) = publish_again(server, &request.incoming).await {
-        let id = request.incoming.request.message_id();
+        let id = request.incoming.id();
         tracing::warn!(topic = %server.topic, id, %error, "cannot pass a waiting stream on to the other servers");
     }
 }
 
 /// Acks a request that cannot run, after telling its caller if that is possible.
-fn refuse(server: &Arc<ServerState>, request: DmqMessage, error: Error, mut unacked: Unacked) {
+fn refuse(server: &Arc<ServerState>, request: &Envelope<'_>, error: Error, mut unacked: Unacked) {
     if !unacked.claim() {
         return;
     }
-    tracing::warn!(topic = %server.topic, id = request.message_id(), %error, "refused a request");
+    tracing::warn!(topic = %server.topic, id = &*request.message_id, %error, "refused a request");
+    let address = server.admission.reply_address(request).map(|inbox| Address::new(request, inbox));
     let owned = server.clone();
     server.tasks.spawn(async move {
-        if let Ok(inbox) = owned.admission.reply_address(&request) {
-            Replier::new(&owned, inbox, &request).fail_briefly(codes::REMOTE_HANDLER, error.message()).await;
+        if let Ok(address) = address {
+            Replier::new(&owned, address).fail_briefly(codes::REMOTE_HANDLER, error.message()).await;
         }
         unacked.ack();
     });
@@ -145,7 +148,7 @@ fn refuse(server: &Arc<ServerState>, request: DmqMessage, error: Error, mut unac
 
 /// Handles a signal on the request topic. openJiuwen's callers send a STOP only there, where it may reach the
 /// wrong server, so that one is passed on to all.
-fn forward_signal(server: &Arc<ServerState>, signal: DmqMessage, mut unacked: Unacked) {
+fn forward_signal(server: &Arc<ServerState>, signal: Envelope<'static>, mut unacked: Unacked) {
     if !unacked.claim() {
         return;
     }
@@ -155,7 +158,7 @@ fn forward_signal(server: &Arc<ServerState>, signal: DmqMessage, mut unacked: Un
         owned.calls.handle_signal(&signal);
         if signal.kind == DmqKind::Stop && signal.extension.is_none() && !is_ours {
             let publisher = &owned.cx.publisher;
-            let stop = DmqMessage { extension: Some(Extension::default()), ..signal };
+            let stop = Envelope { extension: Some(Extension::default()), ..signal };
             if let Ok(stop) = publisher.prepare(stop.wrap(QueueMessage::default())) {
                 _ = publisher
                     .send_one(&owned.topic.control(), &stop, FORWARD_TIMEOUT, WhenFull::Exceed)
@@ -167,9 +170,9 @@ fn forward_signal(server: &Arc<ServerState>, signal: DmqMessage, mut unacked: Un
 }
 
 /// A request with what can be read of a message that cannot be decoded.
-fn readable_part(message: &QueueMessage) -> DmqMessage {
+fn readable_part(message: &QueueMessage) -> Envelope<'static> {
     let PartialEnvelope { message_id, reply_topic, sender_id, receiver_id } =
         PartialEnvelope::read(message.body());
-    let request = DmqMessage::bare(DmqKind::Request, &message_id, &sender_id, &receiver_id);
-    DmqMessage { reply_topic: reply_topic.into(), ..request }
+    let request = Envelope::bare(DmqKind::Request, &message_id, &sender_id, &receiver_id);
+    Envelope { reply_topic: reply_topic.into(), ..request }.into_owned()
 }

@@ -14,7 +14,7 @@ use super::{
     state::ServerState,
 };
 use crate::{
-    calls::envelope::{DmqKind, DmqMessage},
+    calls::envelope::{DmqKind, Envelope},
     consumer::AckHandle,
     sharing::{Exchange, Lane, LoanEnd, Wish, Workers},
 };
@@ -29,7 +29,7 @@ pub(super) fn start(
         queues.extend(server.admission.streams.as_ref().map(|streams| (Lane::Streams, streams)));
     }
     // A server of the first release warns of what is no envelope, and ignores a credit for a call that it does not have.
-    let blank = DmqMessage::bare(DmqKind::Credit, "sharing", "", "").wrap(QueueMessage::default());
+    let blank = Envelope::bare(DmqKind::Credit, "sharing", "", "").wrap(QueueMessage::default());
     let mut listeners = Vec::new();
     let mut exchanges = Vec::new();
     for (lane, queue) in queues {
@@ -84,7 +84,7 @@ impl Workers for ServerQueue<'_> {
             }
             let Waiting { incoming, unacked } = &mut request;
             // An idempotent call's second copy stays unacked until one of them is over, which the borrower sees to.
-            let is_needless = !server.options.idempotent && server.calls.knows(&incoming.request.message_id);
+            let is_needless = !server.options.idempotent && server.calls.knows(incoming.id());
             if is_needless || is_overdue(server, incoming, server.cx.now_ms()) {
                 unacked.ack();
             } else {
@@ -104,7 +104,7 @@ impl Workers for ServerQueue<'_> {
             request.unacked.release_claim();
             intake::enqueue(self.server, 0, request);
         } else {
-            self.server.calls.mark_over(&request.incoming.request.message_id);
+            self.server.calls.mark_over(request.incoming.id());
             request.unacked.ack();
         }
     }
@@ -113,7 +113,7 @@ impl Workers for ServerQueue<'_> {
         if self.free_slots() > 0
             && let Some(unacked) = self.server.capacity.try_borrow(&message, ack)
         {
-            intake::take(self.server, message, unacked);
+            intake::take(self.server, &message, unacked);
         }
     }
 }

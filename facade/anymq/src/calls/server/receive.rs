@@ -3,13 +3,15 @@
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use anymq_core::{QueueMessage, Result, engine::Lifecycle};
+use futures::future::join;
 use tokio::{sync::mpsc, time::sleep};
 
 use super::{intake, lending, state::ServerState, unacked::Unacked};
 use crate::{
     calls::{
         client::Caller,
-        envelope::{DmqKind, DmqMessage},
+        envelope::{DmqKind, Envelope},
+        waking::only_when_woken,
     },
     consumer::ReconnectingConsumer,
     service::Registration,
@@ -43,8 +45,8 @@ impl Receiver {
             server.stop.cancel();
             outcome
         };
-        let (served, controlled, ()) =
-            tokio::join!(self.serve(&registration, &mut requests), controlling, sharing);
+        let (served, (controlled, ())) =
+            join(self.serve(&registration, &mut requests), only_when_woken(join(controlling, sharing))).await;
         _ = control.close().await;
         controlled.and(served)
     }
@@ -54,7 +56,7 @@ impl Receiver {
         let own_server = self.caller.add_own_server(server.hop.clone());
         let received = tokio::select! {
             biased;
-            () = self.stopped(registration) => Ok(()),
+            () = only_when_woken(self.stopped(registration)) => Ok(()),
             Err(error) = self.receive_requests(requests) => Err(error),
         };
         requests.begin_drain();
@@ -107,7 +109,7 @@ impl Receiver {
             let (requests, bytes) = self.server.capacity.wait_for_room().await;
             for (message, ack) in consumer.receive(requests.min(consumer.fitting(bytes))).await? {
                 let unacked = self.server.capacity.hold(&message, ack).await;
-                intake::take(&self.server, message, unacked);
+                intake::take(&self.server, &message, unacked);
             }
         }
     }
@@ -122,7 +124,7 @@ impl Receiver {
                 if message.signal().is_some() {
                     listeners.iter().for_each(|listener| _ = listener.send(message.clone()));
                 } else {
-                    self.take_from_control(message);
+                    self.take_from_control(&message);
                 }
                 ack.ack();
             }
@@ -130,9 +132,9 @@ impl Receiver {
         }
     }
 
-    fn take_from_control(&self, message: QueueMessage) {
+    fn take_from_control(&self, message: &QueueMessage) {
         let server = &self.server;
-        match DmqMessage::read_from(&message) {
+        match Envelope::read_from(message) {
             Ok(request) if request.kind == DmqKind::Request => {
                 // A nested request is for the server whose call waits for it.
                 if request.via().iter().rfind(|hop| hop.topic == server.hop.topic) == Some(&server.hop) {

@@ -1,9 +1,8 @@
 //! What a server's handler is given.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use anymq_core::{HeaderValue, QueueMessage, Result};
-use compact_str::CompactString;
 use serde::de::DeserializeOwned;
 use tokio::time::Instant;
 
@@ -15,7 +14,7 @@ use crate::{calls::envelope::from_json, publish::new_id, time::after};
 #[derive(Clone, Debug)]
 pub struct Request<T> {
     pub(super) payload: T,
-    pub(super) id: CompactString,
+    pub(super) id: Arc<str>,
     pub(super) deadline: Option<Instant>,
     pub(super) message: QueueMessage,
 }

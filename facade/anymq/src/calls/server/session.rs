@@ -10,11 +10,11 @@ use tokio::{
     time::{Instant, sleep, sleep_until, timeout},
 };
 
-use super::{incoming::Incoming, replier::Replier, request::Request, state::ServerState, table::Controls};
+use super::{replier::Replier, request::Request, state::ServerState, table::Credits};
 use crate::{
     calls::{
         chain::CALLED_VIA,
-        envelope::{DmqMessage, Extension},
+        envelope::Extension,
         flow::{Amount, CREDIT_TIMEOUT},
     },
     handler::{HandlerError, HandlerResult, catch_panic},
@@ -45,22 +45,26 @@ enum Interruption {
 pub(super) struct Session<'a> {
     pub(super) server: &'a ServerState,
     pub(super) replier: Replier<'a>,
-    pub(super) controls: &'a Controls,
+    /// How much of a stream the caller has read.
+    pub(super) credits: Option<&'a Credits>,
     pub(super) deadline: Option<Instant>,
     pub(super) span: OperationSpan,
 }
 
 impl Session<'_> {
-    pub(super) async fn run(&self, incoming: Box<Incoming>) -> Outcome {
-        let DmqMessage { message_id: id, body: payload, enable_stream, extension, .. } = incoming.request;
+    pub(super) async fn run(
+        &self,
+        request: Request<Bytes>,
+        is_stream: bool,
+        extension: Option<Extension>,
+    ) -> Outcome {
         let caller_is_anymq = extension.is_some();
         let Extension { window, mut via, .. } = extension.unwrap_or_default();
         via.push(self.server.hop.clone());
-        let request = Request { payload, id, deadline: self.deadline, message: incoming.message };
         // What most calls do without is boxed, since this future is moved with every call.
         let interruption = {
             let answering = pin!(CALLED_VIA.scope(via, async {
-                if enable_stream {
+                if is_stream {
                     Box::pin(self.stream(request, window)).await
                 } else {
                     self.invoke(request).await
@@ -70,7 +74,6 @@ impl Session<'_> {
                 pin!(async { Box::pin(self.interruption(window.is_some(), caller_is_anymq)).await });
             tokio::select! {
                 biased;
-                () = self.controls.cancel.cancelled() => return Outcome::Over,
                 sent = self.span.around(answering) => return self.answered(sent),
                 interruption = interrupted => interruption,
             }
@@ -140,7 +143,7 @@ impl Session<'_> {
     }
 
     fn credits(&self) -> Option<watch::Receiver<Amount>> {
-        self.controls.credits.as_ref().map(watch::Sender::subscribe)
+        self.credits.map(watch::Sender::subscribe)
     }
 
     async fn invoke(&self, request: Request<Bytes>) -> Result<()> {

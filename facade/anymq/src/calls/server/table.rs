@@ -1,28 +1,40 @@
 //! A server's calls by their ids: it tells duplicates, and lets cancellations and credits find their calls.
 
-use std::hash::{BuildHasher, RandomState};
+use std::{
+    hash::{BuildHasher, RandomState},
+    sync::Arc,
+};
 
-use compact_str::CompactString;
 use foldhash::{HashMap, HashSet};
+use futures::future::{AbortHandle, AbortRegistration};
 use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use crate::calls::{
-    envelope::{DmqKind, DmqMessage},
+    envelope::{DmqKind, Envelope},
     flow::Amount,
 };
 
 /// At least this many calls that are over are remembered, and at most twice as many.
 const REMEMBERED: usize = 50_000;
 
+/// How much of a stream its caller has read.
+pub(super) type Credits = watch::Sender<Amount>;
+
 /// How signals reach a running call.
-#[derive(Clone)]
 pub(super) struct Controls {
-    /// Cancelled by a STOP, and when the call has left the table.
-    pub(super) cancel: CancellationToken,
-    /// How much the caller has read. Only a stream has it.
-    pub(super) credits: Option<watch::Sender<Amount>>,
+    pub(super) stop: AbortRegistration,
+    /// Only a stream has them.
+    pub(super) credits: Option<Credits>,
+}
+
+/// The table's end of the [`Controls`].
+struct Running {
+    stop: AbortHandle,
+    credits: Option<Credits>,
+    /// Made when a copy of the call comes, and cancelled when the call leaves the table.
+    ended: Option<CancellationToken>,
 }
 
 /// What the table knew of an id.
@@ -39,7 +51,7 @@ pub(super) struct CallTable(Mutex<Table>);
 
 #[derive(Default)]
 struct Table {
-    running: HashMap<CompactString, Controls>,
+    running: HashMap<Arc<str>, Running>,
     /// Hashes of the ids of calls that are over.
     over_lately: HashSet<u64>,
     over_earlier: HashSet<u64>,
@@ -47,18 +59,18 @@ struct Table {
 }
 
 impl CallTable {
-    pub(super) fn begin(&self, id: &CompactString, is_stream: bool) -> Entry {
+    pub(super) fn begin(&self, id: &Arc<str>, is_stream: bool) -> Entry {
         let mut table = self.0.lock();
         if table.is_over(id) {
             return Entry::Over;
         }
-        if let Some(earlier) = table.running.get(id) {
-            return Entry::Running(earlier.cancel.clone());
+        if let Some(earlier) = table.running.get_mut(id) {
+            return Entry::Running(earlier.ended.get_or_insert_default().clone());
         }
-        let controls =
-            Controls { cancel: CancellationToken::new(), credits: is_stream.then(watch::Sender::default) };
-        table.running.insert(id.clone(), controls.clone());
-        Entry::New(controls)
+        let (stop, registration) = AbortHandle::new_pair();
+        let credits = is_stream.then(Credits::default);
+        table.running.insert(id.clone(), Running { stop, credits: credits.clone(), ended: None });
+        Entry::New(Controls { stop: registration, credits })
     }
 
     /// Removes a call that is over, so that no copy of it runs.
@@ -94,13 +106,13 @@ impl CallTable {
     }
 
     /// Applies a STOP or a credit, and ignores anything else.
-    pub(super) fn handle_signal(&self, signal: &DmqMessage) {
+    pub(super) fn handle_signal(&self, signal: &Envelope<'_>) {
         let mut table = self.0.lock();
-        let call = table.running.get(&signal.message_id);
+        let call = table.running.get(&*signal.message_id);
         match signal.kind {
             DmqKind::Stop => {
                 if let Some(call) = call {
-                    call.cancel.cancel();
+                    call.stop.abort();
                 }
                 // Also for a call that is unknown, since a STOP can overtake its request.
                 table.mark_over(&signal.message_id);
@@ -132,8 +144,8 @@ impl Table {
     }
 
     fn remove(&mut self, id: &str) {
-        if let Some(controls) = self.running.remove(id) {
-            controls.cancel.cancel();
+        if let Some(ended) = self.running.remove(id).and_then(|call| call.ended) {
+            ended.cancel();
         }
     }
 }
