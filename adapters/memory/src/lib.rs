@@ -110,6 +110,13 @@ impl MessageQueue for MemoryQueue {
         publish::try_publish(&self.connection, topic, message)
     }
 
+    fn is_private_inbox(&self, inbox: &Topic) -> bool {
+        self.connection
+            .topics()
+            .get(inbox.as_str())
+            .is_some_and(|topic| topic.lock_uncounted().groups.len() == 1)
+    }
+
     async fn subscribe(&self, group: &GroupSpec) -> Result<Box<dyn Consumer>> {
         Ok(Box::new(consume::subscribe(&self.connection, group)?))
     }

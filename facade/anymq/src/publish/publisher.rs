@@ -25,6 +25,9 @@ use crate::{
 pub(super) const MAX_BATCH_MESSAGES: usize = 1000;
 pub(super) const MAX_BATCH_BYTES: usize = 8 << 20;
 
+/// More than a new id and a usual content type take.
+const ID_AND_CONTENT_TYPE_BYTES: usize = 128;
+
 tokio::task_local! {
     /// The topic whose handler runs in this task.
     pub(crate) static HANDLING: Topic;
@@ -166,6 +169,15 @@ impl Publisher {
             self.connection.require_for_delay(&message)?;
         }
         Ok(message)
+    }
+
+    /// Whether [`prepare`](Self::prepare) would surely take a message with so much payload, this key, a content type and no
+    /// headers.
+    pub(crate) fn is_within_limits(&self, payload_bytes: usize, key: &str) -> bool {
+        let Identity { app_id, instance } = &self.identity;
+        let header_bytes = key.len() + app_id.len() + instance.len() + ID_AND_CONTENT_TYPE_BYTES;
+        payload_bytes <= self.connection.config.max_payload()
+            && header_bytes <= self.connection.config.max_headers()
     }
 
     /// Sends one prepared message, together with any others that are published to its topic meanwhile.

@@ -7,6 +7,7 @@ mod capabilities;
 mod config;
 mod crashes;
 mod credentials;
+mod direct_replies;
 mod envelope;
 mod error_fields;
 mod failures;

@@ -22,6 +22,8 @@ pub(crate) struct Script {
     /// How long each batch takes.
     pub(crate) latency: Duration,
     pub(crate) on_publish: Option<OnPublish>,
+    /// Whether it passes on what the broker says of private inboxes.
+    pub(crate) shows_private_inboxes: bool,
     pub(crate) prefers_one_batch: bool,
     pub(crate) batch_key: Option<fn(&QueueMessage) -> usize>,
     /// Whether a publish panics once its latency has passed.
@@ -61,8 +63,11 @@ impl Scripted {
     }
 
     pub(crate) async fn connect(&self) -> Mq {
-        let factory = MessageQueueFactory::new().register(self.clone());
-        factory.create(&MessageQueueConfig::memory()).await.unwrap()
+        self.connect_with(&MessageQueueConfig::memory()).await
+    }
+
+    pub(crate) async fn connect_with(&self, config: &MessageQueueConfig) -> Mq {
+        MessageQueueFactory::new().register(self.clone()).create(config).await.unwrap()
     }
 
     /// The same broker, with a script of its own.
@@ -115,6 +120,10 @@ impl MessageQueue for Wrapped<Arc<dyn MessageQueue>> {
             Some(receipts) => receipts,
             None => self.inner.publish(batch).await,
         }
+    }
+
+    fn is_private_inbox(&self, inbox: &Topic) -> bool {
+        self.backend.script().shows_private_inboxes && self.inner.is_private_inbox(inbox)
     }
 
     fn prefers_one_batch(&self, _: &Outbound) -> bool {

@@ -77,6 +77,14 @@ pub trait MessageQueue: Send + Sync + 'static {
         false
     }
 
+    /// Whether this inbox lives in this process and has just one reader. If a caller's and a server's backends both say so, the
+    /// engine may hand the one reply of a call straight over, without publishing it. So a wrapper that must see every reply
+    /// keeps the default. It must not block.
+    fn is_private_inbox(&self, inbox: &Topic) -> bool {
+        _ = inbox;
+        false
+    }
+
     /// Whether batches like this one should go to their topic one at a time, and so be larger, in place of a whole
     /// [window](Capabilities::publish_window) of them. The engine asks before it publishes a batch that it has gathered.
     /// The answer is a hint for speed, and orders nothing: other batches may still be in flight. It must not block.

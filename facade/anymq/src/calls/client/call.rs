@@ -4,17 +4,17 @@ use std::{
     future::poll_fn,
     pin::pin,
     sync::Arc,
-    task::{Context as Task, Poll},
+    task::{Context as Task, Poll, ready},
     time::Duration,
 };
 
-use anymq_core::{Error, ErrorKind, QueueMessage, Result, Topic};
+use anymq_core::{Error, ErrorKind, Feature, QueueMessage, Result, Topic};
 use bytes::Bytes;
-use futures::task::AtomicWaker;
 use parking_lot::Mutex;
 use serde::de::IgnoredAny;
 use tokio::{
     sync::OwnedSemaphorePermit,
+    task::yield_now,
     time::{Instant, timeout_at},
 };
 
@@ -75,6 +75,10 @@ pub(crate) async fn invoke<R>(spec: CallSpec, decode: impl FnOnce(Bytes) -> Resu
     let limit = spec.limit();
     let deadline = after(limit);
     let mut call = Call::start(spec, Wants::Reply, deadline).await?;
+    if !call.caller.cx.connection.capabilities.has(Feature::Durability) {
+        // Without a broker, a quick handler has answered by the end of this. Waiting takes a timer, for which Tokio wakes a thread.
+        yield_now().await;
+    }
     let reply = match timeout_at(deadline, poll_fn(|task| call.poll_reply(task))).await {
         Ok(reply) => reply,
         Err(_) => Err(call.timed_out(limit)),
@@ -102,7 +106,7 @@ impl Call {
         let topic = spec.topic.clone().map_err(|error| error.with_operation(wants.operation()))?;
         let cx = spec.caller.cx.clone();
         let span = cx.telemetry.call(&topic);
-        let sent = span.around(pin!(Self::send(spec, topic.clone(), wants, deadline, &span))).await;
+        let sent = span.around(pin!(Self::send(spec, wants, deadline, &span))).await;
         let mut call = sent.map_err(|error| {
             span.fail(&error);
             cx.config().locate(error, wants.operation(), &topic)
@@ -111,15 +115,10 @@ impl Call {
         Ok(call)
     }
 
-    async fn send(
-        spec: CallSpec,
-        topic: Topic,
-        wants: Wants,
-        deadline: Instant,
-        span: &OperationSpan,
-    ) -> Result<Self> {
+    async fn send(spec: CallSpec, wants: Wants, deadline: Instant, span: &OperationSpan) -> Result<Self> {
         let has_limit = spec.limit() < Duration::MAX;
-        let CallSpec { caller, dialect, body, carrier, total_timeout, .. } = spec;
+        let CallSpec { caller, topic, dialect, body, carrier, total_timeout, .. } = spec;
+        let topic = topic?;
         let cx = &caller.cx;
         let is_stream = wants == Wants::Stream;
         cx.connection.require_for_calls(is_stream)?;
@@ -180,7 +179,6 @@ impl Call {
             is_queued_by_handler: control.is_none() && cx.services.is_called_by_a_handler(),
             dialect,
             replies: Mutex::new(Assembler::new(is_stream, buffer)),
-            reader: AtomicWaker::new(),
             read: Mutex::default(),
         });
         caller.calls.insert(&pending)?;
@@ -209,8 +207,7 @@ impl Call {
 
     /// The next reply, or none at the end of a stream.
     pub(super) fn poll_reply(&mut self, task: &mut Task<'_>) -> Poll<Result<Option<Bytes>>> {
-        self.pending.reader.register(task.waker());
-        let Some(next) = self.pending.replies.lock().take() else { return Poll::Pending };
+        let next = ready!(self.pending.replies.lock().poll_take(task));
         match &next {
             Ok(Some(chunk)) if self.pending.is_stream => self.count_as_read(chunk),
             Ok(_) => {

@@ -11,6 +11,7 @@ use tokio::{
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::{
+    nearby::Listing,
     pending::PendingCalls,
     signals::{Signal, SignalSender},
 };
@@ -91,6 +92,8 @@ impl InboxTask {
         let _operation = self.cx.connection.keep_open();
         let spec = GroupSpec::broadcast(self.topic.clone()).with_prefetch(4096);
         let opened = ReconnectingConsumer::open(&self.cx, spec).await;
+        let is_private = self.cx.connection.backend.is_private_inbox(&self.topic);
+        let _listing = is_private.then(|| Listing::new(&self.topic, &self.calls));
         report.send_replace(Some(opened.as_ref().map(drop).map_err(Error::clone)));
         let Ok(mut consumer) = opened else { return Ok(()) };
         let sender = SignalSender { cx: &self.cx, calls: &self.calls, inbox: &self.topic };

@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use anymq_core::{Error, QueueMessage, Result, Topic};
 use foldhash::HashMap;
-use futures::task::AtomicWaker;
 use parking_lot::Mutex;
 
 use super::assembler::Assembler;
@@ -18,7 +17,7 @@ use crate::{
 };
 
 /// What a call shares with the inbox.
-pub(super) struct PendingCall {
+pub(in crate::calls) struct PendingCall {
     pub(super) id: Arc<str>,
     pub(super) topic: Topic,
     pub(super) is_stream: bool,
@@ -26,15 +25,23 @@ pub(super) struct PendingCall {
     pub(super) is_queued_by_handler: bool,
     pub(super) dialect: Arc<dyn Dialect>,
     pub(super) replies: Mutex<Assembler>,
-    pub(super) reader: AtomicWaker,
     /// How much of the stream has been read.
     pub(super) read: Mutex<Amount>,
 }
 
 impl PendingCall {
+    pub(in crate::calls) fn add_reply(&self, reply: Envelope<'_>) {
+        self.update(|replies| replies.add(reply));
+    }
+
     fn update(&self, change: impl FnOnce(&mut Assembler)) {
-        change(&mut self.replies.lock());
-        self.reader.wake();
+        let mut replies = self.replies.lock();
+        change(&mut replies);
+        let reader = replies.reader.take();
+        drop(replies);
+        if let Some(reader) = reader {
+            reader.wake();
+        }
     }
 }
 
@@ -101,7 +108,7 @@ impl PendingCalls {
     pub(super) fn route(&self, message: &QueueMessage) -> Option<Envelope<'static>> {
         match Envelope::read_from(message) {
             Ok(reply) => match self.get(&reply.message_id) {
-                Some(call) => call.update(|replies| replies.add(reply)),
+                Some(call) => call.add_reply(reply),
                 None if reply.kind == DmqKind::Accepted => return Some(reply.into_owned()),
                 None => {}
             },
@@ -115,7 +122,7 @@ impl PendingCalls {
         None
     }
 
-    fn get(&self, id: &str) -> Option<Arc<PendingCall>> {
+    pub(super) fn get(&self, id: &str) -> Option<Arc<PendingCall>> {
         self.0.lock().by_id.get(id).cloned()
     }
 }

@@ -8,6 +8,12 @@ use super::fields::{DmqKind, Envelope};
 pub(super) const REQUEST_CLASS: &str = "DmqRequestMessage";
 pub(super) const RESPONSE_CLASS: &str = "DmqResponseMessage";
 
+/// Room for all but the body, if the texts are of the usual lengths.
+const USUAL_OVERHEAD: usize = 400;
+
+/// As in `\u0000`.
+const LONGEST_ESCAPE: usize = 6;
+
 impl Envelope<'_> {
     /// Writes every field that openJiuwen writes, and in its order. `RawEnvelope::in_own_layout` follows the same order.
     pub(super) fn write(&self) -> Vec<u8> {
@@ -20,7 +26,7 @@ impl Envelope<'_> {
             DmqKind::Unknown => return self.body.to_vec(),
         };
         let is_request = class == REQUEST_CLASS;
-        let mut out = ObjectWriter(Vec::with_capacity(self.body.len() + 400));
+        let mut out = ObjectWriter(Vec::with_capacity(self.body.len() + USUAL_OVERHEAD));
         out.text("__class__", class).text("message_id", &self.message_id).raw("payload", self.json());
         out.value("error_code", &self.error_code).text("error_msg", &self.error_msg).text("type", kind);
         match self.kind {
@@ -42,6 +48,20 @@ impl Envelope<'_> {
         }
         out.0.push(b'}');
         out.0
+    }
+
+    /// More than [`write`](Self::write) gives for an envelope without an extension.
+    pub(crate) fn most_bytes(&self) -> usize {
+        let texts = [
+            &self.message_id,
+            &self.error_msg,
+            &self.reply_topic,
+            &self.request_id,
+            &self.sender_id,
+            &self.receiver_id,
+        ];
+        let escaped: usize = texts.iter().map(|text| LONGEST_ESCAPE * text.len()).sum();
+        self.body.len() + escaped + USUAL_OVERHEAD
     }
 
     /// Puts the envelope into `carrier`. The key keeps one call's messages together and in order.

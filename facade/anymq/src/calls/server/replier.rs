@@ -1,6 +1,6 @@
 //! Writing and sending the replies of one call.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use anymq_core::{QueueMessage, Result};
 use bytes::Bytes;
@@ -8,10 +8,18 @@ use tokio::time::timeout;
 
 use super::{incoming::Address, state::ServerState};
 use crate::{
+    calls::client::{PendingCall, find_call},
     calls::envelope::{DmqKind, Envelope, Extension},
     handler::HandlerResult,
     publish::WhenFull,
 };
+
+/// The one reply of an invoke, ready to be sent.
+pub(super) enum Reply<'a> {
+    Message(QueueMessage),
+    /// The inbox is in this process, and only this call would read the reply there.
+    Direct(Arc<PendingCall>, Envelope<'a>),
+}
 
 pub(super) struct Replier<'a> {
     server: &'a ServerState,
@@ -34,9 +42,18 @@ impl<'a> Replier<'a> {
         &self.address.id
     }
 
-    /// The one reply of an invoke.
-    pub(super) fn reply(&self, body: Bytes) -> HandlerResult<QueueMessage> {
-        self.prepare_value(Envelope { body, last_chunk: true, ..self.template() })
+    /// The one reply of an invoke. One that may be past a limit is always made a message, which refuses it as on a broker.
+    pub(super) fn reply(&self, body: Bytes) -> HandlerResult<Reply<'_>> {
+        let ServerState { cx, options, .. } = self.server;
+        let reply = Envelope { body, last_chunk: true, ..self.template() };
+        if cx.connection.backend.is_private_inbox(&self.address.inbox)
+            && cx.publisher.is_within_limits(reply.most_bytes(), &reply.message_id)
+            && options.dialect.check_payload(&reply.body).is_ok()
+            && let Some(call) = find_call(&self.address.inbox, &self.address.id)
+        {
+            return Ok(Reply::Direct(call, reply));
+        }
+        self.prepare_value(reply).map(Reply::Message)
     }
 
     pub(super) fn chunk(&self, body: Bytes, seq: u64) -> HandlerResult<QueueMessage> {

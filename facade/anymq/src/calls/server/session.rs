@@ -10,7 +10,12 @@ use tokio::{
     time::{Instant, sleep, sleep_until, timeout},
 };
 
-use super::{replier::Replier, request::Request, state::ServerState, table::Credits};
+use super::{
+    replier::{Replier, Reply},
+    request::Request,
+    state::ServerState,
+    table::Credits,
+};
 use crate::{
     calls::{
         chain::CALLED_VIA,
@@ -153,8 +158,15 @@ impl Session<'_> {
             };
             self.run_handler(request, |request| async { self.replier.reply(handler(request).await?) }).await
         });
-        let reply = handling.await.or_else(|error| self.failure(&error, 0))?;
-        self.replier.send(reply).await
+        let message = match handling.await {
+            Ok(Reply::Direct(call, reply)) => {
+                call.add_reply(reply);
+                return Ok(());
+            }
+            Ok(Reply::Message(message)) => message,
+            Err(error) => self.failure(&error, 0)?,
+        };
+        self.replier.send(message).await
     }
 
     async fn stream(&self, request: Request<Bytes>, window: Option<Amount>) -> Result<()> {
@@ -213,13 +225,13 @@ impl Session<'_> {
     }
 
     /// Checks a request, and runs a handler on it inside the program's middleware. Gives the last reply.
-    async fn run_handler<F>(
+    async fn run_handler<R: Send, F>(
         &self,
         request: Request<Bytes>,
         handler: impl FnOnce(Request<Bytes>) -> F + Send,
-    ) -> HandlerResult<QueueMessage>
+    ) -> HandlerResult<R>
     where
-        F: Future<Output = HandlerResult<QueueMessage>> + Send,
+        F: Future<Output = HandlerResult<R>> + Send,
     {
         let ServerState { cx, topic, options, .. } = self.server;
         options.dialect.check_payload(&request.payload)?;

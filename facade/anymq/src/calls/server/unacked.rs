@@ -26,7 +26,9 @@ impl Capacity {
 
     /// Waits until there is room for a request. Gives for how many, and for how many bytes.
     pub(super) async fn wait_for_room(&self) -> (usize, usize) {
-        drop(self.requests.acquire().await);
+        if self.requests.available_permits() == 0 {
+            drop(self.requests.acquire().await);
+        }
         (self.requests.available_permits().max(1), self.bytes.available_permits())
     }
 
