@@ -1,4 +1,4 @@
-//! Preparing messages and sending them. All that an `Mq` sends goes through here, replies and dead letters too.
+//! Preparing messages and sending them. All that an `Mq` publishes goes through here, replies and dead letters too.
 
 use std::{fmt, pin::pin, sync::Arc, time::Duration};
 

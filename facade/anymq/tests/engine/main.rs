@@ -3,6 +3,7 @@
 mod around;
 mod batching;
 mod behaviour;
+mod busy_servers;
 mod capabilities;
 mod config;
 mod crashes;

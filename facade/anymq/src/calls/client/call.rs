@@ -8,13 +8,12 @@ use std::{
     time::Duration,
 };
 
-use anymq_core::{Error, ErrorKind, Feature, QueueMessage, Result, Topic};
+use anymq_core::{Error, ErrorKind, QueueMessage, Result, Topic};
 use bytes::Bytes;
 use parking_lot::Mutex;
 use serde::de::IgnoredAny;
 use tokio::{
     sync::OwnedSemaphorePermit,
-    task::yield_now,
     time::{Instant, timeout_at},
 };
 
@@ -75,10 +74,6 @@ pub(crate) async fn invoke<R>(spec: CallSpec, decode: impl FnOnce(Bytes) -> Resu
     let limit = spec.limit();
     let deadline = after(limit);
     let mut call = Call::start(spec, Wants::Reply, deadline).await?;
-    if !call.caller.cx.connection.capabilities.has(Feature::Durability) {
-        // Without a broker, a quick handler has answered by the end of this. Waiting takes a timer, for which Tokio wakes a thread.
-        yield_now().await;
-    }
     let reply = match timeout_at(deadline, poll_fn(|task| call.poll_reply(task))).await {
         Ok(reply) => reply,
         Err(_) => Err(call.timed_out(limit)),

@@ -1,4 +1,4 @@
-//! The reply inbox of one `Mq`: a task that receives the replies of all its calls, and sends their signals.
+//! The reply inbox of one `Mq`: a task that receives the replies which are published for its calls, and sends their signals.
 
 use std::{convert::Infallible, sync::Arc};
 

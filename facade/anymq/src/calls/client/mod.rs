@@ -3,7 +3,7 @@
 //! 1. `remote` and `chunks`: what a program holds and awaits.
 //! 2. `call`: sends one request, and reads its replies.
 //! 3. `caller`: limits the calls in flight, and owns the inbox.
-//! 4. `inbox`: the task that receives all replies. It also runs `signals`, which sends cancellations and credits.
+//! 4. `inbox`: the task that receives the published replies. It also runs `signals`, which sends cancellations and credits.
 //! 5. `pending`: the table that routes a reply to its call, whose `assembler` puts the replies in order. `nearby` lets a server in
 //!    the same process reach that table.
 

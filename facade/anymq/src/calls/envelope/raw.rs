@@ -48,7 +48,7 @@ impl<'a> RawEnvelope<'a> {
         }
     }
 
-    /// Reads what anymq itself has written. Knowing which key comes next makes that several times as quick as serde.
+    /// Reads an envelope that is laid out as anymq writes it. Knowing which key comes next makes that several times as quick as serde.
     fn in_own_layout(json: &'a str) -> Option<Self> {
         let mut object = ObjectReader(json.strip_prefix("{\"__class__\":")?);
         let class = object.text()?;

@@ -8,7 +8,7 @@ use super::fields::{DmqKind, Envelope};
 pub(super) const REQUEST_CLASS: &str = "DmqRequestMessage";
 pub(super) const RESPONSE_CLASS: &str = "DmqResponseMessage";
 
-/// Room for all but the body, if the texts are of the usual lengths.
+/// More than the names, numbers and punctuation can take, which `most_bytes` relies on. The usual texts fit into the rest.
 const USUAL_OVERHEAD: usize = 400;
 
 /// As in `\u0000`.
@@ -70,7 +70,7 @@ impl Envelope<'_> {
     }
 }
 
-/// Ids and names rarely do, and testing all their bytes at once is quicker than serde's loop over them.
+/// Ids and names rarely need an escape, and testing all their bytes at once is quicker than serde's loop over them.
 #[inline]
 pub(super) fn needs_escapes(text: &str) -> bool {
     text.bytes().fold(false, |found, byte| found | (byte < b' ' || byte == b'"' || byte == b'\\'))

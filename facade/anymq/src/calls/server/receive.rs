@@ -3,7 +3,6 @@
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use anymq_core::{QueueMessage, Result, engine::Lifecycle};
-use futures::future::join;
 use tokio::{sync::mpsc, time::sleep};
 
 use super::{intake, lending, state::ServerState, unacked::Unacked};
@@ -45,8 +44,10 @@ impl Receiver {
             server.stop.cancel();
             outcome
         };
+        // Tokio's `join!` lets its parts take turns at being first, so requests cannot use up the task's budget every time.
+        let beside_requests = only_when_woken(async { tokio::join!(controlling, sharing) });
         let (served, (controlled, ())) =
-            join(self.serve(&registration, &mut requests), only_when_woken(join(controlling, sharing))).await;
+            tokio::join!(self.serve(&registration, &mut requests), beside_requests);
         _ = control.close().await;
         controlled.and(served)
     }
