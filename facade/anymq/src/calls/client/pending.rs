@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use anymq_core::{Error, QueueMessage, Result, Topic};
+use bytes::Bytes;
 use foldhash::HashMap;
 use parking_lot::Mutex;
 
@@ -30,8 +31,9 @@ pub(in crate::calls) struct PendingCall {
 }
 
 impl PendingCall {
-    pub(in crate::calls) fn add_reply(&self, reply: Envelope<'_>) {
-        self.update(|replies| replies.add(reply));
+    /// Gives an invoke its reply.
+    pub(in crate::calls) fn answer(&self, body: Bytes) {
+        self.update(|replies| replies.add(Envelope { kind: DmqKind::Reply, body, ..Envelope::default() }));
     }
 
     fn update(&self, change: impl FnOnce(&mut Assembler)) {
@@ -108,7 +110,7 @@ impl PendingCalls {
     pub(super) fn route(&self, message: &QueueMessage) -> Option<Envelope<'static>> {
         match Envelope::read_from(message) {
             Ok(reply) => match self.get(&reply.message_id) {
-                Some(call) => call.add_reply(reply),
+                Some(call) => call.update(|replies| replies.add(reply)),
                 None if reply.kind == DmqKind::Accepted => return Some(reply.into_owned()),
                 None => {}
             },

@@ -15,10 +15,10 @@ use crate::{
 };
 
 /// The one reply of an invoke, ready to be sent.
-pub(super) enum Reply<'a> {
+pub(super) enum Reply {
     Message(QueueMessage),
     /// The inbox is in this process, and only this call would read the reply there.
-    Direct(Arc<PendingCall>, Envelope<'a>),
+    Direct(Arc<PendingCall>, Bytes),
 }
 
 pub(super) struct Replier<'a> {
@@ -43,7 +43,7 @@ impl<'a> Replier<'a> {
     }
 
     /// The one reply of an invoke. One that may be past a limit is always made a message, which refuses it as on a broker.
-    pub(super) fn reply(&self, body: Bytes) -> HandlerResult<Reply<'_>> {
+    pub(super) fn reply(&self, body: Bytes) -> HandlerResult<Reply> {
         let ServerState { cx, options, .. } = self.server;
         let reply = Envelope { body, last_chunk: true, ..self.template() };
         if cx.connection.backend.is_private_inbox(&self.address.inbox)
@@ -51,7 +51,7 @@ impl<'a> Replier<'a> {
             && options.dialect.check_payload(&reply.body).is_ok()
             && let Some(call) = find_call(&self.address.inbox, &self.address.id)
         {
-            return Ok(Reply::Direct(call, reply));
+            return Ok(Reply::Direct(call, reply.body));
         }
         self.prepare_value(reply).map(Reply::Message)
     }

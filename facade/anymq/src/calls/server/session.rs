@@ -159,8 +159,8 @@ impl Session<'_> {
             self.run_handler(request, |request| async { self.replier.reply(handler(request).await?) }).await
         });
         let message = match handling.await {
-            Ok(Reply::Direct(call, reply)) => {
-                call.add_reply(reply);
+            Ok(Reply::Direct(call, body)) => {
+                call.answer(body);
                 return Ok(());
             }
             Ok(Reply::Message(message)) => message,
