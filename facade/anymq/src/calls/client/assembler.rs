@@ -3,7 +3,6 @@
 use std::{
     collections::{BTreeMap, VecDeque},
     hash::{DefaultHasher, Hash, Hasher},
-    task::{Context, Poll, Waker},
 };
 
 use anymq_core::{Error, ErrorKind, Result, codes};
@@ -34,8 +33,6 @@ pub(super) struct Assembler {
     pub(super) heard: bool,
     /// How many chunks have fallen into place, in all runs.
     pub(super) progress: u64,
-    /// Whoever has found nothing to take. The one who adds or interrupts must wake it.
-    pub(super) reader: Option<Waker>,
 }
 
 impl Assembler {
@@ -86,16 +83,8 @@ impl Assembler {
         }
     }
 
-    /// The next chunk, or how the call ended.
-    pub(super) fn poll_take(&mut self, task: &Context<'_>) -> Poll<Result<Option<Bytes>>> {
-        if let Some(next) = self.take() {
-            return Poll::Ready(next);
-        }
-        self.reader = Some(task.waker().clone());
-        Poll::Pending
-    }
-
-    fn take(&mut self) -> Option<Result<Option<Bytes>>> {
+    /// The next chunk, or how the call ended, or nothing yet.
+    pub(super) fn take(&mut self) -> Option<Result<Option<Bytes>>> {
         if let Some(chunk) = self.ready.pop_front() {
             self.buffered -= chunk.len() + CHUNK_OVERHEAD;
             return Some(Ok(Some(chunk)));

@@ -4,12 +4,13 @@ use std::{
     future::poll_fn,
     pin::pin,
     sync::Arc,
-    task::{Context as Task, Poll, ready},
+    task::{Context as Task, Poll},
     time::Duration,
 };
 
 use anymq_core::{Error, ErrorKind, QueueMessage, Result, Topic};
 use bytes::Bytes;
+use futures::task::AtomicWaker;
 use parking_lot::Mutex;
 use serde::de::IgnoredAny;
 use tokio::{
@@ -101,7 +102,7 @@ impl Call {
         let topic = spec.topic.clone().map_err(|error| error.with_operation(wants.operation()))?;
         let cx = spec.caller.cx.clone();
         let span = cx.telemetry.call(&topic);
-        let sent = span.around(pin!(Self::send(spec, wants, deadline, &span))).await;
+        let sent = span.around(pin!(Self::send(spec, topic.clone(), wants, deadline, &span))).await;
         let mut call = sent.map_err(|error| {
             span.fail(&error);
             cx.config().locate(error, wants.operation(), &topic)
@@ -110,10 +111,15 @@ impl Call {
         Ok(call)
     }
 
-    async fn send(spec: CallSpec, wants: Wants, deadline: Instant, span: &OperationSpan) -> Result<Self> {
+    async fn send(
+        spec: CallSpec,
+        topic: Topic,
+        wants: Wants,
+        deadline: Instant,
+        span: &OperationSpan,
+    ) -> Result<Self> {
         let has_limit = spec.limit() < Duration::MAX;
-        let CallSpec { caller, topic, dialect, body, carrier, total_timeout, .. } = spec;
-        let topic = topic?;
+        let CallSpec { caller, dialect, body, carrier, total_timeout, .. } = spec;
         let cx = &caller.cx;
         let is_stream = wants == Wants::Stream;
         cx.connection.require_for_calls(is_stream)?;
@@ -174,6 +180,7 @@ impl Call {
             is_queued_by_handler: control.is_none() && cx.services.is_called_by_a_handler(),
             dialect,
             replies: Mutex::new(Assembler::new(is_stream, buffer)),
+            reader: AtomicWaker::new(),
             read: Mutex::default(),
         });
         caller.calls.insert(&pending)?;
@@ -202,7 +209,8 @@ impl Call {
 
     /// The next reply, or none at the end of a stream.
     pub(super) fn poll_reply(&mut self, task: &mut Task<'_>) -> Poll<Result<Option<Bytes>>> {
-        let next = ready!(self.pending.replies.lock().poll_take(task));
+        self.pending.reader.register(task.waker());
+        let Some(next) = self.pending.replies.lock().take() else { return Poll::Pending };
         match &next {
             Ok(Some(chunk)) if self.pending.is_stream => self.count_as_read(chunk),
             Ok(_) => {

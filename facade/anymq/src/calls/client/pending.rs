@@ -5,6 +5,7 @@ use std::sync::Arc;
 use anymq_core::{Error, QueueMessage, Result, Topic};
 use bytes::Bytes;
 use foldhash::HashMap;
+use futures::task::AtomicWaker;
 use parking_lot::Mutex;
 
 use super::assembler::Assembler;
@@ -26,6 +27,7 @@ pub(in crate::calls) struct PendingCall {
     pub(super) is_queued_by_handler: bool,
     pub(super) dialect: Arc<dyn Dialect>,
     pub(super) replies: Mutex<Assembler>,
+    pub(super) reader: AtomicWaker,
     /// How much of the stream has been read.
     pub(super) read: Mutex<Amount>,
 }
@@ -37,13 +39,8 @@ impl PendingCall {
     }
 
     fn update(&self, change: impl FnOnce(&mut Assembler)) {
-        let mut replies = self.replies.lock();
-        change(&mut replies);
-        let reader = replies.reader.take();
-        drop(replies);
-        if let Some(reader) = reader {
-            reader.wake();
-        }
+        change(&mut self.replies.lock());
+        self.reader.wake();
     }
 }
 

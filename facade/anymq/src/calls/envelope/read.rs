@@ -64,16 +64,16 @@ fn text(field: Option<Text<'_>>) -> Cow<'_, str> {
 
 fn read_kind(class: &str, kind: &str, result_type: &str) -> Result<DmqKind> {
     match (class.rsplit('.').next().unwrap_or(class), kind, result_type) {
-        (REQUEST_CLASS, "INPUT" | "OUTPUT" | "", _) => Ok(DmqKind::Request),
         (REQUEST_CLASS, "STOP", _) => Ok(DmqKind::Stop),
         (REQUEST_CLASS, "CREDIT", _) => Ok(DmqKind::Credit),
-        (RESPONSE_CLASS, "INPUT" | "OUTPUT" | "", "MESSAGE" | "") => Ok(DmqKind::Reply),
-        (RESPONSE_CLASS, "INPUT" | "OUTPUT" | "", "ERROR") => Ok(DmqKind::Failure),
-        (RESPONSE_CLASS, "INPUT" | "OUTPUT" | "", _) => {
-            Err(unusable("its `result_type` is neither MESSAGE nor ERROR"))
-        }
         (RESPONSE_CLASS, "ACCEPTED", _) => Ok(DmqKind::Accepted),
-        (REQUEST_CLASS | RESPONSE_CLASS, ..) => Ok(DmqKind::Unknown),
+        (REQUEST_CLASS | RESPONSE_CLASS, ..) if !matches!(kind, "INPUT" | "OUTPUT" | "") => {
+            Ok(DmqKind::Unknown)
+        }
+        (REQUEST_CLASS, ..) => Ok(DmqKind::Request),
+        (RESPONSE_CLASS, _, "MESSAGE" | "") => Ok(DmqKind::Reply),
+        (RESPONSE_CLASS, _, "ERROR") => Ok(DmqKind::Failure),
+        (RESPONSE_CLASS, ..) => Err(unusable("its `result_type` is neither MESSAGE nor ERROR")),
         ("QueueMessage", ..) => {
             Err(unusable("it is a plain message; read it as the JSON form of QueueMessage"))
         }
