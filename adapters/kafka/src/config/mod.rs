@@ -39,10 +39,12 @@ const BATCH_BYTES: usize = 512 << 10;
 /// How long a member of an ordered group may hold a rebalance up while its handlers run.
 const ORDERED_REBALANCE_TIMEOUT: Duration = Duration::from_secs(30 * 60);
 
-/// How often an idle consumer calls the broker, in milliseconds.
+/// How often a consumer's client wakes while it has nothing to do, in milliseconds.
 pub(crate) struct IdleIntervals {
     pub(crate) heartbeat_ms: String,
     pub(crate) fetch_wait_ms: String,
+    /// How long it fetches nothing once its queue is full. Quick handlers empty that in under 10 ms, and would then stand still.
+    pub(crate) full_queue_ms: String,
 }
 
 /// How much a consumer fetches ahead.
@@ -163,13 +165,14 @@ impl Config {
     }
 
     /// The intervals for a new consumer on a connection that then has `consumers` of them. Each has a client of its
-    /// own, so the later ones call less often to keep the total cheap. They are also slower to follow a rebalance,
+    /// own, so the later ones wake less often to keep the total cheap. They are also slower to follow a rebalance,
     /// of which a member learns from the answer to a heartbeat.
     pub(crate) fn idle_intervals(&self, consumers: usize) -> IdleIntervals {
         let interval = Duration::from_millis((150 * consumers as u64).max(500));
         IdleIntervals {
             heartbeat_ms: millis(interval.min(self.session_timeout / 3)),
             fetch_wait_ms: millis(interval.min(Duration::from_secs(3)).min(self.timeout / 2)),
+            full_queue_ms: consumers.clamp(2, 10).to_string(),
         }
     }
 

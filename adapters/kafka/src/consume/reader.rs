@@ -115,6 +115,7 @@ impl Reader {
         let mut tuning = vec![
             ("heartbeat.interval.ms", intervals.heartbeat_ms.as_str()),
             ("fetch.wait.max.ms", intervals.fetch_wait_ms.as_str()),
+            ("fetch.queue.backoff.ms", intervals.full_queue_ms.as_str()),
             ("queued.max.messages.kbytes", buffers.queue_kbytes.as_str()),
             ("max.partition.fetch.bytes", buffers.partition_fetch_bytes.as_str()),
         ];
