@@ -6,10 +6,9 @@ use anymq_core::{
     Bytes, HeaderValue, QueueMessage,
     wire::{self, Native, Property},
 };
-use rdkafka::{Message, message::BorrowedMessage};
 
 use crate::protocol::{
-    fetched::{self, Header},
+    fetched::{self, Fetched, Header},
     record::{Headers, Record},
 };
 
@@ -54,24 +53,30 @@ fn binary_key(message: &QueueMessage) -> Option<&[u8]> {
     Some(value.as_bytes()).filter(|bytes| message.key() == Some(&bytes.escape_ascii().to_string()))
 }
 
-pub(crate) fn from_record(record: &BorrowedMessage<'_>) -> QueueMessage {
+pub(crate) fn from_record(record: Fetched<'_>) -> QueueMessage {
     if let Some(payload) = record.payload() {
         fetched::prefetch_behind(payload);
     }
-    read(record, fetched::headers(record))
+    let message = read(record.key(), record.payload(), record.timestamp_ms(), record.headers());
+    wire::or_stand_in_id(message, || format!("{}-{}-{}", record.topic(), record.partition(), record.offset()))
 }
 
-fn read<'a>(record: &impl Message, headers: impl Iterator<Item = Header<'a>> + Clone) -> QueueMessage {
-    let payload = record.payload().map(Bytes::copy_from_slice);
+fn read<'a>(
+    key: Option<&[u8]>,
+    payload: Option<&[u8]>,
+    timestamp_ms: Option<u64>,
+    headers: impl Iterator<Item = Header<'a>> + Clone,
+) -> QueueMessage {
+    let payload = payload.map(Bytes::copy_from_slice);
     let mut message = payload.map_or_else(QueueMessage::default, QueueMessage::new);
-    if let Some(key) = record.key() {
+    if let Some(key) = key {
         message = match str::from_utf8(key) {
             Ok(text) => message.with_key(text),
             // Escaping keeps different binary keys apart, which replacement characters would not.
             Err(_) => message.with_key(key.escape_ascii().to_string()).with_header(BINARY_KEY, key),
         };
     }
-    if let Some(time) = record.timestamp().to_millis().and_then(|time| time.try_into().ok()) {
+    if let Some(time) = timestamp_ms {
         message = message.with_timestamp_ms(time);
     }
     let is_users = |name: &[u8]| !name.starts_with(b"anymq-");
@@ -91,7 +96,7 @@ fn read<'a>(record: &impl Message, headers: impl Iterator<Item = Header<'a>> + C
         let users = users.map(|(name, value)| (String::from_utf8_lossy(name), value));
         message = with_all_values(message, users.collect());
     }
-    wire::or_stand_in_id(message, || format!("{}-{}-{}", record.topic(), record.partition(), record.offset()))
+    message
 }
 
 /// A handler sees the last value of a name, and a null as empty. This remembers the rest, for when the message is sent again.
@@ -115,17 +120,15 @@ pub(crate) fn heartbeat() -> QueueMessage {
     QueueMessage::default().with_message_id(HEARTBEAT_ID)
 }
 
-pub(crate) fn is_heartbeat(record: &BorrowedMessage<'_>) -> bool {
+pub(crate) fn is_heartbeat(record: Fetched<'_>) -> bool {
     record.payload().is_none()
-        && fetched::headers(record)
-            .any(|(name, value)| name == b"anymq-id" && value == Some(HEARTBEAT_ID.as_bytes()))
+        && record.headers().any(|(name, value)| name == b"anymq-id" && value == Some(HEARTBEAT_ID.as_bytes()))
 }
 
 #[cfg(test)]
 mod tests {
     use anymq_core::arbitrary;
     use proptest::prelude::*;
-    use rdkafka::{Timestamp, message::OwnedMessage};
 
     use super::*;
 
@@ -138,16 +141,14 @@ mod tests {
     }
 
     fn stored(key: Option<&[u8]>, payload: Option<&[u8]>, headers: &[Header]) -> QueueMessage {
-        let [key, payload] = [key, payload].map(|bytes| bytes.map(Vec::from));
-        let record = OwnedMessage::new(payload, key, "a.b".into(), Timestamp::CreateTime(77), 2, 41, None);
         let headers = headers.iter().map(|(name, value)| (name.as_bytes(), value.as_deref()));
-        read(&record, headers)
+        read(key, payload, Some(77), headers)
     }
 
     #[test]
     fn a_bare_record_is_read_from_its_native_fields() {
         let message = stored(Some(b"\xff\x00k"), None, &[]);
-        assert_eq!((message.message_id(), message.timestamp_ms()), ("a.b-2-41", Some(77)));
+        assert_eq!(message.timestamp_ms(), Some(77));
         assert_eq!((message.key(), message.payload()), (Some(r"\xff\x00k"), None));
         assert_eq!(key(&message), Some(&b"\xff\x00k"[..]));
         assert_eq!(key(&message.with_key("other")), Some(&b"other"[..]));

@@ -12,7 +12,7 @@ use anymq_core::{
 };
 use rdkafka::{
     Message, Offset, TopicPartitionList,
-    consumer::{Consumer, base_consumer::PartitionQueue},
+    consumer::Consumer,
     error::{KafkaError, RDKafkaErrorCode as Code},
 };
 
@@ -24,11 +24,10 @@ use super::{
 use crate::{
     connection::{Connection, FencedIds, GroupClient, TopicGroup, new_instance_id},
     error::{self, Severity},
-    protocol::{ffi, threads::Stop},
+    protocol::{ffi, record_queue, threads::Stop},
 };
 
-/// A queue of fetched records. Polling it runs no callback, and so never blocks.
-pub(super) type RecordQueue = PartitionQueue<MemberContext>;
+pub(super) type RecordQueue = record_queue::RecordQueue<MemberContext>;
 
 pub(super) struct MemberSettings<'a> {
     pub(super) names: TopicGroup,
@@ -87,10 +86,8 @@ impl<'a> Member<'a> {
         partition: i32,
         wake: impl Fn() + Send + Sync + 'static,
     ) -> Result<RecordQueue> {
-        let queue = self.client.consumer.split_partition_queue(&self.client.names.topic, partition);
-        let mut queue = queue.ok_or_else(no_queue)?;
-        queue.set_nonempty_callback(wake);
-        Ok(queue)
+        RecordQueue::split_off(&self.client.consumer, &self.client.names.topic, partition, wake)
+            .ok_or_else(no_queue)
     }
 
     /// Starts to join the group. The partitions come in a later poll.
@@ -147,7 +144,11 @@ impl<'a> Member<'a> {
         {
             return Err(config.unreachable("the secrets have changed"));
         }
-        match self.client.consumer.poll(Duration::ZERO) {
+        let polled = self.client.consumer.poll(Duration::ZERO);
+        if let Some(error) = self.context().logged_error.lock().take() {
+            self.ignore_transient(&error)?;
+        }
+        match polled {
             Some(Ok(record)) => match self.context().queues {
                 Queues::Separate { partitions } if record.partition() >= partitions => Ok(true),
                 // The record has missed its queue. If we went on, the next commit would skip it.

@@ -7,10 +7,9 @@ use anymq_core::{
     adapter::{Committer, Progress},
 };
 use parking_lot::{Mutex, MutexGuard};
-use rdkafka::{Message, message::BorrowedMessage};
 
 use super::epochs::{Epochs, Position};
-use crate::protocol::ffi;
+use crate::protocol::fetched::Fetched;
 
 #[derive(Default)]
 pub(super) struct Offsets {
@@ -87,8 +86,8 @@ pub(super) struct OffsetState {
 
 impl OffsetState {
     /// The token for a record, unless its partition is not ours or awaits a seek, or an earlier owner has finished it.
-    pub(super) fn deliver(&mut self, record: &BorrowedMessage<'_>) -> Option<Token> {
-        let position = Position { offset: record.offset() as u64, epoch: ffi::leader_epoch(record) };
+    pub(super) fn deliver(&mut self, record: Fetched<'_>) -> Option<Token> {
+        let position = Position { offset: record.offset(), epoch: record.leader_epoch() };
         self.deliver_at(record.partition(), position)
     }
 

@@ -29,7 +29,10 @@ use crate::{
     config,
     connection::{Connection, GroupClient, TopicGroup},
     error,
-    protocol::threads::{self, Stop},
+    protocol::{
+        record_queue::MAX_RUN,
+        threads::{self, Stop},
+    },
 };
 
 /// How long subscribing waits for the group to assign its partitions. Nothing is missed if that takes longer.
@@ -102,8 +105,8 @@ impl Reader {
         let queue = records.take_queue();
         drop(member);
         // Records that were fetched and not taken refer to the client, whose drop would wait for them.
-        if let Some(queue) = queue {
-            while queue.poll(Duration::ZERO).is_some() {}
+        if let Some(mut queue) = queue {
+            while !queue.take(MAX_RUN).is_empty() {}
         }
     }
 

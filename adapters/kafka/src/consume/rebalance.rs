@@ -25,7 +25,7 @@ use crate::{
     connection::TopicGroup,
     error::{self, ConnectionProblem},
     names,
-    protocol::{ffi, threads::Stop},
+    protocol::{ffi, record_queue, threads::Stop},
 };
 
 /// How often a rebalance looks whether the running attempts have ended.
@@ -55,6 +55,8 @@ pub(super) struct MemberContext {
     pub(super) queues: Queues,
     /// The partitions whose logs lacked the client's offset, each with that offset.
     pub(super) resets: Mutex<Vec<(i32, i64)>>,
+    /// An error that the client has only logged, until the member's poll takes it.
+    pub(super) logged_error: Mutex<Option<KafkaError>>,
     /// Set when a broker refuses the login.
     pub(super) was_refused: AtomicBool,
     login: Login,
@@ -86,6 +88,7 @@ impl MemberContext {
             stalls,
             queues,
             resets: Mutex::default(),
+            logged_error: Mutex::default(),
             was_refused: AtomicBool::new(false),
             login: config.login.clone(),
             names: names.clone(),
@@ -247,6 +250,9 @@ impl ClientContext for MemberContext {
         self.note_callback();
         tracing::debug!(facility, "{text}");
         self.resets.lock().extend(error::out_of_range(facility, text));
+        if let Some(error) = record_queue::logged_error(facility, text) {
+            *self.logged_error.lock() = Some(error);
+        }
     }
 
     fn stats_raw(&self, _: &[u8]) {

@@ -7,16 +7,18 @@
 use std::{
     collections::HashMap,
     thread::{self, Thread},
-    time::Duration,
 };
 
-use anymq_core::{Error, GroupSpec, Inbound, Result, TopicKind};
+use anymq_core::{Error, GroupSpec, Inbound, Result, Token, TopicKind};
 use parking_lot::Mutex;
-use rdkafka::{Message, error::KafkaError};
+use rdkafka::error::KafkaError;
 use tokio::sync::Notify;
 
-use super::{member::RecordQueue, offsets::Offsets};
-use crate::{config, mapping};
+use super::{
+    member::RecordQueue,
+    offsets::{OffsetState, Offsets},
+};
+use crate::{config, mapping, protocol::fetched::Fetched};
 
 /// About what a message takes beside its payload.
 const MESSAGE_BYTES: usize = 512;
@@ -98,57 +100,72 @@ impl Records {
         if let Some(failure) = failure {
             return Err(failure.clone());
         }
-        // Records are polled and given their tokens under one lock, so that no rebalance comes in between.
+        // Records are taken and given their tokens under one lock, so that no rebalance comes in between.
         let mut offsets = offsets.lock();
         let mut batch = Vec::new();
         let mut bytes = 0;
-        let mut polls = 0;
-        while let Some(queue) = &*queue
+        let mut taken = 0;
+        while let Some(queue) = queue
             && !offsets.is_rebalancing
             && !browse_ends.as_ref().is_some_and(BrowseEnds::are_reached)
         {
-            if polls == max.max(1) || bytes >= self.batch_bytes {
+            if taken >= max.max(1) || bytes >= self.batch_bytes {
                 // The client wakes us only when its queue was empty.
                 self.wake();
                 break;
             }
-            polls += 1;
-            let record = match queue.poll(Duration::ZERO) {
-                None => break,
-                Some(Ok(record)) => record,
-                Some(Err(KafkaError::PartitionEOF(partition))) => {
-                    if let Some(ends) = browse_ends
-                        && !offsets.awaits_seek(partition)
-                    {
-                        ends.finish(partition);
-                    }
-                    continue;
-                }
-                Some(Err(error)) => {
-                    errors.push(error);
-                    self.reader.unpark();
-                    continue;
-                }
-            };
-            let (partition, offset) = (record.partition(), record.offset() as u64);
-            if browse_ends.as_ref().is_none_or(|ends| ends.include(partition, offset))
-                && let Some(token) = offsets.deliver(&record)
-            {
-                if self.is_inbox && mapping::is_heartbeat(&record) {
-                    offsets.tracker.ack(&token);
-                } else {
-                    bytes += record.payload_len() + MESSAGE_BYTES;
-                    batch.push(Inbound::new(mapping::from_record(&record), token));
-                }
+            // The sizes are not known before. So the runs begin short and double, and large records overfill a batch only a little.
+            let run = queue.take((taken + 1).min(max.max(1) - taken));
+            if run.is_empty() {
+                break;
             }
-            if offsets.awaits_seek(partition) {
-                self.reader.unpark();
-            } else if let Some(ends) = browse_ends {
-                ends.pass(partition, offset);
+            taken += run.len();
+            for outcome in run.iter() {
+                match outcome {
+                    Ok(record) => {
+                        if let Some(token) = self.admit(record, &mut offsets, browse_ends.as_mut()) {
+                            bytes += record.payload().map_or(0, <[u8]>::len) + MESSAGE_BYTES;
+                            batch.push(Inbound::new(mapping::from_record(record), token));
+                        }
+                    }
+                    Err(KafkaError::PartitionEOF(partition)) => {
+                        if let Some(ends) = browse_ends
+                            && !offsets.awaits_seek(partition)
+                        {
+                            ends.finish(partition);
+                        }
+                    }
+                    Err(error) => {
+                        errors.push(error);
+                        self.reader.unpark();
+                    }
+                }
             }
         }
         let is_finished = browse_ends.as_ref().is_some_and(BrowseEnds::are_reached);
         Ok((!batch.is_empty() || is_finished).then_some(batch))
+    }
+
+    /// Notes a record that was taken, and gives its token if the engine should have it.
+    fn admit(
+        &self,
+        record: Fetched<'_>,
+        offsets: &mut OffsetState,
+        browse_ends: Option<&mut BrowseEnds>,
+    ) -> Option<Token> {
+        let (partition, offset) = (record.partition(), record.offset());
+        let is_in_range = browse_ends.as_ref().is_none_or(|ends| ends.include(partition, offset));
+        let token = if is_in_range { offsets.deliver(record) } else { None };
+        if offsets.awaits_seek(partition) {
+            self.reader.unpark();
+        } else if let Some(ends) = browse_ends {
+            ends.pass(partition, offset);
+        }
+        if self.is_inbox && mapping::is_heartbeat(record) {
+            offsets.tracker.ack(&token?);
+            return None;
+        }
+        token
     }
 }
 

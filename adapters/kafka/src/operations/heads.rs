@@ -16,6 +16,7 @@ use crate::{
     admin::groups::{self, Unread},
     connection::{Connection, GroupClient, LogOnly, TopicGroup, new_instance_id},
     mapping,
+    protocol::fetched::Fetched,
 };
 
 const POLL_INTERVAL: Duration = Duration::from_millis(20);
@@ -116,8 +117,8 @@ impl<'a> Reader<'a> {
             let Some(&index) = open.get(&key) else { continue };
             let offset = record.offset() as u64;
             if !heads[index].start.is_finished(offset) {
-                let time = record.timestamp().to_millis().and_then(|time| time.try_into().ok()).unwrap_or(0);
-                found[index].push((time, mapping::from_record(&record)));
+                let record = Fetched::from(&record);
+                found[index].push((record.timestamp_ms().unwrap_or(0), mapping::from_record(record)));
             }
             if found[index].len() == count || offset + 1 >= heads[index].end {
                 open.remove(&key);

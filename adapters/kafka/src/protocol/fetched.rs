@@ -10,8 +10,10 @@
 )]
 
 use std::{
+    borrow::Cow,
     ffi::{CStr, c_int, c_void},
     iter,
+    marker::PhantomData,
     ptr::{null, null_mut},
     slice,
 };
@@ -19,6 +21,84 @@ use std::{
 use either::Either;
 use integer_encoding::VarInt;
 use rdkafka::{bindings, message::BorrowedMessage, types::RDKafkaRespErr::RD_KAFKA_RESP_ERR_NO_ERROR as OK};
+
+/// A record that the client has fetched.
+#[derive(Clone, Copy)]
+pub(crate) struct Fetched<'a> {
+    /// It is the first field of a larger struct, which a reference would not reach.
+    native: *const bindings::rd_kafka_message_t,
+    owner: PhantomData<&'a [u8]>,
+}
+
+impl<'a> From<&'a BorrowedMessage<'_>> for Fetched<'a> {
+    fn from(record: &'a BorrowedMessage<'_>) -> Self {
+        // SAFETY: rdkafka gives no message that is null or an error, and this one is borrowed for 'a.
+        unsafe { Self::new(record.ptr()) }
+    }
+}
+
+impl<'a> Fetched<'a> {
+    /// # Safety
+    ///
+    /// It must be a message of librdkafka's that is no error, and that lives for 'a.
+    pub(super) unsafe fn new(native: *const bindings::rd_kafka_message_t) -> Self {
+        Self { native, owner: PhantomData }
+    }
+
+    fn public(self) -> &'a bindings::rd_kafka_message_t {
+        // SAFETY: the record is alive.
+        unsafe { &*self.native }
+    }
+
+    pub(crate) fn topic(self) -> Cow<'a, str> {
+        // SAFETY: the record holds its topic, whose name is a C string.
+        unsafe { CStr::from_ptr(bindings::rd_kafka_topic_name(self.public().rkt)) }.to_string_lossy()
+    }
+
+    pub(crate) fn partition(self) -> i32 {
+        self.public().partition
+    }
+
+    pub(crate) fn offset(self) -> u64 {
+        self.public().offset as u64
+    }
+
+    /// The epoch of the leader that stored it, or -1.
+    pub(crate) fn leader_epoch(self) -> i32 {
+        // SAFETY: the record is alive.
+        unsafe { bindings::rd_kafka_message_leader_epoch(self.native) }
+    }
+
+    pub(crate) fn timestamp_ms(self) -> Option<u64> {
+        // SAFETY: the record is alive, and the place for the kind of time may be null.
+        unsafe { bindings::rd_kafka_message_timestamp(self.native, null_mut()) }.try_into().ok()
+    }
+
+    pub(crate) fn key(self) -> Option<&'a [u8]> {
+        // SAFETY: the key belongs to the record, and has this length.
+        unsafe { bytes_or_null(self.public().key, self.public().key_len) }
+    }
+
+    pub(crate) fn payload(self) -> Option<&'a [u8]> {
+        // SAFETY: the payload belongs to the record, and has this length.
+        unsafe { bytes_or_null(self.public().payload, self.public().len) }
+    }
+
+    pub(crate) fn headers(self) -> impl Iterator<Item = Header<'a>> + Clone {
+        match encoded(self) {
+            Some(bytes) => Either::Left(decode(bytes)),
+            None => Either::Right(parsed_by_client(self)),
+        }
+    }
+}
+
+/// # Safety
+///
+/// Unless it is null, `start` must point to so many bytes, which stay as they are for 'a.
+unsafe fn bytes_or_null<'a>(start: *const c_void, length: usize) -> Option<&'a [u8]> {
+    // SAFETY: as above.
+    (!start.is_null()).then(|| unsafe { slice::from_raw_parts(start.cast(), length) })
+}
 
 /// A name, and a value that may be null.
 pub(crate) type Header<'a> = (&'a [u8], Option<&'a [u8]>);
@@ -73,20 +153,13 @@ pub(crate) fn prefetch_behind(payload: &[u8]) {
 #[cfg(not(target_arch = "x86_64"))]
 pub(crate) fn prefetch_behind(_: &[u8]) {}
 
-pub(crate) fn headers<'a>(record: &'a BorrowedMessage<'_>) -> impl Iterator<Item = Header<'a>> + Clone {
-    match encoded(record) {
-        Some(bytes) => Either::Left(decode(bytes)),
-        None => Either::Right(parsed_by_client(record)),
-    }
-}
-
 /// The headers as the broker sent them. `None` if it is not known where they are.
-fn encoded<'a>(record: &'a BorrowedMessage<'_>) -> Option<&'a [u8]> {
+fn encoded(record: Fetched<'_>) -> Option<&[u8]> {
     // SAFETY: it returns a constant.
     if !KNOWN_VERSIONS.contains(&unsafe { bindings::rd_kafka_version() }) {
         return None;
     }
-    let private = record.ptr().cast::<PrivateRecord>();
+    let private = record.native.cast::<PrivateRecord>();
     // SAFETY: in these versions every record is the first field of such a struct. The bytes belong to the fetch, which the
     // record keeps alive and nothing changes. A record of a format without headers has a length of zero.
     unsafe {
@@ -122,23 +195,20 @@ fn take_bytes<'a>(bytes: &mut &'a [u8]) -> Option<Option<&'a [u8]>> {
 }
 
 /// It cuts a name off at a NUL.
-fn parsed_by_client<'a>(record: &'a BorrowedMessage<'_>) -> impl Iterator<Item = Header<'a>> + Clone {
+fn parsed_by_client(record: Fetched<'_>) -> impl Iterator<Item = Header<'_>> + Clone {
     let mut list = null_mut();
     // SAFETY: the record is alive, and owns the list that is written to `list`.
-    let has_headers = unsafe { bindings::rd_kafka_message_headers(record.ptr(), &mut list) } == OK;
+    let has_headers = unsafe { bindings::rd_kafka_message_headers(record.native, &mut list) } == OK;
     (0..).map_while(move |index| {
         let mut name = null();
         let mut value = null();
         let mut size = 0;
         // SAFETY: `list` is read only if it was set. On success `name` is a C string, and `value` is null or has
-        // `size` bytes. Both belong to the record, which outlives 'a.
+        // `size` bytes. Both belong to the record.
         unsafe {
             let found = has_headers
                 && bindings::rd_kafka_header_get_all(list, index, &mut name, &mut value, &mut size) == OK;
-            found.then(|| {
-                let bytes = (!value.is_null()).then(|| slice::from_raw_parts(value.cast(), size));
-                (CStr::from_ptr(name).to_bytes(), bytes)
-            })
+            found.then(|| (CStr::from_ptr(name).to_bytes(), bytes_or_null(value, size)))
         }
     })
 }
@@ -199,9 +269,10 @@ mod tests {
         consumer.assign(&start).unwrap();
         for headers in written {
             let record = consumer.poll(WAIT).unwrap().unwrap();
-            let bytes = encoded(&record).expect("this version of librdkafka is not among the known ones");
+            let bytes = encoded(Fetched::from(&record))
+                .expect("this version of librdkafka is not among the known ones");
             assert_eq!(decode(bytes).collect::<Vec<_>>(), headers);
-            assert_eq!(parsed_by_client(&record).collect::<Vec<_>>(), headers);
+            assert_eq!(parsed_by_client(Fetched::from(&record)).collect::<Vec<_>>(), headers);
         }
     }
 

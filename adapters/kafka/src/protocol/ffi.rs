@@ -14,7 +14,6 @@ use rdkafka::{
     },
     client::{Client, OAuthToken},
     consumer::{BaseConsumer, Consumer, ConsumerContext},
-    message::BorrowedMessage,
     types::RDKafkaRespErr::RD_KAFKA_RESP_ERR_NO_ERROR as OK,
 };
 
@@ -48,13 +47,6 @@ pub(crate) fn forward_queue<C: ConsumerContext>(client: &BaseConsumer<C>, topic:
             bindings::rd_kafka_queue_destroy(queue);
         }
     }
-}
-
-/// The epoch of the leader that stored a record, or -1.
-#[allow(unsafe_code, reason = "rdkafka has no accessors for leader epochs")]
-pub(crate) fn leader_epoch(record: &BorrowedMessage<'_>) -> i32 {
-    // SAFETY: the record is alive.
-    unsafe { bindings::rd_kafka_message_leader_epoch(record.ptr()) }
 }
 
 /// The leader epoch of the entry at `index`, or -1.

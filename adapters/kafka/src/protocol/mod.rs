@@ -7,4 +7,5 @@ pub(crate) mod fetched;
 pub(crate) mod ffi;
 pub(crate) mod producing;
 pub(crate) mod record;
+pub(crate) mod record_queue;
 pub(crate) mod threads;

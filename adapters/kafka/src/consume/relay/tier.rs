@@ -1,9 +1,8 @@
 //! Reads one partition of a delay topic, no further than its first message that is not yet due.
 
-use std::{collections::VecDeque, thread, time::Duration};
+use std::{collections::VecDeque, thread};
 
 use anymq_core::{QueueMessage, Result, Token, now_ms};
-use rdkafka::Message;
 
 use crate::{
     consume::member::{Member, RecordQueue},
@@ -71,7 +70,7 @@ impl Tier {
 
     /// Reads the next record into `waiting`, if the client has fetched one.
     fn read_next(&mut self, member: &Member<'_>) -> Result<()> {
-        while let Some(outcome) = self.queue.poll(Duration::ZERO) {
+        while let Some(outcome) = self.queue.take(1).iter().next() {
             let record = match outcome {
                 Ok(record) => record,
                 Err(error) => {
@@ -79,11 +78,10 @@ impl Tier {
                     continue;
                 }
             };
-            let Some(token) = member.offsets().lock().deliver(&record) else { continue };
-            let message = mapping::from_record(&record);
+            let Some(token) = member.offsets().lock().deliver(record) else { continue };
+            let message = mapping::from_record(record);
             // A publisher whose clock runs ahead must not hold the tier for longer than its time.
-            let entered_ms =
-                record.timestamp().to_millis().map_or(0, |time| (time.max(0) as u64).min(now_ms()));
+            let entered_ms = record.timestamp_ms().map_or(0, |time| time.min(now_ms()));
             let release_ms = delay::release_ms(&message, self.index, entered_ms);
             self.waiting.push_back(Delayed { message, token, tier: self.index, release_ms });
             break;
