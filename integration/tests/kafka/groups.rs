@@ -39,6 +39,23 @@ async fn one_receive_stays_within_a_small_buffer() {
 }
 
 #[tokio::test]
+async fn large_records_after_small_ones_overfill_a_receive_by_at_most_the_clients_queue() {
+    // Compressed, they all come in the first fetches.
+    let kafka = Kafka::with(json!({ "partitions": 1, "options": { "compression.type": "zstd" } })).await;
+    let spec = group("growing").with_buffer_bytes(16 << 20);
+    kafka.declare(&spec).await.unwrap();
+    kafka.publish(spec.topic(), large(63, 10).chain(large(20, 800_000)).collect()).await;
+    let member = kafka.subscribe(&spec).await;
+    let mut received = 0;
+    while received < 83 {
+        let batch = timeout(PATIENCE, member.receive(1000)).await.unwrap().unwrap();
+        received += batch.len();
+        let bytes: usize = batch.into_iter().map(|inbound| inbound.into_parts().0.body().len()).sum();
+        assert!(bytes <= 4 << 20, "{bytes} bytes");
+    }
+}
+
+#[tokio::test]
 async fn acks_are_committed_while_the_runtime_is_blocked() {
     let (kafka, spec) = (Kafka::single().await, group("blocked"));
     let member = kafka.subscribe(&spec).await;

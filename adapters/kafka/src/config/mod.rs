@@ -39,11 +39,11 @@ const BATCH_BYTES: usize = 512 << 10;
 /// How long a member of an ordered group may hold a rebalance up while its handlers run.
 const ORDERED_REBALANCE_TIMEOUT: Duration = Duration::from_secs(30 * 60);
 
-/// How often a consumer's client wakes while it has nothing to do, in milliseconds.
+/// How often a consumer's client wakes while it fetches no records, in milliseconds.
 pub(crate) struct IdleIntervals {
     pub(crate) heartbeat_ms: String,
     pub(crate) fetch_wait_ms: String,
-    /// How long it fetches nothing once its queue is full. Quick handlers empty that in under 10 ms, and would then stand still.
+    /// How long it fetches nothing once its queue is full. Quick handlers empty the queue in a few milliseconds, and then wait.
     pub(crate) full_queue_ms: String,
 }
 
@@ -53,6 +53,8 @@ pub(crate) struct BufferSizes {
     pub(crate) partition_fetch_bytes: String,
     /// At which a batch for the engine is full.
     pub(crate) batch_bytes: usize,
+    /// How many records to take from the queue at once. Their sizes are not known before, so the largest must fit it this often.
+    pub(crate) run_length: usize,
 }
 
 pub(crate) struct Config {
@@ -232,12 +234,13 @@ impl Config {
 ///
 /// librdkafka fetches while its queue is not full, and each broker may then send as much again as the queue holds. So the
 /// queue gets a quarter, which leaves room for three brokers. A broker sends one batch whatever the sizes are.
-pub(crate) fn buffer_sizes(limit: Option<usize>) -> BufferSizes {
+pub(crate) fn buffer_sizes(config: &Config, limit: Option<usize>) -> BufferSizes {
     let queue_bytes = limit.map_or(QUEUE_BYTES, |limit| (limit / 4).clamp(1024, QUEUE_BYTES));
     BufferSizes {
         queue_kbytes: (queue_bytes / 1024).to_string(),
         partition_fetch_bytes: queue_bytes.min(PARTITION_FETCH_BYTES).to_string(),
         batch_bytes: queue_bytes.min(BATCH_BYTES),
+        run_length: (queue_bytes / config.max_batch_bytes).max(1),
     }
 }
 

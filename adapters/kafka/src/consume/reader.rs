@@ -79,7 +79,7 @@ impl Reader {
                 return;
             }
         };
-        let records = Arc::new(Records::new(&self.spec));
+        let records = Arc::new(Records::new(&self.connection.config, &self.spec));
         let started = match self.mode {
             Mode::Member => self.start_member(&member, &records, stop),
             Mode::Broadcast => self.start_broadcast(&member, &records),
@@ -114,7 +114,7 @@ impl Reader {
     fn new_member(&self, consumers: usize, stop: &Stop) -> Result<Member<'_>> {
         let config = &self.connection.config;
         let intervals = config.idle_intervals(consumers);
-        let buffers = config::buffer_sizes(self.spec.buffer_bytes());
+        let buffers = config::buffer_sizes(config, self.spec.buffer_bytes());
         let mut tuning = vec![
             ("heartbeat.interval.ms", intervals.heartbeat_ms.as_str()),
             ("fetch.wait.max.ms", intervals.fetch_wait_ms.as_str()),

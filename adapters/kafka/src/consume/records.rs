@@ -18,7 +18,11 @@ use super::{
     member::RecordQueue,
     offsets::{OffsetState, Offsets},
 };
-use crate::{config, mapping, protocol::fetched::Fetched};
+use crate::{
+    config::{self, BufferSizes, Config},
+    mapping,
+    protocol::fetched::Fetched,
+};
 
 /// About what a message takes beside its payload.
 const MESSAGE_BYTES: usize = 512;
@@ -30,7 +34,7 @@ pub(super) struct Records {
     /// The thread to unpark when there are errors for it.
     reader: Thread,
     is_inbox: bool,
-    batch_bytes: usize,
+    sizes: BufferSizes,
 }
 
 #[derive(Default)]
@@ -47,13 +51,13 @@ struct State {
 /// The reader's side.
 impl Records {
     /// It must be called on the reader thread.
-    pub(super) fn new(spec: &GroupSpec) -> Self {
+    pub(super) fn new(config: &Config, spec: &GroupSpec) -> Self {
         Self {
             state: Mutex::default(),
             ready: Notify::new(),
             reader: thread::current(),
             is_inbox: spec.topic().kind() == TopicKind::Inbox,
-            batch_bytes: config::buffer_sizes(spec.buffer_bytes()).batch_bytes,
+            sizes: config::buffer_sizes(config, spec.buffer_bytes()),
         }
     }
 
@@ -87,7 +91,7 @@ impl Records {
     /// An empty batch means that browsing has reached the end.
     pub(super) async fn receive(&self, offsets: &Offsets, max: usize) -> Result<Vec<Inbound>> {
         loop {
-            match self.try_receive(offsets, max)? {
+            match self.try_receive(offsets, max.max(1))? {
                 Some(batch) => return Ok(batch),
                 None => self.ready.notified().await,
             }
@@ -109,13 +113,12 @@ impl Records {
             && !offsets.is_rebalancing
             && !browse_ends.as_ref().is_some_and(BrowseEnds::are_reached)
         {
-            if taken >= max.max(1) || bytes >= self.batch_bytes {
+            if taken >= max || bytes >= self.sizes.batch_bytes {
                 // The client wakes us only when its queue was empty.
                 self.wake();
                 break;
             }
-            // The sizes are not known before. So the runs begin short and double, and large records overfill a batch only a little.
-            let run = queue.take((taken + 1).min(max.max(1) - taken));
+            let run = queue.take(self.sizes.run_length.min(max - taken));
             if run.is_empty() {
                 break;
             }

@@ -21,11 +21,11 @@ use rdkafka::{
 use super::fetched::Fetched;
 
 /// The most records in one [`Run`]. More would gain little.
-pub(crate) const MAX_RUN: usize = 64;
+pub(crate) const MAX_RUN: usize = 8;
 
 const NO_WAIT: i32 = 0;
 
-/// A partition's queue of fetched records, split off the client's main one. Taking from it runs no callback, and so never blocks.
+/// A partition's queue of fetched records, split off the client's main one. Taking from it serves no rebalance, and so never blocks.
 pub(crate) struct RecordQueue<C: ConsumerContext> {
     /// A reference of our own, since rdkafka keeps its pointer to itself.
     native: NonNull<bindings::rd_kafka_queue_t>,
@@ -58,7 +58,8 @@ impl<C: ConsumerContext> RecordQueue<C> {
 
     /// Up to `count` of the records and errors that wait. The client takes them all for read, so none may be passed over.
     ///
-    /// It leaves one kind of error out, which [`logged_error`] finds.
+    /// Two things differ from taking single records. An error about a whole topic or partition is only [logged](logged_error). And
+    /// only a seek moves back the position from which the client goes on after a cooperative rebalance.
     pub(crate) fn take(&mut self, count: usize) -> Run<'_> {
         let (queue, taken) = (self.native.as_ptr(), &mut self.taken);
         // SAFETY: the queue is alive, and no other thread takes from it. `taken` has room for the pointers, and the result says how
@@ -131,8 +132,8 @@ unsafe fn read<'a>(message: *const bindings::rd_kafka_message_t) -> KafkaResult<
     }
 }
 
-/// The error that a line of the client's log stands for, if any. In a run the client does not hand out that a topic or a partition is
-/// gone or forbidden. It logs that, with the code's text at the end.
+/// The error that a line of the client's log stands for, if any. A run does not tell that a topic or a partition is gone or
+/// forbidden. The client logs that instead, with the code's text at the end.
 pub(crate) fn logged_error(facility: &str, line: &str) -> Option<KafkaError> {
     if facility != "ERROR" {
         return None;
@@ -144,7 +145,7 @@ pub(crate) fn logged_error(facility: &str, line: &str) -> Option<KafkaError> {
         let text = unsafe { CStr::from_ptr(bindings::rd_kafka_err2str(code)) };
         line.ends_with(&format!("({})", text.to_string_lossy()))
     });
-    // Without a name it is taken for a passing error. The consumer then starts anew, which finds out more.
+    // Without a known text, the partition is taken for gone, so that the consumer starts anew.
     Some(KafkaError::MessageConsumption(named.map_or(Code::UnknownPartition, Code::from)))
 }
 
