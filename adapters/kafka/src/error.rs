@@ -1,7 +1,10 @@
 //! What librdkafka's error codes and texts mean, and the errors that anymq gives for them.
 
 use anymq_core::{Error, ErrorKind, adapter::process_limits};
-use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
+use rdkafka::{
+    error::{KafkaError, RDKafkaErrorCode as Code},
+    types::RDKafkaRespErr,
+};
 
 use crate::config::Config;
 
@@ -38,6 +41,22 @@ pub(crate) fn out_of_range(facility: &str, line: &str) -> Option<(i32, i64)> {
     }
     let (place, rest) = line.split_once("]: offset reset (at offset ")?;
     Some((place.rsplit_once('[')?.1.parse().ok()?, rest.split(' ').next()?.parse().ok()?))
+}
+
+/// The error that a line of the client's log stands for, if any. A run of records does not tell that a topic or a partition is gone
+/// or forbidden. The client logs that instead, with the code's text at the end.
+pub(crate) fn logged_error(facility: &str, line: &str) -> Option<KafkaError> {
+    if facility != "ERROR" {
+        return None;
+    }
+    let numbers =
+        RDKafkaRespErr::RD_KAFKA_RESP_ERR__BEGIN as i32..RDKafkaRespErr::RD_KAFKA_RESP_ERR_END_ALL as i32;
+    let mut codes = numbers.filter_map(|number| RDKafkaRespErr::try_from(number).ok()).map(Code::from);
+    // A code shows as `Name (text)`.
+    let named =
+        codes.find(|code| code.to_string().split_once(' ').is_some_and(|(_, text)| line.ends_with(text)));
+    // Without a known text, the partition is taken for gone, so that the consumer starts anew.
+    Some(KafkaError::MessageConsumption(named.unwrap_or(Code::UnknownPartition)))
 }
 
 pub(crate) fn code_of(error: &KafkaError) -> Code {
@@ -221,5 +240,25 @@ impl Config {
             _ => (ErrorKind::Unavailable, "try again later"),
         };
         Error::new(kind, format!("Kafka at {} reports {code}; {hint}", self.address))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_logged_error_has_its_code_again() {
+        let code = |facility, end| {
+            let line = format!("[thrd:app]: a (b)#consumer-1: orders [0]: topic does not exist {end}");
+            logged_error(facility, &line)?.rdkafka_error_code()
+        };
+        assert_eq!(code("ERROR", "(Local: Unknown topic)"), Some(Code::UnknownTopic));
+        assert_eq!(
+            code("ERROR", "(Broker: Topic authorization failed)"),
+            Some(Code::TopicAuthorizationFailed)
+        );
+        assert_eq!(code("ERROR", "(Broker: Unknown"), Some(Code::UnknownPartition));
+        assert_eq!(code("FAIL", "(Local: Unknown topic)"), None);
     }
 }

@@ -25,7 +25,7 @@ use crate::{
     connection::TopicGroup,
     error::{self, ConnectionProblem},
     names,
-    protocol::{ffi, record_queue, threads::Stop},
+    protocol::{ffi, threads::Stop},
 };
 
 /// How often a rebalance looks whether the running attempts have ended.
@@ -250,7 +250,7 @@ impl ClientContext for MemberContext {
         self.note_callback();
         tracing::debug!(facility, "{text}");
         self.resets.lock().extend(error::out_of_range(facility, text));
-        if let Some(error) = record_queue::logged_error(facility, text) {
+        if let Some(error) = error::logged_error(facility, text) {
             *self.logged_error.lock() = Some(error);
         }
     }

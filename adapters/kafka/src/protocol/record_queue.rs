@@ -15,7 +15,6 @@ use rdkafka::{
     bindings,
     consumer::{BaseConsumer, Consumer, ConsumerContext, base_consumer::PartitionQueue},
     error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code},
-    types::RDKafkaRespErr,
 };
 
 use super::fetched::Fetched;
@@ -58,7 +57,7 @@ impl<C: ConsumerContext> RecordQueue<C> {
 
     /// Up to `count` of the records and errors that wait. The client takes them all for read, so none may be passed over.
     ///
-    /// Two things differ from taking single records. An error about a whole topic or partition is only [logged](logged_error). And
+    /// Two things differ from taking single records. An error about a whole topic or partition is only logged, not returned. And
     /// only a seek moves back the position from which the client goes on after a cooperative rebalance.
     pub(crate) fn take(&mut self, count: usize) -> Run<'_> {
         let (queue, taken) = (self.native.as_ptr(), &mut self.taken);
@@ -129,42 +128,5 @@ unsafe fn read<'a>(message: *const bindings::rd_kafka_message_t) -> KafkaResult<
             tracing::debug!(error = %code, "{}", reason.to_string_lossy());
             Err(KafkaError::MessageConsumption(code))
         }
-    }
-}
-
-/// The error that a line of the client's log stands for, if any. A run does not tell that a topic or a partition is gone or
-/// forbidden. The client logs that instead, with the code's text at the end.
-pub(crate) fn logged_error(facility: &str, line: &str) -> Option<KafkaError> {
-    if facility != "ERROR" {
-        return None;
-    }
-    let numbers =
-        RDKafkaRespErr::RD_KAFKA_RESP_ERR__BEGIN as i32..RDKafkaRespErr::RD_KAFKA_RESP_ERR_END_ALL as i32;
-    let named = numbers.filter_map(|number| RDKafkaRespErr::try_from(number).ok()).find(|&code| {
-        // SAFETY: every code has a C string, which stays as it is until this thread asks again.
-        let text = unsafe { CStr::from_ptr(bindings::rd_kafka_err2str(code)) };
-        line.ends_with(&format!("({})", text.to_string_lossy()))
-    });
-    // Without a known text, the partition is taken for gone, so that the consumer starts anew.
-    Some(KafkaError::MessageConsumption(named.map_or(Code::UnknownPartition, Code::from)))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_logged_error_has_its_code_again() {
-        let code = |facility, end| {
-            let line = format!("[thrd:app]: a (b)#consumer-1: orders [0]: topic does not exist {end}");
-            logged_error(facility, &line)?.rdkafka_error_code()
-        };
-        assert_eq!(code("ERROR", "(Local: Unknown topic)"), Some(Code::UnknownTopic));
-        assert_eq!(
-            code("ERROR", "(Broker: Topic authorization failed)"),
-            Some(Code::TopicAuthorizationFailed)
-        );
-        assert_eq!(code("ERROR", "(Broker: Unknown"), Some(Code::UnknownPartition));
-        assert_eq!(code("FAIL", "(Local: Unknown topic)"), None);
     }
 }
