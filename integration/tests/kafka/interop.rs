@@ -71,6 +71,7 @@ async fn bare_records_tombstones_and_odd_headers_are_read_from_native_fields() {
         (tombstone.key(), tombstone.payload(), tombstone.header("why")),
         (Some("gone"), None, Some("erased"))
     );
+    assert_eq!(empty.message_id(), format!("{topic}-0-2"));
     assert_eq!((empty.key(), empty.payload().map(|payload| payload.len())), (Some(""), Some(0)));
     assert_eq!((odd.key(), odd.header("null"), odd.header("twice")), (Some(r"\xff"), Some(""), Some("2")));
     assert_eq!(odd.headers().get("binary"), Some(&HeaderValue::from(vec![0xff])));
