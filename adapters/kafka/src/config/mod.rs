@@ -129,10 +129,11 @@ impl Config {
         self.producer_with(&[])
     }
 
-    /// It waits a millisecond, in which a large batch is queued whole. If the first records left at once, the client would
-    /// spin while the rest waited for their confirmation.
+    /// It waits just long enough for a large batch to be queued whole. If the first records left at once, the client would
+    /// spin while the rest waited for their confirmation. The client sleeps whole milliseconds unless an event wakes it, so a
+    /// wait of one would often take two.
     pub(crate) fn bulk_producer(&self) -> ClientConfig {
-        self.producer_with(&[("linger.ms", "1")])
+        self.producer_with(&[("linger.ms", "0.25")])
     }
 
     /// It leaves the size check to the broker, which counts compressed bytes. It uses gzip, which every client can read.

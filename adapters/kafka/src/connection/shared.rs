@@ -53,7 +53,7 @@ pub(crate) enum ProducerKind {
     Messages,
     /// Replies have their own, so that single ones do not wait behind bulk publishes.
     Replies,
-    /// Under load. It waits a millisecond for more, and so makes fewer and larger requests.
+    /// Under load. It waits briefly for more, and so makes fewer and larger requests.
     Bulk,
     /// For a message that is passed on, and may have fitted its topic only because its producer compressed it.
     Compressed,
