@@ -1,6 +1,6 @@
 //! Carrying what marks a handler's task into other tasks.
 
-use std::fmt;
+use std::{fmt, sync::Arc};
 
 use anymq_core::Topic;
 use futures::future::Either;
@@ -27,7 +27,7 @@ use crate::{
 pub struct HandlerContext {
     service: Option<ServiceId>,
     topic: Option<Topic>,
-    called_via: Option<Vec<Hop>>,
+    called_via: Option<Arc<[Hop]>>,
 }
 
 impl HandlerContext {

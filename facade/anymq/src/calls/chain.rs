@@ -1,5 +1,7 @@
 //! Calls that handlers make. Each carries the chain of servers that led to it, so that none waits for its own caller.
 
+use std::sync::Arc;
+
 use anymq_core::Topic;
 use serde::{Deserialize, Serialize};
 
@@ -8,7 +10,7 @@ pub(super) const MAX_DEPTH: usize = 32;
 
 tokio::task_local! {
     /// The servers of the calls that led to the handler which runs in this task, its own last.
-    pub(crate) static CALLED_VIA: Vec<Hop>;
+    pub(crate) static CALLED_VIA: Arc<[Hop]>;
 }
 
 /// One server in a chain of calls.

@@ -34,7 +34,7 @@ impl Prepared {
         message: QueueMessage,
         written_ms: u64,
     ) -> Result<Self> {
-        Ok(Self { message: publisher.prepare_as_of(Some(written_ms), message)?, topic })
+        Ok(Self { message: publisher.prepare_as_of(written_ms, message)?, topic })
     }
 }
 

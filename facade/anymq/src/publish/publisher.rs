@@ -144,18 +144,22 @@ impl Publisher {
 
     /// Gives a message its id and absolute times, or refuses it before anything is sent.
     pub(crate) fn prepare(&self, message: QueueMessage) -> Result<QueueMessage> {
-        self.prepare_as_of(None, message)
+        self.prepare_at(self.connection.backend.now_ms(), message)
+    }
+
+    /// The same for a caller that has just read the backend's clock.
+    pub(crate) fn prepare_at(&self, now_ms: u64, message: QueueMessage) -> Result<QueueMessage> {
+        self.seal_and_check(now_ms, now_ms, message)
     }
 
     /// The same, with its times counted from when it was `written_ms`, if that is earlier than now.
-    pub(super) fn prepare_as_of(
-        &self,
-        written_ms: Option<u64>,
-        message: QueueMessage,
-    ) -> Result<QueueMessage> {
-        let config = &self.connection.config;
+    pub(super) fn prepare_as_of(&self, written_ms: u64, message: QueueMessage) -> Result<QueueMessage> {
         let now_ms = self.connection.backend.now_ms();
-        let sealed_ms = written_ms.map_or(now_ms, |written_ms| written_ms.min(now_ms));
+        self.seal_and_check(written_ms.min(now_ms), now_ms, message)
+    }
+
+    fn seal_and_check(&self, sealed_ms: u64, now_ms: u64, message: QueueMessage) -> Result<QueueMessage> {
+        let config = &self.connection.config;
         let message = message.seal(sealed_ms, &self.identity.app_id, &self.identity.instance, new_id)?;
         if message.body().len() > config.max_payload() {
             let hint = "store the data elsewhere and send a reference";

@@ -132,7 +132,7 @@ impl Call {
             from_json::<IgnoredAny>("request that the middleware gave", &body)?;
         }
         dialect.check_payload(&body)?;
-        let mut via = CALLED_VIA.try_with(Vec::clone).unwrap_or_default();
+        let mut via = CALLED_VIA.try_with(|via| via.to_vec()).unwrap_or_default();
         let (permit, inbox) = caller.admit(via.len(), deadline).await?;
         let is_in_chain = |via: &[Hop]| via.iter().any(|hop| hop.topic == topic.as_str());
         if cx.services.is_shutting_down() && !is_in_chain(&via) {
@@ -171,7 +171,7 @@ impl Call {
             ..Envelope::bare(DmqKind::Request, &id, inbox.as_str(), dialect.server_id())
         }
         .wrap(carrier);
-        let message = cx.publisher.prepare(message)?;
+        let message = cx.publisher.prepare_at(now_ms, message)?;
 
         let pending = Arc::new(PendingCall {
             id: id.into(),
@@ -183,9 +183,8 @@ impl Call {
             reader: AtomicWaker::new(),
             read: Mutex::default(),
         });
-        caller.calls.insert(&pending)?;
-        if is_stream {
-            caller.signal(Signal::StreamBegan);
+        if caller.calls.insert(&pending)? {
+            caller.signal(Signal::CallsBegan);
         }
         let mut call = Self {
             caller,

@@ -1,6 +1,6 @@
 //! The calls that wait for replies, and how a reply finds its call.
 
-use std::sync::Arc;
+use std::{mem, sync::Arc};
 
 use anymq_core::{Error, QueueMessage, Result, Topic};
 use bytes::Bytes;
@@ -52,16 +52,19 @@ struct Table {
     by_id: HashMap<Arc<str>, Arc<PendingCall>>,
     /// It is under the same lock, so that a shutdown either refuses a call or finds it.
     is_closed: bool,
+    /// Whether the sender of signals runs its timer, or has been told to.
+    is_watched: bool,
 }
 
 impl PendingCalls {
-    pub(super) fn insert(&self, call: &Arc<PendingCall>) -> Result<()> {
+    /// Says whether this is the first call since [`watch`](Self::watch) has found none.
+    pub(super) fn insert(&self, call: &Arc<PendingCall>) -> Result<bool> {
         let mut table = self.0.lock();
         if table.is_closed {
             return Err(shut_down());
         }
         table.by_id.insert(call.id.clone(), call.clone());
-        Ok(())
+        Ok(!mem::replace(&mut table.is_watched, true))
     }
 
     pub(super) fn remove(&self, id: &str) {
@@ -72,8 +75,11 @@ impl PendingCalls {
         self.0.lock().by_id.len()
     }
 
-    pub(super) fn streams(&self) -> Vec<Arc<PendingCall>> {
-        self.0.lock().by_id.values().filter(|call| call.is_stream).cloned().collect()
+    /// The streams among the calls, or `None` if there is no call at all.
+    pub(super) fn watch(&self) -> Option<Vec<Arc<PendingCall>>> {
+        let mut table = self.0.lock();
+        table.is_watched = !table.by_id.is_empty();
+        table.is_watched.then(|| table.by_id.values().filter(|call| call.is_stream).cloned().collect())
     }
 
     pub(super) fn queued_by_handlers(&self, topic: &Topic) -> Vec<Arc<PendingCall>> {

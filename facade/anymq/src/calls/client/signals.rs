@@ -33,8 +33,8 @@ pub(super) enum Signal {
     /// Holds a server's acceptance of a call that was stopped already.
     StopAgain(Box<Envelope<'static>>),
     Credit(Weak<PendingCall>),
-    /// A stream has begun, so credits must be repeated.
-    StreamBegan,
+    /// A call has begun while there was none, so the timer for credits must run.
+    CallsBegan,
 }
 
 pub(super) struct SignalSender<'a> {
@@ -46,23 +46,24 @@ pub(super) struct SignalSender<'a> {
 impl SignalSender<'_> {
     /// Ends once `stop` is cancelled and every signal has left.
     pub(super) async fn run(&self, mut signals: mpsc::UnboundedReceiver<Signal>, stop: &CancellationToken) {
+        // It runs during plain calls too. Tokio wakes another thread for each timeout that comes before all its other timers.
         let mut credit_timer = interval(CREDIT_INTERVAL);
         credit_timer.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        let mut has_streams = false;
+        let mut has_calls = true;
         let mut batch = Vec::new();
         loop {
             tokio::select! {
                 biased;
-                _ = credit_timer.tick(), if has_streams => {
-                    let streams = self.calls.streams();
-                    has_streams = !streams.is_empty();
-                    batch.extend(streams.iter().map(|call| Signal::Credit(Arc::downgrade(call))));
+                _ = credit_timer.tick(), if has_calls => {
+                    let streams = self.calls.watch();
+                    has_calls = streams.is_some();
+                    batch.extend(streams.iter().flatten().map(|call| Signal::Credit(Arc::downgrade(call))));
                 }
                 1.. = signals.recv_many(&mut batch, 1000) => {}
                 () = stop.cancelled() => return,
             }
-            if !has_streams && batch.iter().any(|signal| matches!(signal, Signal::StreamBegan)) {
-                has_streams = true;
+            if !has_calls && batch.iter().any(|signal| matches!(signal, Signal::CallsBegan)) {
+                has_calls = true;
                 credit_timer.reset();
             }
             let mut by_topic: HashMap<Topic, Vec<QueueMessage>> = HashMap::new();
@@ -100,7 +101,7 @@ impl SignalSender<'_> {
                     put(call.topic.control(), wrap(credit, Some(*call.read.lock())));
                 }
             }
-            Signal::StreamBegan => {}
+            Signal::CallsBegan => {}
         }
     }
 

@@ -24,7 +24,7 @@ const OVERDUE_WARNING_INTERVAL: Duration = Duration::from_secs(60);
 
 pub(super) async fn execute(server: &ServerState, request: Waiting) {
     let Waiting { incoming, mut unacked } = request;
-    let id = incoming.address.id.clone();
+    let key = server.calls.key(incoming.id());
     let (Controls { stop, credits }, now_ms) = loop {
         if !unacked.claim() {
             return;
@@ -34,7 +34,7 @@ pub(super) async fn execute(server: &ServerState, request: Waiting) {
             warn_of_overdue(server, &incoming, now_ms);
             return unacked.ack();
         }
-        match server.calls.begin(&id, incoming.is_stream) {
+        match server.calls.begin(key, incoming.is_stream) {
             Entry::New(controls) => break (controls, now_ms),
             // The broker may no longer accept the first copy's ack, so this one stays unacked until the call is over.
             Entry::Running(ended) if server.options.idempotent => ended.cancelled().await,
@@ -52,15 +52,15 @@ pub(super) async fn execute(server: &ServerState, request: Waiting) {
     if !server.options.idempotent {
         unacked.ack();
         _ = Abortable::new(pin!(run_once(server, incoming, credits.as_ref(), deadline)), stop).await;
-        return server.calls.finish(&id);
+        return server.calls.finish(key);
     }
     let runs = Box::pin(run_until_over(server, incoming, credits.as_ref(), deadline, &unacked));
     let is_over = Abortable::new(runs, stop).await.unwrap_or(true);
     if is_over {
-        server.calls.finish(&id);
+        server.calls.finish(key);
         unacked.ack();
     } else {
-        server.calls.forget(&id);
+        server.calls.forget(key);
     }
 }
 

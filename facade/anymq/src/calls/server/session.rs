@@ -64,11 +64,10 @@ impl Session<'_> {
         extension: Option<Extension>,
     ) -> Outcome {
         let caller_is_anymq = extension.is_some();
-        let Extension { window, mut via, .. } = extension.unwrap_or_default();
-        via.push(self.server.hop.clone());
+        let Extension { window, via, .. } = extension.unwrap_or_default();
         // What most calls do without is boxed, since this future is moved with every call.
         let interruption = {
-            let answering = pin!(CALLED_VIA.scope(via, async {
+            let answering = pin!(CALLED_VIA.scope(self.server.chain_after(via), async {
                 if is_stream {
                     Box::pin(self.stream(request, window)).await
                 } else {

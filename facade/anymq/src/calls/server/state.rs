@@ -44,6 +44,8 @@ pub(super) struct ServerState {
     pub(super) topic: Topic,
     /// This server, as a link in a chain of calls.
     pub(super) hop: Hop,
+    /// The chain of most calls, which has only that link.
+    shortest_chain: Arc<[Hop]>,
     pub(super) options: Options,
     pub(super) admission: Admission,
     pub(super) capacity: Capacity,
@@ -69,12 +71,14 @@ impl ServerState {
         let bytes = limits.half_of_prefetch_bytes();
         // Only an idempotent server leaves a waiting stream unacked.
         let waiting_streams = if options.idempotent { limits.prefetch() } else { usize::MAX };
+        let hop = Hop::new(&topic);
         Self {
             capacity: Capacity::new(options.prefetch(&cx), bytes),
             waiting_streams: Capacity::new(waiting_streams, bytes / 2),
             cx,
             id: registration.id,
-            hop: Hop::new(&topic),
+            shortest_chain: [hop.clone()].into(),
+            hop,
             admission: Admission::new(
                 topic.clone(),
                 options.concurrency,
@@ -90,5 +94,14 @@ impl ServerState {
             stop: registration.stop_token(),
             abort: CancellationToken::new(),
         }
+    }
+
+    /// The chain of a call that has come here by way of these servers.
+    pub(super) fn chain_after(&self, mut via: Vec<Hop>) -> Arc<[Hop]> {
+        if via.is_empty() {
+            return self.shortest_chain.clone();
+        }
+        via.push(self.hop.clone());
+        via.into()
     }
 }

@@ -1,9 +1,6 @@
 //! A server's calls by their ids: it tells duplicates, and lets cancellations and credits find their calls.
 
-use std::{
-    hash::{BuildHasher, RandomState},
-    sync::Arc,
-};
+use std::hash::{BuildHasher, RandomState};
 
 use foldhash::{HashMap, HashSet};
 use futures::future::{AbortHandle, AbortRegistration};
@@ -46,76 +43,86 @@ pub(super) enum Entry {
     Over,
 }
 
-#[derive(Default)]
-pub(super) struct CallTable(Mutex<Table>);
+/// Stands for a call's id. Each table has a secret hash of its own, so no caller can make two ids meet.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) struct CallKey(u64);
 
 #[derive(Default)]
-struct Table {
-    running: HashMap<Arc<str>, Running>,
-    /// Hashes of the ids of calls that are over.
-    over_lately: HashSet<u64>,
-    over_earlier: HashSet<u64>,
+pub(super) struct CallTable {
+    table: Mutex<Table>,
     hasher: RandomState,
 }
 
+#[derive(Default)]
+struct Table {
+    running: HashMap<CallKey, Running>,
+    over_lately: HashSet<CallKey>,
+    over_earlier: HashSet<CallKey>,
+}
+
 impl CallTable {
-    pub(super) fn begin(&self, id: &Arc<str>, is_stream: bool) -> Entry {
-        let mut table = self.0.lock();
-        if table.is_over(id) {
+    pub(super) fn key(&self, id: &str) -> CallKey {
+        CallKey(self.hasher.hash_one(id))
+    }
+
+    pub(super) fn begin(&self, key: CallKey, is_stream: bool) -> Entry {
+        let mut table = self.table.lock();
+        if table.is_over(key) {
             return Entry::Over;
         }
-        if let Some(earlier) = table.running.get_mut(id) {
+        if let Some(earlier) = table.running.get_mut(&key) {
             return Entry::Running(earlier.ended.get_or_insert_default().clone());
         }
         let (stop, registration) = AbortHandle::new_pair();
         let credits = is_stream.then(Credits::default);
-        table.running.insert(id.clone(), Running { stop, credits: credits.clone(), ended: None });
+        table.running.insert(key, Running { stop, credits: credits.clone(), ended: None });
         Entry::New(Controls { stop: registration, credits })
     }
 
     /// Removes a call that is over, so that no copy of it runs.
-    pub(super) fn finish(&self, id: &str) {
-        let mut table = self.0.lock();
-        table.mark_over(id);
-        table.remove(id);
+    pub(super) fn finish(&self, key: CallKey) {
+        let mut table = self.table.lock();
+        table.remove(key);
+        table.mark_over(key);
     }
 
     /// Removes a call that was not answered, so that a copy of it may run.
-    pub(super) fn forget(&self, id: &str) {
-        self.0.lock().remove(id);
+    pub(super) fn forget(&self, key: CallKey) {
+        self.table.lock().remove(key);
     }
 
     pub(super) fn is_running(&self, id: &str) -> bool {
-        self.0.lock().running.contains_key(id)
+        self.table.lock().running.contains_key(&self.key(id))
     }
 
     /// Whether it was answered or cancelled.
     pub(super) fn is_over(&self, id: &str) -> bool {
-        self.0.lock().is_over(id)
+        self.table.lock().is_over(self.key(id))
     }
 
     /// Whether a copy of the call is running here, or it was answered or cancelled.
     pub(super) fn knows(&self, id: &str) -> bool {
-        let table = self.0.lock();
-        table.running.contains_key(id) || table.is_over(id)
+        let (table, key) = (self.table.lock(), self.key(id));
+        table.running.contains_key(&key) || table.is_over(key)
     }
 
     /// Notes that another server has had the call, so that no copy of it starts here.
     pub(super) fn mark_over(&self, id: &str) {
-        self.0.lock().mark_over(id);
+        self.table.lock().mark_over(self.key(id));
     }
 
     /// Applies a STOP or a credit, and ignores anything else.
     pub(super) fn handle_signal(&self, signal: &Envelope<'_>) {
-        let mut table = self.0.lock();
-        let call = table.running.get(&*signal.message_id);
+        let mut table = self.table.lock();
+        let key = self.key(&signal.message_id);
+        let call = table.running.get(&key);
         match signal.kind {
             DmqKind::Stop => {
                 if let Some(call) = call {
                     call.stop.abort();
                 }
                 // Also for a call that is unknown, since a STOP can overtake its request.
-                table.mark_over(&signal.message_id);
+                table.mark_over(key);
             }
             DmqKind::Credit => {
                 if let Some(credits) = call.and_then(|call| call.credits.as_ref())
@@ -130,21 +137,20 @@ impl CallTable {
 }
 
 impl Table {
-    fn is_over(&self, id: &str) -> bool {
-        let hash = self.hasher.hash_one(id);
-        self.over_lately.contains(&hash) || self.over_earlier.contains(&hash)
+    fn is_over(&self, key: CallKey) -> bool {
+        self.over_lately.contains(&key) || self.over_earlier.contains(&key)
     }
 
-    fn mark_over(&mut self, id: &str) {
+    fn mark_over(&mut self, key: CallKey) {
         if self.over_lately.len() >= REMEMBERED {
             std::mem::swap(&mut self.over_lately, &mut self.over_earlier);
             self.over_lately.clear();
         }
-        self.over_lately.insert(self.hasher.hash_one(id));
+        self.over_lately.insert(key);
     }
 
-    fn remove(&mut self, id: &str) {
-        if let Some(ended) = self.running.remove(id).and_then(|call| call.ended) {
+    fn remove(&mut self, key: CallKey) {
+        if let Some(ended) = self.running.remove(&key).and_then(|call| call.ended) {
             ended.cancel();
         }
     }
