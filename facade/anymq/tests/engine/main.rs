@@ -23,6 +23,7 @@ mod notes;
 mod outages;
 mod pacing;
 mod prune;
+mod quiet_calls;
 mod schedules;
 mod scripted;
 mod sharing;

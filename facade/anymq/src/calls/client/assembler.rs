@@ -58,10 +58,7 @@ impl Assembler {
                     Err(Error::new(ErrorKind::Remote, reply.error_msg.into_owned()).with_code(code)),
                 ));
             }
-            DmqKind::Reply if !self.is_stream => {
-                self.store(0, reply.body);
-                self.end = Some((0, Ok(())));
-            }
+            DmqKind::Reply if !self.is_stream => self.answer(reply.body),
             DmqKind::Reply if reply.last_chunk => self.end = Some((reply.seq, Ok(()))),
             DmqKind::Reply if self.has(reply.seq) => {}
             DmqKind::Reply if is_full => {
@@ -73,6 +70,15 @@ impl Assembler {
         }
         if self.is_stream && matches!(self.end, Some((count, Ok(()))) if count < self.known()) {
             self.fail(incomplete("the stream's end came with fewer chunks than were sent"));
+        }
+    }
+
+    /// Takes the one reply of an invoke, unless that has ended.
+    pub(super) fn answer(&mut self, body: Bytes) {
+        self.heard = true;
+        if !self.is_complete() {
+            self.store(0, body);
+            self.end = Some((0, Ok(())));
         }
     }
 

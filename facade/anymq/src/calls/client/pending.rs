@@ -35,7 +35,7 @@ pub(in crate::calls) struct PendingCall {
 impl PendingCall {
     /// Gives an invoke its reply.
     pub(in crate::calls) fn answer(&self, body: Bytes) {
-        self.update(|replies| replies.add(Envelope { kind: DmqKind::Reply, body, ..Envelope::default() }));
+        self.update(|replies| replies.answer(body));
     }
 
     fn update(&self, change: impl FnOnce(&mut Assembler)) {

@@ -56,7 +56,7 @@ impl<'a> RawEnvelope<'a> {
         let mut raw = Self { python_class: Some(class), ..Self::default() };
         raw.message_id = Some(object.name("message_id")?.text()?);
         raw.payload = object.name("payload")?.value()?;
-        raw.error_code = object.name("error_code")?.value()?;
+        raw.error_code = object.name("error_code")?.value_or_default("0")?;
         raw.error_msg = Some(object.name("error_msg")?.text()?);
         raw.kind = Some(object.name("type")?.text()?);
         if is_request {
@@ -68,14 +68,14 @@ impl<'a> RawEnvelope<'a> {
         raw.sender_id = Some(object.name("sender_id")?.text()?);
         raw.receiver_id = Some(object.name("receiver_id")?.text()?);
         if is_request {
-            raw.enable_stream = object.name("enable_stream")?.value()?;
+            raw.enable_stream = object.name("enable_stream")?.value_or_default("false")?;
         } else {
             raw.seq = object.name("seq")?.value()?;
             raw.last_chunk = object.name("last_chunk")?.value()?;
         }
         raw.expire_at = object.name("expire_at")?.value()?;
         if let Some(extension) = object.name("anymq") {
-            raw.anymq = extension.value()?;
+            raw.anymq = extension.value_or_default("{}")?;
         }
         (object.0 == "}").then_some(raw)
     }
@@ -100,6 +100,14 @@ impl<'a> ObjectReader<'a> {
         }
         self.0 = &inside[text.len() + 1..];
         Some(Text(text.into()))
+    }
+
+    /// Spares serde a value that is most often the default, whose JSON is given.
+    #[inline(always)]
+    fn value_or_default<T: Deserialize<'a> + Default>(&mut self, json: &str) -> Option<Option<T>> {
+        let Some(rest) = self.0.strip_prefix(json) else { return self.value() };
+        self.0 = rest;
+        Some(Some(T::default()))
     }
 
     fn value<T: Deserialize<'a>>(&mut self) -> Option<T> {

@@ -63,7 +63,8 @@ fn text(field: Option<Text<'_>>) -> Cow<'_, str> {
 }
 
 fn read_kind(class: &str, kind: &str, result_type: &str) -> Result<DmqKind> {
-    match (class.rsplit('.').next().unwrap_or(class), kind, result_type) {
+    let class = memchr::memrchr(b'.', class.as_bytes()).map_or(class, |dot| &class[dot + 1..]);
+    match (class, kind, result_type) {
         (REQUEST_CLASS, "STOP", _) => Ok(DmqKind::Stop),
         (REQUEST_CLASS, "CREDIT", _) => Ok(DmqKind::Credit),
         (RESPONSE_CLASS, "ACCEPTED", _) => Ok(DmqKind::Accepted),

@@ -10,7 +10,7 @@ use super::{
     incoming::{Address, Incoming},
     queue::{Queue, Turn, Waiting},
     replier::Replier,
-    state::ServerState,
+    state::{Job, ServerState},
     unacked::Unacked,
 };
 use crate::{
@@ -55,20 +55,33 @@ pub(super) fn start(
 pub(super) fn enqueue(server: &Arc<ServerState>, depth: usize, request: Waiting) {
     let turn = server.admission.queue(depth).join(request);
     let tasks = if depth == 0 { &server.tasks } else { &server.nested_tasks };
-    let server = server.clone();
-    tasks.spawn(server.id.as_handler(async move {
-        let turn = match (turn.await, &server.admission.streams) {
-            (Turn::Run(request, permit), Some(streams)) if depth == 0 && request.incoming.is_stream => {
-                Box::pin(move_to_streams(&server, streams, request, permit)).await
+    let job = Job { server: server.clone(), depth, turn, token: tasks.token() };
+    if let Err(job) = server.spare_task.hand_over(job) {
+        tokio::spawn(server.id.as_handler(run_jobs(job)));
+    }
+}
+
+/// Runs a request, and further ones for as long as this task is the server's spare.
+async fn run_jobs(mut job: Job) {
+    loop {
+        let server = &job.server;
+        let turn = match (job.turn.await, &server.admission.streams) {
+            (Turn::Run(request, permit), Some(streams)) if job.depth == 0 && request.incoming.is_stream => {
+                Box::pin(move_to_streams(server, streams, request, permit)).await
             }
             (turn, _) => turn,
         };
         match turn {
-            Turn::Run(request, _permit) => execute(&server, request).await,
-            Turn::Closed(request) => Box::pin(give_back(&server, request)).await,
+            Turn::Run(request, _permit) => execute(server, request).await,
+            Turn::Closed(request) => Box::pin(give_back(server, request)).await,
             Turn::Gone => {}
         }
-    }));
+        let Some(next) = server.spare_task.stand_by() else { return };
+        // A spare task must neither keep its server alive nor hold up a drain.
+        drop((job.server, job.token));
+        let Ok(next) = next.await else { return };
+        job = next;
+    }
 }
 
 /// Trades a stream's permit for one of the streams' own, so that slow streams keep no call out.

@@ -7,7 +7,8 @@
 //! 4. `execute`: runs it unless it is overdue or a duplicate, and acks it. `table` knows the calls by their ids.
 //! 5. `session`: one run of the handler, whose replies the `replier` writes.
 //!
-//! `state` is what they share. A request travels as an `incoming`, with the `unacked` that holds its place.
+//! `state` is what they share. A request travels as an `incoming`, with the `unacked` that holds its place. It runs in the
+//! `spare` task, or else in a new one.
 //!
 //! # Invariants
 //!
@@ -32,6 +33,7 @@ mod replier;
 mod request;
 mod serve;
 mod session;
+mod spare;
 mod state;
 mod table;
 mod unacked;

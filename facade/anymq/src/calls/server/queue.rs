@@ -1,8 +1,16 @@
 //! Requests that wait for a permit to run. They get one in the order in which they came, unless they are lent first.
 
-use std::{collections::VecDeque, future::ready, sync::Arc, time::Duration};
+use std::{
+    collections::VecDeque,
+    future::{Ready, ready},
+    sync::Arc,
+    time::Duration,
+};
 
-use futures::{FutureExt, future::Either};
+use futures::{
+    FutureExt,
+    future::{BoxFuture, Either},
+};
 use parking_lot::Mutex;
 use tokio::{
     sync::{Notify, OwnedSemaphorePermit, Semaphore},
@@ -20,6 +28,9 @@ pub(super) struct Waiting {
     pub(super) incoming: Box<Incoming>,
     pub(super) unacked: Unacked,
 }
+
+/// The wait for a turn. Most requests need none.
+pub(super) type NextTurn = Either<Ready<Turn>, BoxFuture<'static, Turn>>;
 
 /// How a wait has ended.
 pub(super) enum Turn {
@@ -57,7 +68,7 @@ impl Queue {
     }
 
     /// Joins the queue at once, and not when the future is first polled, so that requests keep their order.
-    pub(super) fn join(&self, request: Waiting) -> impl Future<Output = Turn> + use<> {
+    pub(super) fn join(&self, request: Waiting) -> NextTurn {
         if let Ok(permit) = self.permits.clone().try_acquire_owned() {
             return Either::Left(ready(Turn::Run(request, permit)));
         }

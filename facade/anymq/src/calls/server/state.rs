@@ -7,9 +7,15 @@ use bytes::Bytes;
 use futures::{future::BoxFuture, stream::BoxStream};
 use parking_lot::Mutex;
 use tokio::time::Instant;
-use tokio_util::{sync::CancellationToken, task::TaskTracker};
+use tokio_util::{
+    sync::CancellationToken,
+    task::{TaskTracker, task_tracker::TaskTrackerToken},
+};
 
-use super::{admission::Admission, request::Request, table::CallTable, unacked::Capacity};
+use super::{
+    admission::Admission, queue::NextTurn, request::Request, spare::SpareTask, table::CallTable,
+    unacked::Capacity,
+};
 use crate::{
     calls::{chain::Hop, dialect::Dialect},
     context::Context,
@@ -38,6 +44,15 @@ impl Options {
     }
 }
 
+/// A request that is in one of the server's queues, for a task to run.
+pub(super) struct Job {
+    pub(super) server: Arc<ServerState>,
+    pub(super) depth: usize,
+    pub(super) turn: NextTurn,
+    /// A drain waits for it.
+    pub(super) token: TaskTrackerToken,
+}
+
 pub(super) struct ServerState {
     pub(super) cx: Arc<Context>,
     pub(super) id: ServiceId,
@@ -54,10 +69,11 @@ pub(super) struct ServerState {
     pub(super) calls: CallTable,
     /// When an overdue request was last warned of.
     pub(super) overdue_warning: Mutex<Option<Instant>>,
-    /// One task for each request from the topic itself that is not settled, and a token for each that is lent.
+    /// A token or a task for each message from the topic itself that is not settled.
     pub(super) tasks: TaskTracker,
-    /// One task for each request from the control topic.
+    /// A token for each request from the control topic.
     pub(super) nested_tasks: TaskTracker,
+    pub(super) spare_task: SpareTask<Job>,
     /// Cancelled to start the drain.
     pub(super) stop: CancellationToken,
     /// Cancelled when the drain can give running calls no more time.
@@ -91,6 +107,7 @@ impl ServerState {
             overdue_warning: Mutex::default(),
             tasks: TaskTracker::new(),
             nested_tasks: TaskTracker::new(),
+            spare_task: SpareTask::new(),
             stop: registration.stop_token(),
             abort: CancellationToken::new(),
         }
