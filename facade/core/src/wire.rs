@@ -185,15 +185,16 @@ pub fn decode_bytes<'a>(
     headers: impl IntoIterator<Item = (&'a [u8], &'a [u8])>,
 ) -> QueueMessage {
     from_native.edit(|fields| {
-        for (name, value) in headers {
+        // An iterator that is made of several runs quicker this way than in a loop.
+        headers.into_iter().for_each(|(name, value)| {
             if name.starts_with(RESERVED.as_bytes())
                 && let Ok(text) = str::from_utf8(value)
                 && read_reserved(fields, name, text).is_some()
             {
-                continue;
+                return;
             }
             fields.headers.insert(&String::from_utf8_lossy(name), value.into());
-        }
+        });
     })
 }
 

@@ -178,15 +178,22 @@ fn decode(mut bytes: &[u8]) -> impl Iterator<Item = Header<'_>> + Clone {
     headers.take(count.filter(|&count| count <= MAX_HEADERS).unwrap_or(0))
 }
 
-#[inline]
+#[inline(always)]
 fn take_number(bytes: &mut &[u8]) -> Option<i64> {
+    // Most lengths take one byte, which holds twice the number.
+    if let [short @ ..0x80, rest @ ..] = *bytes
+        && short % 2 == 0
+    {
+        *bytes = rest;
+        return Some(i64::from(short / 2));
+    }
     let (number, size) = i64::decode_var(bytes)?;
     bytes.split_off(..size)?;
     Some(number)
 }
 
 /// A length and so many bytes. A length of -1 is a null.
-#[inline]
+#[inline(always)]
 fn take_bytes<'a>(bytes: &mut &'a [u8]) -> Option<Option<&'a [u8]>> {
     match take_number(bytes)? {
         -1 => Some(None),
