@@ -185,7 +185,7 @@ pub fn decode_bytes<'a>(
     headers: impl IntoIterator<Item = (&'a [u8], &'a [u8])>,
 ) -> QueueMessage {
     from_native.edit(|fields| {
-        // An iterator that is made of several runs quicker this way than in a loop.
+        // An adapter's iterator may be an `Either` or a chain, and those are quicker under `for_each` than in a loop.
         headers.into_iter().for_each(|(name, value)| {
             if name.starts_with(RESERVED.as_bytes())
                 && let Ok(text) = str::from_utf8(value)

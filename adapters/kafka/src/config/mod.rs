@@ -129,7 +129,7 @@ impl Config {
         self.producer_with(&[])
     }
 
-    /// It waits just long enough for a large batch to be queued whole. If the first records left at once, the client would
+    /// It waits about as long as it takes to queue a large batch whole. If the first records left at once, the client would
     /// spin while the rest waited for their confirmation. The client sleeps whole milliseconds unless an event wakes it, so a
     /// wait of one would often take two.
     pub(crate) fn bulk_producer(&self) -> ClientConfig {

@@ -18,7 +18,7 @@ use crate::{
 /// More than anymq's own headers take in a record. Escaping less than doubles the others.
 const OWN_HEADER_BYTES: usize = 4096;
 
-/// The load from which a wait of up to a millisecond saves more than it costs.
+/// The load from which the bulk producer's wait saves more than it costs.
 pub(super) const BULK_LOAD: usize = 128;
 
 const NEW_TOPIC_KNOWN_AFTER: Duration = Duration::from_secs(1);

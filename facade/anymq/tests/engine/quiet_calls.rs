@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use anymq::{MessageQueueConfig, MessageQueueFactory, Mq, Request};
+use anymq::{ErrorKind, MessageQueueConfig, MessageQueueFactory, Mq, Request};
 use futures::{TryStreamExt, future::ok, stream};
 use tokio::{runtime::Handle, time::sleep};
 
@@ -47,4 +47,12 @@ async fn a_closed_server_keeps_no_task_and_drops_its_handler() {
     }
     assert_eq!(Arc::strong_count(&held), 1);
     assert_eq!(tasks[0], tasks[1]);
+}
+
+/// A paused clock jumps from timer to timer, so one that kept ticking would take hours to reach the end of this call.
+#[tokio::test(start_paused = true)]
+async fn a_call_that_only_waits_keeps_no_timer_ticking() {
+    let mq = memory().await;
+    let calling = mq.remote("t").invoke::<()>(()).timeout(Duration::ZERO);
+    assert_eq!(calling.await.unwrap_err().kind(), ErrorKind::Timeout);
 }

@@ -184,7 +184,7 @@ impl Call {
             read: Mutex::default(),
         });
         if caller.calls.insert(&pending)? {
-            caller.signal(Signal::CallsBegan);
+            caller.signal(Signal::StartTimer);
         }
         let mut call = Self {
             caller,

@@ -53,18 +53,21 @@ struct Table {
     /// It is under the same lock, so that a shutdown either refuses a call or finds it.
     is_closed: bool,
     /// Whether the sender of signals runs its timer, or has been told to.
-    is_watched: bool,
+    is_timer_running: bool,
+    /// Whether a call has begun since that timer's last tick.
+    has_new_call: bool,
 }
 
 impl PendingCalls {
-    /// Says whether this is the first call since [`watch`](Self::watch) has found none.
+    /// Says whether the sender of signals must be told to start its timer.
     pub(super) fn insert(&self, call: &Arc<PendingCall>) -> Result<bool> {
         let mut table = self.0.lock();
         if table.is_closed {
             return Err(shut_down());
         }
         table.by_id.insert(call.id.clone(), call.clone());
-        Ok(!mem::replace(&mut table.is_watched, true))
+        table.has_new_call = true;
+        Ok(!mem::replace(&mut table.is_timer_running, true))
     }
 
     pub(super) fn remove(&self, id: &str) {
@@ -75,11 +78,13 @@ impl PendingCalls {
         self.0.lock().by_id.len()
     }
 
-    /// The streams among the calls, or `None` if there is no call at all.
-    pub(super) fn watch(&self) -> Option<Vec<Arc<PendingCall>>> {
+    /// Notes a tick of the timer, and gives the streams. `None` means that the timer must stop, since there is no stream and no
+    /// call has begun since the last tick.
+    pub(super) fn note_tick(&self) -> Option<Vec<Arc<PendingCall>>> {
         let mut table = self.0.lock();
-        table.is_watched = !table.by_id.is_empty();
-        table.is_watched.then(|| table.by_id.values().filter(|call| call.is_stream).cloned().collect())
+        let streams: Vec<_> = table.by_id.values().filter(|call| call.is_stream).cloned().collect();
+        table.is_timer_running = mem::take(&mut table.has_new_call) || !streams.is_empty();
+        table.is_timer_running.then_some(streams)
     }
 
     pub(super) fn queued_by_handlers(&self, topic: &Topic) -> Vec<Arc<PendingCall>> {

@@ -10,7 +10,7 @@ use anymq_core::{QueueMessage, Result, Topic};
 use futures::future::join_all;
 use tokio::{
     sync::mpsc,
-    time::{MissedTickBehavior, interval},
+    time::{Instant, MissedTickBehavior, interval_at},
 };
 use tokio_util::sync::CancellationToken;
 
@@ -33,8 +33,8 @@ pub(super) enum Signal {
     /// Holds a server's acceptance of a call that was stopped already.
     StopAgain(Box<Envelope<'static>>),
     Credit(Weak<PendingCall>),
-    /// A call has begun while there was none, so the timer for credits must run.
-    CallsBegan,
+    /// A call has begun while the timer for credits was stopped.
+    StartTimer,
 }
 
 pub(super) struct SignalSender<'a> {
@@ -46,24 +46,26 @@ pub(super) struct SignalSender<'a> {
 impl SignalSender<'_> {
     /// Ends once `stop` is cancelled and every signal has left.
     pub(super) async fn run(&self, mut signals: mpsc::UnboundedReceiver<Signal>, stop: &CancellationToken) {
-        // It runs during plain calls too. Tokio wakes another thread for each timeout that comes before all its other timers.
-        let mut credit_timer = interval(CREDIT_INTERVAL);
+        // It also runs while plain calls keep coming. Tokio wakes another thread for each timeout that is due before all its other
+        // timers, and this one is due before theirs.
+        let mut credit_timer = interval_at(Instant::now() + CREDIT_INTERVAL, CREDIT_INTERVAL);
         credit_timer.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        let mut has_calls = true;
+        // If this inbox replaces another, the calls may take the timer for running, and would not ask for it.
+        let mut is_timer_running = true;
         let mut batch = Vec::new();
         loop {
             tokio::select! {
                 biased;
-                _ = credit_timer.tick(), if has_calls => {
-                    let streams = self.calls.watch();
-                    has_calls = streams.is_some();
+                _ = credit_timer.tick(), if is_timer_running => {
+                    let streams = self.calls.note_tick();
+                    is_timer_running = streams.is_some();
                     batch.extend(streams.iter().flatten().map(|call| Signal::Credit(Arc::downgrade(call))));
                 }
                 1.. = signals.recv_many(&mut batch, 1000) => {}
                 () = stop.cancelled() => return,
             }
-            if !has_calls && batch.iter().any(|signal| matches!(signal, Signal::CallsBegan)) {
-                has_calls = true;
+            if !is_timer_running && batch.iter().any(|signal| matches!(signal, Signal::StartTimer)) {
+                is_timer_running = true;
                 credit_timer.reset();
             }
             let mut by_topic: HashMap<Topic, Vec<QueueMessage>> = HashMap::new();
@@ -101,7 +103,7 @@ impl SignalSender<'_> {
                     put(call.topic.control(), wrap(credit, Some(*call.read.lock())));
                 }
             }
-            Signal::CallsBegan => {}
+            Signal::StartTimer => {}
         }
     }
 

@@ -1,4 +1,4 @@
-//! What a server does with each message that comes: a request is queued and run in a task of its own, or refused.
+//! What a server does with each message that comes: a request is queued and handed to a task, or refused.
 
 use std::{sync::Arc, time::Duration};
 

@@ -69,7 +69,7 @@ pub(super) struct ServerState {
     pub(super) calls: CallTable,
     /// When an overdue request was last warned of.
     pub(super) overdue_warning: Mutex<Option<Instant>>,
-    /// A token or a task for each message from the topic itself that is not settled.
+    /// A token for each request from the topic itself that is not settled or is lent, and a task for each refusal or signal.
     pub(super) tasks: TaskTracker,
     /// A token for each request from the control topic.
     pub(super) nested_tasks: TaskTracker,
