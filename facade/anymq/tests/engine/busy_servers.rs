@@ -9,13 +9,11 @@ use std::{
     time::Duration,
 };
 
-use anymq::{ErrorKind, MessageQueueConfig, MessageQueueFactory, Mq, Request};
+use anymq::{ErrorKind, Request};
 use futures::future::ok;
 use tokio::task::{JoinSet, yield_now};
 
-async fn memory() -> Mq {
-    MessageQueueFactory::new().create(&MessageQueueConfig::memory()).await.unwrap()
-}
+use crate::support::memory;
 
 /// With so many callers, the requests use up Tokio's budget for the server's task in every turn.
 #[tokio::test]

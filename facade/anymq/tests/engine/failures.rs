@@ -2,14 +2,12 @@
 
 use std::{future::ready, time::Duration};
 
-use anymq::{Delivery, HandlerError, MessageQueueConfig, MessageQueueFactory, Mq, Request, codes};
+use anymq::{Delivery, HandlerError, Request, codes};
 use tokio::{sync::mpsc, time::sleep};
 
-const HOUR: Duration = Duration::from_secs(3600);
+use crate::support::memory;
 
-async fn memory() -> Mq {
-    MessageQueueFactory::new().create(&MessageQueueConfig::memory()).await.unwrap()
-}
+const HOUR: Duration = Duration::from_secs(3600);
 
 /// The attempts and the code of the dead letter that a handler leaves which always fails so.
 async fn end_of(failure: fn() -> HandlerError) -> (u32, i32) {

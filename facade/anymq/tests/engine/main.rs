@@ -29,6 +29,7 @@ mod scripted;
 mod sharing;
 mod stalls;
 mod state;
+mod support;
 mod test_mq;
 mod topic_handle;
 #[cfg(feature = "tower")]

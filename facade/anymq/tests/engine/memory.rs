@@ -2,7 +2,6 @@
 
 use std::{pin::pin, sync::Arc, time::Duration};
 
-use anymq::{MessageQueueConfig, MessageQueueFactory, Mq};
 use anymq_core::{
     Backend, Bytes, Consumer, Group, GroupSpec, MessageQueue, Outbound, Resource, Settings, Topic,
     settings::Section,
@@ -11,9 +10,7 @@ use anymq_memory::MemoryBackend;
 use futures::{FutureExt, TryStreamExt, poll};
 use tokio::time::Instant;
 
-async fn connect() -> Mq {
-    MessageQueueFactory::new().create(&MessageQueueConfig::memory()).await.unwrap()
-}
+use crate::support::memory;
 
 /// The backend alone, with one group that holds `capacity` messages and is full.
 async fn full_group(capacity: usize) -> (Arc<dyn MessageQueue>, GroupSpec) {
@@ -69,7 +66,7 @@ async fn each_ack_wakes_a_publisher_that_has_waited_since_before_the_member_came
 
 #[tokio::test]
 async fn an_ack_gives_a_programs_buffer_back_while_an_earlier_message_is_held() {
-    let mq = connect().await;
+    let mq = memory().await;
     let mut deliveries = mq.subscribe("t", "g").start_stream().await.unwrap();
     let buffer: Arc<[u8]> = Arc::new([1; 100]);
     mq.publish("t", "held").await.unwrap();

@@ -6,21 +6,15 @@ use std::{
     time::Duration,
 };
 
-use anymq::{
-    Delivery, ErrorKind, HandlerError, MessageQueueConfig, MessageQueueFactory, Mq, QueueMessage,
-    RetryPolicy, Subscribe, Subscription,
-};
+use anymq::{Delivery, ErrorKind, HandlerError, Mq, QueueMessage, RetryPolicy, Subscribe, Subscription};
 use futures::{FutureExt, StreamExt};
 use tokio::time::{Instant, sleep};
 
 use crate::scripted::Scripted;
+use crate::support::memory;
 
 const SECOND: Duration = Duration::from_secs(1);
 const HOUR: Duration = Duration::from_secs(3600);
-
-async fn memory() -> Mq {
-    MessageQueueFactory::new().create(&MessageQueueConfig::memory()).await.unwrap()
-}
 
 async fn publish(mq: &Mq, count: usize) {
     mq.publish_all("t", vec!["x"; count]).await.into_result().unwrap();

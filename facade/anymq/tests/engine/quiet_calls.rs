@@ -2,15 +2,13 @@
 
 use std::{sync::Arc, time::Duration};
 
-use anymq::{ErrorKind, MessageQueueConfig, MessageQueueFactory, Mq, Request};
+use anymq::{ErrorKind, Request};
 use futures::{TryStreamExt, future::ok, stream};
 use tokio::{runtime::Handle, time::sleep};
 
-const HOUR: Duration = Duration::from_secs(3600);
+use crate::support::memory;
 
-async fn memory() -> Mq {
-    MessageQueueFactory::new().create(&MessageQueueConfig::memory()).await.unwrap()
-}
+const HOUR: Duration = Duration::from_secs(3600);
 
 /// A server gives a stream up once its reader has sent no credit for a while.
 #[tokio::test(start_paused = true)]
